@@ -1,0 +1,215 @@
+"""A throwaway Redis or Valkey server on the loopback interface, for development and tests."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from sidework.core.errors import Error
+
+HOST = "127.0.0.1"
+OLDEST_VERSION = 7
+CONDA_PACKAGE = "valkey-server=9.1"
+START_SECONDS = 30
+STOP_SECONDS = 5
+PORT_ATTEMPTS = 10
+
+HOW_TO_INSTALL = (
+    "Install one with `sudo apt install redis-server` or `brew install valkey`, "
+    "or name its binary in SIDEWORK_SERVER."
+)
+
+
+def find_server() -> Path:
+    """The server binary: $SIDEWORK_SERVER, else one on PATH, else a download from conda-forge."""
+    if named := os.environ.get("SIDEWORK_SERVER"):
+        path = shutil.which(named)
+        if path is None or not _is_recent_server(path):
+            raise Error(f"SIDEWORK_SERVER is {named!r}, which is no Valkey or Redis 7.0+ server binary.")
+        return Path(path).absolute()
+    for name in ("valkey-server", "redis-server"):
+        if (path := shutil.which(name)) and _is_recent_server(path):
+            return Path(path).absolute()
+    try:
+        return _download_once()
+    except ImportError as error:
+        raise Error(
+            f"No Valkey or Redis 7.0+ server is on PATH. {HOW_TO_INSTALL} "
+            "With its `dev` extra installed, sidework downloads one by itself."
+        ) from error
+    except Exception as error:  # rattler's errors share no base class
+        raise Error(
+            f"No Valkey or Redis 7.0+ server is on PATH, and the download failed: {error}\n{HOW_TO_INSTALL}"
+        ) from error
+
+
+def _is_recent_server(path: str) -> bool:
+    try:
+        banner = subprocess.run([path, "--version"], capture_output=True, timeout=START_SECONDS).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    major = re.search(rb"\bv=(\d+)\.", banner)
+    return major is not None and int(major[1]) >= OLDEST_VERSION
+
+
+def _download_once() -> Path:
+    import fcntl
+
+    import platformdirs
+
+    cache = Path(os.environ.get("SIDEWORK_CACHE") or platformdirs.user_cache_dir("sidework")).absolute()
+    prefix = cache / CONDA_PACKAGE.replace("=", "-")
+    complete = prefix / ".complete"
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "download.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test runners all arrive here at once
+        if not complete.exists():
+            with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
+                thread.submit(asyncio.run, _download(prefix, cache)).result()
+            complete.touch()
+    return prefix / "bin" / "valkey-server"
+
+
+async def _download(prefix: Path, cache: Path) -> None:
+    from rattler import Gateway, VirtualPackage, install, solve
+
+    records = await solve(
+        ["conda-forge"],
+        [CONDA_PACKAGE],
+        gateway=Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=VirtualPackage.detect(),
+    )
+    await install(records, target_prefix=prefix, cache_dir=cache / "packages", show_progress=False)
+
+
+def free_port() -> int:
+    """A loopback port that is free now. Another process may take it before the caller does."""
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class LocalServer:
+    """A server that lives as long as a `with` block. Extra arguments go to its command line.
+
+        with LocalServer("--appendonly", "yes") as server:
+            app = App(server.url)
+
+    Inside the block, `stop()` and `start()` restart it on the same port and the same data directory.
+    """
+
+    port: int
+    process: subprocess.Popen[bytes]
+    directory: Path
+
+    def __init__(self, *extra_server_args: str, port: int | None = None) -> None:
+        self.port = port or free_port()
+        self._may_change_port = not port
+        self._extra_args = extra_server_args
+        self._binary = find_server()
+        self._data = tempfile.TemporaryDirectory(prefix="sidework-server-")
+        self.directory = Path(self._data.name)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        return f"redis://{HOST}:{self.port}/0"
+
+    @property
+    def running(self) -> bool:
+        return hasattr(self, "process") and self.process.poll() is None
+
+    def start(self) -> None:
+        """Start the server, unless it is running, and return once it has loaded its data."""
+        if self.running:
+            return
+        log = self.directory / "server.log"
+        for _ in range(PORT_ATTEMPTS):
+            self._spawn(log)
+            if self._wait_until_ready():
+                self._may_change_port = False  # clients hold the URL from now on
+                return
+            self.stop()
+            if b"already in use" not in log.read_bytes():
+                break
+            if self._may_change_port:
+                self.port = free_port()
+            else:
+                time.sleep(0.1)  # an outgoing connection may hold the port for a moment
+        last_lines = "\n".join(log.read_text(errors="replace").strip().splitlines()[-5:])
+        raise Error(f"{self._binary} did not start on port {self.port}:\n{last_lines}")
+
+    def stop(self) -> None:
+        """Shut the server down and keep its data directory."""
+        if not self.running:
+            return
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)  # a frozen server would not see the request
+        try:
+            self.process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def close(self) -> None:
+        """Shut the server down and delete its data, as the end of a `with` block does."""
+        self.stop()
+        self._data.cleanup()
+
+    def _spawn(self, log: Path) -> None:
+        config = self.directory / "server.conf"  # Sentinel and CONFIG REWRITE need a file to write to
+        config.touch()
+        options = ["--bind", HOST, "--port", str(self.port), "--save", "", *self._extra_args]
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                [self._binary, config, *options],
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # on Ctrl-C, workers still need the server to put their jobs back
+            )
+
+    def _wait_until_ready(self) -> bool:
+        deadline = time.monotonic() + START_SECONDS
+        while self.running and time.monotonic() < deadline:
+            with suppress(OSError, psutil.Error):
+                if self._owns_port() and self._has_loaded():
+                    return True
+            time.sleep(0.003)
+        return False
+
+    def _owns_port(self) -> bool:
+        # An answer alone proves nothing: it may come from another server that won the port.
+        return any(
+            link.status == psutil.CONN_LISTEN and link.laddr == (HOST, self.port)
+            for link in psutil.Process(self.process.pid).net_connections("tcp4")
+        )
+
+    def _has_loaded(self) -> bool:
+        with socket.create_connection((HOST, self.port), timeout=1) as link:
+            link.sendall(b"PING\r\n")
+            try:
+                return not link.recv(64).startswith(b"-LOADING")
+            except ConnectionResetError:  # how a TLS port answers plain text
+                return self.running
