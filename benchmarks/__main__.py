@@ -1,0 +1,80 @@
+"""Run sidework and its peers side by side, and judge the figures against sidework's targets."""
+
+import argparse
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+
+from benchmarks import environments
+from benchmarks.bench import Bench
+from benchmarks.measures import MEASURES
+from benchmarks.processes import CORES, SERVER_CORE, Failed, pin
+from benchmarks.systems import PEERS, SIDEKIQ, SIDEWORK
+from sidework.storage.local import LocalServer
+
+
+def parse() -> argparse.Namespace:
+    names = [peer.name for peer in PEERS]
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="measures:\n" + "\n".join(f"  {name:<10}{run.__doc__}" for name, run in MEASURES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("measures", nargs="*", metavar="measure", help="default: all")
+    parser.add_argument("--peers", nargs="*", choices=names, default=names, help="with none, sidework alone")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, and 1 for the slow measures")
+    parser.add_argument("--quick", action="store_true", help="one round of short runs")
+    parser.add_argument("--python", help="for every Python system; default: a 3.12 or later that is at hand")
+    options = parser.parse_args()
+    if unknown := [name for name in options.measures if name not in MEASURES]:
+        parser.error(f"no measure is called {unknown[0]!r}; choose from {', '.join(MEASURES)}")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    return options
+
+
+def describe(bench: Bench) -> None:
+    info = bench.redis.info("server")
+    valkey = info.get("valkey_version")
+    python = environments.ensure(SIDEWORK.name, bench.python, SIDEWORK.requirements) / "python"
+    programs = [python, *(["sidekiq"] if SIDEKIQ in bench.peers else [])]
+    parts = [
+        f"{platform.system()} {platform.machine()}",
+        "server and worker on a core each" if len(CORES) > 1 else "not pinned to cores",
+        f"Valkey {valkey}" if valkey else f"Redis {info['redis_version']}",
+        *(subprocess.check_output([program, "--version"], text=True).strip() for program in programs),
+        *(peer.requirements[0].replace("==", " ") for peer in bench.python_peers),
+    ]
+    print(", ".join(parts) + ".\nFigures are medians of interleaved rounds, with their range.")
+
+
+def main() -> int:
+    options = parse()
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no worker is left behind
+    peers = [peer for peer in PEERS if peer.name in options.peers]
+    if SIDEKIQ in peers and not shutil.which("sidekiq"):
+        print("Sidekiq is not installed (on Debian: apt install ruby-sidekiq), so it is left out.")
+        peers.remove(SIDEKIQ)
+    pin(SERVER_CORE)  # the server inherits it
+    with LocalServer() as server:
+        python = options.python or environments.find_python()
+        bench = Bench(server.port, python, peers, options.rounds, options.quick)
+        describe(bench)
+        for name in options.measures or MEASURES:
+            print(f"\n{name}: {MEASURES[name].__doc__}")
+            try:
+                MEASURES[name](bench)
+            except Failed as error:
+                bench.fail(error)
+    return int(bench.failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,20 @@
+"""The measures by name. The first line of each one's docstring is its title."""
+
+from benchmarks.measures import enqueueing, recovery, resources, throughput, timing
+
+MEASURES = {
+    "sync": throughput.sync_jobs,
+    "async": throughput.async_jobs,
+    "distant": throughput.distant,
+    "logging": throughput.logging,
+    "io": throughput.io,
+    "enqueue": enqueueing.single,
+    "aenqueue": enqueueing.concurrent,
+    "bulk": enqueueing.bulk,
+    "latency": timing.latency,
+    "delayed": timing.delayed,
+    "idle": resources.idle,
+    "boot": resources.boot,
+    "memory": resources.memory,
+    "recovery": recovery.recovery,
+}
