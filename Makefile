@@ -1,0 +1,40 @@
+# Every target sets up .venv by itself. ARGS goes to the command: make test ARGS="-k retry"
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+# Where a downloaded server is kept, on a machine that has none.
+export SIDEWORK_CACHE ?= $(CURDIR)/.cache
+
+.PHONY: demo test lint bench chaos
+
+demo: .venv/.has-sidework
+	$(BIN)/python examples/factors/demo.py
+
+test: .venv/.has-test-tools
+	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+lint: .venv/.has-lint-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.has-test-tools
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.has-test-tools
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.13")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/.has-sidework: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	@touch $@
+
+.venv/.has-%-tools: .venv/.has-sidework
+	$(INSTALL) --group $*
+	@touch $@
