@@ -1,0 +1,232 @@
+"""A user's project in a temporary directory, and the commands that run in it."""
+
+import importlib
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+
+from tests.support.servers import connect
+from tests.support.waiting import TIMEOUT, wait_until
+
+SIDEWORK = Path(sys.executable).with_name("sidework")
+
+PRELUDE = """\
+import asyncio, os, signal, sys, time
+import sidework
+from ledger import ahold, hold, record
+
+app = sidework.App()
+"""
+
+
+class Project:
+    def __init__(self, path, url):
+        self.path = path
+        self.url = url
+        self._commands = []
+        self._modules = {"ledger"}
+        self._ledger = path / "ledger.jsonl"
+        self._ledger.touch()
+        shutil.copy(Path(__file__).with_name("ledger.py"), path)
+
+    def __enter__(self):
+        sys.path.insert(0, str(self.path))
+        return self
+
+    def __exit__(self, *exc_info):
+        """Kill the commands that still run, and fail if one that ended left a process behind."""
+        sys.path.remove(str(self.path))
+        for name in self._modules:
+            sys.modules.pop(name, None)
+        for command in self._commands:
+            command.kill()
+            print(f"--- {command}\n{command.output[-20_000:]}")  # pytest shows this if the test failed
+        try:
+            wait_until(lambda: not self._survivors(), timeout=5)
+        except AssertionError:
+            survivors = self._survivors()
+            _kill(survivors)
+            raise AssertionError(f"Processes were left behind: {survivors}") from None
+
+    def write(self, source, *, name="jobs", prelude=PRELUDE, load=True):
+        """Write a module (again, for a deploy) and return it imported, to enqueue with."""
+        (self.path / f"{name}.py").write_text(prelude + textwrap.dedent(source))
+        # Bytecode is judged fresh by size and whole seconds, which a quick rewrite may not change.
+        shutil.rmtree(self.path / "__pycache__", ignore_errors=True)
+        self._modules.add(name)
+        sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        return importlib.import_module(name) if load else None
+
+    def spawn(self, *argv, env=None, stderr=subprocess.STDOUT):
+        """Start any program in the project's directory."""
+        log = self.path / f"command-{len(self._commands)}.out"
+        command = Command([str(arg) for arg in argv], self, env or {}, log, stderr)
+        self._commands.append(command)
+        return command
+
+    def start(self, *flags, app="jobs:app", env=None):
+        """Start `sidework run`, without waiting for it."""
+        return self.spawn(SIDEWORK, "run", app, *flags, env=env)
+
+    def burst(self, *flags, app="jobs:app", env=None, timeout=TIMEOUT):
+        """Work the queues off with `sidework run --burst`, which must exit 0."""
+        __tracebackhide__ = True
+        command = self.start("--burst", *flags, app=app, env=env)
+        status = command.wait(timeout)
+        assert status == 0, f"{command} exited with {status}:\n{command.output}"
+        return command
+
+    def cli(self, *args, env=None, timeout=TIMEOUT):
+        """Run a `sidework` command to its end: the result has returncode, stdout and stderr."""
+        __tracebackhide__ = True
+        errors = self.path / f"command-{len(self._commands)}.err"
+        with errors.open("wb") as stderr:
+            command = self.spawn(SIDEWORK, *args, env=env, stderr=stderr)
+        return subprocess.CompletedProcess(args, command.wait(timeout), command.output, errors.read_text())
+
+    def events(self, event=None):
+        """What jobs have recorded, oldest first: each has .event, .value, .pid, .time and its own fields."""
+        whole_lines = self._ledger.read_bytes().split(b"\n")[:-1]
+        entries = (SimpleNamespace(**json.loads(line)) for line in whole_lines)
+        return [entry for entry in entries if event in (None, entry.event)]
+
+    def values(self, event=None):
+        return [entry.value for entry in self.events(event)]
+
+    def wait_for(self, event, count=1, timeout=TIMEOUT):
+        """Wait until `event` has been recorded `count` times, and return its entries."""
+        __tracebackhide__ = True
+        try:
+            wait_until(lambda: len(self.events(event)) >= count, timeout)
+        except AssertionError:
+            raise AssertionError(
+                f"Waited {timeout} s for {count} of {event!r} and saw {len(self.events(event))}. "
+                f"The ledger ends with: {self.events()[-10:]}"
+            ) from None
+        return self.events(event)
+
+    def release(self, gate="gate"):
+        """Let jobs pass `hold(gate)`, now and from now on."""
+        (self.path / f"{gate}.open").touch()
+
+    def _survivors(self):
+        # A daemon leaves its session and its parent, but not the environment that it was given.
+        def is_ours(process):
+            with suppress(psutil.Error):
+                return process.environ().get("TEST_PROJECT") == str(self.path)
+
+        return [process for process in psutil.process_iter() if is_ours(process)] if self._commands else []
+
+
+class Command:
+    """A program in a session of its own, with its output in a file."""
+
+    def __init__(self, argv, project, env, log, stderr):
+        self._project = project
+        self._log = log
+        defaults = {
+            "REDIS_URL": project.url,
+            "PYTHONUNBUFFERED": "1",
+            "TEST_PROJECT": str(project.path),
+            "SPT_NOENV": "1",  # or setproctitle overwrites the environment that others can read
+        }
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                argv,
+                cwd=project.path,
+                env=os.environ | defaults | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+
+    def __repr__(self):
+        return f"`{shlex.join(self.process.args)}` (pid {self.pid})"
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    @property
+    def running(self):
+        return self.process.poll() is None
+
+    def workers(self):
+        """The live children, as psutil processes."""
+        return [child for child in self._children(recursive=False) if _is_alive(child)]
+
+    def signal(self, number, *, group=False):
+        if group:
+            os.killpg(self.pid, number)
+        else:
+            self.process.send_signal(number)
+
+    def wait(self, timeout=TIMEOUT):
+        """Wait for the exit, and return its status."""
+        __tracebackhide__ = True
+        wait_until(lambda: not self.running, timeout, what=f"{self} to exit")
+        return self.process.returncode
+
+    def stop(self, timeout=TIMEOUT):
+        """Send TERM, and return the exit status."""
+        __tracebackhide__ = True
+        self.signal(signal.SIGTERM)
+        return self.wait(timeout)
+
+    def kill(self):
+        """Kill it and all its descendants at once, as the loss of a container does."""
+        if self.running:
+            self.signal(signal.SIGSTOP, group=True)  # so that nobody forks, or reacts to another's death
+            descendants = self._children(recursive=True)
+            self.signal(signal.SIGKILL, group=True)
+            _kill(descendants)
+            self.process.wait()
+
+    def wait_for_log(self, text, count=1, timeout=TIMEOUT):
+        __tracebackhide__ = True
+        return self._wait_for(lambda: self.output.count(text) >= count, f"{count} of {text!r}", timeout)
+
+    def wait_ready(self, workers=1, timeout=TIMEOUT):
+        """Wait until that many of its processes are listed in `processes`."""
+        __tracebackhide__ = True
+        return self._wait_for(lambda: len(self.identities()) >= workers, f"{workers} ready", timeout)
+
+    def identities(self):
+        """Its own members of the `processes` set, which are `host:pid:nonce`."""
+        pids = {str(self.pid), *(str(worker.pid) for worker in self.workers())}
+        with connect(self._project.url) as redis:
+            return sorted(each for each in redis.smembers("processes") if each.split(":")[-2] in pids)
+
+    def _wait_for(self, condition, what, timeout):
+        __tracebackhide__ = True
+        wait_until(lambda: condition() or not self.running, timeout, what=f"{what} from {self}")
+        if not self.running and not condition():
+            raise AssertionError(f"{self} exited with {self.wait()} before {what}:\n{self.output}")
+        return self
+
+    def _children(self, recursive):
+        return psutil.Process(self.pid).children(recursive) if self.running else []
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+def _kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

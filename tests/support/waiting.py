@@ -1,0 +1,20 @@
+import inspect
+import time
+
+TIMEOUT = 15  # generous, for a loaded machine: a test of speed passes its own
+
+
+def wait_until(condition, timeout=TIMEOUT, *, what=None):
+    """Poll `condition` until it returns something true, and return that."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            what = what or _describe(condition)
+            raise AssertionError(f"Waited {timeout} s for: {what}\nLast value: {value!r}")
+        time.sleep(0.01)
+    return value
+
+
+def _describe(condition):
+    return inspect.getsource(condition).strip() if inspect.isfunction(condition) else repr(condition)
