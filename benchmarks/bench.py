@@ -94,6 +94,7 @@ class Bench:
         self.failed = True
 
     def _environment(self, jobs: int = 1, url: str = "") -> dict[str, str]:
-        settings = ("SIDEWORK_", "BLITZQ_", "CELERY_", "REDIS_")
+        # Defaults for all. PYTHONDONTWRITEBYTECODE, for one, would slow the boot of sidework alone.
+        settings = ("PYTHON", "SIDEWORK_", "BLITZQ_", "CELERY_", "REDIS_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(settings)}
         return {**env, "REDIS_URL": url or self.url(), "BENCH_JOBS": str(jobs)}

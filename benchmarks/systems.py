@@ -32,8 +32,7 @@ RUBY_APP = "./benchmarks/adapters/sidekiq.rb"
 
 _sidework = "sidework run benchmarks.adapters.sidework:app"
 _blitzq = "blitzq worker benchmarks.adapters.blitzq:app --log-level WARNING"
-_dramatiq = "benchmarks.adapters.dramatiq --processes 1"
-_prefetch = "env dramatiq_queue_prefetch=1000"
+_dramatiq = "env dramatiq_queue_prefetch=1000 dramatiq benchmarks.adapters.dramatiq --processes 1"
 _celery = (
     "celery -A benchmarks.adapters.celery worker -l WARNING"
     " --without-gossip --without-mingle --without-heartbeat"
@@ -56,32 +55,32 @@ BLITZQ = System(
     ("blitzq==1.1.0", *DRIVERS),
     worker=f"{_blitzq} --concurrency 500 --batch-size 500",
     tuned={"100 slots": f"{_blitzq} --concurrency 100 --batch-size 100"},
-    pace={"plain": 40_000, "distant": 35_000, "100 slots": 7_000},
+    pace={"plain": 22_000, "distant": 20_000, "100 slots": 7_000},
     prefers_async=True,
 )
 DRAMATIQ = System(
     "dramatiq",
-    ("dramatiq==2.2.1", "gevent==26.9.0", *DRIVERS),
-    worker=f"{_prefetch} dramatiq {_dramatiq} --threads 8",
+    ("dramatiq==2.2.1", *DRIVERS),
+    worker=f"{_dramatiq} --threads 8",
     tuned={
-        "distant": f"{_prefetch} dramatiq {_dramatiq} --threads 30",
-        "100 slots": f"{_prefetch} dramatiq-gevent {_dramatiq} --threads 100",
+        "distant": f"{_dramatiq} --threads 30",
+        "100 slots": f"{_dramatiq} --threads 100",  # faster than under gevent, at any prefetch
     },
-    pace={"plain": 9_000, "distant": 7_000, "100 slots": 5_000},
+    pace={"plain": 7_000, "distant": 7_000, "100 slots": 5_000},
 )
 CELERY = System(
     "celery",
     ("celery==5.7.0", "kombu==5.7.0", "packaging==26.3", *DRIVERS),
     worker=f"{_celery} --pool solo --concurrency 1",
     tuned={"100 slots": f"{_celery} --pool threads --concurrency 100"},
-    pace={"plain": 1_500, "distant": 200, "100 slots": 1_200},
+    pace={"plain": 1_500, "distant": 250, "100 slots": 900},
 )
 SIDEKIQ = System(
     "sidekiq",
     (),
     worker=f"{_sidekiq} -c 10",
     tuned={"distant": f"{_sidekiq} -c 30", "100 slots": f"{_sidekiq} -c 100"},
-    pace={"plain": 15_000, "distant": 10_000, "100 slots": 7_000},
+    pace={"plain": 10_000, "distant": 10_000, "100 slots": 7_000},
 )
 LPUSH = System("lpush", ("msgspec==0.23.0", *DRIVERS))
 
