@@ -26,8 +26,7 @@ STOP_SECONDS = 5
 PORT_ATTEMPTS = 10
 
 HOW_TO_INSTALL = (
-    "Install one with `sudo apt install redis-server` or `brew install valkey`, "
-    "or name its binary in SIDEWORK_SERVER."
+    "Install one with `sudo apt install redis-server` or `brew install valkey`, or name its binary in SIDEWORK_SERVER."
 )
 
 

@@ -1,0 +1,31 @@
+"""Memory that a worker shares with its supervisor, which can read it even while a job holds the GIL."""
+
+import mmap
+
+STUCK_AFTER = 2.0  # Seconds that a job gets to end once its timeout has been raised in it.
+
+# What `status` holds. The first three are readings of time.monotonic().
+WATCHED = 0  # The interpreter last ran the worker's own code.
+EXCHANGED = 1  # The exchange last went round its loop.
+RENEWED = 2  # The worker last renewed its lease.
+CONNECTED = 3  # 1 while Redis answers.
+RSS = 4  # Bytes.
+_STATUS = 5
+
+
+class Board:
+    """A few readings, and for each slot its claim (or 0), its thread and its deadline (or 0)."""
+
+    def __init__(self, slots: int, fd: int = -1) -> None:
+        memory = memoryview(mmap.mmap(fd, self.size(slots)))
+        whole, real = memory.cast("q"), memory.cast("d")
+        self.claims, self.threads = whole[:slots], whole[slots : 2 * slots]
+        self.deadlines, self.status = real[2 * slots : 3 * slots], real[3 * slots :]
+
+    @staticmethod
+    def size(slots: int) -> int:
+        return 8 * (3 * slots + _STATUS)
+
+    def running(self) -> dict[int, int]:
+        """The claim of each busy slot."""
+        return {slot: claim for slot, claim in enumerate(self.claims.tolist()) if claim}

@@ -1,0 +1,43 @@
+"""A registered job, as enqueuing and workers both see it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .arguments import Signature, UnresolvedAnnotation
+from .errors import ArgumentError
+from .options import Options
+
+
+class Definition:
+    """A function with its options."""
+
+    def __init__(self, fn: Callable[..., Any], options: Options) -> None:
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise ArgumentError(f"{options.name} is a generator, so calling it does no work. Remove the yield.")
+        self.fn, self.options, self.name = fn, options, options.name
+        self.is_async = inspect.iscoroutinefunction(fn)
+        self.signature = Signature(self.name, fn)
+        self.on_dead: list[Callable[..., Any]] = []
+        with suppress(UnresolvedAnnotation):  # It may name a class further down the module.
+            self.signature.check()
+
+
+def default_name(fn: Callable[..., Any]) -> str:
+    """`module.function`, where a script has the name that importing it would give."""
+    if getattr(fn, "__name__", "<lambda>") == "<lambda>":
+        raise ArgumentError(f"{fn!r} has no name to find it by. Give the job one with name=.")
+    module = fn.__module__
+    if module in ("__main__", "__mp_main__"):
+        main = sys.modules[module]
+        if spec := getattr(main, "__spec__", None):
+            module = spec.name
+        elif file := getattr(main, "__file__", None):
+            path = Path(file).resolve()
+            module = path.stem
+            while ((path := path.parent) / "__init__.py").exists():
+                module = f"{path.name}.{module}"
+    return f"{module}.{fn.__name__}"

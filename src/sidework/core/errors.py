@@ -1,0 +1,63 @@
+"""Everything that sidework raises, and what a job can raise to steer its own fate."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+
+class Error(Exception):
+    """The base of sidework's errors."""
+
+    enqueued = 0
+    """If a bulk enqueue raised this: how many of its jobs, counted from the first, were stored."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument, option or URL cannot be used. The message names the cause and the cure."""
+
+
+class Unavailable(Error):
+    """Redis could not be reached, or refused the call."""
+
+
+class Misconfigured(Unavailable):
+    """Redis refused the call for a reason that waiting does not cure, such as a wrong password."""
+
+
+class JobTimeout(Error):
+    """A job ran for longer than its `timeout`."""
+
+
+class WorkerLost(Error):
+    """A job kept killing the process that ran it."""
+
+
+class UnknownJob(Error):
+    """This worker has no job of that name, or none that takes those arguments."""
+
+
+class Snooze(Exception):
+    """Raise in a job to run it again after `delay`, at no attempt's cost."""
+
+    def __init__(self, delay: float | timedelta) -> None:
+        from .options import seconds
+
+        self.delay = seconds("Snooze's delay", delay)
+        super().__init__(self.delay)
+
+
+class GiveUp(Exception):
+    """Raise in a job to send it to `dead` now, whatever retries it has left."""
+
+
+class Interrupted(BaseException):
+    """Stops a job that must leave its worker. It is no `Exception`, so that jobs do not swallow it."""
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """The end of a message about a misspelt name: the nearest right one, or else all of them."""
+    from difflib import get_close_matches
+
+    names = list(choices)
+    if nearest := get_close_matches(wrong.lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "It takes none."

@@ -1,0 +1,95 @@
+"""An exception as text that is safe to store and to show, whatever the exception does when asked."""
+
+import base64
+import linecache
+import os
+import zlib
+from functools import lru_cache
+from types import CodeType
+
+import msgspec
+
+MAX_MESSAGE = 10_000
+_MAX_FRAMES = 100
+_MAX_CAUSES = 10
+_OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+Frames = tuple[tuple[CodeType, int], ...]
+
+
+def class_name(error: BaseException) -> str:
+    """The error's class, with its module unless it is built in."""
+    kind = type(error)
+    module = "sidework" if str(kind.__module__).startswith("sidework.") else kind.__module__
+    return _storable(kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}")
+
+
+def message(error: BaseException) -> str:
+    """The error's text, cut to a length that lists can bear."""
+    try:
+        return _storable(str(error)[:MAX_MESSAGE])[:MAX_MESSAGE]
+    except BaseException:
+        return f"<unprintable {class_name(error)}>"
+
+
+def trace(error: BaseException) -> tuple[str, ...]:
+    """The traceback in Sidekiq's order, innermost frame first, followed by those of its causes."""
+    lines: list[str] = list(getattr(error, "__dict__", {}).get("sidework_stack", ()))
+    pending, seen = [error], set[int]()
+    while pending and len(seen) < _MAX_CAUSES:
+        if id(each := pending.pop(0)) in seen:
+            continue
+        if seen:
+            lines.append(f"Caused by {class_name(each)}: {message(each)[:1000]}")
+        seen.add(id(each))
+        lines += _frame_lines(_frames(each))
+        if isinstance(each, BaseExceptionGroup):
+            pending += each.exceptions
+        if (cause := each.__cause__ if each.__suppress_context__ else each.__context__) is not None:
+            pending.append(cause)
+    return tuple(lines)
+
+
+def with_stack(error: BaseException, lines: list[str]) -> BaseException:
+    """Give an error the stack of a run that happened elsewhere."""
+    error.__dict__["sidework_stack"] = lines
+    return error
+
+
+def backtrace(error: BaseException) -> str:
+    """The `error_backtrace` field."""
+    return _pack(trace(error))
+
+
+def _frames(error: BaseException) -> Frames:
+    frames, link = [], error.__traceback__
+    while link is not None:
+        frames.append((link.tb_frame.f_code, link.tb_lineno))
+        link = link.tb_next
+    return tuple(frames[: -_MAX_FRAMES - 1 : -1])
+
+
+# When one job fails, thousands often fail in the same place.
+@lru_cache(256)
+def _frame_lines(frames: Frames) -> list[str]:
+    return [frame_line(code.co_filename, line, code.co_qualname) for code, line in frames if is_users(code.co_filename)]
+
+
+def is_users(file: str) -> bool:
+    """Whether a frame in this file tells the user anything."""
+    return not file.startswith(_OWN_CODE)
+
+
+def frame_line(file: str, line: int, function: str) -> str:
+    """One frame, with its line of source."""
+    source = linecache.getline(file, line or 0).strip()[:200]
+    return _storable(f"{file}:{line}:in {function}" + (f": {source}" if source else ""))
+
+
+@lru_cache(256)
+def _pack(lines: tuple[str, ...]) -> str:
+    return base64.b64encode(zlib.compress(msgspec.json.encode(lines))).decode()
+
+
+def _storable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")

@@ -1,0 +1,94 @@
+"""What becomes of a job that did not simply succeed: Sidekiq's retry rules, and our few additions."""
+
+import os
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .errors import ArgumentError, GiveUp, Snooze, UnknownJob, WorkerLost
+from .failures import backtrace, class_name, message
+from .options import seconds
+from .payload import Fields, dump_meta
+from .run import Move, Run
+
+DEFAULT_RETRIES = 25
+UNKNOWN_FOR = 20 * 86400  # As long as the default retries take.
+
+
+def snoozed(run: Run, snooze: Snooze) -> Move:
+    """To `schedule`, with its attempts as they were."""
+    return Move("scheduled", _rewrite(run, Fields(run.raw), enqueued_at=None), snooze.delay)
+
+
+def unknown(run: Run, error: UnknownJob, now: float) -> Move:
+    """To `retry` at no attempt's cost, until a worker knows the job or 20 days have passed."""
+    fields = Fields(run.raw)
+    since = fields.get("unknown_since", float, now)
+    raw = _rewrite(
+        run,
+        fields,
+        **_cause(error),
+        unknown_since=since,
+        failed_at=fields.moment("failed_at") or now,
+        retried_at=fields.moment("retried_at") or (now if fields.failures > 1 else None),
+        retry_count=max(fields.failures - 1, 0),
+        uncounted=None if fields.failures else True,
+    )
+    if now - since >= UNKNOWN_FOR:
+        return Move("dead", raw, failed=True)
+    # Soon at first, while a deploy is likely to be under way.
+    return Move("retrying", raw, min(max(5.0, (now - since) / 2), 3600.0) * random.uniform(0.8, 1.0))
+
+
+def failed(run: Run, error: BaseException, now: float, report: Callable[[BaseException], None]) -> Move:
+    """To `retry`, or to `dead` if no attempt is left. `report` is told of a `backoff` that fails."""
+    fields = Fields(run.raw)
+    count = fields.failures
+    failed_at = (fields.moment("failed_at") if count else None) or now
+    changes = _cause(error) | {
+        "retry_count": count,
+        "failed_at": failed_at,
+        "retried_at": now if count else None,
+    }
+    raw = _rewrite(run, fields, **changes, queue=fields.get("retry_queue", str) or run.queue)
+
+    # The producer's number decides. `true` is how Sidekiq's clients spell "the default".
+    retries = fields.get("retry", int | bool, True)
+    if retries is False:
+        return Move("discarded", failed=True)
+    if retries is True:
+        retries = DEFAULT_RETRIES if run.job.options.retry is None else run.job.options.retry
+    retry_for = fields.get("retry_for", float)
+    exhausted = failed_at + retry_for < now if retry_for else count >= retries
+    if exhausted or isinstance(error, GiveUp | WorkerLost):
+        return Move("dead", raw, failed=True) if fields.get("dead", bool, True) else Move("discarded", failed=True)
+
+    delay: float = count**4 + 15 + random.uniform(0, 10 * (count + 1))
+    if backoff := run.job.options.backoff:
+        try:
+            delay = seconds("What backoff returns", backoff(count + 1, error))
+        except BaseException as fault:
+            report(fault)
+    return Move("retrying", raw, delay, failed=True)
+
+
+def _cause(error: BaseException) -> dict[str, Any]:
+    return {
+        "error_class": class_name(error),
+        "error_message": message(error),
+        "error_backtrace": backtrace(error),
+    }
+
+
+def _rewrite(run: Run, fields: Fields, /, **changes: Any) -> bytes:
+    # A job that has ended in any way was known to its worker, and did not kill it.
+    settled: dict[str, Any] = dict.fromkeys(("verdict", "crashes", "unknown_since"))
+    if "retry_count" in changes:
+        settled["uncounted"] = None
+    if not run.payload.jid:
+        settled["jid"] = os.urandom(12).hex()  # Or two equal jobs would be one member of the set.
+    if run.meta is not None and run.meta != fields.get("meta", dict, {}):
+        with suppress(ArgumentError):  # Then the job keeps the meta that it came with.
+            settled["meta"] = dump_meta(run.meta)
+    return fields.rewrite(**{"queue": run.queue, **settled, **changes})

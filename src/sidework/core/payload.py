@@ -1,0 +1,105 @@
+"""A job as Redis holds it: Sidekiq's JSON object, with a few fields of our own.
+
+`queue` is written first and `args` last, since scripts look for a field from the front.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from .arguments import Codec
+from .options import Options
+from .shapes import encode
+
+_ABSENT = msgspec.Raw()
+_META = Codec("meta", Any)
+
+
+class Payload(msgspec.Struct, gc=False):
+    """The fields that a worker needs before it starts a job."""
+
+    name: str = msgspec.field(name="class")
+    args: msgspec.Raw
+    kwargs: msgspec.Raw = _ABSENT
+    jid: Any = ""
+    expires_at: Any = None
+    verdict: Any = None  # Left by recovery: the last run failed in a way that its process could not record.
+    ties: Any = None
+
+
+parse = msgspec.json.Decoder(Payload).decode
+_parse_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+# What reading bytes that are no job can raise.
+UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+
+
+class Fields:
+    """Every field of a payload. A rewrite keeps the bytes of those that it does not change."""
+
+    def __init__(self, raw: bytes) -> None:
+        self._fields = _parse_fields(raw)
+
+    def get(self, name: str, kind: Any = Any, default: Any = None) -> Any:
+        """A field's value, or `default` if it is absent or not of that type."""
+        try:
+            return msgspec.json.decode(self._fields[name], type=kind) if name in self._fields else default
+        except UNREADABLE:
+            return default
+
+    def moment(self, name: str) -> float | None:
+        """A time field as epoch seconds. Sidekiq 8 writes them as integer milliseconds."""
+        value: float | None = self.get(name, int | float)
+        return value / 1000 if isinstance(value, int) else value
+
+    @property
+    def failures(self) -> int:
+        """How many attempts the job has spent."""
+        # Sidekiq's pages need a retry_count in `retry`, even on a job that only waits to be known.
+        return max(self.get("retry_count", int, -1) + 1 - self.get("uncounted", bool, False), 0)
+
+    def rewrite(self, **changes: Any) -> bytes:
+        """The payload with these fields set, or removed where the value is None."""
+        fields: dict[str, Any] = {"queue": None, "ties": None, "enqueued_at": None, **self._fields, **changes}
+        return encode({name: value for name, value in fields.items() if value is not None})
+
+
+def dump_meta(meta: Mapping[str, Any]) -> msgspec.Raw | None:
+    """The `meta` field, which is left out when empty. Raises ArgumentError."""
+    return msgspec.Raw(_META.dump(meta)) if meta else None
+
+
+class Route(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a new job goes, and what Redis's clock has to settle on the way."""
+
+    queue: str
+    delay: float | None = None
+    at: float | None = None
+    expires_in: float | None = None
+
+
+class Envelope:
+    """All of a payload that stays the same from one enqueue of a job to the next."""
+
+    def __init__(self, options: Options) -> None:
+        expires = options.expires
+        fields = {
+            "queue": options.queue,
+            "class": options.name,
+            "retry": True if options.retry is None else options.retry,
+            "expires_at": expires.timestamp() if isinstance(expires, datetime) else None,
+            "meta": dump_meta(options.meta),
+        }
+        head = encode({name: value for name, value in fields.items() if value is not None})
+        self._head = head[:-1] + b',"jid":"'
+        self._later = bool(options.delay) or options.at is not None
+        expires_in = None if isinstance(expires, datetime) else expires
+        self.route = Route(options.queue, options.delay or None, options.at, expires_in)
+
+    def template(self, now: float) -> bytes:
+        """The payload as of `now`, with a `%b` for the jid and one for the arguments."""
+        stamp = b"%.6f" % now
+        enqueued = b"" if self._later else b',"enqueued_at":' + stamp
+        return b'%b%%b","created_at":%b%b,"args":%%b}' % (self._head.replace(b"%", b"%%"), stamp, enqueued)

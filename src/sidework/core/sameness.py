@@ -1,0 +1,62 @@
+"""Whether a value that went through JSON came back as it was sent."""
+
+import dataclasses
+import marshal
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+
+def same(sent: Any, got: Any, exact: bool) -> bool:
+    """A quick yes. No means: ask `difference`."""
+    if exact:
+        try:
+            # marshal refuses subclasses at C speed, so equal values cannot hide an Enum or the like.
+            marshal.dumps(sent, 2)
+        except ValueError:
+            return False
+    return bool(sent == got)
+
+
+def difference(sent: Any, got: Any, exact: bool) -> str | None:
+    """Where and how `got` differs from `sent`, quoting neither; None if they are the same.
+
+    Unless `exact`, an equal value of another type will do, such as a str for a SafeString.
+    """
+    retyped = type(sent) is not type(got)
+    if not (exact and retyped) and same(sent, got, exact):
+        return None
+    if isinstance(sent, float) and got is None:
+        return ": JSON has no NaN or infinity; pass None or a string"
+    if retyped:
+        return f": the {type(sent).__name__} would arrive as type {type(got).__name__}"
+    parts: Iterable[tuple[str, Any, Any]]
+    if isinstance(sent, list | tuple) and len(sent) == len(got):
+        parts = ((f"[{index}]", *pair) for index, pair in enumerate(zip(sent, got, strict=True)))
+    elif isinstance(sent, dict):
+        if sent.keys() != got.keys():
+            return ": its keys would arrive changed, as JSON's keys are strings"
+        parts = ((f"[{key!r}]", value, got[key]) for key, value in sent.items())
+    elif sent == got or _same_moment(sent, got):
+        return None
+    elif names := _fields(sent):
+        parts = ((f".{name}", getattr(sent, name), getattr(got, name)) for name in names)
+    else:
+        return ": it would arrive changed"
+    for place, sent_part, got_part in parts:
+        if (found := difference(sent_part, got_part, exact)) is not None:
+            return place + found
+    return None
+
+
+def _same_moment(sent: Any, got: Any) -> bool:
+    """Python never calls a time in a repeated hour equal to one in another zone."""
+    return isinstance(sent, datetime) and sent.astimezone(UTC) == got.astimezone(UTC)
+
+
+def _fields(value: Any) -> Iterable[str]:
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    if hasattr(value, "__pydantic_private__"):
+        return [*type(value).model_fields, "__pydantic_extra__", "__pydantic_private__"]
+    return getattr(value, "__struct_fields__", ())

@@ -1,0 +1,99 @@
+"""Where the server is: a URL, checked. No message here quotes a password."""
+
+import os
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from ..core.errors import ArgumentError, suggest
+
+if TYPE_CHECKING:
+    import ssl
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+_SCHEMES = {"redis": False, "rediss": True, "valkey": False, "valkeys": True, "unix": False}  # Is it TLS?
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_CHOICES = {"ssl_cert_reqs": ("required", "none"), "ssl_check_hostname": ("true", "false")}
+_FORM = "Write it as redis://[user:password@]host[:port][/db]."
+_ESCAPE = "If the password has any of / ? # [ ] %, percent-encode it with urllib.parse.quote(password, safe='')."
+
+
+class Address:
+    """A server and how to greet it. `str()` gives a form that is safe to log."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._source = "The Redis URL" if url is not None else "$REDIS_URL"
+        if url is None:
+            url = os.environ.get("REDIS_URL") or DEFAULT_URL
+        if not isinstance(url, str):
+            raise self._fault(f"must be text, not a {type(url).__name__}. {_FORM}")
+        self.url = url = url.strip()
+        scheme, separator, _ = url.partition("://")
+        if not separator or not re.fullmatch(r"[\w+]{1,20}", scheme):
+            raise self._fault(f"does not start with a scheme. {_FORM}")
+        if (scheme := scheme.lower()) not in _SCHEMES:
+            raise self._fault(f"has the unknown scheme {scheme!r}. {suggest(scheme, _SCHEMES)}")
+        try:
+            parts = urlsplit(url)
+            self.host, self.port = parts.hostname or "localhost", parts.port or 6379
+        except ValueError:
+            raise self._fault(f"has no valid host and port. {_FORM} {_ESCAPE}") from None
+        if "@" in parts.query + parts.fragment + (parts.path if scheme != "unix" else "") or "#" in url:
+            raise self._fault(f"is ambiguous. {_ESCAPE}")
+        if parts.username and parts.password is None:
+            raise self._fault("has a user and no password. A password alone follows a colon: redis://:password@host.")
+
+        self.tls = _SCHEMES[scheme]
+        self.path = unquote(parts.path) if scheme == "unix" else None
+        if self.path == "" or (self.path and parts.hostname):
+            raise self._fault("names no socket. Write it with three slashes: unix:///run/redis.sock?db=0.")
+        self._options = self._read_options(parts.query)
+        db = self._options.get("db") or (parts.path.strip("/") if self.path is None else "") or "0"
+        if not db.isdecimal():
+            raise self._fault(f"must name its database by number, such as /0. {_ESCAPE}")
+        self.db = int(db)
+        self._credentials = [unquote(part) for part in (parts.username, parts.password) if part]
+        place = self.path or parts.netloc.rpartition("@")[2]
+        self._shown = f"{scheme}://{place}" + (f"?db={self.db}" if self.path else f"/{self.db}")
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def greeting(self) -> list[tuple[Any, ...]]:
+        """The commands that open a connection."""
+        login = [("AUTH", *self._credentials)] if self._credentials else []
+        return login + [("SELECT", self.db)] * bool(self.db)
+
+    @cached_property
+    def tls_context(self) -> "ssl.SSLContext":
+        import ssl
+
+        options = self._options
+        try:
+            context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+            if "ssl_certfile" in options:
+                context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
+        except OSError as error:
+            raise self._fault(f"names a certificate or key that cannot be read ({error}). Check its path.") from None
+        verify = options.get("ssl_cert_reqs") != "none"
+        context.check_hostname = verify and options.get("ssl_check_hostname") != "false"
+        context.verify_mode = ssl.CERT_REQUIRED if verify else ssl.CERT_NONE
+        return context
+
+    def _read_options(self, query: str) -> dict[str, str]:
+        options = dict(parse_qsl(query, keep_blank_values=True))
+        for name, value in options.items():
+            if name in _TLS_OPTIONS and not self.tls:
+                raise self._fault(f"has {name}, which needs TLS. Start it with rediss://.")
+            if name not in ("db", *_TLS_OPTIONS):
+                raise self._fault(f"has the unknown option {name!r}. {suggest(name, ('db', *_TLS_OPTIONS))}")
+            if name in _CHOICES:
+                options[name] = value.lower().removeprefix("cert_")
+                if options[name] not in _CHOICES[name]:
+                    raise self._fault(f"has an unknown value for {name}. {suggest(value, _CHOICES[name])}")
+        return options
+
+    def _fault(self, what: str) -> ArgumentError:
+        return ArgumentError(f"{self._source} {what}")

@@ -1,0 +1,187 @@
+"""Runs plans on one event loop."""
+
+import asyncio
+import contextvars
+import os
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from hiredis import ReplyError, pack_command
+
+from .address import Address
+from .connection import PENDING, keep_alive, new_reader, next_reply
+from .faults import explain
+from .plans import Command, Plan, Refused, Shared, T, checked
+
+_MAX_SHARED = 1000
+_MAX_CONNECTIONS = 32
+
+
+class _Connection(asyncio.Protocol):
+    """One command at a time."""
+
+    def __init__(self) -> None:
+        self._reader = new_reader()
+        self._reply: asyncio.Future[Any] | None = None
+        self._heard = False
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport: asyncio.Transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._heard = True
+        self._reader.feed(data)
+        try:
+            reply = next_reply(self._reader)
+        except OSError as error:
+            self._fail(error)
+        else:
+            if reply is not PENDING and self._reply is not None and not self._reply.done():
+                self._reply.set_result(reply)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._fail(ConnectionResetError("the server closed the connection"))
+
+    async def ask(self, words: tuple[Any, ...], timeout: float) -> Any:
+        if self.transport.is_closing():
+            raise ConnectionResetError("the server closed the connection")
+        loop = asyncio.get_running_loop()
+        self._reply = loop.create_future()
+        self.transport.write(pack_command(words))
+        self._watch(loop, timeout)
+        try:
+            return await self._reply
+        finally:
+            self._timer.cancel()
+
+    def _watch(self, loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+        """Fail the command after `timeout` without progress in either direction."""
+        self._heard, unsent = False, self.transport.get_write_buffer_size()
+
+        def check() -> None:
+            if self._heard or self.transport.get_write_buffer_size() < unsent:
+                self._watch(loop, timeout)
+            else:
+                self._fail(TimeoutError())
+
+        self._timer = loop.call_later(timeout, check)
+
+    def _fail(self, error: OSError) -> None:
+        if self._reply is not None and not self._reply.done():
+            self._reply.set_exception(error)
+
+
+class AsyncDriver:
+    """Belongs to the loop that made it, and closes its connections when that loop shuts down."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self._address, self._timeout = address, timeout
+        self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
+        self._idle: list[_Connection] = []
+        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._waiting: dict[Callable[..., Any], list[tuple[Any, asyncio.Future[Any]]]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+        self._closer: AsyncGenerator[None, None] | None = None
+
+    async def run(self, plan: Plan[T]) -> T:
+        """The plan's result. Raises Unavailable."""
+        try:
+            request = next(plan)
+            while True:
+                try:
+                    if isinstance(request, Shared):
+                        reply = await self._share(request)
+                    elif request.blocks:
+                        reply = await self._ask(request)
+                    else:
+                        async with self._turns:
+                            reply = await self._ask(request)
+                except BaseException as error:
+                    request = plan.throw(error)
+                else:
+                    request = plan.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    def _share(self, request: Shared) -> asyncio.Future[Any]:
+        if (waiting := self._waiting.get(request.plan)) is None:
+            waiting = self._waiting[request.plan] = []
+            sender = self.loop.create_task(self._send_shared(request.plan), context=contextvars.Context())
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        future = self.loop.create_future()
+        waiting.append((request.item, future))
+        return future
+
+    async def _send_shared(self, plan: Callable[[list[Any]], Plan[list[Any]]]) -> None:
+        """Send what has gathered, and meanwhile let more gather."""
+        waiting = self._waiting[plan]
+        try:
+            while batch := waiting[:_MAX_SHARED]:
+                results = await self.run(plan([item for item, _ in batch]))
+                del waiting[: len(batch)]
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)
+        except Exception as error:
+            # Those still in line fail too, or the last of them would wait for many timeouts.
+            for _, future in waiting:
+                if not future.done():
+                    future.set_exception(type(error)(*error.args))
+        finally:
+            del self._waiting[plan]
+            for _, future in waiting:
+                future.cancel()
+
+    async def _ask(self, command: Command, again: bool = False) -> Any:
+        connection = None
+        try:
+            connection = self._idle.pop() if self._idle else await self._connect()
+            reply = await connection.ask(command.words, self._timeout + command.blocks)
+        except BaseException as error:
+            if connection is not None:
+                connection.transport.abort()
+            if not isinstance(error, OSError | Refused):
+                raise
+            self._close_idle()  # What broke this one has most likely broken them all.
+            if again or not isinstance(error, OSError):
+                raise explain(self._address, error) from None
+        else:
+            self._idle.append(connection)
+            if type(reply) is ReplyError:
+                raise explain(self._address, Refused(str(reply)))
+            return reply
+        return await self._ask(command, again=True)
+
+    async def _connect(self) -> _Connection:
+        if self._closer is None:
+            self._closer = self._close_with_loop()
+            await anext(self._closer)
+        address = self._address
+        async with asyncio.timeout(self._timeout):
+            if address.path:
+                transport, connection = await self.loop.create_unix_connection(_Connection, address.path)
+            else:
+                tls = address.tls_context if address.tls else None
+                transport, connection = await self.loop.create_connection(
+                    _Connection, address.host, address.port, ssl=tls
+                )
+                keep_alive(transport.get_extra_info("socket"))
+        try:
+            for words in address.greeting():
+                checked(await connection.ask(words, self._timeout))
+        except BaseException:
+            transport.abort()
+            raise
+        return connection
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        """A loop has no hook for its end, but it does close the generators that are still open."""
+        try:
+            yield
+        finally:
+            self._close_idle()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().transport.abort()

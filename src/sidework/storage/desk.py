@@ -1,0 +1,215 @@
+"""A worker's one connection for all its jobs, whatever its concurrency: join, exchange, tick, leave."""
+
+import time
+from collections.abc import Collection
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from ..core.run import Host, Move
+from ..core.settings import Settings
+from .connection import Connection
+from .keys import Keys
+from .plans import Refused, Script, checked
+from .release import RELEASE, Recovery
+from .store import Store
+
+MAX_BATCH = 1000  # Of claims, and of moves. Lua cannot unpack over 8,000 values.
+MAX_ACKS = 4000
+WATCHED = 8  # At most so many connections wait for jobs.
+
+_JOIN, _EXCHANGE, _TICK, _PROMOTE = map(Script, ("join", "exchange", "tick", "promote"))
+_GOLDEN = 0.6180339887498949
+
+Claim = tuple[int, bytes, str]  # Its number, the payload, and the queue.
+
+
+class Rejoin(Exception):
+    """Redis is there, but it has forgotten the worker's session or its scripts."""
+
+
+class Order(msgspec.Struct, omit_defaults=True, gc=False):
+    """What exchange.lua is to do."""
+
+    worker: str
+    session: int
+    queues: list[str]
+    day: str
+    moves: list[tuple[int, str, float, bool]] = []
+    want: int = 0
+    serial: int | None = None
+    weights: list[int] | None = None
+    spin: float | None = None
+    budgets: list[int] | None = None
+    alone: bool = False
+    woken_by: str | None = None
+
+
+class Batch(msgspec.Struct, gc=False):
+    """Jobs in the order in which to start them, and whether the queues hold more."""
+
+    claims: list[Claim]
+    more: bool
+
+
+class Tick(msgspec.Struct):
+    """What a worker learns once a second."""
+
+    next_due: float | None
+    lengths: list[int]
+    suspects: int
+    missing: bool  # Some worker that holds jobs may have just died.
+    workers: int
+    recovered: list[Recovery]
+    signals: list[str]
+
+
+class Desk:
+    """Its calls raise OSError, Refused or Rejoin. After any of these, `close` and `join`."""
+
+    def __init__(self, store: Store, keys: Keys, host: Host, settings: Settings) -> None:
+        self.store, self.keys, self.host, self.alone = store, keys, host, settings.alone
+        self.queues = list(settings.queues)
+        self.paused: list[int] = []  # Indexes into `queues`.
+        # These have a connection each to wait on. The rest share one.
+        self.watched = len(self.queues) if len(self.queues) <= WATCHED else WATCHED - 1
+        self.round_trip = 0.0
+        weights = list(settings.queues.values())
+        self._weights = weights if len(weights) > 1 and any(weights) else None
+        self._open: Connection | None = None
+        self._session, self._serial, self._spin = 0, 1, 0.0
+        self._day, self._day_ends = "", 0.0
+        self._sent: Order
+
+    def connect(self) -> None:
+        if self._open is None:
+            self._open = Connection(self.store.address, self.store.timeout)
+            scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE)
+            self._open.send(("SCRIPT", "LOAD", script.text) for script in scripts)
+            for _ in scripts:
+                checked(self._open.receive())
+            started = time.monotonic()
+            checked(self._open.ask(("PING",)))
+            self.round_trip = time.monotonic() - started
+
+    def close(self) -> None:
+        if self._open is not None:
+            self._open.close()
+            self._open = None
+
+    def join(self, held: Collection[int], grace: float) -> list[int]:
+        """Start a session. Gives the held claims that have been taken away."""
+        self._session += 1
+        now, lost = self._ask(_JOIN, held=list(held), grace=grace, stopping=self.host.excused, alone=self.alone)
+        self._set_clock(now)
+        return list(lost)
+
+    def send(self, acks: list[int], moves: list[tuple[int, Move]], want: int, budgets: list[int] | None) -> None:
+        """Begin an exchange. The worker can go on with its jobs until it calls `receive`."""
+        self._sent = order = self.order(want, budgets=budgets)
+        order.moves = [(claim, move.state, move.delay, move.failed) for claim, move in moves]
+        self._connection.send([self.words(order, *(move.raw for _, move in moves), *acks)])
+
+    def receive(self) -> Batch | None:
+        """End an exchange. Gives None if it asked for no jobs."""
+        order = self._sent
+        batch = self.batch(self._connection.receive())
+        if not order.want:
+            return None
+        if self._serial - order.want == order.serial:  # Keep the numbers small enough for Lua's floats.
+            self._serial -= order.want - len(batch.claims)
+        return batch
+
+    def order(self, want: int, **more: Any) -> Order:
+        """An order for up to `want` jobs, with claim numbers set aside for them."""
+        if (now := self.host.now()) >= self._day_ends:
+            self._day, self._day_ends = (
+                time.strftime("%Y-%m-%d", time.gmtime(now)),
+                (now // 86400 + 1) * 86400,
+            )
+        order = Order(self.host.identity, self._session, self.queues, self._day, alone=self.alone, **more)
+        if want:
+            order.want, order.serial, self._serial = want, self._serial, self._serial + want
+            if self._weights:
+                order.weights = self._weights
+                order.spin = self._spin = (self._spin + _GOLDEN) % 1
+        return order
+
+    def words(self, order: Order, *args: Any) -> tuple[Any, ...]:
+        return _EXCHANGE.words(self.keys, msgspec.json.encode(order), *args)
+
+    def batch(self, reply: Any) -> Batch:
+        """The jobs in a reply of exchange.lua."""
+        chunks, more, paused = _vetted(reply)
+        if paused is not None:
+            self.paused = paused
+        step = len(self.queues)
+        by_queue: dict[str, list[Claim]] = {}
+        for first, raws in chunks:
+            queue = self.queues[first % step]
+            numbers = range(first, first + step * len(raws), step)
+            by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue)))
+        return Batch(_merged(list(by_queue.values()), mixed=self._weights is not None), bool(more))
+
+    def tick(self, **order: Any) -> Tick:
+        """See tick.lua."""
+        reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
+        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals = reply
+        self._set_clock(now)
+        recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
+        signals = [name.decode(errors="replace") for name in signals]
+        due = next_due and float(next_due)
+        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals)
+
+    def promote(self) -> float | None:
+        """Move due jobs to their queues. Gives when the next one is due."""
+        next_due = self._call(_PROMOTE)[1]
+        return float(next_due) if next_due else None
+
+    def leave(self) -> None:
+        """Put back whatever is still claimed, and sign off."""
+        self._call(RELEASE, self.host.identity, "{}")
+
+    def eviction_policy(self) -> str | None:
+        """None if the server will not say."""
+        reply = self._connection.ask(("INFO", "memory"))
+        lines = reply.decode().split() if isinstance(reply, bytes) else []
+        return next((line.partition(":")[2] for line in lines if line.startswith("maxmemory_policy:")), None)
+
+    @property
+    def _connection(self) -> Connection:
+        assert self._open is not None
+        return self._open
+
+    def _ask(self, script: Script, **order: Any) -> Any:
+        order |= {"worker": self.host.identity, "session": self._session, "queues": self.queues}
+        return self._call(script, msgspec.json.encode({k: v for k, v in order.items() if v is not None}))
+
+    def _call(self, script: Script, *args: Any) -> Any:
+        return _vetted(self._connection.ask(script.words(self.keys, *args)))
+
+    def _set_clock(self, now: bytes) -> None:
+        self.host.clock_offset = float(now) - time.monotonic()
+
+
+def _vetted(reply: Any) -> Any:
+    try:
+        if checked(reply) is None:
+            raise Rejoin
+    except Refused as error:
+        if str(error).startswith("NOSCRIPT"):
+            raise Rejoin from None
+        raise
+    return reply
+
+
+def _merged(parts: list[list[Claim]], mixed: bool) -> list[Claim]:
+    """One list. If `mixed`, every stretch of it has the parts in proportion, since its tail may be given back."""
+    if len(parts) == 1:
+        return parts[0]
+    claims = [claim for part in parts for claim in part]
+    if not mixed:
+        return claims
+    places = [(index + 0.5) / len(part) for part in parts for index in range(len(part))]
+    return [claims[index] for index in sorted(range(len(claims)), key=places.__getitem__)]

@@ -1,0 +1,58 @@
+"""Runs plans on the caller's thread."""
+
+from typing import Any
+
+from hiredis import ReplyError
+
+from .address import Address
+from .connection import Connection
+from .faults import explain
+from .plans import Command, Plan, Refused, Shared, T
+
+
+class Driver:
+    """Keeps as many connections as there have been calls at once."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self._address, self._timeout = address, timeout
+        self._idle: list[Connection] = []
+
+    def run(self, plan: Plan[T]) -> T:
+        """The plan's result. Raises Unavailable."""
+        try:
+            request = next(plan)
+            while True:
+                try:
+                    reply = self._ask(request) if isinstance(request, Command) else self._alone(request)
+                except BaseException as error:
+                    request = plan.throw(error)
+                else:
+                    request = plan.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    def _alone(self, request: Shared) -> Any:
+        return self.run(request.plan([request.item]))[0]
+
+    def _ask(self, command: Command, again: bool = False) -> Any:
+        connection = None
+        try:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = Connection(self._address, self._timeout)
+            reply = connection.ask(command.words, command.blocks)
+        except BaseException as error:
+            if connection is not None:
+                connection.close()
+            if not isinstance(error, OSError | Refused):
+                raise
+            self._idle.clear()  # What broke this one has most likely broken them all.
+            if again or not isinstance(error, OSError):
+                raise explain(self._address, error) from None
+        else:
+            self._idle.append(connection)
+            if type(reply) is ReplyError:
+                raise explain(self._address, Refused(str(reply)))
+            return reply
+        return self._ask(command, again=True)

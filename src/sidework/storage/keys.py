@@ -1,0 +1,38 @@
+"""The name of every key. Scripts write `key.retry`, and the loader fills the name in from here."""
+
+NAMES = {
+    # Sidekiq's.
+    "queues": "queues",  # set of names
+    "queue": "queue:",  # + name: list of payloads, the next one at the right
+    "paused": "paused",  # set of names
+    "schedule": "schedule",  # zset: payload by due time
+    "retry": "retry",  # zset: payload by due time
+    "dead": "dead",  # zset: payload by time of death
+    "processes": "processes",  # set of identities
+    "process": "",  # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
+    "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter
+    # Ours.
+    "format": "sidework:format",  # the version of this layout
+    "workers": "sidework:workers",  # zset: identity by last heartbeat
+    "worker": "sidework:worker:",  # + identity: hash of payloads by claim number, and a few named fields
+    "landing": "sidework:landing:",  # + queue: list that a job passes through as it wakes a worker
+    "suspects": "sidework:suspects:",  # + queue: list of jobs that wait to run in a process by themselves
+    "bells": "sidework:bells",  # exists while some worker has more queues than connections to watch them
+    "bell": "sidework:bell:",  # + queue: list with a token that wakes one such worker
+    "lane": "sidework:lane:",  # + id: the last write of a producer, so that a resend does nothing
+    # Channels.
+    "news": "sidework:news",  # to all workers
+    "presence": "sidework:presence:",  # + identity: subscribed to for as long as that worker lives
+}
+
+
+class Keys:
+    """The keys of one shard. A single server is one shard, with no prefix."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.prefix = prefix
+        # Scripts learn the prefix from this key, and work out the others as they go.
+        self.declared = (1, self("format").encode())
+
+    def __call__(self, kind: str, name: str = "") -> str:
+        return self.prefix + NAMES[kind] + name

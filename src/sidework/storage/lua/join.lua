@@ -1,0 +1,38 @@
+#!lua flags=allow-oom
+-- Starts a session: at boot, and whenever a reply may have been lost. Calls of earlier sessions are refused
+-- from here on, and claims that the worker never heard of go back to their queues.
+-- ARGV: JSON with worker, session, queues, held (claim numbers), stopping, alone and grace (seconds).
+-- Returns Redis's time, and the held claims that are no longer the worker's.
+--include lib/recover
+
+local FORMAT = 1
+
+local order = cjson.decode(ARGV[1])
+local hash = key.worker .. order.worker
+
+local format = tonumber(call("GET", key.format))
+if (format or FORMAT) > FORMAT then
+  return redis.error_reply("FORMAT a later sidework wrote this data, in format " .. format)
+end
+if (tonumber(call("HGET", hash, "session")) or 0) > order.session then return nil end
+
+call("SET", key.format, FORMAT)
+call("ZADD", key.workers, now(), order.worker)
+call("HSET", hash, "session", order.session, "queues", cjson.encode(order.queues), "ticked", decimal(now()),
+  "stopping", order.stopping and 1 or 0, "alone", order.alone and 1 or 0)
+if order.grace > 0 or call("HEXISTS", hash, "judges_from") == 0 then
+  call("HSET", hash, "judges_from", decimal(now() + order.grace))
+end
+
+local held, lost = {}, {}
+for _, number in ipairs(order.held) do held[number] = true end
+for _, number in ipairs(claims_in(hash)) do
+  if not held[number] then
+    put_back(order.queues[number % #order.queues + 1], call("HGET", hash, number))
+    call("HDEL", hash, number)
+  end
+  held[number] = nil
+end
+for number in pairs(held) do lost[#lost + 1] = number end
+for _, queue in ipairs(order.queues) do clear_landing(queue) end
+return { decimal(now()), lost }

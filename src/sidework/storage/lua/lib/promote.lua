@@ -1,0 +1,38 @@
+-- Moves due jobs from `retry` and `schedule` to their queues, whichever worker serves those.
+--include lib/places
+
+local function promote_chunk(set, stamp, count)
+  local raws = call("ZRANGE", set, "-inf", now(), "BYSCORE", "LIMIT", 0, count)
+  local by_queue = {}
+  for _, raw in ipairs(raws) do
+    if is_job(raw) then
+      local queue = field(raw, "queue", "string") or "default"
+      by_queue[queue] = by_queue[queue] or {}
+      table.insert(by_queue[queue], with_field(raw, "enqueued_at", stamp))
+    else
+      to_dead(raw)
+    end
+  end
+  for queue, jobs in pairs(by_queue) do
+    if to_queue("LPUSH", queue, jobs, 1, #jobs) then
+      for _, raw in ipairs(jobs) do to_dead(raw) end
+    end
+  end
+  if #raws > 0 then call("ZREMRANGEBYRANK", set, 0, #raws - 1) end
+  return raws
+end
+
+-- Returns when the next job is due, or false if none waits.
+local function promote()
+  local next_due = math.huge
+  for _, set in ipairs({ key.retry, key.schedule }) do
+    local due = tonumber(try("ZRANGE", set, 0, 0, "WITHSCORES")[2])
+    if due and due <= now() then
+      local stamp = decimal(now())
+      in_chunks(1000, function(count) return promote_chunk(set, stamp, count) end)
+      due = tonumber(call("ZRANGE", set, 0, 0, "WITHSCORES")[2])
+    end
+    next_due = math.min(next_due, due or next_due)
+  end
+  return next_due < math.huge and decimal(next_due)
+end

@@ -1,0 +1,6 @@
+#!lua flags=allow-oom
+-- Releases a worker that is known to have ended.
+-- ARGV: its identity, and as JSON the claims to blame (see lib/recover.lua).
+--include lib/recover
+
+return { recover(ARGV[1], cjson.decode(ARGV[2])) }

@@ -1,0 +1,29 @@
+#!lua flags=allow-oom
+-- All that a worker does once a second, in one round trip: heartbeat, recovery, due jobs, trimming.
+-- ARGV: JSON, as Desk.tick writes it. Returns what Tick in desk.py reads, or nil if the worker must join again.
+--include lib/claim
+--include lib/judge
+--include lib/promote
+--include lib/report
+--include lib/trim
+
+local order = cjson.decode(ARGV[1])
+local hash = key.worker .. order.worker
+if tonumber(call("HGET", hash, "session")) ~= order.session then return nil end
+
+call("ZADD", key.workers, now(), order.worker)
+local signals = report(order.worker, order.fields, order.work)
+-- The worker listens for this, so it notices a presence connection that has been dropped in silence.
+try("SPUBLISH", key.presence .. order.worker, "ping")
+local recovered = judge(hash)
+local next_due = order.promotes and promote() or false
+trim_dead(order.keep_dead, order.max_dead)
+
+if order.bells then call("SET", key.bells, 1, "EX", 10) end
+for i = 1, order.watched do clear_landing(order.queues[i]) end
+local lengths, paused = lengths_of(order.queues, key.queue)
+local suspects = 0
+for _, length in ipairs((lengths_of(order.queues, key.suspects))) do suspects = suspects + length end
+
+local missing = order.leaving and any_missing()
+return { decimal(now()), next_due, lengths, paused, suspects, missing, call("ZCARD", key.workers), recovered, signals }

@@ -1,0 +1,113 @@
+"""Plans say what to send and how to read the reply, with no I/O: a sync and an async driver run them.
+
+A driver sends a command again if its connection fails, so every command must be harmless twice.
+Reads are, moves that prove a claim are, and `Script.once` makes any other write so.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Generator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+from hiredis import ReplyError
+
+from ..core.errors import Unavailable
+from .keys import NAMES, Keys
+
+T = TypeVar("T")
+
+_LUA = Path(__file__).with_name("lua")
+
+
+class Command(msgspec.Struct, gc=False):
+    """One command to the server that holds a shard. An error reply is raised in the plan, as Unavailable."""
+
+    keys: Keys
+    words: tuple[Any, ...]
+    blocks: float = 0.0  # The seconds for which the server may hold the reply back.
+
+
+class Shared(msgspec.Struct, gc=False):
+    """One item of work that the async driver may do in the same round trip as others for that `plan`."""
+
+    plan: "Callable[[list[Any]], Plan[list[Any]]]"  # Gives a result for each item.
+    item: Any
+
+
+Plan: TypeAlias = Generator[Command | Shared, Any, T]
+
+
+class Refused(Exception):
+    """An error reply. Drivers turn it into one of the public errors."""
+
+
+class ScriptMissing(Unavailable):
+    """The server has not seen the script yet, or has been restarted or flushed since."""
+
+
+def send(keys: Keys, *words: Any, blocks: float = 0.0) -> Plan[Any]:
+    """The reply to one command."""
+    return (yield Command(keys, words, blocks))
+
+
+def checked(reply: Any) -> Any:
+    """The reply, unless it is an error."""
+    if type(reply) is ReplyError:
+        raise Refused(str(reply))
+    return reply
+
+
+class Script:
+    """A file in lua/, joined with the files that it names in `--include` lines."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cached_property
+    def text(self) -> str:
+        seen: set[Path] = set()
+
+        def read(pattern: str) -> str:
+            files = [file for file in sorted(_LUA.glob(f"{pattern}.lua")) if file not in seen]
+            seen.update(files)
+            text = "\n".join(file.read_text() for file in files)
+            return re.sub(r"(?m)^ *--include (\S+)$", lambda found: read(found[1]), text)
+
+        return re.sub(r"\bkey\.(\w+)", lambda found: f'(prefix .. "{NAMES[found[1]]}")', read(self.name))
+
+    @cached_property
+    def sha(self) -> bytes:
+        return hashlib.sha1(self.text.encode(), usedforsecurity=False).hexdigest().encode()
+
+    def words(self, keys: Keys, *args: Any) -> tuple[Any, ...]:
+        """The command that calls the script, if the server has it."""
+        return (b"EVALSHA", self.sha, *keys.declared, *args)
+
+    def call(self, keys: Keys, *args: Any) -> Plan[Any]:
+        """The script's reply."""
+        try:
+            return (yield Command(keys, self.words(keys, *args)))
+        except ScriptMissing:
+            pass
+        return (yield Command(keys, (b"EVAL", self.text, *keys.declared, *args)))
+
+    def once(self, keys: Keys, *args: Any) -> Plan[Any]:
+        """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
+        try:
+            lane, serial = _lanes.pop()
+        except IndexError:
+            lane, serial = os.urandom(9).hex().encode(), 0
+        try:
+            return (yield from self.call(keys, lane, serial + 1, *args))
+        finally:
+            _lanes.append((lane, serial + 1))
+
+
+# A lane carries one write at a time, each with a higher serial, so Redis need remember only its last.
+_lanes: list[tuple[bytes, int]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lanes.clear)
