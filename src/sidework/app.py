@@ -1,0 +1,151 @@
+"""The registry of an application's jobs, hooks and middleware."""
+
+from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from .call import Call
+from .context import Context
+from .core import middleware
+from .core.arguments import Signature
+from .core.definition import Definition, default_name
+from .core.errors import ArgumentError
+from .core.hooks import EVENTS, Hook, checked_event, checked_hook
+from .core.options import Duration, EnqueueOptions, JobOptions, Options, positive_seconds, whole_number
+from .handle import Handle
+from .job import Job
+from .producer import Outgoing, Producer, Target
+from .storage.store import TIMEOUT, Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+AroundRun = TypeVar("AroundRun", bound=Callable[[Context], Iterable[None] | Generator[None, Any, Any]])
+AroundEnqueue = TypeVar("AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]])
+
+
+class _JobDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Job[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Job[P, T, T]: ...
+
+
+class App:
+    """Holds the jobs, and connects to Redis on first use.
+
+    `url` defaults to `$REDIS_URL`, and then to `redis://localhost:6379/0`. `redis_timeout` is how long to
+    wait for Redis to answer; a call is tried twice. `max_payload` is in bytes. `dead` keeps a job for
+    `keep_dead`, and holds any number of them unless `max_dead` is set.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        redis_timeout: Duration = TIMEOUT,
+        max_payload: int = 16 * 2**20,
+        keep_dead: Duration = timedelta(days=180),
+        max_dead: int | None = None,
+    ) -> None:
+        store = Store(url, positive_seconds("redis_timeout", redis_timeout))
+        self.producer = Producer(store, whole_number("max_payload", max_payload, least=1))
+        self.keep_dead = positive_seconds("keep_dead", keep_dead)
+        self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
+        self.definitions: dict[str, Definition] = {}  # By name and by alias.
+        self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
+        self.middleware: list[middleware.Middleware] = []
+        self._foreign: dict[str, Signature] = {}
+
+    @overload
+    def job(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /, **options: Unpack[JobOptions]
+    ) -> Job[P, Coroutine[Any, Any, T], T]: ...
+    @overload
+    def job(self, fn: Callable[P, T], /, **options: Unpack[JobOptions]) -> Job[P, T, T]: ...
+    @overload
+    def job(self, /, **options: Unpack[JobOptions]) -> _JobDecorator: ...
+
+    def job(self, fn: Any = None, /, **options: Any) -> Any:
+        """Decorates a `def` or `async def` as a job: `@app.job`, or `@app.job(queue="high", retry=5)`."""
+        given = Options().updated(options, JobOptions)
+
+        def register(fn: Any) -> Job[..., Any, Any]:
+            if not callable(fn) or isinstance(fn, type | Job):
+                raise ArgumentError(f"@app.job takes a function, not {fn!r}. Give options by keyword: name=...")
+            definition = Definition(fn, given.updated({"name": given.name or default_name(fn)}, JobOptions))
+            names = (definition.name, *given.aliases)
+            for name in self.definitions.keys() & names:
+                raise ArgumentError(f"Two jobs go by the name {name!r}. Give one of them another with name=.")
+            self.definitions.update(dict.fromkeys(names, definition))
+            return Job(self.producer, definition, definition.options)
+
+        return register if fn is None else register(fn)
+
+    def on(self, event: Literal["startup", "quiet", "shutdown", "error", "dead"]) -> Callable[[F], F]:
+        """Decorates a hook, `def` or `async def`. Those of "error" and "dead" get `(context, error)`."""
+        hooks = self.hooks[checked_event(event)]
+
+        def register(hook: F) -> F:
+            hooks.append(checked_hook(event, hook))
+            return hook
+
+        return register
+
+    def around_run(self, fn: AroundRun) -> AroundRun:
+        """Decorates a generator function of a `Context`. Its `yield` runs the job; returning first skips it."""
+        self.middleware.append(middleware.checked(fn))
+        return fn
+
+    def around_enqueue(self, fn: AroundEnqueue) -> AroundEnqueue:
+        """Decorates a generator function of an `Outgoing`. Its `yield` stores the job; returning first skips it."""
+        self.producer.middleware.append(middleware.checked(fn))
+        return fn
+
+    def bind(
+        self,
+        name: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> Call[Any]:
+        """A call of a job that is defined elsewhere, by its name. The arguments must be plain JSON."""
+        checked = Options().updated({"name": name}, JobOptions).updated(options, EnqueueOptions)
+        if not isinstance(args, list | tuple):
+            raise ArgumentError(f"args must be a list, not a {type(args).__name__}. Write a single one as [value].")
+        if kwargs is not None and not (isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)):
+            raise ArgumentError("kwargs must be a dict with strings for keys.")
+        if (signature := self._foreign.get(name)) is None:
+            signature = self._foreign[name] = Signature(name, lambda *args, **kwargs: None)
+        return Call(Target(self.producer, signature, checked), tuple(args), dict(kwargs or {}))
+
+    def push(
+        self,
+        name: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> Handle[Any]:
+        """Enqueue a job that is defined elsewhere, such as in Ruby, by its name."""
+        return self.bind(name, args, kwargs, **options).enqueue()
+
+    async def apush(
+        self,
+        name: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> Handle[Any]:
+        """`push`, for async code."""
+        return await self.bind(name, args, kwargs, **options).aenqueue()
+
+    def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
+        """Enqueue calls of any jobs, a chunk at a time. Gives the count."""
+        return self.producer.store.run(self.producer.calls(calls))
+
+    async def aenqueue_all(self, calls: Iterable[Call[Any]] | AsyncIterable[Call[Any]]) -> int:
+        """`enqueue_all`, for async code."""
+        return await self.producer.stream(self.producer.calls, calls)
+
+    def __repr__(self) -> str:
+        return f"<App {self.producer.store.address}>"

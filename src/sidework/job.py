@@ -1,0 +1,72 @@
+"""A function that can be enqueued."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from functools import partial, update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from .call import Call
+from .context import Context
+from .core.definition import Definition
+from .core.hooks import checked_hook
+from .core.options import EnqueueOptions, Options
+from .handle import Handle
+from .producer import Producer, Target
+
+P = ParamSpec("P")
+R = TypeVar("R")  # What a plain call returns.
+T = TypeVar("T")  # The job's result: the same, or for an async job, what awaiting that gives.
+OnFailure = TypeVar("OnFailure", bound=Callable[[Context, BaseException], Any])
+
+
+class Job(Generic[P, R, T]):
+    """What `@app.job` makes of a function. Calling it is an ordinary call."""
+
+    def __init__(self, producer: Producer, definition: Definition, options: Options) -> None:
+        self._definition = definition
+        self._target = Target(producer, definition.signature, options)
+        if options is definition.options:
+            update_wrapper(self, definition.fn, updated=())
+
+    @property
+    def name(self) -> str:
+        """The name that the job goes by in Redis."""
+        return self._definition.name
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._definition.fn(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
+        """The same job with other options: `queue`, `retry`, `delay`, `at`, `expires`, `meta`."""
+        return Job(self._target.producer, self._definition, self._target.options.updated(options, EnqueueOptions))
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
+        """The job with these arguments, to be enqueued later."""
+        return Call(self._target, args, kwargs)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
+        """Store the job in Redis. Raises `ArgumentError` or `Unavailable`."""
+        producer = self._target.producer
+        return producer.store.run(producer.one(Call(self._target, args, kwargs)))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
+        """`enqueue`, for async code. Concurrent calls share round trips."""
+        producer = self._target.producer
+        return await producer.store.arun(producer.one(Call(self._target, args, kwargs)))
+
+    def enqueue_many(self, rows: Iterable[Sequence[Any]]) -> int:
+        """Enqueue a job for each tuple of arguments, a chunk at a time. Gives the count."""
+        producer = self._target.producer
+        return producer.store.run(producer.rows(self._target, rows))
+
+    async def aenqueue_many(self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]) -> int:
+        """`enqueue_many`, for async code."""
+        producer = self._target.producer
+        return await producer.stream(partial(producer.rows, self._target), rows)
+
+    def on_dead(self, hook: OnFailure) -> OnFailure:
+        """Decorates a function that is called with `(context, error)` when this job goes to `dead`."""
+        self._definition.on_dead.append(checked_hook("dead", hook))
+        return hook
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"

@@ -1,0 +1,71 @@
+"""Ends a job that has run past its `timeout`. If that fails, the supervisor ends the process."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+from ..core.board import Board
+from ..core.errors import JobTimeout
+from ..core.run import Run
+
+
+def raise_in(thread: int, kind: type[BaseException] | None) -> None:
+    """Raise in another thread when it next runs Python code; with None, call that off."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), kind and ctypes.py_object(kind))
+
+
+def timed_out(seconds: float | None) -> JobTimeout:
+    return JobTimeout(f"ran for longer than its timeout of {seconds or 0:g} s")
+
+
+class Alarm:
+    """A context manager around the job's function. Once it has rung, the job has failed, whatever it does."""
+
+    __slots__ = ("_armed", "_board", "_lock", "_run", "_seconds", "_thread", "_timer", "deadline")
+
+    def __init__(self, run: Run, seconds: float, board: Board) -> None:
+        self._run, self._seconds, self._board = run, seconds, board
+        self._lock, self._armed = threading.Lock(), True
+        self._thread = threading.get_ident()
+        self._timer: Any = None
+        self.deadline = time.monotonic() + seconds
+
+    def __enter__(self) -> None:
+        slot = self._run.slot
+        self._board.threads[slot], self._board.deadlines[slot] = self._thread, self.deadline
+        if self._run.job.is_async:
+            task = sys.modules["asyncio"].current_task()
+            self._timer = task.get_loop().call_later(self._seconds, self._cancel, task)
+        else:
+            self._run.alarm = self  # The worker's watch rings it.
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: Any) -> None:
+        self.disarm()
+        if self._run.halt == "timeout":
+            if self._timer is not None:
+                sys.modules["asyncio"].current_task().uncancel()
+            raise timed_out(self._seconds).with_traceback(traceback) from None
+
+    def ring(self) -> None:
+        """Raise in the job's thread. The lock keeps that from landing in whatever the thread does next."""
+        with self._lock:
+            if self._armed and self._run.halt is None:
+                self._run.halt = "timeout"
+                raise_in(self._thread, JobTimeout)
+
+    def disarm(self) -> None:
+        with self._lock:
+            self._armed = False
+            if self._timer is not None:
+                self._timer.cancel()
+            elif self._run.halt == "timeout":
+                raise_in(self._thread, None)
+        self._board.deadlines[self._run.slot] = 0
+
+    def _cancel(self, task: Any) -> None:
+        if self._run.halt is None:
+            self._run.halt = "timeout"
+            task.cancel()

@@ -1,0 +1,76 @@
+"""What a worker does by the clock: its heartbeat, recovering dead workers' jobs, and promoting due ones."""
+
+import math
+import random
+from collections.abc import Callable
+from time import monotonic
+
+from ..app import App
+from ..core.board import RENEWED, RSS, Board
+from ..core.logs import log, printable
+from ..storage.desk import Desk, Tick
+from .report import Report
+from .slots import Slots
+
+TICK = 1.0
+_SPREAD = 0.004  # For each other worker. A fleet that woke all at once for each due job would swamp Redis.
+_BREATH = 0.002  # Lets jobs that are due moments apart be promoted together.
+
+
+class Chores:
+    """Runs on the exchange's thread and connection. `tell` passes events up to the worker."""
+
+    def __init__(
+        self, app: App, desk: Desk, slots: Slots, board: Board, report: Report, tell: Callable[[str], None]
+    ) -> None:
+        self._app, self._desk, self._slots, self._board = app, desk, slots, board
+        self._report, self._tell = report, tell
+        self._workers = 1
+        self.tick_at, self.promote_at = 0.0, math.inf
+
+    def restart(self) -> None:
+        """Redis may have forgotten this worker."""
+        self._report.forget()
+        self.tick_at = 0.0
+
+    def tick(self, quiet: bool, leaving: bool) -> Tick:
+        desk, status = self._desk, self._board.status
+        tick = desk.tick(
+            **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip),
+            promotes=not quiet,
+            leaving=leaving,
+            keep_dead=self._app.keep_dead,
+            max_dead=self._app.max_dead,
+        )
+        status[RENEWED] = monotonic()
+        self.tick_at, self._workers = status[RENEWED] + TICK, tick.workers
+        self._expect(tick.next_due)
+        for recovery in tick.recovered:
+            held = printable(f" It held: {', '.join(recovery.blamed)}") if recovery.blamed else ""
+            log.warning(
+                "The worker %s is gone, and its %d jobs are back in their queues.%s",
+                *(printable(recovery.identity), recovery.count, held),
+            )
+        for name in tick.signals:
+            self._tell(f"remote {name}")
+        if tick.suspects and not quiet and not desk.alone:
+            self._tell("suspects")
+        return tick
+
+    def promote(self) -> None:
+        self._expect(self._desk.promote())
+
+    def hear(self, message: bytes) -> None:
+        word, _, due = message.partition(b" ")
+        if word == b"due":
+            earlier = self.promote_at
+            self._expect(float(due))
+            self.promote_at = min(self.promote_at, earlier)
+        elif word == b"tick":
+            self.tick_at = 0.0
+
+    def _expect(self, due: float | None) -> None:
+        wait = math.inf if due is None else due - self._desk.host.now()
+        if wait > 0:
+            wait = max(wait, _BREATH) + random.uniform(0, _SPREAD * (self._workers - 1))
+        self.promote_at = monotonic() + wait

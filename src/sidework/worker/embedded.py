@@ -1,0 +1,145 @@
+"""A worker inside a program of the user's."""
+
+import signal
+import threading
+from contextvars import copy_context
+from typing import Any, Self, Unpack
+
+from ..app import App
+from ..core.errors import ArgumentError, Error
+from ..core.settings import Settings, WorkerOptions
+from .engine import Engine, Owner
+from .loop import Loop
+
+_SIGNALS = {"SIGTERM": "stop", "SIGINT": "stop", "SIGTSTP": "quiet", "SIGQUIT": "drain", "SIGTTIN": "dump"}
+
+
+class Worker:
+    """Runs an app's jobs in this process, as `sidework run` does but with no supervisor.
+
+    Use `with Worker(app):` to run it in the background, `async with Worker(app):` to also have async jobs
+    run on your own event loop, or `Worker(app).run()` to block. The options are `queues` (names, or
+    weights by name), `concurrency`, `timeout` (seconds to finish at shutdown), `tag`, `burst` and `idle_exit`.
+    """
+
+    def __init__(self, app: App, **options: Unpack[WorkerOptions]) -> None:
+        if not isinstance(app, App):
+            raise ArgumentError(f"Worker takes an App, not a {type(app).__name__}.")
+        self._background = _Background(app, Settings.of(options))
+
+    def run(self) -> None:
+        """Work until stopped. On the main thread, it obeys TERM, INT, TSTP, QUIT and TTIN meanwhile."""
+        order = self._background.order
+        on_main = threading.current_thread() is threading.main_thread()
+        handlers = {
+            getattr(signal, name): signal.signal(getattr(signal, name), lambda *_, word=word: order(word))
+            for name, word in _SIGNALS.items()
+            if on_main
+        }
+        try:
+            self._background.start()
+            self._background.join()
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    def start(self) -> None:
+        """Start in the background. Returns once the worker is ready, or raises what kept it from that."""
+        self._background.start()
+
+    def quiet(self) -> None:
+        """Take no more jobs, and let those that are running finish."""
+        self._background.order("quiet")
+
+    def stop(self) -> None:
+        """Wait up to `timeout` for the running jobs, put back the rest, and return."""
+        self._background.order("stop")
+        self._background.join()
+
+    async def astart(self) -> None:
+        """`start`, with async jobs and hooks on the running event loop."""
+        import asyncio
+
+        self._background.loop = Loop(asyncio.get_running_loop())
+        try:
+            await asyncio.to_thread(self.start)
+        except asyncio.CancelledError:
+            self._background.order("stop")
+            raise
+
+    async def astop(self) -> None:
+        """`stop`, for async code."""
+        import asyncio
+
+        await asyncio.to_thread(self.stop)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.astart()
+        return self
+
+    async def __aexit__(self, *failure: Any) -> None:
+        await self.astop()
+
+
+class _Background(Owner):
+    """An engine on a thread. With no process to spare, suspects run one at a time in a second engine."""
+
+    def __init__(self, app: App, settings: Settings) -> None:
+        self._app, self._settings, self.runs_hooks = app, settings, not settings.alone
+        self.loop: Loop | None = None
+        self._engine: Engine | None = None
+        self._early_orders: list[str] = []
+        self._isolation: _Background | None = None
+        self._settled, self._ended = threading.Event(), threading.Event()
+        self._failure: BaseException | None = None
+
+    def start(self) -> None:
+        if self._engine is not None:
+            raise Error("A Worker runs once. Make a new one to run again.")
+        engine = self._engine = Engine(self._app, self._settings, self)
+        engine.loop = self.loop or engine.loop
+        for order in self._early_orders:
+            engine.order(order)
+        threading.Thread(target=copy_context().run, args=[self._run, engine], name="sidework", daemon=True).start()
+        self._settled.wait()
+        if self._ended.is_set():
+            self.join()
+
+    def order(self, order: str) -> None:
+        (self._engine.order if self._engine else self._early_orders.append)(order)
+        if self._isolation is not None:
+            self._isolation.order(order)
+
+    def join(self) -> None:
+        if self._engine is not None:
+            self._ended.wait()
+        if (failure := self._failure) is not None:
+            self._failure = None
+            raise failure
+
+    def notice(self, event: str) -> None:
+        if event == "ready":
+            self._settled.set()
+        elif event == "suspects" and self._engine and (self._isolation is None or self._isolation._ended.is_set()):
+            self._isolation = _Background(self._app, self._engine.settings.for_suspects())
+            self._isolation.loop = Loop(self._engine.loop.get())
+            self._isolation._settled.set()
+            self._isolation.start()
+        elif event == "ending" and self._isolation is not None:
+            self._isolation._ended.wait()
+
+    def _run(self, engine: Engine) -> None:
+        try:
+            engine.run()
+        except BaseException as error:
+            self._failure = error
+        finally:
+            self._ended.set()
+            self._settled.set()

@@ -1,0 +1,162 @@
+"""A worker process, as a supervisor starts it: `python -m sidework.worker.process FD...`.
+
+It acts on no signal itself. Python writes each one's number to a pipe even while a job holds the GIL, and
+the supervisor, which reads that pipe, sends back an order.
+"""
+
+import atexit
+import faulthandler
+import gc
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+
+from ..core import logs
+from ..core.board import Board
+from ..core.channel import DUMP_SIGNAL, SIGNALS, Channel, Launch
+from ..core.processes import kill_descendants, set_title
+from .engine import Engine, Owner
+from .loading import explain_failure, load_app
+
+# The exchange needs the GIL to acknowledge a job, and Python's default lets a busy job keep it for 5 ms.
+_SWITCH_INTERVAL = 0.001
+
+
+class Supervised(Owner):
+    """Passes the supervisor's orders down to the engine, and the engine's news up."""
+
+    embedded = False
+    reaps = True
+
+    def __init__(self, channel: Channel, launch: Launch) -> None:
+        self._channel, self._launch = channel, launch
+        self._engine: Engine | None = None
+        self._early_orders: list[str] = []
+        self._go = threading.Event()
+        self._title = ""
+        if launch.patient:
+            self.patience = math.inf
+        threading.Thread(target=self._listen, name="sidework-orders", daemon=True).start()
+
+    def hand_over(self, engine: Engine, url: str) -> None:
+        """Returns when the engine has every order that was given during boot."""
+        self._engine = engine
+        self._channel.send("loaded", engine.host.identity, url)
+        self._go.wait()
+
+    def notice(self, event: str) -> None:
+        self._channel.send(event)
+
+    def stuck(self, claim: int, stack: list[str]) -> None:
+        self._channel.send("stuck", claim, stack)
+
+    def watch(self, busy: int, stopping: bool) -> None:
+        settings = self._launch.settings
+        title = f"[{busy} of {settings.concurrency} busy]" + " stopping" * stopping
+        if title != self._title:
+            self._title = title
+            set_title(settings.tag, title)
+
+    def _listen(self) -> None:
+        while (messages := self._channel.receive()) is not None:
+            for (order,) in messages:
+                self._obey(order)
+        if self._engine is None or not self._go.is_set():
+            os._exit(1)
+        logs.log.warning("The supervisor is gone, so this worker stops")
+        self.reaps = False
+        self._engine.order("stop")
+        _exit_within(self._launch.settings.timeout + 3, 1)
+
+    def _obey(self, order: str) -> None:
+        if order == "reopen":
+            logs.reopen(self._launch.logfile)
+        elif order != "go":
+            (self._engine.order if self._engine and self._go.is_set() else self._early_orders.append)(order)
+        elif self._engine is not None:
+            for early in self._early_orders:
+                self._engine.order(early)
+            self._go.set()
+
+
+def _forward_signals(fd: int) -> None:
+    signal.set_wakeup_fd(fd, warn_on_full_buffer=False)
+    for number in SIGNALS:
+        signal.signal(number, lambda *_: None)  # Not SIG_IGN, which a job's subprocess would inherit.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
+def _free_forked_children(channel: Channel) -> None:
+    """A process that a job forks gets ordinary signal handling, and does not pass for the worker."""
+    masks: dict[int, Any] = {}
+
+    def block() -> None:
+        masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(threading.get_ident(), ()))
+
+    def reset() -> None:
+        signal.set_wakeup_fd(-1)
+        for number in SIGNALS:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        channel.socket.close()
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
+
+
+def _exit_within(seconds: float, code: int) -> None:
+    timer = threading.Timer(seconds, os._exit, [code])
+    timer.daemon = True
+    timer.start()
+
+
+def _exit(code: int) -> NoReturn:
+    """Let the app's exit handlers run, but wait for no thread that a job has left behind."""
+    with suppress(BaseException):
+        _exit_within(1.0, code)
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)
+
+
+def main() -> NoReturn:
+    channel_fd, signals_fd, dumps_fd, board_fd = fds = list(map(int, sys.argv[1:]))
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    launch = msgspec.json.decode(os.environ.pop("_SIDEWORK_LAUNCH"), type=Launch)
+    channel = Channel(socket.socket(fileno=channel_fd))
+    _forward_signals(signals_fd)
+    _free_forked_children(channel)
+    faulthandler.register(DUMP_SIGNAL, dumps_fd)
+    owner = Supervised(channel, launch)
+    owner.watch(0, False)
+    try:
+        logs.tag_records()
+        app = load_app(launch.app)
+        _forward_signals(signals_fd)  # Importing the app may have replaced the handlers.
+        logs.configure(launch.log_level, launch.log_format)
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        gc.freeze()
+        engine = Engine(app, launch.settings, owner, Board(launch.settings.concurrency, board_fd))
+        owner.hand_over(engine, app.producer.store.address.url)
+        engine.run()
+    except BaseException as error:
+        channel.send("failed", explain_failure(error).encode(errors="backslashreplace").decode())
+        _exit(1)
+    if engine.unfinished:
+        kill_descendants()
+    _exit(0)
+
+
+if __name__ == "__main__":
+    main()

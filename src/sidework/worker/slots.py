@@ -1,0 +1,171 @@
+"""Starts claimed jobs in order, as many at once as there are slots.
+
+A slot takes one job after another, and goes where each needs it: to a thread or to the event loop.
+Nothing here takes a lock. Each step is one atomic operation on a list or a deque.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from ..app import App
+from ..core.board import Board
+from ..core.errors import Interrupted
+from ..core.logs import log
+from ..core.payload import UNREADABLE, parse
+from ..core.run import Host, Run
+from ..storage.desk import Claim
+from .alarm import raise_in
+from .executor import NO_JOB, NO_PAYLOAD, Executor
+from .loop import Loop
+
+if TYPE_CHECKING:
+    import asyncio
+
+# What the exchange wants to be woken for.
+NOTHING, IDLE_SLOT, ANY_END = range(3)
+
+
+class Slots:
+    """The exchange adds to `ready` and calls `wake`, and it empties `finished`."""
+
+    def __init__(self, app: App, count: int, host: Host, board: Board, loop: Loop) -> None:
+        self.ready: deque[Claim] = deque()
+        self.finished: list[Run] = []
+        self.awaited = NOTHING
+        self.notify: Callable[[], None] = lambda: None
+        self.runs: list[Run | None] = [None] * count
+        self.tasks: list[asyncio.Task[None] | None] = [None] * count
+        self._free = list(reversed(range(count)))
+        self._idle_threads: list[SimpleQueue[Run | None]] = []
+        self._closed = False
+        self._definitions, self._host, self._board, self._loop = app.definitions, host, board, loop
+        self._claims = board.claims
+        self._executor = Executor(app, board, loop)
+        self._new_context = copy_context().copy
+
+    def running(self) -> list[Run]:
+        return [run for run in self.runs if run is not None]
+
+    def wake(self, on_loop: bool = False) -> None:
+        """Start a waiting job if a slot is free. Its thread then starts the next, so few wake for quick jobs."""
+        while self.ready and not self._host.stopping:
+            try:
+                slot = self._free.pop()
+            except IndexError:
+                return
+            if (run := self._take(slot)) is None:
+                self._free.append(slot)
+            elif on_loop and run.job.is_async:
+                self._start_task(run)
+            else:
+                return self._hand_over(run)
+
+    def interrupt(self) -> None:
+        """Stop the running jobs, as far as Python allows. The worker is about to end."""
+        for run in self.running():
+            if run.halt is None and run.move is None:
+                run.halt = "shutdown"
+                if not run.job.is_async:
+                    raise_in(self._board.threads[run.slot], Interrupted)
+                elif task := self.tasks[run.slot]:
+                    task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def close(self) -> None:
+        """Let the threads end."""
+        self._closed = True
+        for inbox in self._idle_threads[:]:
+            inbox.put(None)
+
+    def _take(self, slot: int) -> Run | None:
+        try:
+            if self._host.stopping:
+                raise IndexError
+            claim, raw, queue = self.ready.popleft()
+        except IndexError:
+            self._claims[slot], self.runs[slot] = 0, None
+            return None
+        self._claims[slot] = claim
+        try:
+            payload = parse(raw)
+        except UNREADABLE:
+            payload = NO_PAYLOAD
+        job = self._definitions.get(payload.name, NO_JOB)
+        run = self.runs[slot] = Run(claim, raw, queue, payload, job, self._host, slot)
+        return run
+
+    def _next(self, run: Run) -> Run | None:
+        """Report a run's end, and give its slot the next job."""
+        self.finished.append(run)
+        if self.awaited == ANY_END:
+            self._notify()
+        return self._take(run.slot)
+
+    def _release(self, slot: int) -> None:
+        self._free.append(slot)
+        if self.ready:
+            self.wake()  # A job came just now, and the exchange saw no free slot.
+        elif self.awaited:
+            self._notify()
+
+    def _notify(self) -> None:
+        self.awaited = NOTHING
+        self.notify()
+
+    def _hand_over(self, run: Run) -> None:
+        if run.job.is_async:
+            self._loop.get().call_soon_threadsafe(self._enter_loop, run)
+            return
+        try:
+            inbox = self._idle_threads.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            try:
+                threading.Thread(target=self._serve, args=[inbox], name="sidework-job", daemon=True).start()
+            except RuntimeError:
+                log.error("The system allows no more threads, so this worker gives up a slot. Lower -c.")
+                self._claims[run.slot], self.runs[run.slot] = 0, None
+                self.ready.appendleft((run.claim, run.raw, run.queue))
+                return
+        inbox.put(run)
+
+    def _serve(self, inbox: "SimpleQueue[Run | None]") -> None:
+        execute, new_context, advance = self._executor.run, self._new_context, self._next
+        with suppress(Interrupted):  # It came just too late for its job.
+            while not self._closed and (run := inbox.get()) is not None:
+                slot = run.slot
+                self._board.threads[slot] = threading.get_ident()
+                self.wake()
+                while run is not None and not run.job.is_async:
+                    new_context().run(execute, run)
+                    run = advance(run)
+                self._board.threads[slot] = 0
+                self._idle_threads.append(inbox)
+                if run is None:
+                    self._release(slot)
+                else:
+                    self._hand_over(run)
+
+    def _enter_loop(self, run: Run) -> None:
+        self._start_task(run)
+        self.wake(on_loop=True)
+
+    def _start_task(self, run: Run) -> None:
+        # A task for each job, since libraries keep state by task, as they do by context.
+        self.tasks[run.slot] = self._loop.get().create_task(self._attend(run), context=self._new_context())
+
+    async def _attend(self, run: Run) -> None:
+        await self._executor.arun(run)
+        slot = run.slot
+        following = self._next(run)
+        if following is not None and following.job.is_async:
+            return self._start_task(following)
+        self.tasks[slot] = None
+        if following is None:
+            self._release(slot)
+        else:
+            self._hand_over(following)
