@@ -33,10 +33,7 @@ RUBY_APP = "./benchmarks/adapters/sidekiq.rb"
 _sidework = "sidework run benchmarks.adapters.sidework:app"
 _blitzq = "blitzq worker benchmarks.adapters.blitzq:app --log-level WARNING"
 _dramatiq = "env dramatiq_queue_prefetch=1000 dramatiq benchmarks.adapters.dramatiq --processes 1"
-_celery = (
-    "celery -A benchmarks.adapters.celery worker -l WARNING"
-    " --without-gossip --without-mingle --without-heartbeat"
-)
+_celery = "celery -A benchmarks.adapters.celery worker -l WARNING --without-gossip --without-mingle --without-heartbeat"
 _sidekiq = f"sidekiq -r {RUBY_APP} -e production"
 
 SIDEWORK = System(

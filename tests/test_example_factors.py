@@ -61,9 +61,7 @@ def ask(project, receiver):
 
     def ask(number, url):
         with closing(HTTPConnection(address, timeout=30)) as connection:
-            connection.request(
-                "GET", "/compute_factors?" + urlencode({"number": number, "post_back_url": url})
-            )
+            connection.request("GET", "/compute_factors?" + urlencode({"number": number, "post_back_url": url}))
             return connection.getresponse().status
 
     return ask

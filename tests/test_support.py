@@ -56,9 +56,7 @@ def test_a_swallowed_reply_hides_a_write_that_landed(proxy, client):
 
 
 def test_the_ledger_and_gates_cross_processes(project):
-    project.write(
-        "record('held', 1); hold(); record('passed', extra=2)", prelude="from ledger import *\n", load=False
-    )
+    project.write("record('held', 1); hold(); record('passed', extra=2)", prelude="from ledger import *\n", load=False)
     command = project.spawn(sys.executable, "jobs.py")
     assert project.wait_for("held")[0].pid == command.pid
     project.release()

@@ -23,9 +23,7 @@ def drain(bench: Bench, system: System, job: str, situation: str = "plain", url:
 
 
 def trials(bench: Bench, systems: list[System], job: str, situation: str = "plain", url: str = "") -> dict:
-    return {
-        system.name: partial(drain, bench, system, system.fastest(job), situation, url) for system in systems
-    }
+    return {system.name: partial(drain, bench, system, system.fastest(job), situation, url) for system in systems}
 
 
 def sync_jobs(bench: Bench) -> None:

@@ -145,9 +145,7 @@ def main() -> None:
         service_log, workers_log = scratch / "service.log", scratch / "workers.log"
         stack.enter_context(running([sys.executable, HERE / "service.py"], service_log))
         workers = stack.enter_context(running([HERE / "start-workers"], workers_log))
-        service = wait_for(lambda: re.search(r"Listening on (.+)\n", service_log.read_text()), "the service")[
-            1
-        ]
+        service = wait_for(lambda: re.search(r"Listening on (.+)\n", service_log.read_text()), "the service")[1]
         say(f"the service is at http://{service}, its queue at {server.url}")
 
         show_results(client, service)

@@ -1,0 +1,37 @@
+"""The `sidework` command."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from ..core.errors import Error
+from ..core.version import VERSION
+
+# Each command's module. It is imported only when needed, so that `sidework run` stays small.
+_COMMANDS = {"run": "run"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f".{_COMMANDS[cmd_name]}", __name__), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            click.echo(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
+            sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, "-V", "--version", prog_name="sidework", message="%(prog)s %(version)s")
+def sidework() -> None:
+    """Background jobs for Python on Redis."""

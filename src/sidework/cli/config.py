@@ -1,0 +1,151 @@
+"""The YAML file of `-C`. It has the settings of `sidework run`, and may be a real sidekiq.yml."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import yaml
+
+from ..core.errors import ArgumentError, suggest
+from ..core.settings import weights
+
+_NOT_NEEDED = "sidework has no need of it"
+# Sidekiq's keys that mean nothing here, with what to do instead.
+_SIDEKIQS = {
+    "require": "the app is named on the command line",
+    "max_retries": "set retry= on each job",
+    "dead_max_jobs": "set App(max_dead=...)",
+    "dead_timeout_in_seconds": "set App(keep_dead=...)",
+    "capsules": "their queues are not served; start a `sidework run` for each capsule",
+    "strict": "queues without weights are served in strict order",
+    "labels": "use tag",
+    "poll_interval_average": _NOT_NEEDED,
+    "average_scheduled_poll_interval": _NOT_NEEDED,
+    "poll_interval": _NOT_NEEDED,
+    "max_iteration_runtime": _NOT_NEEDED,
+    "skip_default_job_logging": "use log_level",
+    "logged_job_attributes": _NOT_NEEDED,
+    "redis_idle_timeout": _NOT_NEEDED,
+    "on_complex_arguments": _NOT_NEEDED,
+    "index": _NOT_NEEDED,
+}
+_SPELLINGS = {"queue": "queues", "log_file": "logfile", "pid_file": "pidfile"}
+_USUAL_ENVIRONMENTS = ("development", "test", "staging", "production")
+
+
+def read_config(path: str, environment: str, context: click.Context) -> tuple[dict[str, Any], list[str]]:
+    """The settings for an environment, and a notice for each key that is ignored. Raises ArgumentError."""
+    file = _File(path, environment.lower(), context)
+    return file.read(), list(file.notices.values())
+
+
+class _File:
+    def __init__(self, path: str, environment: str, context: click.Context) -> None:
+        self._path, self._environment, self._context = path, environment, context
+        self._options = {
+            option.name: option
+            for option in context.command.params
+            if option.name and option.name not in ("app", "config", "environment", "help")
+        }
+        self.notices: dict[str, str] = {}
+
+    def read(self) -> dict[str, Any]:
+        common: dict[str, Any] = {}
+        chosen: dict[str, Any] = {}
+        root = self._parse()
+        for name, key, node in self._entries(root) if root and not _is_empty(root) else ():
+            usual = name in (*_USUAL_ENVIRONMENTS, self._environment) and _is_empty(node)
+            if name in self._options or name in _SIDEKIQS or not (isinstance(node, yaml.MappingNode) or usual):
+                common |= self._setting(name, key, node)
+                continue
+            # Every section is checked, so that a slip in production's shows on a laptop.
+            section: dict[str, Any] = {}
+            for entry in () if usual else self._entries(node):
+                section |= self._setting(*entry)
+            if name == self._environment.replace("-", "_"):
+                chosen = section
+        return common | chosen
+
+    def _parse(self) -> yaml.Node | None:
+        try:
+            data = Path(self._path).read_bytes()
+        except OSError as error:
+            raise ArgumentError(f"The config file {self._path} cannot be read: {error.strerror}. Check -C.") from None
+        for number, line in enumerate(data.replace(b"\0", b"").splitlines()):
+            if b"<%" in re.sub(rb"(^|\s)#.*", b"", line):
+                self._fail(number, "ERB is not run here. Write the value, or set it with a SIDEWORK_* variable.")
+        try:
+            node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            hint = " Indent with spaces." if "\\t" in str(error.problem) else " Check the indentation and the quotes."
+            self._fail(
+                error.problem_mark.line if error.problem_mark else 0,
+                f"not valid YAML: {error.problem}.{hint}",
+            )
+        except (yaml.YAMLError, RecursionError):
+            raise ArgumentError(f"{self._path} is not YAML in a known encoding. Save it as UTF-8.") from None
+        return node
+
+    def _entries(self, mapping: yaml.Node, depth: int = 0) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+        if not isinstance(mapping, yaml.MappingNode) or depth > 20:
+            self._fail(mapping, "expected settings, each as `name: value` with a space after the colon.")
+        lines: dict[str, int] = {}
+        for key, node in sorted(mapping.value, key=lambda pair: pair[0].value != "<<"):
+            if key.value == "<<":
+                for merged in reversed(node.value) if isinstance(node, yaml.SequenceNode) else [node]:
+                    yield from self._entries(merged, depth + 1)
+                continue
+            name = re.sub(r"[-\s]", "_", self._text(key).lower())
+            name = _SPELLINGS.get(name, name)
+            if name in lines:
+                self._fail(key, f"{name} is already set on line {lines[name]}. Remove one of them.")
+            lines[name] = key.start_mark.line + 1
+            yield name, key, node
+
+    def _setting(self, name: str, key: yaml.Node, node: yaml.Node) -> dict[str, Any]:
+        if name in _SIDEKIQS:
+            line = key.start_mark.line + 1
+            self.notices.setdefault(name, f"{self._path}, line {line}: {name} is ignored: {_SIDEKIQS[name]}.")
+            return {}
+        if name not in self._options:
+            self._fail(key, f"unknown key {name!r}. {suggest(name, self._options)}")
+        if _is_empty(node):
+            return {}
+        if name == "queues":
+            return {name: self._queues(node)}
+        try:
+            text = node.value if name in ("tag", "health") and isinstance(node, yaml.ScalarNode) else self._text(node)
+            return {name: self._options[name].type.convert(text, None, self._context)}
+        except click.BadParameter as error:
+            self._fail(node, f"{name}: {error.message}")
+
+    def _queues(self, node: yaml.Node) -> dict[str, int]:
+        items: list[Any] = []
+        for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if isinstance(item, yaml.MappingNode):
+                items += [(self._text(name), self._text(weight)) for name, weight in item.value]
+            else:
+                items.append(
+                    list(map(self._text, item.value)) if isinstance(item, yaml.SequenceNode) else self._text(item)
+                )
+            try:
+                weights(items)
+            except ArgumentError as error:
+                self._fail(item, str(error))
+        return weights(items)
+
+    def _text(self, node: yaml.Node) -> str:
+        """A scalar as it was typed, less the colon that makes it a symbol in Ruby."""
+        if not isinstance(node, yaml.ScalarNode):
+            self._fail(node, "expected a single value here, not a list or a section.")
+        return str(node.value).strip().removeprefix(":")
+
+    def _fail(self, place: yaml.Node | int, what: str) -> NoReturn:
+        line = place if isinstance(place, int) else place.start_mark.line
+        raise ArgumentError(f"{self._path}, line {line + 1}: {what}") from None
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    return bool(node.tag == "tag:yaml.org,2002:null")

@@ -1,0 +1,166 @@
+"""`sidework run`: gathers the settings from flags, variables and the config file, and starts the supervisor."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from ..core import logs
+from ..core.channel import Launch
+from ..core.errors import Error
+from ..core.settings import Settings, WorkerOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _processes(text: object) -> int:
+    if str(text).lower() == "auto":
+        from ..supervisor.cpus import usable_cpus
+
+        return usable_cpus()
+    if not str(text).isdecimal() or not 1 <= int(str(text)) <= 1000:
+        raise ValueError(f"{text!r} is neither a number from 1 to 1000 nor auto.")
+    return int(str(text))
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f"{text!r} has no port. Write HOST:PORT, such as 0.0.0.0:7433.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _option(*names: str, envvar: tuple[str, ...] = (), **settings: Any) -> Callable[[F], F]:
+    name = names[-1].lstrip("-").replace("-", "_")
+    return click.option(*names, envvar=[f"SIDEWORK_{name.upper()}", *envvar], **settings)
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+@click.command(epilog="Each flag has a variable, such as SIDEWORK_CONCURRENCY. Flag beats variable beats file.")
+@click.argument("app", metavar="MODULE:APP")
+@_option(
+    "-q",
+    "--queue",
+    "queues",
+    envvar=("SIDEWORK_QUEUE",),
+    multiple=True,
+    metavar="NAME[,WEIGHT]",
+    help="A queue to serve; repeat for more. With no weights, the order is strict.  [default: the app's]",
+)
+@_option(
+    "-c",
+    "--concurrency",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Jobs at once in each process.  [default: 10]",
+)
+@_option("-p", "--processes", type=_processes, metavar="N|auto", help="Worker processes.  [default: 1]")
+@_option(
+    "-t",
+    "--timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Time for jobs to finish at shutdown.  [default: 25]",
+)
+@_option("-C", "--config", metavar="FILE", help="A YAML file of these settings; a sidekiq.yml will do.")
+@_option(
+    "-e",
+    "--environment",
+    envvar=("APP_ENV", "RAILS_ENV", "RACK_ENV"),
+    metavar="NAME",
+    help="The section of the file to use.  [default: development]",
+)
+@_option("-g", "--tag", metavar="TEXT", help="Shown in process titles and lists.  [default: the directory's name]")
+@_option("-v", "--verbose", is_flag=True, help="The same as --log-level debug.")
+@_option("-P", "--pidfile", metavar="FILE", help="Where to write the supervisor's pid.")
+@_option("-L", "--logfile", metavar="FILE", help="Append all output here. USR2 reopens it.")
+@_option("-d", "--daemon", is_flag=True, help="Go to the background once the workers are ready.")
+@_option("--log-level", type=_choice("debug", "info", "warning", "error", "critical"), help="[default: info]")
+@_option("--log-format", type=_choice("text", "json"), help="[default: text]")
+@_option("--burst", is_flag=True, help="Exit when nothing is left that could run now.")
+@_option("--idle-exit", type=click.FloatRange(0), metavar="SECONDS", help="Exit after this long without a job.")
+@_option("--max-memory", type=click.IntRange(1), metavar="MB", help="Replace a worker that grows beyond this.")
+@_option("--health", type=_address, metavar="HOST:PORT", help="Serve /live and /ready here.")
+@click.pass_context
+def run(context: click.Context, /, app: str, **given: Any) -> None:
+    """Run an app's jobs, in a supervised pool of worker processes."""
+    if sys.platform == "win32":
+        raise Error("Workers need POSIX signals, which Windows lacks: run this command under WSL.")
+    values, notices = _gather(context, given)
+    values.setdefault("tag", os.path.basename(os.getcwd()))
+    logfile = values.get("logfile") and os.path.abspath(values["logfile"])
+    settings = Settings.of({name: values[name] for name in values.keys() & WorkerOptions.__annotations__.keys()})
+    launch = Launch(
+        app,
+        settings,
+        values.get("log_level"),
+        values.get("log_format", "text"),
+        logfile,
+        values.get("max_memory"),
+    )
+    _supervise(launch, values, notices)
+
+
+def _gather(context: click.Context, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    layers = [
+        {name: value for name, value in given.items() if context.get_parameter_source(name) is source}
+        for source in (ParameterSource.ENVIRONMENT, ParameterSource.COMMANDLINE)
+    ]
+    notices: list[str] = []
+    if given["config"]:
+        from .config import read_config
+
+        from_file, notices = read_config(given["config"], given["environment"] or "development", context)
+        layers.insert(0, from_file)
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values |= {"log_level": "debug"} if layer.get("verbose") else {}
+        values |= {"idle_exit": None} if layer.get("burst") else {}
+        values |= layer
+    if "environment" in values:
+        os.environ["SIDEWORK_ENVIRONMENT"] = values["environment"]
+    return values, notices
+
+
+def _supervise(launch: Launch, values: dict[str, Any], notices: list[str]) -> None:
+    from ..supervisor.daemon import Daemon
+    from ..supervisor.pidfile import pidfile
+    from ..supervisor.supervisor import Supervisor
+
+    if values.get("daemon") and not launch.logfile:
+        click.echo("With -d and no -L, the log is discarded.", err=True)
+    daemon = Daemon() if values.get("daemon") else None
+    report = daemon.report if daemon else lambda failure=None: None
+    terminal = os.dup(2)
+    try:
+        with ExitStack() as stack:
+            if values.get("pidfile"):
+                stack.enter_context(pidfile(values["pidfile"]))
+            if launch.logfile:
+                _open_log(launch.logfile)
+            logs.configure(launch.log_level, launch.log_format)
+            for notice in notices:
+                logs.log.warning("%s", notice)
+            Supervisor(launch, values.get("processes", 1), values.get("health"), report).run()
+    except Error as error:
+        if launch.logfile and logs.log.level:
+            logs.log.error("%s", error)
+        report(str(error))
+        os.dup2(terminal, 2)
+        raise
+    report()
+
+
+def _open_log(path: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        logs.write_to(path)
+    except OSError as error:
+        raise Error(f"The log file {path} cannot be written: {error.strerror}. Choose another path.") from None
