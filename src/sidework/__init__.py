@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .core.errors import ArgumentError as ArgumentError
     from .core.errors import Error as Error
     from .core.errors import GiveUp as GiveUp
+    from .core.errors import JobFailed as JobFailed
     from .core.errors import JobTimeout as JobTimeout
     from .core.errors import Snooze as Snooze
     from .core.errors import Unavailable as Unavailable
@@ -24,7 +25,7 @@ else:
         "app": "App",
         "call": "Call",
         "context": "Context current",
-        "core.errors": "ArgumentError Error GiveUp JobTimeout Snooze Unavailable UnknownJob WorkerLost",
+        "core.errors": "ArgumentError Error GiveUp JobFailed JobTimeout Snooze Unavailable UnknownJob WorkerLost",
         "handle": "Handle",
         "job": "Job",
         "producer": "Outgoing",

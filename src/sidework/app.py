@@ -1,17 +1,19 @@
 """The registry of an application's jobs, hooks and middleware."""
 
 from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from .call import Call
 from .context import Context
 from .core import middleware
-from .core.arguments import Signature
+from .core.arguments import Signature, UnresolvedAnnotation
 from .core.definition import Definition, default_name
 from .core.errors import ArgumentError
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.options import Duration, EnqueueOptions, JobOptions, Options, positive_seconds, whole_number
+from .features import results
 from .handle import Handle
 from .job import Job
 from .producer import Outgoing, Producer, Target
@@ -49,10 +51,10 @@ class App:
         max_dead: int | None = None,
     ) -> None:
         store = Store(url, positive_seconds("redis_timeout", redis_timeout))
-        self.producer = Producer(store, whole_number("max_payload", max_payload, least=1))
+        self.definitions: dict[str, Definition] = {}  # By name and by alias.
+        self.producer = Producer(store, self.definitions, whole_number("max_payload", max_payload, least=1))
         self.keep_dead = positive_seconds("keep_dead", keep_dead)
         self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
-        self.definitions: dict[str, Definition] = {}  # By name and by alias.
         self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
         self.middleware: list[middleware.Middleware] = []
         self._foreign: dict[str, Signature] = {}
@@ -77,6 +79,9 @@ class App:
             names = (definition.name, *given.aliases)
             for name in self.definitions.keys() & names:
                 raise ArgumentError(f"Two jobs go by the name {name!r}. Give one of them another with name=.")
+            if given.keep_result:
+                with suppress(UnresolvedAnnotation):
+                    results.codec_of(definition)
             self.definitions.update(dict.fromkeys(names, definition))
             return Job(self.producer, definition, definition.options)
 
@@ -110,7 +115,10 @@ class App:
         **options: Unpack[EnqueueOptions],
     ) -> Call[Any]:
         """A call of a job that is defined elsewhere, by its name. The arguments must be plain JSON."""
-        checked = Options().updated({"name": name}, JobOptions).updated(options, EnqueueOptions)
+        checked = Options().updated({"name": name}, JobOptions)
+        if (known := self.definitions.get(name)) and "keep_result" not in options:
+            options["keep_result"] = known.options.keep_result
+        checked = checked.updated(options, EnqueueOptions)
         if not isinstance(args, list | tuple):
             raise ArgumentError(f"args must be a list, not a {type(args).__name__}. Write a single one as [value].")
         if kwargs is not None and not (isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)):
@@ -138,6 +146,12 @@ class App:
     ) -> Handle[Any]:
         """`push`, for async code."""
         return await self.bind(name, args, kwargs, **options).aenqueue()
+
+    def handle(self, id: str) -> Handle[Any]:
+        """The handle of a job that was enqueued earlier, or elsewhere."""
+        if not isinstance(id, str) or not id.isprintable() or not id:
+            raise ArgumentError(f"A job's id is the text in handle.id, not {id!r}.")
+        return Handle(self.producer, id)
 
     def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
         """Enqueue calls of any jobs, a chunk at a time. Gives the count."""

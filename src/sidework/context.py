@@ -1,10 +1,18 @@
-"""What a job can know about its own run."""
+"""What a job can know about its own run, and do with it."""
 
-from typing import Any
+import math
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
 
-from .core.errors import Error
+from .core.errors import ArgumentError, Error
 from .core.payload import Fields
 from .core.run import CURRENT, Run
+from .features.resumable import steps
+from .features.resumable.journal import Journal
+from .features.resumable.loops import Loop
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Context:
@@ -55,11 +63,81 @@ class Context:
 
     @property
     def stopping(self) -> bool:
-        """Whether the job should end soon, because its worker is quiet or shutting down."""
-        return self._run.host.stopping or self._run.halt is not None
+        """Whether the job should end soon, because it is cancelled or its worker is quiet or shutting down."""
+        run = self._run
+        if run.halt == "cancelled":
+            run.halted = True
+        return run.host.stopping or run.halt is not None
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Say how far the job has got. It costs no call to Redis."""
+        if not (_is_number(done) and (total is None or _is_number(total))):
+            raise ArgumentError(f"progress takes finite numbers, not {done!r} and {total!r}.")
+        self._run.progress, self._run.reports_progress = (done, total), True
+
+    @property
+    def cursor(self) -> Any:
+        """What was last passed to `checkpoint`, in this attempt or an earlier one; at first, None."""
+        journal = Journal.of(self._run)
+        if not self._run.job.is_async:  # It is loaded already, unless Sidekiq saved it.
+            self._run.host.store.run(journal.load())
+        return journal.cursor()
+
+    def checkpoint(self, cursor: Any) -> None:
+        """Record that the work up to `cursor` is done. If the job is to stop, it stops here."""
+        Journal.of(self._run).checkpoint(cursor)
+
+    @overload
+    def each(self, source: Sequence[T], /) -> Iterator[T]: ...
+    @overload
+    def each(self, source: Callable[[Any], Iterable[T]], /, *, cursor: Callable[[T], Any]) -> Iterator[T]: ...
+
+    def each(self, source: Any, /, *, cursor: Any = None) -> Iterator[Any]:
+        """Loop with a checkpoint after each item, and go on after the last one done.
+
+        `source` is a sequence; or with `cursor`, which gives an item's key, a function from such a key (None
+        at first) to all the items after it.
+        """
+        return Loop(Journal.of(self._run), source, cursor).iterator()
+
+    @overload
+    def aeach(self, source: Sequence[T], /) -> AsyncIterator[T]: ...
+    @overload
+    def aeach(
+        self,
+        source: Callable[[Any], AsyncIterable[T] | Iterable[T] | Awaitable[Iterable[T]]],
+        /,
+        *,
+        cursor: Callable[[T], Any],
+    ) -> AsyncIterator[T]: ...
+
+    def aeach(self, source: Any, /, *, cursor: Any = None) -> AsyncIterator[Any]:
+        """`each`, for `async for`. The source may be async."""
+        return Loop(Journal.of(self._run), source, cursor).async_iterator()
+
+    def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `fn` and store its result. On a later attempt, give that result without the call."""
+        return steps.run_step(Journal.of(self._run), name, fn, args, kwargs)  # type: ignore[no-any-return]
+
+    @overload
+    async def astep(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def astep(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+    async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`step`, for async code."""
+        return await steps.run_async_step(Journal.of(self._run), name, fn, args, kwargs)
+
+    def step_key(self, name: str) -> str:
+        """An idempotency key for an outside service, the same for this step on every attempt of this job."""
+        return steps.step_key(self.id, name)
 
     def __repr__(self) -> str:
         return f"<Context {self.name} {self.id}>"
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 def current() -> Context:

@@ -1,7 +1,5 @@
 """From calls to stored jobs: ids, size limit, middleware, chunks. Written as plans, so once for sync and async."""
 
-import os
-import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -12,10 +10,11 @@ import msgspec
 
 from .call import Call
 from .core.arguments import Signature
+from .core.definition import Definition
 from .core.errors import ArgumentError, Error, Unavailable
 from .core.middleware import Chain, Middleware
 from .core.options import Options, queue_name
-from .core.payload import Envelope, Route
+from .core.payload import Envelope
 from .handle import Handle
 from .storage import push
 from .storage.plans import Plan, Shared
@@ -81,22 +80,23 @@ class Outgoing:
 class Producer:
     """An app's way into Redis."""
 
-    def __init__(self, store: Store, max_payload: int) -> None:
+    def __init__(self, store: Store, definitions: Mapping[str, Definition], max_payload: int) -> None:
+        self.definitions = definitions
         self.middleware: list[Middleware] = []
         self.max_payload = max_payload
         self.store = store
 
     def one(self, call: Call[T]) -> Plan[Handle[T]]:
         """Enqueue one job."""
-        jid = os.urandom(12).hex()
+        (jid,) = call.target.envelope.new_ids(1)
         if not self.middleware:
             if refusal := (yield Shared(self._push_each, self._seal(call, call.target.envelope, jid))):
                 raise refusal
-            return Handle(jid)
+            return Handle(self, jid)
         with Chain(self.middleware, outgoing := Outgoing(call, jid)) as chain:
             if chain.open and (refusal := (yield Shared(self._push_each, self._seal(call, outgoing._envelope(), jid)))):
                 raise refusal
-        return Handle(jid)
+        return Handle(self, jid)
 
     def rows(self, target: Target, rows: Iterable[Any]) -> Plan[int]:
         """Enqueue a job for each tuple of arguments."""
@@ -124,7 +124,7 @@ class Producer:
             _note_progress(error, count + getattr(error, "enqueued", 0))
             raise
 
-    def _push_each(self, jobs: list[tuple[Route, bytes]]) -> Plan[list[Unavailable | None]]:
+    def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[Unavailable | None]]:
         return push.push_each(self.store.keys, jobs)
 
     def _bodies(self, target: Target, rows: Iterable[Any]) -> Iterator[bytes]:
@@ -136,19 +136,19 @@ class Producer:
             yield body
 
     def _push_rows(self, target: Target, bodies: list[bytes]) -> Plan[int]:
-        template = target.envelope.template(time.time())
-        jids = os.urandom(12 * len(bodies)).hex(" ", 12).encode().split()
+        template = target.envelope.template()
+        jids = map(str.encode, target.envelope.new_ids(len(bodies)))
         raws = list(map(template.__mod__, zip(jids, bodies, strict=True)))
-        for refusal in (yield from push.push(self.store.keys, [(target.envelope.route, raws)])).values():
+        for refusal in (yield from push.push(self.store.keys, [(target.envelope.route_json, raws)])).values():
             raise refusal
         return len(raws)
 
     def _push_calls(self, calls: list[Call[Any]]) -> Plan[int]:
-        jids = os.urandom(12 * len(calls)).hex(" ", 12).split()
         jobs = []
         with ExitStack() as stack:
-            for call, jid in zip(calls, jids, strict=True):
+            for call in calls:
                 envelope = call.target.envelope
+                (jid,) = envelope.new_ids(1)
                 if self.middleware:
                     # The chains of a chunk are all open at once, so each gets context variables of its own.
                     context, chain = copy_context(), Chain(self.middleware, outgoing := Outgoing(call, jid))
@@ -163,14 +163,14 @@ class Producer:
                     raise refusal
         return len(jobs)
 
-    def _seal(self, call: Call[Any], envelope: Envelope, jid: str) -> tuple[Route, bytes]:
-        raw = envelope.template(time.time()) % (jid.encode(), call.body)
+    def _seal(self, call: Call[Any], envelope: Envelope, jid: str) -> tuple[bytes, bytes]:
+        raw = envelope.template() % (jid.encode(), call.body)
         if len(raw) > self.max_payload:
             raise ArgumentError(
                 f"{call.target.options.name}: its payload of {len(raw):,} bytes is over the limit of "
                 f"{self.max_payload:,}. Store the data elsewhere and pass its key, or raise App(max_payload=...)."
             )
-        return envelope.route, raw
+        return envelope.route_json, raw
 
     def _own(self, call: Any) -> Call[Any]:
         if type(call) is not Call:

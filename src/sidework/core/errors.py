@@ -27,6 +27,24 @@ class JobTimeout(Error):
     """A job ran for longer than its `timeout`."""
 
 
+class StillRunning(JobTimeout, TimeoutError):
+    """The `timeout` of `result()` has passed, and the job has not ended."""
+
+
+class JobFailed(Error):
+    """`result()` found that the job ended without one. `status` is "dead", "cancelled" or "expired"."""
+
+    def __init__(self, status: str, error_class: str = "", error_message: str = "", traceback: str = "") -> None:
+        super().__init__(status, error_class, error_message, traceback)
+        self.status, self.error_class, self.error_message = status, error_class, error_message
+        self.traceback = traceback
+        """The job's own, innermost frame first."""
+
+    def __str__(self) -> str:
+        cause = f": {self.error_class}: {self.error_message}" if self.error_class else "."
+        return f"The job is {self.status}{cause}\n{self.traceback}".rstrip()
+
+
 class WorkerLost(Error):
     """A job kept killing the process that ran it."""
 

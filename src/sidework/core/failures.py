@@ -61,6 +61,14 @@ def backtrace(error: BaseException) -> str:
     return _pack(trace(error))
 
 
+def unpack(packed: str | bytes) -> list[str]:
+    """The lines of an `error_backtrace` field, or none if it is not one."""
+    try:
+        return msgspec.json.decode(zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 20), type=list[str])
+    except (ValueError, zlib.error, msgspec.MsgspecError):
+        return []
+
+
 def _frames(error: BaseException) -> Frames:
     frames, link = [], error.__traceback__
     while link is not None:

@@ -27,6 +27,7 @@ class JobOptions(TypedDict, total=False):
     backoff: Backoff | None
     timeout: Duration | None
     expires: Duration | None
+    keep_result: Duration | None
 
 
 class EnqueueOptions(TypedDict, total=False):
@@ -37,6 +38,7 @@ class EnqueueOptions(TypedDict, total=False):
     delay: Duration | None
     at: datetime | None
     expires: Duration | datetime | None
+    keep_result: Duration | None
     meta: Mapping[str, Any]
 
 
@@ -52,6 +54,7 @@ class Options(msgspec.Struct, frozen=True):
     delay: float | None = None
     at: float | None = None
     expires: float | datetime | None = None
+    keep_result: float | None = None
     meta: Mapping[str, Any] = {}
 
     def updated(self, given: Mapping[str, Any], allowed: Any) -> "Options":
@@ -173,6 +176,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "delay": seconds,
     "at": moment,
     "expires": _expiry,
+    "keep_result": positive_seconds,
     "meta": _meta,
 }
 # What Celery, Dramatiq and RQ call our options.

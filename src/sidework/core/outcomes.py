@@ -1,6 +1,5 @@
 """What becomes of a job that did not simply succeed: Sidekiq's retry rules, and our few additions."""
 
-import os
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -86,8 +85,8 @@ def _rewrite(run: Run, fields: Fields, /, **changes: Any) -> bytes:
     settled: dict[str, Any] = dict.fromkeys(("verdict", "crashes", "unknown_since"))
     if "retry_count" in changes:
         settled["uncounted"] = None
-    if not run.payload.jid:
-        settled["jid"] = os.urandom(12).hex()  # Or two equal jobs would be one member of the set.
+    if not fields.get("jid"):
+        settled["jid"] = run.payload.jid  # Or two equal jobs would be one member of the set.
     if run.meta is not None and run.meta != fields.get("meta", dict, {}):
         with suppress(ArgumentError):  # Then the job keeps the meta that it came with.
             settled["meta"] = dump_meta(run.meta)

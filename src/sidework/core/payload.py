@@ -1,8 +1,9 @@
 """A job as Redis holds it: Sidekiq's JSON object, with a few fields of our own.
 
-`queue` is written first and `args` last, since scripts look for a field from the front.
+`jid`, `ties` and `queue` are written first and `args` last, since scripts look for a field from the front.
 """
 
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 
 from .arguments import Codec
+from .ids import new_ids
 from .options import Options
 from .shapes import encode
 
@@ -62,7 +64,7 @@ class Fields:
 
     def rewrite(self, **changes: Any) -> bytes:
         """The payload with these fields set, or removed where the value is None."""
-        fields: dict[str, Any] = {"queue": None, "ties": None, "enqueued_at": None, **self._fields, **changes}
+        fields: dict[str, Any] = dict.fromkeys(("jid", "ties", "queue", "enqueued_at")) | self._fields | changes
         return encode({name: value for name, value in fields.items() if value is not None})
 
 
@@ -78,28 +80,36 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     delay: float | None = None
     at: float | None = None
     expires_in: float | None = None
+    tied: bool = False
 
 
 class Envelope:
     """All of a payload that stays the same from one enqueue of a job to the next."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, ties: Mapping[str, Any] | None = None) -> None:
         expires = options.expires
+        ties = {"result": options.keep_result, **(ties or {})} if options.keep_result else ties
         fields = {
+            "ties": ties or None,
             "queue": options.queue,
             "class": options.name,
             "retry": True if options.retry is None else options.retry,
             "expires_at": expires.timestamp() if isinstance(expires, datetime) else None,
             "meta": dump_meta(options.meta),
         }
-        head = encode({name: value for name, value in fields.items() if value is not None})
-        self._head = head[:-1] + b',"jid":"'
-        self._later = bool(options.delay) or options.at is not None
+        head = encode({name: value for name, value in fields.items() if value is not None})[1:-1]
+        self._head = b'{"jid":"%%b",%b,"created_at":' % head.replace(b"%", b"%%")
         expires_in = None if isinstance(expires, datetime) else expires
-        self.route = Route(options.queue, options.delay or None, options.at, expires_in)
+        self.route = Route(options.queue, options.delay or None, options.at, expires_in, bool(ties))
+        self.route_json = encode(self.route)
 
-    def template(self, now: float) -> bytes:
-        """The payload as of `now`, with a `%b` for the jid and one for the arguments."""
-        stamp = b"%.6f" % now
-        enqueued = b"" if self._later else b',"enqueued_at":' + stamp
-        return b'%b%%b","created_at":%b%b,"args":%%b}' % (self._head.replace(b"%", b"%%"), stamp, enqueued)
+    def new_ids(self, count: int) -> list[str]:
+        route = self.route
+        return new_ids(count, route.at if route.delay is None else time.time() + route.delay)
+
+    def template(self) -> bytes:
+        """The payload as of now, with a `%b` for the jid and one for the arguments."""
+        stamp = b"%.6f" % time.time()
+        if self.route.delay is None and self.route.at is None:
+            return b'%b%b,"enqueued_at":%b,"args":%%b}' % (self._head, stamp, stamp)
+        return b'%b%b,"args":%%b}' % (self._head, stamp)

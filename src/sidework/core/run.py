@@ -2,15 +2,24 @@
 
 import time
 from contextvars import ContextVar
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from .definition import Definition
+from .errors import Interrupted
 from .payload import Payload
 
-# "queued" is the front of the job's own queue. The last three leave nothing of the job.
-State = Literal["queued", "scheduled", "retrying", "dead", "succeeded", "expired", "discarded"]
+# "running" only delivers notes. "queued" is the front of the job's own queue.
+State = Literal["running", "queued", "scheduled", "retrying", "dead", "succeeded", "cancelled", "expired", "discarded"]
+GONE = ("succeeded", "cancelled", "expired", "discarded")
+
+
+class Rider(Protocol):
+    """What a feature keeps about one run, and has stored with the run's moves."""
+
+    def note(self, final: bool) -> Any:
+        """JSON for the feature's Lua, or None if there is no news. The exchange's thread calls it too."""
 
 
 class Move(msgspec.Struct, gc=False):
@@ -20,6 +29,7 @@ class Move(msgspec.Struct, gc=False):
     raw: bytes = b""  # The payload to store there, if it has changed.
     delay: float = 0.0
     failed: bool = False
+    notes: dict[str, Any] | None = None  # By kind of tie.
 
 
 PUT_BACK = Move("queued")
@@ -42,8 +52,36 @@ class Run(msgspec.Struct, eq=False):
     started: float = 0.0  # By time.monotonic().
     elapsed: float = 0.0
     # Why the job is being stopped from outside, if it is.
-    halt: Literal["timeout", "shutdown", "fenced"] | None = None
+    halt: Literal["timeout", "shutdown", "fenced", "cancelled"] | None = None
+    halted: bool = False  # Whether the job has been told so, in which case it may be half done even if it returns.
+    riders: dict[str, Any] | None = None  # By kind of tie.
+    progress: tuple[float, float | None] | None = None
+    reports_progress: bool = False  # By itself, so that its loops do not.
     alarm: Any = None
+
+    def notes(self, final: bool) -> dict[str, Any]:
+        """What the riders have to tell, by kind of tie."""
+        notes = {kind: note for kind, rider in (self.riders or {}).items() if (note := rider.note(final)) is not None}
+        if notes and b'"jid"' not in self.raw:
+            notes["jid"] = self.payload.jid  # A foreign job may have come with none.
+        return notes
+
+    def ride(self, kind: str, rider: Rider) -> None:
+        # A new dict, since the exchange may be reading the old one.
+        self.riders = {**(self.riders or {}), kind: rider}
+
+    def tie(self, kind: str) -> Any:
+        """The job's tie of that kind as it was claimed, or None."""
+        ties = self.payload.ties
+        return ties.get(kind) if type(ties) is dict else None
+
+    def stop_if_asked(self, at_checkpoint: bool) -> None:
+        """Raise Interrupted if the job is to stop here. A quiet worker asks that only where no work is lost."""
+        if at_checkpoint and self.halt is None and self.host.stopping:
+            self.halt = "shutdown"
+        if self.halt is not None:
+            self.halted = True
+            raise Interrupted
 
     @property
     def label(self) -> str:
@@ -54,8 +92,8 @@ class Run(msgspec.Struct, eq=False):
 class Host:
     """What a running job can know of its worker."""
 
-    def __init__(self, identity: str) -> None:
-        self.identity = identity
+    def __init__(self, identity: str, store: Any) -> None:
+        self.identity, self.store = identity, store
         self.stopping = False
         self.excused = False  # It has been told to stop, so its death would not count against its jobs.
         self.clock_offset = time.time() - time.monotonic()

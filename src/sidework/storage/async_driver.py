@@ -11,7 +11,9 @@ from hiredis import ReplyError, pack_command
 from .address import Address
 from .connection import PENDING, keep_alive, new_reader, next_reply
 from .faults import explain
-from .plans import Command, Plan, Refused, Shared, T, checked
+from .inbox import Inbox
+from .keys import Keys
+from .plans import Command, Expect, Plan, Refused, Shared, T, checked
 
 _MAX_SHARED = 1000
 _MAX_CONNECTIONS = 32
@@ -80,6 +82,7 @@ class AsyncDriver:
         self._idle: list[_Connection] = []
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._waiting: dict[Callable[..., Any], list[tuple[Any, asyncio.Future[Any]]]] = {}
+        self._inboxes: dict[Keys, Inbox] = {}
         self._senders: set[asyncio.Task[None]] = set()
         self._closer: AsyncGenerator[None, None] | None = None
 
@@ -91,6 +94,8 @@ class AsyncDriver:
                 try:
                     if isinstance(request, Shared):
                         reply = await self._share(request)
+                    elif isinstance(request, Expect):
+                        reply = await self._inbox(request.keys).expect(request)
                     elif request.blocks:
                         reply = await self._ask(request)
                     else:
@@ -102,6 +107,11 @@ class AsyncDriver:
                     request = plan.send(reply)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
+
+    def _inbox(self, keys: Keys) -> Inbox:
+        if keys not in self._inboxes:
+            self._inboxes[keys] = Inbox(keys, self.run)
+        return self._inboxes[keys]
 
     def _share(self, request: Shared) -> asyncio.Future[Any]:
         if (waiting := self._waiting.get(request.plan)) is None:

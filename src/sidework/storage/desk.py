@@ -36,7 +36,7 @@ class Order(msgspec.Struct, omit_defaults=True, gc=False):
     session: int
     queues: list[str]
     day: str
-    moves: list[tuple[int, str, float, bool]] = []
+    moves: list[tuple[int, str, float, bool, Any]] = []
     want: int = 0
     serial: int | None = None
     weights: list[int] | None = None
@@ -63,6 +63,7 @@ class Tick(msgspec.Struct):
     workers: int
     recovered: list[Recovery]
     signals: list[str]
+    cancelled: list[int]  # Claims.
 
 
 class Desk:
@@ -108,17 +109,17 @@ class Desk:
     def send(self, acks: list[int], moves: list[tuple[int, Move]], want: int, budgets: list[int] | None) -> None:
         """Begin an exchange. The worker can go on with its jobs until it calls `receive`."""
         self._sent = order = self.order(want, budgets=budgets)
-        order.moves = [(claim, move.state, move.delay, move.failed) for claim, move in moves]
+        order.moves = [(claim, move.state, move.delay, move.failed, move.notes or False) for claim, move in moves]
         self._connection.send([self.words(order, *(move.raw for _, move in moves), *acks)])
 
     def receive(self) -> Batch | None:
         """End an exchange. Gives None if it asked for no jobs."""
         order = self._sent
-        batch = self.batch(self._connection.receive())
+        batch = self.batch(reply := self._connection.receive())
         if not order.want:
             return None
         if self._serial - order.want == order.serial:  # Keep the numbers small enough for Lua's floats.
-            self._serial -= order.want - len(batch.claims)
+            self._serial -= order.want - sum(len(raws) for _, raws in reply[0])
         return batch
 
     def order(self, want: int, **more: Any) -> Order:
@@ -141,7 +142,7 @@ class Desk:
 
     def batch(self, reply: Any) -> Batch:
         """The jobs in a reply of exchange.lua."""
-        chunks, more, paused = _vetted(reply)
+        chunks, more, paused, screened = _vetted(reply)
         if paused is not None:
             self.paused = paused
         step = len(self.queues)
@@ -150,17 +151,18 @@ class Desk:
             queue = self.queues[first % step]
             numbers = range(first, first + step * len(raws), step)
             by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue)))
-        return Batch(_merged(list(by_queue.values()), mixed=self._weights is not None), bool(more))
+        claims = _merged(list(by_queue.values()), mixed=self._weights is not None)
+        return Batch([claim for claim in claims if claim[1] is not None] if screened else claims, bool(more))
 
     def tick(self, **order: Any) -> Tick:
         """See tick.lua."""
         reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
-        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals = reply
+        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled = reply
         self._set_clock(now)
         recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
         signals = [name.decode(errors="replace") for name in signals]
         due = next_due and float(next_due)
-        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals)
+        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled)
 
     def promote(self) -> float | None:
         """Move due jobs to their queues. Gives when the next one is due."""

@@ -1,5 +1,6 @@
 """Runs plans on the caller's thread."""
 
+import os
 from typing import Any
 
 from hiredis import ReplyError
@@ -7,7 +8,7 @@ from hiredis import ReplyError
 from .address import Address
 from .connection import Connection
 from .faults import explain
-from .plans import Command, Plan, Refused, Shared, T
+from .plans import Command, Expect, Plan, Refused, Shared, T
 
 
 class Driver:
@@ -23,7 +24,7 @@ class Driver:
             request = next(plan)
             while True:
                 try:
-                    reply = self._ask(request) if isinstance(request, Command) else self._alone(request)
+                    reply = self._ask(request) if isinstance(request, Command) else self._do(request)
                 except BaseException as error:
                     request = plan.throw(error)
                 else:
@@ -31,8 +32,14 @@ class Driver:
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
-    def _alone(self, request: Shared) -> Any:
-        return self.run(request.plan([request.item]))[0]
+    def _do(self, request: Shared | Expect) -> Any:
+        if isinstance(request, Shared):
+            return self.run(request.plan([request.item]))[0]
+        inbox = os.urandom(9).hex()
+        if (found := self.run(request.sign_up(inbox))) is None:
+            words = ("BRPOP", request.keys("inbox", inbox), round(request.seconds + 0.001, 3))
+            self._ask(Command(request.keys, words, request.seconds))
+        return found
 
     def _ask(self, command: Command, again: bool = False) -> Any:
         connection = None

@@ -11,6 +11,7 @@ NAMES = {
     "processes": "processes",  # set of identities
     "process": "",  # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
     "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter
+    "state": "it-",  # + jid: hash of a long job's cursors and steps
     # Ours.
     "format": "sidework:format",  # the version of this layout
     "workers": "sidework:workers",  # zset: identity by last heartbeat
@@ -20,6 +21,10 @@ NAMES = {
     "bells": "sidework:bells",  # exists while some worker has more queues than connections to watch them
     "bell": "sidework:bell:",  # + queue: list with a token that wakes one such worker
     "lane": "sidework:lane:",  # + id: the last write of a producer, so that a resend does nothing
+    "tied": "sidework:tied",  # hash: by jid, when each job that has ties last moved, and those ties
+    "result": "sidework:result:",  # + jid: hash of a job's state, progress and result
+    "inbox": "sidework:inbox:",  # + id: list of jids whose end someone waits for
+    "cancels": "sidework:cancels",  # hash: the jids that are being looked for, to be cancelled
     # Channels.
     "news": "sidework:news",  # to all workers
     "presence": "sidework:presence:",  # + identity: subscribed to for as long as that worker lives

@@ -38,7 +38,19 @@ class Shared(msgspec.Struct, gc=False):
     item: Any
 
 
-Plan: TypeAlias = Generator[Command | Shared, Any, T]
+class Expect(msgspec.Struct, gc=False):
+    """Wait up to `seconds` for a script to put `token` into an inbox. The reply is what `sign_up` gave.
+
+    `sign_up` is passed the inbox's name. If it gives anything but None, there is no wait.
+    """
+
+    keys: Keys
+    token: bytes
+    sign_up: "Callable[[str], Plan[Any]]"
+    seconds: float
+
+
+Plan: TypeAlias = Generator[Command | Shared | Expect, Any, T]
 
 
 class Refused(Exception):
@@ -52,6 +64,11 @@ class ScriptMissing(Unavailable):
 def send(keys: Keys, *words: Any, blocks: float = 0.0) -> Plan[Any]:
     """The reply to one command."""
     return (yield Command(keys, words, blocks))
+
+
+def pairs(reply: list[bytes]) -> dict[str, bytes]:
+    """A hash, from the reply of HGETALL."""
+    return {name.decode(errors="replace"): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
 def checked(reply: Any) -> Any:

@@ -16,6 +16,7 @@ from .pace import Pace
 from .slots import ANY_END, IDLE_SLOT, NOTHING, Slots
 
 _ACK_EVERY = 0.003
+_NOTES_EVERY = 0.4
 _PATIENCE = 0.05  # A claimed job that has not started by then goes back to its queue.
 
 
@@ -37,7 +38,7 @@ class Exchange:
         self.ledger = Ledger(slots)
         self._pace = Pace(settings.concurrency)
         self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
-        self._sent_at = 0.0
+        self._sent_at = self._noted_at = 0.0
         self._more = True  # The queues are thought to hold jobs.
         self._idle_since: float | None = None
         self._budgets: list[int] | None = None  # While draining: how many more to claim from each queue.
@@ -63,6 +64,7 @@ class Exchange:
         self.finish_call()
         self.give_back()
         self.ledger.collect()
+        self.ledger.take_notes()
         while self.ledger.owes:
             self._send(0)
             self.finish_call()
@@ -85,13 +87,16 @@ class Exchange:
 
         if runs := ledger.collect():
             self._pace.record(runs, now, self._desk.round_trip)
+        if now - self._noted_at >= _NOTES_EVERY:
+            self._noted_at = now
+            ledger.take_notes()
         since = ledger.waiting_since()
         if since is not None and (now - since >= _PATIENCE or self.mode == "quiet"):
             self.give_back()
 
         want = 0 if self.mode == "quiet" else self._pace.want(ledger.unfinished)
         hungry = self._more and want and (want >= self._pace.ahead // 4 or not self._slots.ready)
-        if hungry or (ledger.owes and now - self._sent_at >= _ACK_EVERY):
+        if hungry or (ledger.owes and (now - self._sent_at >= _ACK_EVERY or not ledger.unfinished)):
             self._send(want)
         self._slots.wake()
         logs.flush()
@@ -117,6 +122,9 @@ class Exchange:
         tick = self._chores.tick(quiet=self.mode != "working", leaving=leaving)
         if self.mode == "draining" and self._budgets is None:
             self._budgets = tick.lengths
+        if tick.cancelled:
+            self.give_back()  # Those that have not started end on their way back.
+            self._slots.cancel(tick.cancelled)
         waiting = tick.suspects if self._settings.alone else any(tick.lengths)
         self._more |= bool(waiting)
         return not (waiting or tick.missing or self._chores.promote_at <= monotonic())
@@ -124,7 +132,7 @@ class Exchange:
     def _rest(self, waiting_since: float | None) -> float:
         """Arrange to be woken by whatever matters now. Gives the time until which to sleep otherwise."""
         ledger, slots, now = self.ledger, self._slots, monotonic()
-        until = self._chores.tick_at
+        until = min(self._chores.tick_at, self._noted_at + _NOTES_EVERY if ledger.unfinished else math.inf)
         if waiting_since is not None:
             until = min(until, waiting_since + _PATIENCE)
         watching = self.mode == "working" and not self._more and ledger.unfinished < self._settings.concurrency
@@ -137,10 +145,10 @@ class Exchange:
 
         if now - self._sent_at < _ACK_EVERY or ledger.owes:
             until = min(until, self._sent_at + _ACK_EVERY)
-            slots.awaited = NOTHING if watching else IDLE_SLOT
+            slots.awaited = IDLE_SLOT
         else:
             slots.awaited = ANY_END
-        missed = slots.finished and (slots.awaited == ANY_END or not (watching or slots.ready))
+        missed = slots.finished and (slots.awaited == ANY_END or not slots.ready)
         return now if missed else until
 
     def _leave_if_idle(self, now: float) -> float:

@@ -53,6 +53,12 @@ class Ledger:
             self._moves += [(run.claim, run.move) for run in runs if run.move is not None]
         return runs
 
+    def take_notes(self) -> None:
+        """Owe Redis the cursors and progress that running jobs have noted."""
+        for run in self._slots.running():
+            if run.riders and run.move is None and (notes := run.notes(final=False)):
+                self._moves.append((run.claim, Move("running", notes=notes)))
+
     def give_back(self) -> list[Claim]:
         """Withdraw every job that has not started. The newest goes first, so the oldest ends up in front."""
         claims = []
@@ -71,4 +77,4 @@ class Ledger:
 
     def confirm(self, acks: list[int], moves: list[tuple[int, Move]]) -> None:
         del self._acks[: len(acks)], self._moves[: len(moves)]
-        self.held.difference_update(acks, map(_number, moves))
+        self.held.difference_update(acks, [claim for claim, move in moves if move.state != "running"])

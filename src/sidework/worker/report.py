@@ -51,7 +51,7 @@ class Report:
 
     def forget(self) -> None:
         """Send the running jobs with the next report, changed or not."""
-        self._reported: list[int] | None = None
+        self._reported: list[Any] | None = None
 
     def __call__(self, runs: list[Run], quiet: bool, rss: float, round_trip: float) -> dict[str, Any]:
         fields = {
@@ -62,7 +62,7 @@ class Report:
             "rss": int(rss / 1024),
             "rtt_us": int(round_trip * 1e6),
         }
-        claims, work = [run.claim for run in runs], None
+        claims, work = [(run.claim, run.progress) for run in runs], None
         if claims != self._reported:
             self._reported = claims
             work = [part for run in runs if run.payload.name for part in (str(run.slot), self._entry(run))]
@@ -74,5 +74,10 @@ class Report:
             with suppress(*UNREADABLE):
                 raw = Fields(raw).rewrite(args=[f"({len(raw):,} bytes)"], kwargs=None)
         started = int((run.started or time.monotonic()) + self._host.clock_offset)
-        entry = {"queue": run.queue, "payload": raw.decode(errors="replace"), "run_at": started}
+        entry = {
+            "queue": run.queue,
+            "payload": raw.decode(errors="replace"),
+            "run_at": started,
+            "progress": run.progress,
+        }
         return msgspec.json.encode(entry).decode()

@@ -6,7 +6,7 @@ Nothing here takes a lock. Each step is one atomic operation on a list or a dequ
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
@@ -20,7 +20,8 @@ from ..core.payload import UNREADABLE, parse
 from ..core.run import Host, Run
 from ..storage.desk import Claim
 from .alarm import raise_in
-from .executor import NO_JOB, NO_PAYLOAD, Executor
+from .beginning import NO_JOB, NO_PAYLOAD
+from .executor import Executor
 from .loop import Loop
 
 if TYPE_CHECKING:
@@ -69,11 +70,25 @@ class Slots:
         """Stop the running jobs, as far as Python allows. The worker is about to end."""
         for run in self.running():
             if run.halt is None and run.move is None:
-                run.halt = "shutdown"
-                if not run.job.is_async:
+                run.halt, run.halted = "shutdown", True
+                if run.job.is_async:
+                    self._loop.get().call_soon_threadsafe(self._cancel_task, run)
+                else:
                     raise_in(self._board.threads[run.slot], Interrupted)
-                elif task := self.tasks[run.slot]:
-                    task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def cancel(self, claims: Collection[int]) -> None:
+        """Cancel async jobs. Sync ones stop where they next look."""
+        for run in self.running():
+            if run.claim in claims and run.halt is None:
+                run.halt = "cancelled"
+                if run.job.is_async:
+                    self._loop.get().call_soon_threadsafe(self._cancel_task, run)
+
+    def _cancel_task(self, run: Run) -> None:
+        # A task that has not begun would end without a trace. It sees `halt` when it does begin.
+        if self.runs[run.slot] is run and run.started and run.move is None and (task := self.tasks[run.slot]):
+            run.halted = True
+            task.cancel()
 
     def close(self) -> None:
         """Let the threads end."""

@@ -25,5 +25,12 @@ local lengths, paused = lengths_of(order.queues, key.queue)
 local suspects = 0
 for _, length in ipairs((lengths_of(order.queues, key.suspects))) do suspects = suspects + length end
 
+local cancelled = {}
+for number in string.gmatch(call("HGET", hash, "cancelled") or "", "%d+") do
+  if call("HEXISTS", hash, number) == 1 then cancelled[#cancelled + 1] = tonumber(number) end
+end
+if #cancelled == 0 then call("HDEL", hash, "cancelled") end
+
 local missing = order.leaving and any_missing()
-return { decimal(now()), next_due, lengths, paused, suspects, missing, call("ZCARD", key.workers), recovered, signals }
+local workers = call("ZCARD", key.workers)
+return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled }

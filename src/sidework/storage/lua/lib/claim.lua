@@ -42,6 +42,25 @@ local function shares_of(want, lengths, weights, spin)
   return shares
 end
 
+-- Lets cancels and features have their say on a chunk that has just been claimed, oldest job first.
+-- A job that is not to start leaves the worker's hash, and false takes its place in the chunk.
+local function screen(hash, chunk, step, cancelling)
+  local number, raws = unpack(chunk)
+  for n = #raws, 1, -1 do
+    local raw = raws[n]
+    local job, jid = tied(raw), cancelling and field(raw, "jid", "string")
+    if jid and call("HEXISTS", key.cancels, jid) == 1 then
+      call("HSET", key.cancels, jid, "cancelled")
+      call("HDEL", hash, number)
+      announce(job, "cancelled")
+      raws[n] = false
+    else
+      announce(job, "running")
+    end
+    number = number + step
+  end
+end
+
 -- Returns the chunks as {number of the oldest, payloads newest first}, whether jobs are left, and what is paused.
 local function claim(hash, order)
   local queues, source = order.queues, order.alone and key.suspects or key.queue
@@ -65,5 +84,10 @@ local function claim(hash, order)
       if taken > 0 then ring(queues[i]) end
     end
   end
-  return chunks, more, paused
+  local screened = #chunks > 0 and call("EXISTS", key.tied, key.cancels) > 0
+  if screened then
+    local cancelling = call("EXISTS", key.cancels) == 1
+    for _, chunk in ipairs(chunks) do screen(hash, chunk, #queues, cancelling) end
+  end
+  return chunks, more, paused, screened
 end

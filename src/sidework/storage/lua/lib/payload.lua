@@ -56,6 +56,6 @@ local function with_field(raw, name, json)
   local first, last = locate(raw, name)
   if first then return sub(raw, 1, first - 1) .. json .. sub(raw, last + 1) end
   if not is_job(raw) then return raw end
-  first = find(raw, "{", 1, true)
-  return sub(raw, 1, first) .. '"' .. name .. '":' .. json .. "," .. sub(raw, first + 1)
+  last = byte(raw, -1) == 125 and #raw or find(raw, "}%s*$")
+  return last and sub(raw, 1, last - 1) .. ',"' .. name .. '":' .. json .. "}" or raw
 end

@@ -16,9 +16,11 @@ local function promote_chunk(set, stamp, count)
   for queue, jobs in pairs(by_queue) do
     if to_queue("LPUSH", queue, jobs, 1, #jobs) then
       for _, raw in ipairs(jobs) do to_dead(raw) end
+    else
+      for _, raw in ipairs(jobs) do announce(tied(raw), "queued") end
     end
   end
-  if #raws > 0 then call("ZREMRANGEBYRANK", set, 0, #raws - 1) end
+  if #raws > 0 then call("ZREM", set, unpack(raws)) end
   return raws
 end
 

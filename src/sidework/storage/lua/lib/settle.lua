@@ -8,27 +8,40 @@ local function count(name, day, amount)
   if try("INCRBY", daily, amount) == amount then call("EXPIRE", daily, 5 * 365 * 86400) end
 end
 
-local function move(queue, raw, state, delay)
-  if state == "queued" then
-    put_back(queue, raw)
-  elseif state == "scheduled" then
-    to_timed(key.schedule, raw, now() + delay)
-  elseif state == "retrying" then
-    to_timed(key.retry, raw, now() + delay)
-  elseif state == "dead" then
-    to_dead(raw)
-  end
+local function keep_running(hash, number, held, notes)
+  local job = take_notes(held, notes)
+  if job and job.raw ~= held then call("HSET", hash, number, job.raw) end
+  announce(job, "running")
 end
 
--- order.moves has {claim, state, delay, failed} for ARGV[2...], each a new payload or "".
+-- `raw` is the worker's rewrite of the payload, or "". Ties are never the worker's to rewrite.
+local function move(queue, held, raw, state, delay, notes)
+  local job = take_notes(held, notes)
+  if raw == "" then
+    raw = job and job.raw or held
+  elseif job then
+    raw = with_field(raw, "ties", job.text)
+    job.raw = raw
+  end
+  if not GONE[state] and is_cancelled(held) then state = "cancelled" end
+  if state == "queued" then return put_back(queue, raw) end
+  if state == "dead" then return to_dead(raw) end
+  if state == "scheduled" then to_timed(key.schedule, raw, now() + delay) end
+  if state == "retrying" then to_timed(key.retry, raw, now() + delay) end
+  announce(job, state)
+end
+
+-- order.moves has {claim, state, delay, failed, notes} for ARGV[2...], each a new payload or "".
 -- The rest of ARGV are claims that have simply succeeded.
 local function settle(hash, order)
   local moves, processed, failures = order.moves or {}, 0, 0
   for i, each in ipairs(moves) do
-    local number, state, delay, failed = unpack(each)
+    local number, state, delay, failed, notes = unpack(each)
     local held = call("HGET", hash, number)
-    if held then
-      move(order.queues[number % #order.queues + 1], ARGV[i + 1] ~= "" and ARGV[i + 1] or held, state, delay)
+    if held and state == "running" then
+      keep_running(hash, number, held, notes)
+    elseif held then
+      move(order.queues[number % #order.queues + 1], held, ARGV[i + 1], state, delay, notes)
       call("HDEL", hash, number)
       if failed then failures = failures + 1 end
       if failed or state == "succeeded" then processed = processed + 1 end

@@ -1,0 +1,23 @@
+"""Job ids: 24 hex digits, as in Sidekiq.
+
+Finding a job by its id means searching, and `schedule` can be long for good. So the id of a delayed job
+starts with the second when it is due, modulo eight years. The other 68 bits are random.
+"""
+
+import os
+import re
+
+_CYCLE = 16**7
+
+
+def new_ids(count: int, due: float | None) -> list[str]:
+    ids = os.urandom(12 * count).hex(" ", 12).split()
+    return ids if due is None else [f"{int(due) % _CYCLE:07x}{each[7:]}" for each in ids]
+
+
+def due_in(jid: str, now: float) -> int | None:
+    """When the job is due, if it is a delayed one of ours. For another, any time at all."""
+    if not re.fullmatch("[0-9a-f]{24}", jid):
+        return None
+    earliest = int(now) - _CYCLE // 8
+    return earliest + (int(jid[:7], 16) - earliest) % _CYCLE

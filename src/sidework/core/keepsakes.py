@@ -1,0 +1,92 @@
+"""Values that a job stores for later: its result, its steps' results, its cursors.
+
+With an annotation they travel as arguments do. Without one, a value of a few common types that JSON lacks
+is written with a description of itself: `{"$type": ["tuple", "datetime", null], "$value": [...]}`.
+"""
+
+import types
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypedDict
+from uuid import UUID
+
+import msgspec
+
+from .arguments import Codec, Signature
+from .errors import ArgumentError
+from .shapes import encode
+
+NAMED = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, UUID, bytes)}
+_MARK = b'{"$type":'
+
+
+class Keepsake:
+    """One such value's codec. `label` names the value in errors."""
+
+    def __init__(self, label: str, kind: Any = Any) -> None:
+        self._label = label
+        self._codec = None if kind in (Any, object) else Codec(label, kind)
+
+    @classmethod
+    def returned_by(cls, fn: Callable[..., Any], label: str) -> "Keepsake":
+        """By the function's return annotation, if it has one. Raises ArgumentError if that cannot be served."""
+        signature = Signature(label, fn)
+        try:
+            written = fn if isinstance(fn, type) else signature.inspected.return_annotation
+        except (TypeError, ValueError):  # Many built-in functions have no signature.
+            return cls(label)
+        return cls(label, signature.annotation(label, written))
+
+    def dump(self, value: Any) -> bytes:
+        """Raises ArgumentError if the value would not come back as it is."""
+        if self._codec is not None:
+            return self._codec.dump(value)
+        if type(value) in (int, bool) or value is None:
+            return encode(value)
+        try:
+            described = _describe(value)
+        except RecursionError:
+            raise ArgumentError(f"{self._label}: it is nested too deeply, or contains itself.") from None
+        raw = _codec(self._label, encode(described)).dump(value)
+        if described is None and not raw.startswith(_MARK):
+            return raw
+        return b'%b%b,"$value":%b}' % (_MARK, encode(described), raw)
+
+    def load(self, raw: bytes) -> Any:
+        if self._codec is not None:
+            return self._codec.load(raw)
+        if not raw.startswith(_MARK):
+            return msgspec.json.decode(raw)
+        parts = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+        return _codec(self._label, bytes(parts["$type"])).load(parts["$value"])
+
+
+def _describe(value: Any) -> Any:
+    """None for plain JSON, and for whatever this cannot describe, which the codec then refuses."""
+    kind = type(value)
+    if kind is tuple:
+        return ["tuple", *map(_describe, value)]
+    if kind is list:
+        items = list(map(_describe, value))
+        described = next(filter(None, items), None)
+        return described and ["list", described]
+    if kind is dict and all(type(key) is str for key in value):
+        fields = {key: _describe(item) for key, item in value.items()}
+        return fields if any(fields.values()) else None
+    return kind.__name__ if NAMED.get(kind.__name__) is kind else None
+
+
+def _annotation(described: Any) -> Any:
+    if isinstance(described, list):
+        container = tuple if described[0] == "tuple" else list
+        return types.GenericAlias(container, tuple(map(_annotation, described[1:])))
+    if isinstance(described, dict):
+        return TypedDict("dict", {key: _annotation(item) for key, item in described.items()})  # type: ignore[operator]
+    return NAMED[described] if described else Any
+
+
+@lru_cache(256)
+def _codec(label: str, described: bytes) -> Codec:
+    return Codec(label, _annotation(msgspec.json.decode(described)))

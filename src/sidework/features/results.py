@@ -1,0 +1,108 @@
+"""`keep_result`: a job's state, progress and result, for whoever holds its handle."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, NamedTuple, cast
+
+import msgspec
+
+from ..core.definition import Definition
+from ..core.errors import ArgumentError, Error, JobFailed, StillRunning
+from ..core.failures import message, unpack
+from ..core.keepsakes import Keepsake
+from ..core.logs import log
+from ..core.run import Run
+from ..core.shapes import MISFITS
+from ..storage import cancel as cancelling
+from ..storage import results
+from ..storage.keys import Keys
+from ..storage.plans import Plan
+
+Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
+Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
+
+_SHOWN_AS = {"discarded": "dead", "deleted": "cancelled", "waiting": "queued"}
+
+
+class Progress(NamedTuple):
+    """How far a job says that it has got. `total` is None if it did not say."""
+
+    done: float
+    total: float | None
+
+
+@cache
+def codec_of(definition: Definition) -> Keepsake:
+    """Raises ArgumentError if the return annotation cannot be served."""
+    return Keepsake.returned_by(definition.fn, f"The result of {definition.name}")
+
+
+class Keeper:
+    """Rides on a run whose result is kept."""
+
+    def __init__(self, run: Run, keep: float) -> None:
+        self._run, self._keep = run, keep
+        self._fields: list[str] = []
+        self._noted: object = None if run.tie("result") else self  # So a job with no tie yet gets one.
+
+    def succeed(self, result: Any, limit: int) -> None:
+        """The job has done its work, so a result that cannot be stored is no failure of it."""
+        try:
+            raw = codec_of(self._run.job).dump(result)
+            if len(raw) > limit:
+                raise ArgumentError(f"Its {len(raw):,} bytes are over the limit of {limit:,}: return a key instead.")
+            self._fields = ["result", raw.decode()]
+        except Exception as error:
+            self._fields = ["unstorable", message(error)]
+            log.error("The job succeeded, but its result cannot be kept. %s", message(error))
+
+    def note(self, final: bool) -> Any:
+        progress, fields = self._run.progress, self._fields if final else []
+        if progress is not None and (final or progress != self._noted):
+            fields = [*fields, "progress", msgspec.json.encode(progress).decode()]
+        elif progress == self._noted and not fields:
+            return None
+        self._noted = progress
+        return {"keep": self._keep, "fields": fields or False}
+
+
+def status(keys: Keys, jid: str) -> Plan[Status]:
+    state = ((yield from results.read(keys, jid, "state")) or b"unknown").decode()
+    return cast(Status, _SHOWN_AS.get(state, state))
+
+
+def progress(keys: Keys, jid: str) -> Plan[Progress | None]:
+    raw = yield from results.read(keys, jid, "progress")
+    return Progress(*msgspec.json.decode(raw)) if raw else None
+
+
+def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str], Definition | None]) -> Plan[Any]:
+    if (record := (yield from results.wait(keys, jid, timeout))) is None:
+        raise StillRunning(f"The job {jid} has not ended after {timeout:g} s. It goes on: ask again, or cancel it.")
+    if not record:
+        raise Error(
+            f"No result is kept for the job {jid}. Give the job keep_result=SECONDS; if it has that, "
+            "the time has passed or the id is wrong."
+        )
+    text = {name: value.decode(errors="replace") for name, value in record.items() if name != "result"}
+    if text["state"] != "succeeded":
+        cause = (text.get("error_class", ""), text.get("error_message", "")) if text["state"] == "dead" else ("", "")
+        lines = unpack(record.get("error_backtrace", b"")) if cause[0] else []
+        raise JobFailed(_SHOWN_AS.get(text["state"], text["state"]), *cause, "\n".join(f"  {line}" for line in lines))
+    if "unstorable" in text:
+        raise Error(f"The job succeeded, but its result could not be kept. {text['unstorable']}")
+    definition = look_up(text.get("name", ""))
+    try:
+        return (codec_of(definition) if definition else Keepsake("The result")).load(record.get("result", b"null"))
+    except MISFITS as error:
+        raise Error(f"The result of the job {jid} does not fit its return annotation here: {error}.") from None
+
+
+def cancel(keys: Keys, jid: str) -> Plan[Cancellation]:
+    ended = (yield from results.read(keys, jid, "state")) in results.ENDS
+    if not ended and (outcome := (yield from cancelling.cancel(keys, jid))):
+        return outcome
+    known = yield from status(keys, jid)
+    return (
+        "cancelled" if known == "cancelled" else "finished" if known in ("succeeded", "dead", "expired") else "unknown"
+    )

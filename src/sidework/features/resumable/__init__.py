@@ -1,0 +1,1 @@
+"""Long jobs that go on where they stopped: checkpoints, loops and steps."""

@@ -1,0 +1,107 @@
+"""`job.step` and `job.astep`: work whose result is stored, so that a later attempt does not repeat it."""
+
+import hashlib
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ...core.errors import ArgumentError, Error, GiveUp
+from ...core.keepsakes import Keepsake
+from ...core.shapes import MISFITS
+from ...storage import state
+from ...storage.plans import Plan
+from .journal import Journal
+from .scopes import Scope
+
+MAX_RESULT = 16 * 2**20
+
+_codecs: WeakKeyDictionary[Any, Keepsake] = WeakKeyDictionary()
+
+
+def step_key(jid: str, name: str) -> str:
+    return hashlib.sha256(ascii((jid, name)).encode()).hexdigest()[:32]
+
+
+class Step:
+    """A context manager around the step's function. Unless `finished`, call that, then run `save`."""
+
+    def __init__(self, journal: Journal, name: str, fn: Callable[..., Any]) -> None:
+        if not isinstance(name, str) or not name.isprintable() or not name or not callable(fn):
+            raise ArgumentError('A step takes a name and a function, not its result: job.step("charge", charge, id).')
+        if name in journal.begun_steps:
+            raise Error(f"The step name {name!r} is used twice in one run. In a loop, add the item's key to it.")
+        self._journal, self._name, self._codec = journal, name, _codec_of(fn)
+        self._scope = Scope(f"step {name!r}")
+        self.finished = name in journal.steps
+
+    def __enter__(self) -> None:
+        self._journal.run.stop_if_asked(at_checkpoint=False)
+        self._journal.begun_steps.add(self._name)
+        self._scope.enter()
+
+    def __exit__(self, kind: object, *rest: object) -> None:
+        self._scope.close()
+        if kind is not None:
+            self._journal.begun_steps.discard(self._name)  # The job may catch the error and try again.
+
+    def stored(self) -> Any:
+        try:
+            return self._codec.load(self._journal.steps[self._name])
+        except MISFITS as error:
+            raise Error(f"The stored result of the step {self._name!r} no longer fits its function: {error}.") from None
+
+    def save(self, result: Any) -> Plan[None]:
+        journal, name = self._journal, self._name
+        try:
+            if len(raw := self._codec.dump(result)) > MAX_RESULT:
+                raise ArgumentError(f"Its result is over {MAX_RESULT:,} bytes: return a key instead.")
+        except ArgumentError as error:
+            raise GiveUp(
+                f"The step {name!r} has run and cannot be saved, so a retry would repeat it. {error}"
+            ) from None
+        # Should this save fail, the move that ends the run delivers it.
+        journal.steps[name] = journal.unsaved_steps[name] = raw
+        journal.forget(self._scope.path)
+        journal.version += 1
+        run = journal.run
+        outcome = yield from state.save(run.host.store.keys, run.host.identity, run.claim, run.notes(final=True))
+        del journal.unsaved_steps[name]
+        if outcome != "saved":
+            run.halt = run.halt or ("fenced" if outcome == "fenced" else "cancelled")
+        if run.halt == "fenced":
+            run.stop_if_asked(at_checkpoint=False)
+
+
+def run_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    step = Step(journal, name, fn)
+    with step:
+        if step.finished:
+            return step.stored()
+        if inspect.iscoroutine(result := fn(*args, **kwargs)):
+            result.close()
+            raise ArgumentError(f"The step {name!r} is async. Write: await job.astep(...).")
+    journal.run.host.store.run(step.save(result))
+    return result
+
+
+async def run_async_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    step = Step(journal, name, fn)
+    with step:
+        if step.finished:
+            return step.stored()
+        if isinstance(result := fn(*args, **kwargs), Awaitable):
+            result = await result
+    await journal.run.host.store.arun(step.save(result))
+    return result
+
+
+def _codec_of(fn: Callable[..., Any]) -> Keepsake:
+    owner = getattr(fn, "__func__", fn)  # A bound method is a new object each time.
+    with suppress(KeyError, TypeError):
+        return _codecs[owner]
+    codec = Keepsake.returned_by(fn, f"The result of {getattr(fn, '__qualname__', 'the step')}")
+    with suppress(TypeError):
+        _codecs[owner] = codec
+    return codec

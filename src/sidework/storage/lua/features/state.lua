@@ -1,0 +1,19 @@
+-- Keeps the cursors and finished steps of a long job, in Sidekiq's hash, for as long as the job exists.
+features.state = {
+  -- note.steps and note.cursors are lists of names and values. Cursors come by two routes, hence the version.
+  noted = function(job, _, note)
+    local hash = key.state .. job.jid
+    for at = 1, #note.steps, 1000 do call("HSET", hash, unpack(note.steps, at, math.min(at + 999, #note.steps))) end
+    if note.version > tonumber(call("HGET", hash, "version") or -1) then
+      call("HSET", hash, "version", note.version, unpack(note.cursors))
+    end
+    call("PERSIST", hash)
+    -- A job that gets further is no poison, whatever killed its workers.
+    if locate(job.raw, "crashes") then job.raw = with_field(job.raw, "crashes", "0") end
+    return true
+  end,
+
+  moved = function(job)
+    if job.gone then call("UNLINK", key.state .. job.jid) end
+  end,
+}

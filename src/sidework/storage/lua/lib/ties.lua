@@ -1,0 +1,91 @@
+-- Features ride on moves. A job lists its ties in its payload, as {kind: anything}, and each move announces
+-- the job's new state to the features of those kinds, in the same atomic call. Moves name no feature.
+--
+-- A file in features/ may define, for a job {raw, jid, ties} and its own tie:
+--   admits(job, tie)          before the job enters, new or back from `dead`: a reason to refuse it, or nil
+--   holds(job, tie, slot)     as it is claimed: true if the feature took it to wait, or "slot" if it needs a free one
+--   noted(job, tie, note)     a worker's note about the job: returns the tie, which the job may not have had
+--   moved(job, tie, state)    after any move; job.gone says whether nothing is left of the job
+--   chores(order)             each time that due jobs are promoted: returns when to be called again
+--include lib/base
+--include lib/payload
+
+local to_queue, to_timed, to_dead, put_back, enter -- Set by lib/places.lua. Features may start jobs with them.
+local tied, announce
+
+local GONE = { succeeded = true, cancelled = true, expired = true, discarded = true, deleted = true }
+
+local loaded
+local function all_features()
+  if not loaded then
+    local features = {}
+    --include features/*
+    loaded = features
+  end
+  return loaded
+end
+
+local decoded = {}
+-- The job, if it has ties.
+function tied(raw)
+  if not find(raw, 'ties":', 1, true) then return end
+  local jid, text = string.match(raw, '^{"jid":"(%x+)","ties":(%b{})') -- Where sidework writes them.
+  if not jid then
+    local first, last = locate(raw, "ties")
+    jid, text = field(raw, "jid", "string"), first and sub(raw, first, last)
+    if not (jid and text) then return end
+  end
+  local ties = decoded[text] or select(2, pcall(cjson.decode, text))
+  decoded[text] = ties
+  if type(ties) == "table" then return { raw = raw, jid = jid, ties = ties, text = text } end
+end
+
+-- A tie that a later version or a foreign hand wrote must not stop the move, nor all the moves behind it.
+local function react(kind, event, ...)
+  local handler = (all_features()[kind] or {})[event]
+  if not handler then return end
+  local ok, answer = pcall(handler, ...)
+  if ok then return answer end
+  redis.log(redis.LOG_WARNING, "sidework: the " .. kind .. " tie failed: " .. cjson.encode(answer))
+end
+
+-- The first answer that one of the job's features gives.
+local function ask(job, event, detail)
+  for kind, tie in pairs(job.ties) do
+    local answer = react(kind, event, job, tie, detail)
+    if answer then return answer end
+  end
+end
+
+-- `job` may be nil, for one that has no ties.
+function announce(job, state)
+  if not job then return end
+  job.gone = GONE[state]
+  if job.gone then
+    call("HDEL", key.tied, job.jid)
+  elseif state ~= "running" then
+    call("HSET", key.tied, job.jid, now() .. " " .. job.text)
+  end
+  for kind, tie in pairs(job.ties) do react(kind, "moved", job, tie, state) end
+end
+
+-- Hands a worker's notes, {kind: note}, to the features. Returns the job, whose payload has its ties as they are now.
+local function take_notes(raw, notes)
+  local job = tied(raw)
+  if not notes then return job end
+  if notes.jid and not job then raw = with_field(raw, "jid", cjson.encode(notes.jid)) end
+  job = job or { raw = raw, jid = field(raw, "jid", "string"), ties = {} }
+  if not job.jid then return end
+  local ties, changed = {}, false
+  for kind, tie in pairs(job.ties) do ties[kind] = tie end
+  for kind, note in pairs(notes) do
+    local tie = react(kind, "noted", job, ties[kind], note)
+    ties[kind], changed = tie, changed or tie ~= ties[kind]
+  end
+  if changed then
+    job.ties, job.text = ties, cjson.encode(ties)
+    job.raw = with_field(job.raw, "ties", job.text)
+    call("HSET", key.tied, job.jid, now() .. " " .. job.text)
+  end
+  return job.text and job
+end

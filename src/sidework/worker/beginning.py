@@ -1,0 +1,91 @@
+"""What happens before a job's function is called, and the reasons why it may not be."""
+
+from time import monotonic
+
+import msgspec
+
+from ..app import App
+from ..core.definition import Definition
+from ..core.errors import Unavailable, UnknownJob, WorkerLost, suggest
+from ..core.failures import with_stack
+from ..core.ids import new_ids
+from ..core.options import Options
+from ..core.payload import Payload
+from ..core.run import CURRENT, Move, Run
+from ..features.results import Keeper
+from ..features.resumable.journal import Journal
+from ..storage.plans import Plan
+from .alarm import timed_out
+
+# Stand-ins, so that every claim can take the same path through a slot.
+NO_JOB = Definition(lambda: None, Options())
+NO_PAYLOAD = Payload("", msgspec.Raw(), jid="none")
+
+
+class Skipped(Exception):
+    """The job is not to be started, and its move is decided."""
+
+    def __init__(self, move: Move) -> None:
+        self.move = move
+
+
+def begin(app: App, run: Run) -> Plan[None] | None:
+    """Decode the arguments, or raise why the job is not to start. Gives what must be loaded first, if anything."""
+    CURRENT.set(run)
+    run.started = monotonic()
+    payload, job = run.payload, run.job
+    if not payload.jid:
+        (payload.jid,) = new_ids(1, None)
+    tied = payload.ties is not None or job.options.keep_result
+    if tied:
+        _mount(run)
+    try:
+        if job is NO_JOB:
+            known = suggest(payload.name, app.definitions)
+            hint = known if known.startswith("Did") else "Deploy it, or add the name to a job's aliases."
+            raise UnknownJob(f"This worker has no job named {payload.name!r}. {hint}")
+        run.args, run.kwargs = job.signature.load(payload.args, payload.kwargs)
+    except UnknownJob:
+        if not _is_job(run):
+            raise Skipped(Move("dead")) from None
+        _check_expiry(run)
+        raise
+    if payload.verdict is not None:
+        raise _from_verdict(run)
+    if payload.expires_at is not None:
+        _check_expiry(run)
+    if run.halt is not None:
+        run.stop_if_asked(at_checkpoint=False)
+    return _load_journal(run) if tied and run.tie("state") else None
+
+
+def _mount(run: Run) -> None:
+    run.riders = {}
+    if isinstance(keep := run.tie("result") or run.job.options.keep_result, int | float):
+        run.ride("result", Keeper(run, keep))
+
+
+def _load_journal(run: Run) -> Plan[None]:
+    try:
+        yield from Journal.of(run).load()
+    except Unavailable:
+        raise Skipped(Move("scheduled", delay=1.0)) from None
+
+
+def _check_expiry(run: Run) -> None:
+    if isinstance(run.payload.expires_at, int | float) and run.payload.expires_at < run.host.now():
+        raise Skipped(Move("expired"))
+
+
+def _is_job(run: Run) -> bool:
+    try:
+        return bool(run.raw.decode() and run.payload.name) and bytes(run.payload.args).startswith(b"[")
+    except UnicodeDecodeError:
+        return False
+
+
+def _from_verdict(run: Run) -> BaseException:
+    verdict = run.payload.verdict if isinstance(run.payload.verdict, dict) else {}
+    if verdict.get("kind") == "timeout":
+        return with_stack(timed_out(run.job.options.timeout), verdict.get("stack", []))
+    return WorkerLost("killed its worker again and again, the last time while it ran alone")

@@ -1,0 +1,67 @@
+"""From how a job's function ended to its move, its log line and its hooks."""
+
+import logging
+from time import monotonic
+from typing import Any
+
+from ..app import App
+from ..core import outcomes
+from ..core.errors import Interrupted, Snooze, UnknownJob
+from ..core.hooks import Hook
+from ..core.logs import job_log, log
+from ..core.run import Move, Run
+from .beginning import Skipped
+from .job_lines import log_end
+
+
+def succeed(app: App, run: Run, result: Any) -> None:
+    if run.halted:
+        raise Interrupted  # The job was told to stop and returned, so it may be half done.
+    run.elapsed = monotonic() - run.started
+    if run.riders is not None:
+        if keeper := run.riders.get("result"):
+            keeper.succeed(result, app.producer.max_payload)
+        _set_move(run, Move("succeeded"))
+    if job_log.isEnabledFor(logging.INFO):
+        log_end(run, None)
+
+
+def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
+    """Gives the hooks to call. They run before the move is stored, so that no crash can skip them."""
+    run.elapsed = monotonic() - run.started
+    if run.alarm is not None:
+        run.alarm.disarm()  # Its exception may have landed before it could.
+    try:
+        move = _set_move(run, _move_for(run, error))
+    except Exception:
+        log.exception("The failure of this job could not be written into it, so it goes to dead as it was")
+        move = run.move = Move("dead", failed=True)
+    log_end(run, None if isinstance(error, Skipped) or move.state == "cancelled" else error)
+    if not move.failed:
+        return []
+    return app.hooks["error"] + (run.job.on_dead + app.hooks["dead"]) * (move.state != "retrying")
+
+
+def _move_for(run: Run, error: BaseException) -> Move:
+    if isinstance(error, Skipped):
+        return error.move
+    if run.halt == "cancelled":
+        return Move("cancelled")
+    if run.halt in ("shutdown", "fenced"):
+        return Move("queued")
+    if isinstance(error, Snooze):
+        return outcomes.snoozed(run, error)
+    if isinstance(error, UnknownJob) and run.kwargs is None:
+        return outcomes.unknown(run, error, run.host.now())
+    return outcomes.failed(run, error, run.host.now(), _log_backoff_fault)
+
+
+def _set_move(run: Run, move: Move) -> Move:
+    run.move = move
+    if run.riders:
+        move.notes = run.notes(final=True)
+    return move
+
+
+def _log_backoff_fault(error: BaseException) -> None:
+    log.error("The job's backoff failed, so the default delay applies", exc_info=error)
