@@ -20,6 +20,7 @@ _SIDEKIQS = {
     "dead_timeout_in_seconds": "set App(keep_dead=...)",
     "capsules": "their queues are not served; start a `sidework run` for each capsule",
     "strict": "queues without weights are served in strict order",
+    "environment": "choose it with -e",
     "labels": "use tag",
     "poll_interval_average": _NOT_NEEDED,
     "average_scheduled_poll_interval": _NOT_NEEDED,

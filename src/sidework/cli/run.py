@@ -100,7 +100,7 @@ def run(context: click.Context, /, app: str, **given: Any) -> None:
     launch = Launch(
         app,
         settings,
-        values.get("log_level"),
+        values.get("log_level") or ("debug" if values.get("verbose") else None),
         values.get("log_format", "text"),
         logfile,
         values.get("max_memory"),
@@ -121,8 +121,10 @@ def _gather(context: click.Context, given: dict[str, Any]) -> tuple[dict[str, An
         layers.insert(0, from_file)
     values: dict[str, Any] = {}
     for layer in layers:
-        values |= {"log_level": "debug"} if layer.get("verbose") else {}
-        values |= {"idle_exit": None} if layer.get("burst") else {}
+        # A shorthand and its long form are one setting, so a higher layer's choice of either wins.
+        for short, long in (("verbose", "log_level"), ("burst", "idle_exit")):
+            if layer.get(short) or long in layer:
+                values |= {short: False, long: None}
         values |= layer
     if "environment" in values:
         os.environ["SIDEWORK_ENVIRONMENT"] = values["environment"]
@@ -155,7 +157,6 @@ def _supervise(launch: Launch, values: dict[str, Any], notices: list[str]) -> No
         report(str(error))
         os.dup2(terminal, 2)
         raise
-    report()
 
 
 def _open_log(path: str) -> None:

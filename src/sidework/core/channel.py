@@ -1,6 +1,5 @@
 """How a supervisor and its worker talk: lines of JSON over a socket, and what the first of them says."""
 
-import signal
 import socket
 from contextlib import suppress
 from typing import Any
@@ -8,24 +7,6 @@ from typing import Any
 import msgspec
 
 from .settings import Settings
-
-# The supervisor acts on these, whichever of its processes they are sent to.
-SIGNALS = {
-    getattr(signal, name): order
-    for name, order in {
-        "SIGTERM": "stop",
-        "SIGINT": "interrupt",
-        "SIGTSTP": "quiet",
-        "SIGUSR1": "quiet",
-        "SIGQUIT": "drain",
-        "SIGTTIN": "dump",
-        "SIGUSR2": "reopen",
-        "SIGHUP": "restart",
-    }.items()
-    if hasattr(signal, name)
-}
-# Makes a worker write out its threads' stacks without the GIL.
-DUMP_SIGNAL = getattr(signal, "SIGVTALRM", signal.SIGTERM)
 
 
 class Launch(msgspec.Struct, frozen=True):

@@ -13,13 +13,15 @@ from typing import Any
 
 import msgspec
 
-from ..core.board import Board
-from ..core.channel import DUMP_SIGNAL, SIGNALS, Channel, Launch
+from ..core.board import RENEWED, Board
+from ..core.channel import Channel, Launch
 from ..core.processes import kill_descendants
+from ..core.signals import DUMP_SIGNAL, SIGNALS
 from . import dumps
 
 # Beyond `-t`, for a worker to let its jobs unwind, run its hooks and sign off.
 _LEEWAY = 2.0
+_ECHO = 1.0  # A signal to a process group can reach a process twice within this time.
 
 
 class Child:
@@ -28,18 +30,20 @@ class Child:
     def __init__(self, launch: Launch) -> None:
         self.settings = launch.settings
         self.started = monotonic()
-        self.identity: str | None = None  # Known once the app is imported.
-        self.failure: str | None = None  # Why it could not start.
-        self.ready = False
+        self.identity = self.url = ""  # Known once the app is imported.
+        self.failure: str | None = None  # Why it could not start, or go on.
+        self.exit_code: int | None = None
         self.seated = not launch.settings.alone  # Whether it counts towards the size of the pool.
         self.outdated = False  # It is to be replaced once a successor is ready.
-        self.quiet = self.excused = self.frozen = self.killed = self.gone = False
-        self.thawed = 0.0
+        self.said_ready = self.quiet = self.frozen = self.killed = False
+        self.thawed = self.vouched = self._dumped = -math.inf
+        self.kill_at = self.stuck_since = self._interrupted = math.inf
+        self.dump_due: float | None = None  # When to take its stacks from outside, if it has not logged them.
         self.stuck: dict[int, list[str]] = {}  # Stacks, by claim.
-        self.stop_ordered: float | None = None
-        self.kill_at = self.dump_due = math.inf
+        self._excused = False
 
         ours, theirs = socket.socketpair()
+        ours.setblocking(False)  # A worker that does not read must not hold up its supervisor.
         self.channel = Channel(ours)
         self.signals, signals_in = os.pipe()
         self._dumps, dumps_in = os.pipe()
@@ -57,27 +61,52 @@ class Child:
             for fd in fds:
                 os.close(fd)
 
+    @property
+    def ready(self) -> bool:
+        """Whether it has got as far as taking jobs. Its first may kill it, or take the GIL, before it can say so."""
+        return self.said_ready or self.board.status[RENEWED] > 0
+
+    @property
+    def died(self) -> bool:
+        """Whether its end came unasked."""
+        return not (self.killed or (self.exit_code == 0 and self.quiet))
+
     def order(self, order: str) -> None:
-        """Pass on one of the engine's orders, and see to it that a deadline is kept."""
+        """Act on a signal's order, or pass on one of the engine's, and see to it that a deadline is kept."""
+        now = monotonic()
+        if order == "interrupt":
+            self._interrupted = min(self._interrupted, now)
+            order = "hurry" if now - self._interrupted >= _ECHO else "stop"
+        elif order == "restart":
+            if self.ready or not self.seated:
+                self.outdated = True
+                return
+            self.seated, order = False, "stop"  # It may be loading the old code, and is no successor to anyone.
+        elif order == "dump":
+            if now - self._dumped < _ECHO / 4:
+                return
+            self._dumped, self.dump_due = now, self.dump_due or now + _ECHO
         self.channel.send(order)
-        if order in ("quiet", "stop", "hurry"):
-            self.excused = True
+        self._excused |= order in ("quiet", "stop", "hurry")
         if order in ("stop", "hurry"):
-            now = monotonic()
-            self.stop_ordered = self.stop_ordered or now
             self.kill_at = min(self.kill_at, now + _LEEWAY + (self.settings.timeout if order == "stop" else 0))
-            if self.identity is None:
+            if not self.identity:
                 self.kill()  # It holds nothing, and an import can take long.
+
+    def retire(self) -> None:
+        """Free its seat now, and let it finish its jobs however long they take."""
+        self.seated = False
+        self.order("retire")
 
     def kill(self) -> None:
         self.killed, self.kill_at = True, math.inf
-        if not self.gone:
+        if self.exit_code is None:
             kill_descendants(self.pid)
             os.kill(self.pid, signal.SIGKILL)
 
     def stacks(self) -> dict[int, list[str]]:
         """The stack of each thread, got without the worker's help."""
-        if self.identity is None or self.frozen:
+        if self.frozen:
             return {}
         os.kill(self.pid, DUMP_SIGNAL)
         text, wait = b"", 0.5
@@ -88,10 +117,19 @@ class Child:
     def blamed(self) -> dict[int, Any]:
         """What this process's end means for the jobs that it was running."""
         running = self.board.running().values()
-        blamed: dict[int, Any] = {} if self.excused or self.killed else dict.fromkeys(running, True)
+        blamed: dict[int, Any] = {} if self._excused or self.killed else dict.fromkeys(running, True)
         for claim in self.stuck.keys() & running:
             blamed[claim] = {"kind": "timeout", "stack": self.stuck[claim]}
         return blamed
+
+    def obituary(self) -> str:
+        """How it ended."""
+        code = self.exit_code or 0
+        how = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
+        with suppress(ValueError):
+            how = f"was killed by {signal.Signals(-code).name}"
+        hint = " (by someone, or by the kernel for want of memory)" * (-code == signal.SIGKILL)
+        return self.failure or f"Worker {self.pid} {how}{hint}"
 
     def close(self) -> None:
         self.channel.socket.close()
@@ -106,7 +144,7 @@ def _spawn(launch: Launch, fds: list[int]) -> int:
     argv = [sys.executable, "-P", "-m", "sidework.worker.process", *map(str, fds)]
     environment = {**os.environ, "_SIDEWORK_LAUNCH": msgspec.json.encode(launch).decode()}
     # Signals stay blocked, and so are kept, until the worker has its handlers.
-    return os.posix_spawn(sys.executable, argv, environment, setsigmask=SIGNALS)
+    return os.posix_spawn(sys.executable, argv, environment, setsigmask=[*SIGNALS, DUMP_SIGNAL])
 
 
 def _shared_file(size: int) -> int:
@@ -117,14 +155,3 @@ def _shared_file(size: int) -> int:
             fd = os.dup(file.fileno())
     os.ftruncate(fd, size)
     return fd
-
-
-def describe_exit(status: int) -> str:
-    """How a process ended, from its wait status."""
-    code = os.waitstatus_to_exitcode(status)
-    if code >= 0:
-        return f"exited with status {code}"
-    with suppress(ValueError):
-        hint = " (by someone, or by the kernel for want of memory)" * (-code == signal.SIGKILL)
-        return f"was killed by {signal.Signals(-code).name}{hint}"
-    return f"was killed by signal {-code}"

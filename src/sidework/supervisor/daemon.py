@@ -5,8 +5,8 @@ import signal
 import sys
 from contextlib import suppress
 
-from ..core.channel import SIGNALS
 from ..core.errors import Error
+from ..core.signals import SIGNALS
 
 _READY = b"\0"
 

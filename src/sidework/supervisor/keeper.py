@@ -3,114 +3,102 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from time import monotonic
-from typing import Any
+from functools import cache
 
-from ..core.errors import Unavailable
+from ..core.errors import Error
 from ..core.logs import log, printable
 from ..core.payload import UNREADABLE, parse
 from ..storage import release
+from ..storage.keys import Keys
 from ..storage.plans import Plan
 from ..storage.store import Store
 from .child import Child
 
 _RETRY = 0.25
+_LAST_TRY = 1.0
+
+Task = Callable[[Keys, Child], Plan[None]]
 
 
 class Keeper:
     """Stays unconnected for as long as the workers look after themselves."""
 
     def __init__(self) -> None:
-        self._stores: dict[str, Store] = {}
-        self._urls: dict[str, str] = {}  # By identity. After a restart onto new code they may differ.
-        self._tasks: dict[tuple[str, str], tuple[Callable[[Store], Plan[None]], bool]] = {}
+        self._store = cache(Store)  # By URL, which a restart onto new code may change.
+        self._tasks: set[tuple[Task, Child]] = set()
         self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
+        threading.Thread(target=self._work, name="sidework-keeper", daemon=True).start()
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._tasks)
-
-    def register(self, identity: str, url: str) -> None:
-        self._urls[identity] = url
-
-    def vouch(self, identity: str) -> None:
+    def vouch(self, child: Child) -> None:
         """Renew the lease of a worker that is alive."""
-        self._add("vouch", identity, lambda store: release.vouch(store.keys, identity), insist=False)
+        self._add(_vouch, child)
 
-    def release(self, child: Child, news: str | None) -> None:
-        """Put back what a worker that has ended still holds. `news` starts the log line about its jobs."""
-        if child.identity is not None:
-            running = list(child.board.running().values())
-            task = partial(_release, child.identity, running, child.blamed(), news)
-            self._add("release", child.identity, task, insist=True)
+    def release(self, child: Child) -> None:
+        """Put back what a worker that has ended still holds. This alone is tried until it works."""
+        if child.ready:
+            self._add(_release, child)
 
     def log_stacks(self, child: Child, stacks: dict[int, list[str]]) -> None:
         """Log a worker's threads, then the jobs that they run, whose names only Redis can tell."""
-        claims = {child.board.threads[slot]: claim for slot, claim in child.board.running().items()}
         for thread, frames in stacks.items():
             log.warning("Worker %d, thread %#x\n%s", child.pid, thread, "\n".join(frames))
+        if child.ready:
+            self._add(_name_jobs, child)
 
-        def name_jobs(identity: str, store: Store) -> Plan[None]:
-            labels = yield from _labels(store, identity, list(claims.values()))
-            for thread, claim in claims.items():
-                if claim in labels:
-                    log.warning("Worker %d, thread %#x runs %s", child.pid, thread, labels[claim])
-
-        if child.identity is not None:
-            self._add("name", child.identity, partial(name_jobs, child.identity), insist=False)
-
-    def finish(self, timeout: float) -> None:
-        """Wait for what is left to do. Other workers will do it otherwise."""
-        deadline = monotonic() + timeout
+    def finish(self) -> None:
+        """Wait a moment for what is left to do."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._tasks, max(deadline - monotonic(), 0))
+            if not self._changed.wait_for(lambda: not self._tasks, _LAST_TRY):
+                log.warning("Redis does not answer. The next worker to reach it recovers any jobs that were held here")
 
-    def _add(self, kind: str, identity: str, task: Callable[[Store], Plan[None]], insist: bool) -> None:
+    def _add(self, task: Task, child: Child) -> None:
         with self._changed:
-            self._tasks[kind, identity] = task, insist
+            self._tasks.add((task, child))
             self._changed.notify_all()
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="sidework-keeper", daemon=True)
-            self._thread.start()
 
     def _work(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._tasks)
-                tasks = dict(self._tasks)
-            done = [name for name, (task, insist) in tasks.items() if self._try(name[1], task) or not insist]
+                tasks = set(self._changed.wait_for(lambda: self._tasks))
+            done = {(task, child) for task, child in tasks if self._try(task, child) or task is not _release}
             with self._changed:
-                for name in done:
-                    del self._tasks[name]
-                    if name[0] == "release":
-                        del self._urls[name[1]]
+                self._tasks -= done
                 self._changed.notify_all()
-                if len(done) < len(tasks):
+                if done != tasks:
                     self._changed.wait(_RETRY)
 
-    def _try(self, identity: str, task: Callable[[Store], Plan[None]]) -> bool:
-        with suppress(Unavailable):
-            if url := self._urls.get(identity):
-                store = self._stores[url] = self._stores.get(url) or Store(url)
-                store.run(task(store))
+    def _try(self, task: Task, child: Child) -> bool:
+        with suppress(Error):
+            store = self._store(child.url)
+            store.run(task(store.keys, child))
             return True
         return False
 
 
-def _release(identity: str, running: list[int], blamed: dict[int, Any], news: str | None, store: Store) -> Plan[None]:
-    labels = yield from _labels(store, identity, running[:100])
-    recovery = yield from release.release(store.keys, identity, blamed)
-    if news and recovery.count:
-        was_running = f" It was running: {', '.join(labels.values())}" if labels else ""
-        log.warning("%s held %d jobs, which are back in their queues.%s", news, recovery.count, was_running)
+def _vouch(keys: Keys, child: Child) -> Plan[None]:
+    return release.vouch(keys, child.identity)
 
 
-def _labels(store: Store, identity: str, claims: list[int]) -> Plan[dict[int, str]]:
+def _release(keys: Keys, child: Child) -> Plan[None]:
+    running = yield from _labels(keys, child)
+    recovery = yield from release.release(keys, child.identity, child.blamed())
+    if recovery.count:
+        names = f" It was running: {', '.join(running.values())}" if running else ""
+        log.warning("The jobs of worker %d are back in their queues, %d in all.%s", child.pid, recovery.count, names)
+
+
+def _name_jobs(keys: Keys, child: Child) -> Plan[None]:
+    for slot, label in (yield from _labels(keys, child)).items():
+        thread = child.board.threads[slot]
+        log.warning("Worker %d, %s runs %s", child.pid, f"thread {thread:#x}" if thread else "the event loop", label)
+
+
+def _labels(keys: Keys, child: Child) -> Plan[dict[int, str]]:
+    """The name and id of the job in each busy slot."""
+    slots = {claim: slot for slot, claim in child.board.running().items()}
     labels = {}
-    for claim, raw in (yield from release.claimed(store.keys, identity, claims)).items():
+    for claim, raw in (yield from release.claimed(keys, child.identity, list(slots)[:100])).items():
         with suppress(*UNREADABLE):
             payload = parse(raw)
-            labels[claim] = printable(f"job={payload.name} jid={payload.jid}")
+            labels[slots[claim]] = printable(f"job={payload.name} jid={payload.jid}")
     return labels

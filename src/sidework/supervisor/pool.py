@@ -1,106 +1,166 @@
 """Decides which worker processes there should be."""
 
-import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 import msgspec
 
 from ..core.channel import Launch
 from ..core.logs import log
+from .backoff import Backoff
 from .child import Child
 
-_SETTLED = 10.0  # A worker that has lived this long did not die of its own start.
-_FREE_DEATHS = 4  # As many as it takes to find a poison job.
-_LONGEST_BACKOFF = 30.0
+_CHANGES = {
+    ("working", "quiet"): "quiet",
+    ("working", "drain"): "draining",
+    ("quiet", "restart"): "working",
+    ("quiet", "drain"): "stopping",
+    ("draining", "quiet"): "stopping",
+}
+_ENCORE = 1.0  # Longer than it takes to hear that a worker has found nothing to do.
 
 
 class Pool:
     """`tend` starts and retires workers until the pool is as it should be. `spawn` starts one."""
 
-    def __init__(self, launch: Launch, size: int, spawn: Callable[[Launch], Child]) -> None:
+    def __init__(
+        self, launch: Launch, size: int, spawn: Callable[[Launch], Child], on_booted: Callable[[], None]
+    ) -> None:
         self.children: dict[int, Child] = {}
-        self.size = size
         self.state = "working"  # Or "quiet", "draining" or "stopping".
-        self.booted = False  # Whether any worker has got as far as ready.
-        self.start_at = 0.0
-        self._launch, self._spawn = launch, spawn
-        self._deaths = 0
+        self.failure: str | None = None  # Why the supervisor is to exit with an error.
+        self._launch, self._size, self._spawn, self._on_booted = launch, size, spawn, on_booted
+        self._booted = False  # Whether all the workers have been ready at once.
+        self._backoff = Backoff()
         self._suspects = False
-        self._encore = False  # A verdict may be waiting, with no worker left to carry it out.
-
-    @property
-    def seated(self) -> list[Child]:
-        return [child for child in self.children.values() if child.seated]
+        self._encore_until = 0.0
+        self._home = _logical_directory()
 
     @property
     def over(self) -> bool:
         """Whether the supervisor has nothing more to wait for."""
         if self.children or self.state == "quiet":
             return False
-        return self.state != "working" or not (self.size or self._suspects or self._encore)
+        return self.state == "stopping" or not (self._size or (self._suspects and self.state == "working"))
+
+    def order(self, order: str) -> None:
+        """Act on a signal to the supervisor."""
+        stops = order in ("stop", "interrupt")
+        self.state = "stopping" if stops else _CHANGES.get((self.state, order), self.state)
+        if order == "restart":
+            if self.state != "working":
+                return
+            log.info("Restarting the workers, one at a time")
+            self._backoff = Backoff()
+            with suppress(OSError):
+                os.chdir(self._home)
+        for child in self.children.values():
+            child.order(order)
 
     def tend(self) -> None:
-        if self.state != "working" or monotonic() < self.start_at:
+        self._check_booted()
+        if not self._size and monotonic() < self._encore_until:
+            self._size, self._encore_until = 1, 0.0
+        if self.state not in ("working", "draining") or self._backoff.waiting:
             return
-        if self._suspects and not any(child.settings.alone for child in self.children.values()):
-            self._suspects = False
-            self._start(alone=True)
-        if self._encore:
-            self.size, self._encore = self.size or 1, False
-        for _ in range(self.size - len(self.seated)):
+        if self.state == "working":
+            self._roll()
+            if self._suspects and not any(child.settings.alone for child in self.children.values()):
+                self._suspects = False
+                self._start(alone=True)
+        for _ in range(self._size - len(self._seated)):
             self._start()
-        seated = self.seated
-        if (outdated := [child for child in seated if child.outdated]) and all(
-            child.ready for child in seated if not child.outdated
-        ):
-            if len(seated) > self.size:
-                self.retire(outdated[0])
-                self.tend()
-            else:
-                self._start()
 
-    def retire(self, child: Child) -> None:
-        """Free a worker's seat now, and let it finish its jobs however long they take."""
-        child.seated = False
-        child.order("retire")
+    def welcome(self, child: Child) -> None:
+        """A worker is ready."""
+        child.said_ready = True
+        self._backoff.started()
+        self._check_booted()
 
     def dismiss(self, child: Child) -> None:
         """A worker is leaving for good."""
-        if child.seated and len(self.seated) <= self.size:
-            self.size -= 1
+        if child.seated and len(self._seated) <= self._size:
+            self._size -= 1
         child.seated = False
 
     def isolate(self) -> None:
         """Some job has to run in a process by itself."""
-        self._suspects |= not any(child.settings.alone for child in self.children.values())
+        self._suspects = True
 
-    def died(self, child: Child) -> None:
-        """Delay the next start if workers keep dying."""
-        if child.settings.alone and child.ready:
-            self._suspects = self._encore = True
+    def remove(self, child: Child) -> None:
+        """A worker has ended."""
+        if self.state == "draining" and not (child.died and child.ready):
+            self.dismiss(child)
+        del self.children[child.pid]
+        if not child.seated and child.board.running() and self._launch.settings.idle_exit is not None:
+            # Its jobs go back to their queues, which the others may just have left as empty.
+            self._encore_until = monotonic() + _ENCORE
+        if not child.died:
             return
-        if not child.ready and (outdated := [other for other in self.seated if other.outdated]):
-            log.error("The new code did not boot, so the old workers go on")
-            for other in outdated:
-                other.outdated = False
-        self.slow_down(child.ready, monotonic() - child.started >= _SETTLED)
+        if not child.ready:
+            self._did_not_start(child.obituary())
+            return
+        log.error("%s", child.obituary())
+        if child.settings.alone:
+            self.isolate()  # It may have left other suspects.
+        elif self.state != "stopping":
+            self._backoff.died(monotonic() - child.started)
 
-    def slow_down(self, was_ready: bool, settled: bool) -> None:
-        self._deaths = 1 if settled and was_ready else self._deaths + 1
-        if not was_ready:
-            self._deaths = max(self._deaths, _FREE_DEATHS + 1)
-        if self._deaths > _FREE_DEATHS and self.state == "working":
-            pause = min(0.25 * math.pow(2, min(self._deaths - _FREE_DEATHS, 10)), _LONGEST_BACKOFF)
-            self.start_at = monotonic() + pause
-            log.warning("Workers keep dying, so the next one starts in %g s", pause)
+    @property
+    def _seated(self) -> list[Child]:
+        return [child for child in self.children.values() if child.seated]
+
+    def _check_booted(self) -> None:
+        if not self._booted and 0 < self._size <= sum(child.ready for child in self._seated):
+            self._booted = True
+            self._on_booted()
+
+    def _roll(self) -> None:
+        """Replace outdated workers one at a time, each only once its successor is ready."""
+        outdated = [child for child in self._seated if child.outdated]
+        if outdated and all(child.ready for child in self._seated):
+            if len(self._seated) > self._size:
+                outdated.pop(0).retire()
+            if outdated and len(self._seated) == self._size:
+                self._start()
+
+    def _did_not_start(self, why: str) -> None:
+        if self.failure is not None:
+            return
+        if not self._booted and self.state != "stopping":
+            self.failure = why
+            self.order("stop")
+        elif self.state == "draining":
+            self.failure = why
+        else:
+            log.error("%s", why)
+            if any(child.outdated for child in self._seated):
+                log.error("The new code did not boot, so the old workers go on")
+            for child in self._seated:
+                child.outdated = False
+            if self.state != "stopping":
+                self._backoff.did_not_start()
 
     def _start(self, alone: bool = False) -> None:
+        if self.failure is not None:
+            self._size = 0
+            return
         settings = self._launch.settings.for_suspects() if alone else self._launch.settings
         try:
-            child = self._spawn(msgspec.structs.replace(self._launch, settings=settings, patient=self.booted))
+            child = self._spawn(msgspec.structs.replace(self._launch, settings=settings, patient=self._booted))
         except OSError as error:
-            log.error("A worker could not be started: %s", error)
-            self.slow_down(was_ready=False, settled=False)
-        else:
-            self.children[child.pid] = child
+            self._did_not_start(f"A worker could not be started: {error}")
+            return
+        self.children[child.pid] = child
+        if self.state == "draining":
+            child.order("drain")
+
+
+def _logical_directory() -> str:
+    """The current directory by the name that the shell knows, since a deploy may point that symlink elsewhere."""
+    with suppress(KeyError, OSError):
+        if os.path.samefile(os.environ["PWD"], "."):
+            return os.environ["PWD"]
+    return "."

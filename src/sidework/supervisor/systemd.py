@@ -16,6 +16,7 @@ class Systemd:
         os.environ.pop("WATCHDOG_PID", None)
         self._interval = int(watchdog) / 3e6 if watchdog.isdecimal() else math.inf
         self._petted = 0.0
+        self._stopping = False
 
     def notify(self, state: str) -> None:
         if self._address:
@@ -23,7 +24,11 @@ class Systemd:
                 sock.setblocking(False)
                 sock.sendto(state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address)
 
-    def pet_watchdog(self) -> None:
-        if (now := monotonic()) - self._petted >= self._interval:
+    def report(self, stopping: bool, live: bool) -> None:
+        """Call a few times a second."""
+        if stopping and not self._stopping:
+            self._stopping = True
+            self.notify("STOPPING=1")
+        if live and (now := monotonic()) - self._petted >= self._interval:
             self._petted = now
             self.notify("WATCHDOG=1")

@@ -53,7 +53,7 @@ class Alarm:
         """Raise in the job's thread. The lock keeps that from landing in whatever the thread does next."""
         with self._lock:
             if self._armed and self._run.halt is None:
-                self._run.halt = "timeout"
+                self._halt()
                 raise_in(self._thread, JobTimeout)
 
     def disarm(self) -> None:
@@ -67,5 +67,9 @@ class Alarm:
 
     def _cancel(self, task: Any) -> None:
         if self._run.halt is None:
-            self._run.halt = "timeout"
+            self._halt()
             task.cancel()
+
+    def _halt(self) -> None:
+        self._run.halt = "timeout"
+        self._board.deadlines[self._run.slot] = time.monotonic()  # However late this is, the job gets its time to end.

@@ -41,6 +41,9 @@ class Owner:
     runs_hooks = True
     patience = BOOT_PATIENCE
 
+    def admit(self, rss: int) -> None:
+        """Called with the process's size in bytes before the first claim. It may raise."""
+
     def notice(self, event: str) -> None:
         """Hear of "ready", "suspects", "dumped", "stopping", "ending", or "dismissed" if it left of its own accord."""
 
@@ -109,7 +112,8 @@ class Engine:
         while not self._orders.empty():  # What came during boot holds before the first claim.
             self._obey(self._orders.get())
         process, measured = psutil.Process(), monotonic()
-        self._board.status[RSS] = process.memory_info().rss
+        self._board.status[RSS] = rss = process.memory_info().rss
+        self._owner.admit(rss)
         if self._deadline is None:
             self._link.start()
         alarms = any(job.options.timeout for job in self._app.definitions.values())
@@ -143,7 +147,7 @@ class Engine:
         self._owner.stuck(run.claim, stack)
 
     def _obey(self, order: str) -> None:
-        if order == "idle" or (order in _REMOTE and _REMOTE[order] in ("stop", "drain")):
+        if (order == "idle" and not self._draining) or _REMOTE.get(order) in ("stop", "drain"):
             self._owner.notice("dismissed")
         order = _REMOTE.get(order, order)
         self.host.excused |= order in ("quiet", "stop", "hurry")

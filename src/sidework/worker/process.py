@@ -20,8 +20,10 @@ import msgspec
 
 from ..core import logs
 from ..core.board import Board
-from ..core.channel import DUMP_SIGNAL, SIGNALS, Channel, Launch
+from ..core.channel import Channel, Launch
+from ..core.errors import Error
 from ..core.processes import kill_descendants, set_title
+from ..core.signals import DUMP_SIGNAL, SIGNALS, forward_signals
 from .engine import Engine, Owner
 from .loading import explain_failure, load_app
 
@@ -50,6 +52,10 @@ class Supervised(Owner):
         self._engine = engine
         self._channel.send("loaded", engine.host.identity, url)
         self._go.wait()
+
+    def admit(self, rss: int) -> None:
+        if (limit := self._launch.max_memory) is not None and rss > limit * 2**20:
+            raise Error(f"A worker needs {rss / 2**20:.0f} MB just to start. Raise --max-memory, which is {limit}.")
 
     def notice(self, event: str) -> None:
         self._channel.send(event)
@@ -84,13 +90,6 @@ class Supervised(Owner):
             for early in self._early_orders:
                 self._engine.order(early)
             self._go.set()
-
-
-def _forward_signals(fd: int) -> None:
-    signal.set_wakeup_fd(fd, warn_on_full_buffer=False)
-    for number in SIGNALS:
-        signal.signal(number, lambda *_: None)  # Not SIG_IGN, which a job's subprocess would inherit.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
 
 def _free_forked_children(channel: Channel) -> None:
@@ -135,15 +134,16 @@ def main() -> NoReturn:
         os.set_inheritable(fd, False)
     launch = msgspec.json.decode(os.environ.pop("_SIDEWORK_LAUNCH"), type=Launch)
     channel = Channel(socket.socket(fileno=channel_fd))
-    _forward_signals(signals_fd)
+    forward_signals(signals_fd)
     _free_forked_children(channel)
     faulthandler.register(DUMP_SIGNAL, dumps_fd)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
     owner = Supervised(channel, launch)
     owner.watch(0, False)
     try:
         logs.tag_records()
         app = load_app(launch.app)
-        _forward_signals(signals_fd)  # Importing the app may have replaced the handlers.
+        forward_signals(signals_fd)  # Importing the app may have replaced the handlers.
         logs.configure(launch.log_level, launch.log_format)
         sys.setswitchinterval(_SWITCH_INTERVAL)
         gc.freeze()
