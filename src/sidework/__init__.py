@@ -3,7 +3,10 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .app import App as App
+    from .batch import Batch as Batch
+    from .batch import BatchStatus as BatchStatus
     from .call import Call as Call
+    from .chain import Chain as Chain
     from .context import Context as Context
     from .context import current as current
     from .core.errors import ArgumentError as ArgumentError
@@ -15,6 +18,9 @@ if TYPE_CHECKING:
     from .core.errors import Unavailable as Unavailable
     from .core.errors import UnknownJob as UnknownJob
     from .core.errors import WorkerLost as WorkerLost
+    from .features.limits import Concurrency as Concurrency
+    from .features.limits import Rate as Rate
+    from .features.unique import Unique as Unique
     from .handle import Handle as Handle
     from .job import Job as Job
     from .producer import Outgoing as Outgoing
@@ -23,9 +29,13 @@ else:
     # Names load on first use, so that a web app imports no worker and a supervisor no app.
     _NAMES = {
         "app": "App",
+        "batch": "Batch BatchStatus",
         "call": "Call",
+        "chain": "Chain",
         "context": "Context current",
         "core.errors": "ArgumentError Error GiveUp JobFailed JobTimeout Snooze Unavailable UnknownJob WorkerLost",
+        "features.limits": "Concurrency Rate",
+        "features.unique": "Unique",
         "handle": "Handle",
         "job": "Job",
         "producer": "Outgoing",

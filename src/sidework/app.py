@@ -3,21 +3,29 @@
 from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from .batch import Batch
 from .call import Call
+from .chain import Chain, Stage
 from .context import Context
 from .core import middleware
 from .core.arguments import Signature, UnresolvedAnnotation
 from .core.definition import Definition, default_name
 from .core.errors import ArgumentError
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
+from .core.keepsakes import result_codec
 from .core.options import Duration, EnqueueOptions, JobOptions, Options, positive_seconds, whole_number
-from .features import results
+from .features import limits, unique
 from .handle import Handle
 from .job import Job
 from .producer import Outgoing, Producer, Target
 from .storage.store import TIMEOUT, Store
+
+if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
+    from .periodic import Periodic
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,6 +65,7 @@ class App:
         self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
         self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
         self.middleware: list[middleware.Middleware] = []
+        self.schedules: dict[str, Periodic] = {}
         self._foreign: dict[str, Signature] = {}
 
     @overload
@@ -81,7 +90,11 @@ class App:
                 raise ArgumentError(f"Two jobs go by the name {name!r}. Give one of them another with name=.")
             if given.keep_result:
                 with suppress(UnresolvedAnnotation):
-                    results.codec_of(definition)
+                    result_codec(definition)
+            if given.unique:
+                definition.ties["unique"] = unique.tie_maker(definition)
+            if given.limit:
+                definition.ties["limit"] = limits.Limits(definition, self.definitions.values())
             self.definitions.update(dict.fromkeys(names, definition))
             return Job(self.producer, definition, definition.options)
 
@@ -152,6 +165,35 @@ class App:
         if not isinstance(id, str) or not id.isprintable() or not id:
             raise ArgumentError(f"A job's id is the text in handle.id, not {id!r}.")
         return Handle(self.producer, id)
+
+    def batch(
+        self,
+        *,
+        on_success: Call[Any] | None = None,
+        on_complete: Call[Any] | None = None,
+        on_dead: Call[Any] | None = None,
+        description: str = "",
+        detached: bool = False,
+    ) -> Batch:
+        """A batch, to fill in a `with` block. Each callback is enqueued once at most.
+
+        `on_success` follows when every member has succeeded, `on_complete` when every one has ended in any way,
+        and `on_dead` when the first is dead. A batch opened in another's block or member is part of that one,
+        unless it is `detached`.
+        """
+        callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
+        return Batch(self.producer, None, callbacks, str(description), detached)
+
+    def chain(self, *stages: Stage) -> Chain:
+        """Calls that run one after another, where a list of them runs side by side."""
+        return Chain(self.producer, stages)
+
+    def periodic(self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None) -> None:
+        """Have the workers enqueue `call` by a cron expression, in UTC unless `tz` is given, or at an interval."""
+        from .periodic import Periodic
+
+        periodic = Periodic(self.producer.own(call), when, tz)
+        self.schedules[periodic.id] = periodic
 
     def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
         """Enqueue calls of any jobs, a chunk at a time. Gives the count."""

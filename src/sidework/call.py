@@ -1,8 +1,10 @@
 """A job with its arguments and options, ready to be enqueued."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic
+from copy import copy
+from typing import TYPE_CHECKING, Any, Generic, Self
 
+from .core.payload import Envelope
 from .handle import Handle, T_co
 
 if TYPE_CHECKING:
@@ -12,11 +14,23 @@ if TYPE_CHECKING:
 class Call(Generic[T_co]):
     """What `job.bind(...)` gives. Its arguments are checked and fixed; each enqueue makes a new job."""
 
-    __slots__ = ("args", "body", "kwargs", "target")
+    __slots__ = ("args", "body", "envelope", "kwargs", "target", "ties")
 
     def __init__(self, target: "Target", args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self.target, self.args, self.kwargs = target, args, kwargs
         self.body = target.dump(args, kwargs)
+        self.ties, self.envelope = target.ties, target.envelope
+        if target.tie_makers:
+            self._tie({kind: make(args, kwargs) for kind, make in target.tie_makers.items()})
+
+    def tied(self, **ties: Any) -> Self:
+        call = copy(self)
+        call._tie(ties)
+        return call
+
+    def _tie(self, ties: Mapping[str, Any]) -> None:
+        self.ties = {**self.ties, **ties}
+        self.envelope = Envelope(self.target.options, self.ties)
 
     def enqueue(self) -> Handle[T_co]:
         """Store the job in Redis."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
+from .batch import Batch
 from .core.errors import ArgumentError, Error
 from .core.payload import Fields
 from .core.run import CURRENT, Run
@@ -68,6 +69,21 @@ class Context:
         if run.halt == "cancelled":
             run.halted = True
         return run.host.stopping or run.halt is not None
+
+    @property
+    def batch(self) -> Batch | None:
+        """The batch or chain that the job is a member of. More members can be added to it."""
+        id = self._run.tie("batch")
+        return Batch(self._run.host.producer, id) if id else None
+
+    @property
+    def previous(self) -> Any:
+        """In a chain, what the stage before returned: a list if that stage was one. Otherwise None."""
+        run = self._run
+        if (link := (run.riders or {}).get("chain")) is None:
+            return None
+        run.host.store.run(link.load())  # For an async job, it is loaded already.
+        return link.previous(run.host.producer.definitions)
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the job has got. It costs no call to Redis."""

@@ -16,12 +16,14 @@ T_co = TypeVar("T_co", covariant=True)
 class Handle(Generic[T_co]):
     """One enqueued job. Any job can be cancelled; the rest needs `keep_result`."""
 
-    __slots__ = ("_producer", "id")
+    __slots__ = ("_producer", "duplicate", "id")
 
-    def __init__(self, producer: "Producer", id: str) -> None:
+    def __init__(self, producer: "Producer", id: str, duplicate: bool = False) -> None:
         self._producer = producer
         self.id = id
         """The job's id, which is Sidekiq's `jid`."""
+        self.duplicate = duplicate
+        """Whether nothing new was enqueued, because this job already held the unique key."""
 
     def status(self) -> Status:
         """Where the job stands. It is "unknown" without `keep_result`, and once that time has passed."""

@@ -23,7 +23,7 @@ class Job(Generic[P, R, T]):
 
     def __init__(self, producer: Producer, definition: Definition, options: Options) -> None:
         self._definition = definition
-        self._target = Target(producer, definition.signature, options)
+        self._target = Target(producer, definition.signature, options, definition.ties)
         if options is definition.options:
             update_wrapper(self, definition.fn, updated=())
 

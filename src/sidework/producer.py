@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from contextvars import copy_context
+from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,11 +11,12 @@ import msgspec
 
 from .call import Call
 from .core.arguments import Signature
-from .core.definition import Definition
+from .core.definition import Definition, TieMaker
 from .core.errors import ArgumentError, Error, Unavailable
 from .core.middleware import Chain, Middleware
 from .core.options import Options, queue_name
 from .core.payload import Envelope
+from .features import unique
 from .handle import Handle
 from .storage import push
 from .storage.plans import Plan, Shared
@@ -30,11 +32,21 @@ _OVERHEAD = 200  # About what a payload has beside its arguments.
 class Target:
     """A job under one set of options."""
 
-    __slots__ = ("dump", "envelope", "options", "producer")
+    __slots__ = ("dump", "envelope", "options", "producer", "tie_makers", "ties")
 
-    def __init__(self, producer: "Producer", signature: Signature, options: Options) -> None:
+    def __init__(
+        self, producer: "Producer", signature: Signature, options: Options, tie_makers: Mapping[str, TieMaker] = {}
+    ) -> None:
         self.producer, self.options, self.envelope = producer, options, Envelope(options)
-        self.dump = signature.dump
+        self.dump, self.tie_makers = signature.dump, tie_makers
+        self.ties: Mapping[str, Any] = {}
+        if getattr(options.unique, "debounce", None) and (options.delay or options.at is not None):
+            raise ArgumentError(f"{options.name} is debounced, which decides when it is due. Leave out delay and at.")
+
+    def tied(self, **ties: Any) -> "Target":
+        target = copy(self)
+        target.ties, target.envelope = ties, Envelope(self.options, ties)
+        return target
 
 
 class Outgoing:
@@ -72,9 +84,9 @@ class Outgoing:
     def _envelope(self) -> Envelope:
         target = self._call.target
         if self.queue == target.options.queue and not self.meta and not target.options.meta:
-            return target.envelope
+            return self._call.envelope
         queue = queue_name("queue", self.queue)
-        return Envelope(msgspec.structs.replace(target.options, queue=queue, meta=self.meta))
+        return Envelope(msgspec.structs.replace(target.options, queue=queue, meta=self.meta), self._call.ties)
 
 
 class Producer:
@@ -88,26 +100,42 @@ class Producer:
 
     def one(self, call: Call[T]) -> Plan[Handle[T]]:
         """Enqueue one job."""
-        (jid,) = call.target.envelope.new_ids(1)
+        (jid,) = call.envelope.new_ids(1)
+        holder = None
         if not self.middleware:
-            if refusal := (yield Shared(self._push_each, self._seal(call, call.target.envelope, jid))):
-                raise refusal
-            return Handle(self, jid)
-        with Chain(self.middleware, outgoing := Outgoing(call, jid)) as chain:
-            if chain.open and (refusal := (yield Shared(self._push_each, self._seal(call, outgoing._envelope(), jid)))):
-                raise refusal
-        return Handle(self, jid)
+            holder = _holder((yield Shared(self._push_each, self.seal(call, call.envelope, jid))))
+        else:
+            with Chain(self.middleware, outgoing := Outgoing(call, jid)) as chain:
+                if chain.open:
+                    holder = _holder((yield Shared(self._push_each, self.seal(call, outgoing._envelope(), jid))))
+        return Handle(self, holder or jid, holder is not None)
 
     def rows(self, target: Target, rows: Iterable[Any]) -> Plan[int]:
         """Enqueue a job for each tuple of arguments."""
-        if self.middleware:
+        if self.middleware or target.tie_makers:
             return self.calls(Call(target, _arguments(row), _NO_KEYWORDS) for row in rows)
         return _counted(self._push_rows(target, bodies) for bodies in _chunks(self._bodies(target, rows), len))
 
-    def calls(self, calls: Iterable[Any]) -> Plan[int]:
-        """Enqueue a job for each call."""
-        chunks = _chunks(map(self._own, calls), lambda call: len(call.body))
-        return _counted(map(self._push_calls, chunks))
+    def calls(self, calls: Iterable[Any], defer: Callable[[str], bytes] | None = None) -> Plan[int]:
+        """Enqueue a job for each call; or with `defer`, which wraps its route in an order, leave that to a feature."""
+        chunks = _chunks(map(self.own, calls), lambda call: len(call.body))
+        return _counted(self._push_calls(chunk, defer) for chunk in chunks)
+
+    def order(self, route: bytes) -> Plan[None]:
+        """Give a feature an order."""
+        _holder((yield Shared(self._push_each, (route, b""))))
+
+    def member(self, call: Any) -> Call[Any]:
+        """`call`, if it can be part of a batch or a chain."""
+        self.check_member(self.own(call).target)
+        return call  # type: ignore[no-any-return]
+
+    def check_member(self, target: Target) -> None:
+        if "unique" in target.tie_makers:
+            raise ArgumentError(
+                f"{target.options.name} is unique, so it could be left out, and a batch or chain must count on it. "
+                "Use a job that is not unique, or one that enqueues it."
+            )
 
     async def stream(self, plan: Callable[[Iterable[T]], Plan[int]], items: Iterable[T] | AsyncIterable[T]) -> int:
         """Run a bulk plan on the event loop, over items that may come from async code."""
@@ -124,7 +152,7 @@ class Producer:
             _note_progress(error, count + getattr(error, "enqueued", 0))
             raise
 
-    def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[Unavailable | None]]:
+    def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[str | None]]:
         return push.push_each(self.store.keys, jobs)
 
     def _bodies(self, target: Target, rows: Iterable[Any]) -> Iterator[bytes]:
@@ -132,7 +160,7 @@ class Producer:
         for row in rows:
             body = dump(row if type(row) is tuple else _arguments(row), _NO_KEYWORDS)
             if len(body) > limit:
-                self._seal(Call(target, tuple(row), _NO_KEYWORDS), target.envelope, "0" * 24)
+                self.seal(Call(target, tuple(row), _NO_KEYWORDS), target.envelope, "0" * 24)
             yield body
 
     def _push_rows(self, target: Target, bodies: list[bytes]) -> Plan[int]:
@@ -140,14 +168,14 @@ class Producer:
         jids = map(str.encode, target.envelope.new_ids(len(bodies)))
         raws = list(map(template.__mod__, zip(jids, bodies, strict=True)))
         for refusal in (yield from push.push(self.store.keys, [(target.envelope.route_json, raws)])).values():
-            raise refusal
+            _holder(refusal)
         return len(raws)
 
-    def _push_calls(self, calls: list[Call[Any]]) -> Plan[int]:
+    def _push_calls(self, calls: list[Call[Any]], defer: Callable[[str], bytes] | None) -> Plan[int]:
         jobs = []
         with ExitStack() as stack:
             for call in calls:
-                envelope = call.target.envelope
+                envelope = call.envelope
                 (jid,) = envelope.new_ids(1)
                 if self.middleware:
                     # The chains of a chunk are all open at once, so each gets context variables of its own.
@@ -157,13 +185,13 @@ class Producer:
                     if not chain.open:
                         continue
                     envelope = outgoing._envelope()
-                jobs.append(self._seal(call, envelope, jid))
-            for refusal in (yield from self._push_each(jobs)) if jobs else ():
-                if refusal:
-                    raise refusal
-        return len(jobs)
+                route, raw = self.seal(call, envelope, jid)
+                jobs.append((defer(envelope.later_route()) if defer else route, raw))
+            holders = [_holder(refusal) for refusal in ((yield from self._push_each(jobs)) if jobs else ())]
+            count = holders.count(None)
+        return count
 
-    def _seal(self, call: Call[Any], envelope: Envelope, jid: str) -> tuple[bytes, bytes]:
+    def seal(self, call: Call[Any], envelope: Envelope, jid: str) -> tuple[bytes, bytes]:
         raw = envelope.template() % (jid.encode(), call.body)
         if len(raw) > self.max_payload:
             raise ArgumentError(
@@ -172,12 +200,21 @@ class Producer:
             )
         return envelope.route_json, raw
 
-    def _own(self, call: Any) -> Call[Any]:
-        if type(call) is not Call:
+    def own(self, call: Any) -> Call[Any]:
+        if not isinstance(call, Call):
             raise ArgumentError(f"Expected a call, as job.bind(...) gives, not a {type(call).__name__}.")
         if call.target.producer is not self:
             raise ArgumentError(f"{call.target.options.name} belongs to another App. Enqueue it through that one.")
         return call
+
+
+def _holder(refusal: str | None) -> str | None:
+    """The job that made this one a duplicate, if any. Any other refusal is raised."""
+    if refusal is None:
+        return None
+    if holder := unique.holder_in(refusal):
+        return holder
+    raise (Unavailable if refusal.startswith("Redis") else Error)(refusal)
 
 
 def _leave(run: Callable[..., bool], chain: Chain, *failure: Any) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 from .arguments import Signature, UnresolvedAnnotation
 from .errors import ArgumentError
 from .options import Options
+
+TieMaker = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
 
 
 class Definition:
@@ -21,6 +23,7 @@ class Definition:
         self.fn, self.options, self.name = fn, options, options.name
         self.is_async = inspect.iscoroutinefunction(fn)
         self.signature = Signature(self.name, fn)
+        self.ties: dict[str, TieMaker] = {}  # By kind: those that depend on the arguments.
         self.on_dead: list[Callable[..., Any]] = []
         with suppress(UnresolvedAnnotation):  # It may name a class further down the module.
             self.signature.check()

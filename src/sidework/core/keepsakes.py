@@ -8,13 +8,14 @@ import types
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypedDict
 from uuid import UUID
 
 import msgspec
 
 from .arguments import Codec, Signature
+from .definition import Definition
 from .errors import ArgumentError
 from .shapes import encode
 
@@ -54,6 +55,12 @@ class Keepsake:
             return raw
         return b'%b%b,"$value":%b}' % (_MARK, encode(described), raw)
 
+    def dump_within(self, value: Any, limit: int) -> bytes:
+        """`dump`, for at most so many bytes."""
+        if len(raw := self.dump(value)) > limit:
+            raise ArgumentError(f"Its {len(raw):,} bytes are over the limit of {limit:,}: return a key instead.")
+        return raw
+
     def load(self, raw: bytes) -> Any:
         if self._codec is not None:
             return self._codec.load(raw)
@@ -61,6 +68,12 @@ class Keepsake:
             return msgspec.json.decode(raw)
         parts = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
         return _codec(self._label, bytes(parts["$type"])).load(parts["$value"])
+
+
+@cache
+def result_codec(definition: Definition) -> Keepsake:
+    """Raises ArgumentError if the job's return annotation cannot be served."""
+    return Keepsake.returned_by(definition.fn, f"The result of {definition.name}")
 
 
 def _describe(value: Any) -> Any:

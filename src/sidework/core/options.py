@@ -28,6 +28,8 @@ class JobOptions(TypedDict, total=False):
     timeout: Duration | None
     expires: Duration | None
     keep_result: Duration | None
+    unique: Any  # True, or a Unique.
+    limit: Any  # A Concurrency, a Rate, or a list of them.
 
 
 class EnqueueOptions(TypedDict, total=False):
@@ -55,6 +57,8 @@ class Options(msgspec.Struct, frozen=True):
     at: float | None = None
     expires: float | datetime | None = None
     keep_result: float | None = None
+    unique: Any = None
+    limit: Any = None
     meta: Mapping[str, Any] = {}
 
     def updated(self, given: Mapping[str, Any], allowed: Any) -> "Options":
@@ -140,7 +144,8 @@ def function(name: str, value: object) -> Any:
     return value
 
 
-def _job_name(name: str, value: object) -> str:
+def job_name(name: str, value: object) -> str:
+    """The name of a job or a limit."""
     if not isinstance(value, str) or not value.isprintable() or not value or "|" in value:
         raise ArgumentError(f"{name} must be printable text without '|', not {value!r}.")
     return str.__str__(value)
@@ -149,7 +154,7 @@ def _job_name(name: str, value: object) -> str:
 def _aliases(name: str, value: object) -> tuple[str, ...]:
     if not isinstance(value, list | tuple | set | frozenset):
         raise ArgumentError(f"{name} must be a list of names, such as [{value!r}].")
-    return tuple(_job_name("An alias", alias) for alias in value)
+    return tuple(job_name("An alias", alias) for alias in value)
 
 
 def _expiry(name: str, value: object) -> float | datetime:
@@ -167,7 +172,7 @@ def _meta(name: str, value: object) -> dict[str, Any]:
 
 _DEFAULTS = Options()
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "name": _job_name,
+    "name": job_name,
     "aliases": _aliases,
     "queue": queue_name,
     "retry": whole_number,
@@ -177,6 +182,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "at": moment,
     "expires": _expiry,
     "keep_result": positive_seconds,
+    "unique": lambda name, value: value,  # The features check these two.
+    "limit": lambda name, value: value,
     "meta": _meta,
 }
 # What Celery, Dramatiq and RQ call our options.

@@ -100,8 +100,16 @@ class Envelope:
         head = encode({name: value for name, value in fields.items() if value is not None})[1:-1]
         self._head = b'{"jid":"%%b",%b,"created_at":' % head.replace(b"%", b"%%")
         expires_in = None if isinstance(expires, datetime) else expires
-        self.route = Route(options.queue, options.delay or None, options.at, expires_in, bool(ties))
+        delay, at = options.delay or None, options.at
+        if ties and (quiet_time := ties.get("unique", {}).get("debounce")):
+            delay, at = quiet_time, None
+        self.route = Route(options.queue, delay, at, expires_in, bool(ties))
         self.route_json = encode(self.route)
+
+    def later_route(self) -> str:
+        """The route for when a script enqueues the job, which then sets `enqueued_at`."""
+        route = self.route
+        return encode(route if route.delay or route.at else msgspec.structs.replace(route, at=0.0)).decode()
 
     def new_ids(self, count: int) -> list[str]:
         route = self.route

@@ -10,8 +10,11 @@ from .definition import Definition
 from .errors import Interrupted
 from .payload import Payload
 
-# "running" only delivers notes. "queued" is the front of the job's own queue.
-State = Literal["running", "queued", "scheduled", "retrying", "dead", "succeeded", "cancelled", "expired", "discarded"]
+# "running" only delivers notes. "queued" is the front of the job's own queue, and "waiting" is that too
+# unless a feature holds the job.
+State = Literal[
+    "running", "queued", "waiting", "scheduled", "retrying", "dead", "succeeded", "cancelled", "expired", "discarded"
+]
 GONE = ("succeeded", "cancelled", "expired", "discarded")
 
 
@@ -92,8 +95,8 @@ class Run(msgspec.Struct, eq=False):
 class Host:
     """What a running job can know of its worker."""
 
-    def __init__(self, identity: str, store: Any) -> None:
-        self.identity, self.store = identity, store
+    def __init__(self, identity: str, producer: Any) -> None:
+        self.identity, self.producer, self.store = identity, producer, producer.store
         self.stopping = False
         self.excused = False  # It has been told to stop, so its death would not count against its jobs.
         self.clock_offset = time.time() - time.monotonic()

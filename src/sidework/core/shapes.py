@@ -30,7 +30,7 @@ def _is_model(kind: Any) -> bool:
     return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
 
 
-def _dump_custom(value: Any) -> Any:
+def dump_custom(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
     if _is_model(type(value)):
@@ -57,7 +57,7 @@ def _load_custom(kind: Any, value: Any) -> Any:
     return kind(value)
 
 
-encode = msgspec.json.Encoder(enc_hook=_dump_custom).encode
+encode = msgspec.json.Encoder(enc_hook=dump_custom).encode
 
 
 def decoder(kind: Any) -> Callable[[Any], Any]:

@@ -1,15 +1,14 @@
 """`keep_result`: a job's state, progress and result, for whoever holds its handle."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 
 from ..core.definition import Definition
-from ..core.errors import ArgumentError, Error, JobFailed, StillRunning
+from ..core.errors import Error, JobFailed, StillRunning
 from ..core.failures import message, unpack
-from ..core.keepsakes import Keepsake
+from ..core.keepsakes import Keepsake, result_codec
 from ..core.logs import log
 from ..core.run import Run
 from ..core.shapes import MISFITS
@@ -31,12 +30,6 @@ class Progress(NamedTuple):
     total: float | None
 
 
-@cache
-def codec_of(definition: Definition) -> Keepsake:
-    """Raises ArgumentError if the return annotation cannot be served."""
-    return Keepsake.returned_by(definition.fn, f"The result of {definition.name}")
-
-
 class Keeper:
     """Rides on a run whose result is kept."""
 
@@ -48,10 +41,7 @@ class Keeper:
     def succeed(self, result: Any, limit: int) -> None:
         """The job has done its work, so a result that cannot be stored is no failure of it."""
         try:
-            raw = codec_of(self._run.job).dump(result)
-            if len(raw) > limit:
-                raise ArgumentError(f"Its {len(raw):,} bytes are over the limit of {limit:,}: return a key instead.")
-            self._fields = ["result", raw.decode()]
+            self._fields = ["result", result_codec(self._run.job).dump_within(result, limit).decode()]
         except Exception as error:
             self._fields = ["unstorable", message(error)]
             log.error("The job succeeded, but its result cannot be kept. %s", message(error))
@@ -93,7 +83,7 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
         raise Error(f"The job succeeded, but its result could not be kept. {text['unstorable']}")
     definition = look_up(text.get("name", ""))
     try:
-        return (codec_of(definition) if definition else Keepsake("The result")).load(record.get("result", b"null"))
+        return (result_codec(definition) if definition else Keepsake("The result")).load(record.get("result", b"null"))
     except MISFITS as error:
         raise Error(f"The result of the job {jid} does not fit its return annotation here: {error}.") from None
 

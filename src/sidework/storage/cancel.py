@@ -8,7 +8,7 @@ from .plans import Plan, Script
 
 _CANCEL = Script("cancel")
 # Nothing can claim the job meanwhile, so it can only move from left to right. Queues are usually short.
-_ORDER: tuple[Where, ...] = ("running", "queued", "retry", "scheduled", "queued")
+_ORDER: tuple[Where, ...] = ("running", "queued", "waiting", "retry", "scheduled", "queued")
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None]:

@@ -6,12 +6,13 @@ from itertools import repeat
 from typing import Any
 
 import msgspec
+from hiredis import ReplyError
 
 from ..core.run import Host, Move
 from ..core.settings import Settings
 from .connection import Connection
 from .keys import Keys
-from .plans import Refused, Script, checked
+from .plans import Command, Plan, Refused, Script, ScriptMissing, T, checked
 from .release import RELEASE, Recovery
 from .store import Store
 
@@ -38,6 +39,7 @@ class Order(msgspec.Struct, omit_defaults=True, gc=False):
     day: str
     moves: list[tuple[int, str, float, bool, Any]] = []
     want: int = 0
+    free: int = 0  # How many of those would start at once.
     serial: int | None = None
     weights: list[int] | None = None
     spin: float | None = None
@@ -51,6 +53,8 @@ class Batch(msgspec.Struct, gc=False):
 
     claims: list[Claim]
     more: bool
+    diverted: int = 0  # Taken from a queue, but cancelled or left to wait for a limit.
+    wants_slot: bool = False  # The next job is claimed only into a free slot.
 
 
 class Tick(msgspec.Struct):
@@ -64,6 +68,7 @@ class Tick(msgspec.Struct):
     recovered: list[Recovery]
     signals: list[str]
     cancelled: list[int]  # Claims.
+    any_tied: bool
 
 
 class Desk:
@@ -106,9 +111,9 @@ class Desk:
         self._set_clock(now)
         return list(lost)
 
-    def send(self, acks: list[int], moves: list[tuple[int, Move]], want: int, budgets: list[int] | None) -> None:
+    def send(self, acks: list[int], moves: list[tuple[int, Move]], want: int, **more: Any) -> None:
         """Begin an exchange. The worker can go on with its jobs until it calls `receive`."""
-        self._sent = order = self.order(want, budgets=budgets)
+        self._sent = order = self.order(want, **more)
         order.moves = [(claim, move.state, move.delay, move.failed, move.notes or False) for claim, move in moves]
         self._connection.send([self.words(order, *(move.raw for _, move in moves), *acks)])
 
@@ -142,7 +147,7 @@ class Desk:
 
     def batch(self, reply: Any) -> Batch:
         """The jobs in a reply of exchange.lua."""
-        chunks, more, paused, screened = _vetted(reply)
+        chunks, more, paused, screened, wants_slot = _vetted(reply)
         if paused is not None:
             self.paused = paused
         step = len(self.queues)
@@ -152,22 +157,35 @@ class Desk:
             numbers = range(first, first + step * len(raws), step)
             by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue)))
         claims = _merged(list(by_queue.values()), mixed=self._weights is not None)
-        return Batch([claim for claim in claims if claim[1] is not None] if screened else claims, bool(more))
+        kept = [claim for claim in claims if claim[1] is not None] if screened else claims
+        return Batch(kept, bool(more), 0 if wants_slot else len(claims) - len(kept), bool(wants_slot))
 
     def tick(self, **order: Any) -> Tick:
         """See tick.lua."""
         reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
-        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled = reply
+        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled, tied = reply
         self._set_clock(now)
         recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
         signals = [name.decode(errors="replace") for name in signals]
         due = next_due and float(next_due)
-        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled)
+        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled, bool(tied))
 
     def promote(self) -> float | None:
         """Move due jobs to their queues. Gives when the next one is due."""
         next_due = self._call(_PROMOTE)[1]
         return float(next_due) if next_due else None
+
+    def run(self, plan: Plan[T]) -> T:
+        """Run a plan of plain commands on this connection."""
+        try:
+            command = next(plan)
+            while True:
+                assert isinstance(command, Command)
+                reply = self._connection.ask(command.words)
+                missing = type(reply) is ReplyError and str(reply).startswith("NOSCRIPT")
+                command = plan.throw(ScriptMissing()) if missing else plan.send(checked(reply))
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
 
     def leave(self) -> None:
         """Put back whatever is still claimed, and sign off."""

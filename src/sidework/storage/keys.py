@@ -25,6 +25,20 @@ NAMES = {
     "result": "sidework:result:",  # + jid: hash of a job's state, progress and result
     "inbox": "sidework:inbox:",  # + id: list of jids whose end someone waits for
     "cancels": "sidework:cancels",  # hash: the jids that are being looked for, to be cancelled
+    "timers": "sidework:timers",  # zset: "kind id" by when that feature wants to be called
+    "sweep": "sidework:sweep",  # hash: who looks for ties that have lost their job, and when the last pass began
+    "locks": "sidework:locks",  # hash: the jid that holds each unique key
+    "debounced": "sidework:debounced",  # hash: that job's payload, while later calls can still replace it
+    "limits": "sidework:limits",  # hash: each limit's size, period and lease, by name
+    "holders": "sidework:holders:",  # + limit and key: set of the jids that have been let in
+    "starts": "sidework:starts:",  # + limit and key: list of recent admissions
+    "line": "sidework:line:",  # + limit and key: zset of the tickets that wait for it
+    "waiting": "sidework:waiting",  # hash: the payloads of jobs over a limit, by ticket
+    "tickets": "sidework:tickets",  # hash: their tickets by jid, and the last ticket
+    "batches": "sidework:batches",  # zset: unfinished batches and chains by when they were opened
+    "batch": "sidework:batch:",  # + id: hash of counts and callbacks; then + ":dead", ":stage:N", ":results:N"
+    "periodic": "sidework:periodic",  # hash: the last tick of each call, and a description of each schedule
+    "schedules": "sidework:schedules",  # zset: schedules by when a worker last had them
     # Channels.
     "news": "sidework:news",  # to all workers
     "presence": "sidework:presence:",  # + identity: subscribed to for as long as that worker lives

@@ -99,7 +99,7 @@ class Lookout:
                     _BLOCK,
                 )
             watch.overdue = now + _BLOCK + desk.store.timeout
-            watch.connection.send([block, desk.words(desk.order(1, woken_by=queue))])
+            watch.connection.send([block, desk.words(desk.order(1, free=1, woken_by=queue))])
         return again
 
     def wait(self, timeout: float) -> list[Batch]:

@@ -12,7 +12,7 @@ from .plans import Plan, Script, send
 
 _FIND = Script("find")
 
-Where = Literal["running", "queued", "scheduled", "retry", "dead"]
+Where = Literal["running", "queued", "waiting", "scheduled", "retry", "dead"]
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -40,6 +40,8 @@ def places(keys: Keys, where: Where) -> Plan[list[Place]]:
     if where == "queued":
         queues = _names((yield from send(keys, "SMEMBERS", keys("queues"))))
         return [Place(where, "list", keys(kind, queue), queue) for kind in ("queue", "suspects") for queue in queues]
+    if where == "waiting":
+        return [Place(where, "hash", keys("waiting"))]
     return [Place(where, "zset", keys("schedule" if where == "scheduled" else where))]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-from ..core.errors import Unavailable
 from .keys import Keys
 from .plans import Plan, Script
 
@@ -16,16 +15,16 @@ _PUSH = Script("push")
 Parcel = tuple[bytes, list[bytes]]  # A Route as JSON, and payloads.
 
 
-def push(keys: Keys, parcels: Iterable[Parcel]) -> Plan[dict[int, Unavailable]]:
+def push(keys: Keys, parcels: Iterable[Parcel]) -> Plan[dict[int, str]]:
     """Store up to CHUNK_JOBS payloads in one atomic call. Gives the refusals, by the payload's position."""
     args: list[bytes | int] = []
     for route, raws in parcels:
         args += (route, len(raws), *raws)
     reply = yield from _PUSH.once(keys, *args)
-    return {position: Unavailable(why.decode()) for position, why in reply} if reply else {}
+    return {position: why.decode(errors="replace") for position, why in reply} if reply else {}
 
 
-def push_each(keys: Keys, jobs: list[tuple[bytes, bytes]]) -> Plan[list[Unavailable | None]]:
+def push_each(keys: Keys, jobs: list[tuple[bytes, bytes]]) -> Plan[list[str | None]]:
     """Store any number of payloads. Gives for each its refusal, if any."""
     if len(jobs) == 1:
         return [(yield from push(keys, [(jobs[0][0], [jobs[0][1]])])).get(0)]

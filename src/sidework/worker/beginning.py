@@ -12,6 +12,8 @@ from ..core.ids import new_ids
 from ..core.options import Options
 from ..core.payload import Payload
 from ..core.run import CURRENT, Move, Run
+from ..features.chains import Link
+from ..features.limits import Limits
 from ..features.results import Keeper
 from ..features.resumable.journal import Journal
 from ..storage.plans import Plan
@@ -56,18 +58,26 @@ def begin(app: App, run: Run) -> Plan[None] | None:
         _check_expiry(run)
     if run.halt is not None:
         run.stop_if_asked(at_checkpoint=False)
-    return _load_journal(run) if tied and run.tie("state") else None
+    if job.ties and isinstance(limits := job.ties.get("limit"), Limits) and (move := limits.regate(run)):
+        raise Skipped(move)
+    return _load(run) if tied and (run.tie("state") or (job.is_async and run.tie("chain"))) else None
 
 
 def _mount(run: Run) -> None:
     run.riders = {}
     if isinstance(keep := run.tie("result") or run.job.options.keep_result, int | float):
         run.ride("result", Keeper(run, keep))
+    if isinstance(link := run.tie("chain"), dict):
+        run.ride("chain", Link(run, link))
 
 
-def _load_journal(run: Run) -> Plan[None]:
+def _load(run: Run) -> Plan[None]:
+    """What the job can read without waiting, as an async job must."""
     try:
-        yield from Journal.of(run).load()
+        if run.tie("state"):
+            yield from Journal.of(run).load()
+        if run.job.is_async and (link := (run.riders or {}).get("chain")):
+            yield from link.load()
     except Unavailable:
         raise Skipped(Move("scheduled", delay=1.0)) from None
 

@@ -8,8 +8,10 @@ from time import monotonic
 from ..app import App
 from ..core.board import RENEWED, RSS, Board
 from ..core.logs import log, printable
+from ..features.limits import sizes_of
 from ..storage.desk import Desk, Tick
 from .report import Report
+from .services import Sweeper, Ticker
 from .slots import Slots
 
 TICK = 1.0
@@ -26,17 +28,25 @@ class Chores:
         self._app, self._desk, self._slots, self._board = app, desk, slots, board
         self._report, self._tell = report, tell
         self._workers = 1
+        self._ticker, self._sweeper = Ticker(desk, app.schedules.values()), Sweeper(desk)
+        features = {"limit": sizes_of(app.definitions.values()), "periodic": list(app.schedules)}
+        self._features = {kind: about for kind, about in features.items() if about} or None
         self.tick_at, self.promote_at = 0.0, math.inf
 
     def restart(self) -> None:
         """Redis may have forgotten this worker."""
         self._report.forget()
+        self._ticker.restart()
+        self._sweeper.restart()
         self.tick_at = 0.0
 
     def tick(self, quiet: bool, leaving: bool) -> Tick:
         desk, status = self._desk, self._board.status
+        if not quiet:
+            self._serve()  # First, so that a worker that is about to leave sees the jobs that this makes.
         tick = desk.tick(
             **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip),
+            features=self._features,
             promotes=not quiet,
             leaving=leaving,
             keep_dead=self._app.keep_dead,
@@ -44,6 +54,8 @@ class Chores:
         )
         status[RENEWED] = monotonic()
         self.tick_at, self._workers = status[RENEWED] + TICK, tick.workers
+        if tick.any_tied:
+            self._sweeper.consider(desk.host.now())
         self._expect(tick.next_due)
         for recovery in tick.recovered:
             held = printable(f" It held: {', '.join(recovery.blamed)}") if recovery.blamed else ""
@@ -58,7 +70,13 @@ class Chores:
         return tick
 
     def promote(self) -> None:
+        self._serve()
         self._expect(self._desk.promote())
+
+    def _serve(self) -> None:
+        for service in () if self._desk.alone else (self._ticker, self._sweeper):
+            if service.due <= (now := self._desk.host.now()):
+                service.step(now)
 
     def hear(self, message: bytes) -> None:
         word, _, due = message.partition(b" ")
@@ -70,7 +88,8 @@ class Chores:
             self.tick_at = 0.0
 
     def _expect(self, due: float | None) -> None:
-        wait = math.inf if due is None else due - self._desk.host.now()
+        services = () if self._desk.alone else (self._ticker.due, self._sweeper.due)
+        wait = min([math.inf if due is None else due, *services]) - self._desk.host.now()
         if wait > 0:
             wait = max(wait, _BREATH) + random.uniform(0, _SPREAD * (self._workers - 1))
         self.promote_at = monotonic() + wait

@@ -19,8 +19,8 @@ def succeed(app: App, run: Run, result: Any) -> None:
         raise Interrupted  # The job was told to stop and returned, so it may be half done.
     run.elapsed = monotonic() - run.started
     if run.riders is not None:
-        if keeper := run.riders.get("result"):
-            keeper.succeed(result, app.producer.max_payload)
+        for kind in run.riders.keys() & {"result", "chain"}:
+            run.riders[kind].succeed(result, app.producer.max_payload)
         _set_move(run, Move("succeeded"))
     if job_log.isEnabledFor(logging.INFO):
         log_end(run, None)
@@ -36,7 +36,8 @@ def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     except Exception:
         log.exception("The failure of this job could not be written into it, so it goes to dead as it was")
         move = run.move = Move("dead", failed=True)
-    log_end(run, None if isinstance(error, Skipped) or move.state == "cancelled" else error)
+    if move.state != "waiting":
+        log_end(run, None if isinstance(error, Skipped) or move.state == "cancelled" else error)
     if not move.failed:
         return []
     return app.hooks["error"] + (run.job.on_dead + app.hooks["dead"]) * (move.state != "retrying")
@@ -59,7 +60,7 @@ def _move_for(run: Run, error: BaseException) -> Move:
 def _set_move(run: Run, move: Move) -> Move:
     run.move = move
     if run.riders:
-        move.notes = run.notes(final=True)
+        move.notes = run.notes(final=True) | (move.notes or {})
     return move
 
 

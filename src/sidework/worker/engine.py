@@ -60,7 +60,7 @@ class Engine:
     def __init__(self, app: App, settings: Settings, owner: Owner, board: Board | None = None) -> None:
         own_queues = dict.fromkeys(["default", *(job.options.queue for job in app.definitions.values())], 1)
         self.settings = msgspec.structs.replace(settings, queues=settings.queues or own_queues)
-        self.host = Host(new_identity(), app.producer.store)
+        self.host = Host(new_identity(), app.producer)
         self.loop = Loop()
         self._app, self._owner, self._board = app, owner, board or Board(settings.concurrency)
         self._orders: SimpleQueue[str] = SimpleQueue()

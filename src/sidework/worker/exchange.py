@@ -94,7 +94,7 @@ class Exchange:
         if since is not None and (now - since >= _PATIENCE or self.mode == "quiet"):
             self.give_back()
 
-        want = 0 if self.mode == "quiet" else self._pace.want(ledger.unfinished)
+        want = 0 if self.mode == "quiet" else self._pace.want(ledger.unfinished, now)
         hungry = self._more and want and (want >= self._pace.ahead // 4 or not self._slots.ready)
         if hungry or (ledger.owes and (now - self._sent_at >= _ACK_EVERY or not ledger.unfinished)):
             self._send(want)
@@ -104,9 +104,11 @@ class Exchange:
 
     def _send(self, want: int) -> None:
         self._sent, self._sent_at = self.ledger.owed(), monotonic()
-        self._desk.send(*self._sent, want, self._budgets)
+        free = self._settings.concurrency - self.ledger.unfinished
+        self._desk.send(*self._sent, want, free=max(free, 0), budgets=self._budgets)
 
     def _accept(self, batch: Batch) -> None:
+        self._pace.hear(batch, monotonic())
         if batch.claims:
             self._idle_since = None
             self.ledger.accept(batch.claims, monotonic())

@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from ..core.run import Run
-from ..storage.desk import MAX_BATCH
+from ..storage.desk import MAX_BATCH, Batch
 
 _HORIZON = 0.006
 _LONGEST_HORIZON = 0.04  # Well inside the time after which waiting jobs are given back.
@@ -17,7 +17,8 @@ class Pace:
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
-        self._updated = 0.0
+        self._updated = self._only_free_until = 0.0
+        self._sifting = 0
         self.reset()
 
     def reset(self) -> None:
@@ -34,7 +35,15 @@ class Pace:
         rate = self._jobs * min(self._slots / (self._busy + 1e-9), 2 / (self._span + 1e-9))
         self.ahead = min(int(rate * min(_HORIZON + 3 * round_trip, _LONGEST_HORIZON)), 2 * MAX_BATCH)
 
-    def want(self, unfinished: int) -> int:
+    def hear(self, batch: Batch, now: float) -> None:
+        if batch.wants_slot:
+            self._only_free_until = now + 0.5
+        # Where a long run of jobs goes straight to wait for a limit, reach the ones behind it quickly.
+        self._sifting = 2 * batch.diverted if not batch.claims else batch.diverted
+
+    def want(self, unfinished: int, now: float) -> int:
         """How many to claim now. Half of `ahead` at most, so that one half travels while the other runs."""
         free = self._slots - unfinished
-        return max(0, min(free + self.ahead, max(free, 0) + (self.ahead + 1) // 2, MAX_BATCH))
+        ahead = self.ahead if now >= self._only_free_until else 0
+        want = max(0, min(free + ahead, max(free, 0) + (ahead + 1) // 2))
+        return min(max(want, self._sifting) if free > 0 else want, MAX_BATCH)

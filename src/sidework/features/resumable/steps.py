@@ -15,8 +15,6 @@ from ...storage.plans import Plan
 from .journal import Journal
 from .scopes import Scope
 
-MAX_RESULT = 16 * 2**20
-
 _codecs: WeakKeyDictionary[Any, Keepsake] = WeakKeyDictionary()
 
 
@@ -55,8 +53,7 @@ class Step:
     def save(self, result: Any) -> Plan[None]:
         journal, name = self._journal, self._name
         try:
-            if len(raw := self._codec.dump(result)) > MAX_RESULT:
-                raise ArgumentError(f"Its result is over {MAX_RESULT:,} bytes: return a key instead.")
+            raw = self._codec.dump_within(result, journal.run.host.producer.max_payload)
         except ArgumentError as error:
             raise GiveUp(
                 f"The step {name!r} has run and cannot be saved, so a retry would repeat it. {error}"

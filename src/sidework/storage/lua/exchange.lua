@@ -12,5 +12,5 @@ if order.woken_by then clear_landing(order.woken_by) end
 -- A call from before the worker's last join may land late. What it claimed, nobody would hear of.
 if tonumber(call("HGET", hash, "session")) ~= order.session then return nil end
 settle(hash, order)
-if not order.want then return { {}, 1, false, false } end
+if not order.want then return { {}, 1, false, false, false } end
 return { claim(hash, order) }

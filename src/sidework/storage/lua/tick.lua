@@ -16,6 +16,7 @@ local signals = report(order.worker, order.fields, order.work)
 -- The worker listens for this, so it notices a presence connection that has been dropped in silence.
 try("SPUBLISH", key.presence .. order.worker, "ping")
 local recovered = judge(hash)
+for kind, about in pairs(order.features or {}) do react(kind, "tick", about) end
 local next_due = order.promotes and promote() or false
 trim_dead(order.keep_dead, order.max_dead)
 
@@ -33,4 +34,5 @@ if #cancelled == 0 then call("HDEL", hash, "cancelled") end
 
 local missing = order.leaving and any_missing()
 local workers = call("ZCARD", key.workers)
-return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled }
+return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled,
+  call("EXISTS", key.tied) }

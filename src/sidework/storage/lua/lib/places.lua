@@ -62,8 +62,12 @@ local function store(route, raws, first, last)
   return to_queue("LPUSH", route.queue, raws, first, last), "queued"
 end
 
--- The way in for every new job. Returns {index, why} for those that were refused.
+-- The way in for every new job, and for orders to a feature. Returns {index, why} for those that were refused.
 function enter(route, raws, first, last)
+  if route.feature then
+    local why = react(route.feature, "order", route, { unpack(raws, first, last) })
+    return { why and { first, why } or nil }
+  end
   local refusals = {}
   if route.expires_in then
     local deadline = decimal(now() + route.expires_in)
@@ -76,12 +80,13 @@ function enter(route, raws, first, last)
   end
   for i = first, last do
     local job, state = tied(raws[i]), nil
+    if job then job.new = true end
     local why = job and ask(job, "admits")
     if not why then why, state = store(route, raws, i, i) end
     if why then
       refusals[#refusals + 1] = { i, why }
     elseif job then
-      job.new, job.raw = true, raws[i]
+      job.raw = raws[i]
       announce(job, state)
     end
   end

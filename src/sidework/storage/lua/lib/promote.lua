@@ -24,14 +24,24 @@ local function promote_chunk(set, stamp, count)
   return raws
 end
 
--- Returns when the next job is due, or false if none waits.
+local function call_timers(set, _, count)
+  local timers = call("ZRANGE", set, "-inf", now(), "BYSCORE", "LIMIT", 0, math.min(count, 20))
+  for _, timer in ipairs(timers) do
+    local kind, id = string.match(timer, "(%S+) (.*)")
+    call("ZREM", set, timer)
+    react(kind, "due", id)
+  end
+  return timers
+end
+
+-- Returns when the next job or timer is due, or false if none waits.
 local function promote()
   local next_due = math.huge
-  for _, set in ipairs({ key.retry, key.schedule }) do
+  for _, set in ipairs({ key.timers, key.retry, key.schedule }) do
     local due = tonumber(try("ZRANGE", set, 0, 0, "WITHSCORES")[2])
     if due and due <= now() then
-      local stamp = decimal(now())
-      in_chunks(1000, function(count) return promote_chunk(set, stamp, count) end)
+      local stamp, take = decimal(now()), set == key.timers and call_timers or promote_chunk
+      in_chunks(1000, function(count) return take(set, stamp, count) end)
       due = tonumber(call("ZRANGE", set, 0, 0, "WITHSCORES")[2])
     end
     next_due = math.min(next_due, due or next_due)

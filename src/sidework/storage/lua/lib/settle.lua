@@ -24,6 +24,11 @@ local function move(queue, held, raw, state, delay, notes)
     job.raw = raw
   end
   if not GONE[state] and is_cancelled(held) then state = "cancelled" end
+  if state == "waiting" then
+    job.queue = queue
+    if ask(job, "holds") then return end
+    state = "queued"
+  end
   if state == "queued" then return put_back(queue, raw) end
   if state == "dead" then return to_dead(raw) end
   if state == "scheduled" then to_timed(key.schedule, raw, now() + delay) end

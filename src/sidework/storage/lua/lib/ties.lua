@@ -3,10 +3,14 @@
 --
 -- A file in features/ may define, for a job {raw, jid, ties} and its own tie:
 --   admits(job, tie)          before the job enters, new or back from `dead`: a reason to refuse it, or nil
---   holds(job, tie, slot)     as it is claimed: true if the feature took it to wait, or "slot" if it needs a free one
+--   drops(job, tie)           as it is claimed: true if it is not to run at all
+--   holds(job, tie, slot)     then: true if the feature has taken it to wait, or "slot" if it needs a free one
 --   noted(job, tie, note)     a worker's note about the job: returns the tie, which the job may not have had
 --   moved(job, tie, state)    after any move; job.gone says whether nothing is left of the job
---   chores(order)             each time that due jobs are promoted: returns when to be called again
+-- and for itself:
+--   order(route, raws)        a producer's order that is no job: returns a reason to refuse it, or nil
+--   tick(about)               a worker's heartbeat, with what that worker has registered
+--   due(id)                   a timer that it set with set_timer
 --include lib/base
 --include lib/payload
 
@@ -14,6 +18,12 @@ local to_queue, to_timed, to_dead, put_back, enter -- Set by lib/places.lua. Fea
 local tied, announce
 
 local GONE = { succeeded = true, cancelled = true, expired = true, discarded = true, deleted = true }
+
+-- Has the feature's `due` called at that time, or with nil, not at all.
+local function set_timer(kind, id, due)
+  if not due then return call("ZREM", key.timers, kind .. " " .. id) end
+  to_timed(key.timers, kind .. " " .. id, due)
+end
 
 local loaded
 local function all_features()
@@ -26,18 +36,22 @@ local function all_features()
 end
 
 local decoded = {}
+local function decode_ties(text)
+  decoded[text] = decoded[text] or select(2, pcall(cjson.decode, text))
+  return type(decoded[text]) == "table" and decoded[text]
+end
+
 -- The job, if it has ties.
 function tied(raw)
   if not find(raw, 'ties":', 1, true) then return end
   local jid, text = string.match(raw, '^{"jid":"(%x+)","ties":(%b{})') -- Where sidework writes them.
-  if not jid then
+  local ties = jid and decode_ties(text)
+  if not ties then
     local first, last = locate(raw, "ties")
     jid, text = field(raw, "jid", "string"), first and sub(raw, first, last)
-    if not (jid and text) then return end
+    ties = jid and text and decode_ties(text)
   end
-  local ties = decoded[text] or select(2, pcall(cjson.decode, text))
-  decoded[text] = ties
-  if type(ties) == "table" then return { raw = raw, jid = jid, ties = ties, text = text } end
+  return ties and { raw = raw, jid = jid, ties = ties, text = text } or nil
 end
 
 -- A tie that a later version or a foreign hand wrote must not stop the move, nor all the moves behind it.
@@ -57,14 +71,21 @@ local function ask(job, event, detail)
   end
 end
 
+local stamp
+local function track(job)
+  stamp = stamp or math.floor(now()) .. " "
+  return call("HSET", key.tied, job.jid, stamp .. job.text)
+end
+
 -- `job` may be nil, for one that has no ties.
 function announce(job, state)
   if not job then return end
   job.gone = GONE[state]
   if job.gone then
-    call("HDEL", key.tied, job.jid)
-  elseif state ~= "running" then
-    call("HSET", key.tied, job.jid, now() .. " " .. job.text)
+    job.untracked = call("HDEL", key.tied, job.jid) == 0
+  elseif state ~= "running" and track(job) == 1 and not job.new then
+    -- A copy that a foreign hand has made, or one that the sweep has given up on. It must not count twice.
+    job.untracked = call("HDEL", key.tied, job.jid) == 1
   end
   for kind, tie in pairs(job.ties) do react(kind, "moved", job, tie, state) end
 end
@@ -73,7 +94,7 @@ end
 local function take_notes(raw, notes)
   local job = tied(raw)
   if not notes then return job end
-  if notes.jid and not job then raw = with_field(raw, "jid", cjson.encode(notes.jid)) end
+  if notes.jid and not job and field(raw, "jid", "string") ~= notes.jid then raw = with_field(raw, "jid", cjson.encode(notes.jid)) end
   job = job or { raw = raw, jid = field(raw, "jid", "string"), ties = {} }
   if not job.jid then return end
   local ties, changed = {}, false
@@ -85,7 +106,7 @@ local function take_notes(raw, notes)
   if changed then
     job.ties, job.text = ties, cjson.encode(ties)
     job.raw = with_field(job.raw, "ties", job.text)
-    call("HSET", key.tied, job.jid, now() .. " " .. job.text)
+    track(job)
   end
   return job.text and job
 end

@@ -1,0 +1,61 @@
+"""How one stage of a chain hands its results to the next."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.definition import Definition
+from ..core.errors import Error
+from ..core.failures import message
+from ..core.keepsakes import Keepsake, result_codec
+from ..core.run import Run
+from ..storage import batches
+from ..storage.plans import Plan
+
+
+def tie(batch: str, stage: int, index: int, last: bool, previous: int | None) -> dict[str, Any]:
+    """`previous` is the length of the stage before, or None if that is a single job."""
+    return {
+        "batch": batch,
+        "stage": stage,
+        "index": index,
+        "last": last,
+        "previous": -1 if previous is None else previous,
+    }
+
+
+class Link:
+    """Rides on the run of a chain's job."""
+
+    def __init__(self, run: Run, tie: Mapping[str, Any]) -> None:
+        self._run, self._tie = run, tie
+        self._kept: str | None = None
+        self._previous: dict[str, bytes] | None = None
+
+    def succeed(self, result: Any, limit: int) -> None:
+        if not self._tie["last"]:
+            try:
+                self._kept = f"{self._run.job.name}\n{result_codec(self._run.job).dump_within(result, limit).decode()}"
+            except Exception as error:  # It matters only if the next stage asks.
+                self._kept = f"\n{message(error)}"
+
+    def note(self, final: bool) -> Any:
+        return self._kept if final else None
+
+    def load(self) -> Plan[None]:
+        if self._previous is None and self._tie["stage"] > 1:
+            keys = self._run.host.store.keys
+            self._previous = yield from batches.results(keys, self._tie["batch"], self._tie["stage"] - 1)
+
+    def previous(self, definitions: Mapping[str, Definition]) -> Any:
+        if (stored := self._previous) is None:
+            return None
+
+        def value(index: int) -> Any:
+            name, _, raw = stored.get(str(index), b"-\nnull").partition(b"\n")
+            if not name:
+                raise Error(f"A result of the stage before could not be kept. {raw.decode()}")
+            definition = definitions.get(name.decode())
+            return (result_codec(definition) if definition else Keepsake("The result")).load(raw)
+
+        count = self._tie["previous"]
+        return value(0) if count < 0 else list(map(value, range(count)))

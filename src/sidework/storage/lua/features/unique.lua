@@ -1,0 +1,35 @@
+-- One job for each key. The tie is {key, ends = "finished" | "started" | "due", debounce = seconds or nil}.
+
+-- Gives the holder, if it still waits in `schedule`, this call's arguments and a new quiet time.
+local function replace(job, tie, holder)
+  local old = call("HGET", key.debounced, tie.key)
+  if not (old and call("ZSCORE", key.schedule, old)) then return false end
+  local kept = tied(old)
+  kept.raw = with_field(with_field(job.raw, "jid", cjson.encode(holder)), "ties", kept.text)
+  to_timed(key.schedule, kept.raw, now() + tie.debounce)
+  if kept.raw ~= old then call("ZREM", key.schedule, old) end
+  call("HSET", key.debounced, tie.key, kept.raw)
+  return true
+end
+
+features.unique = {
+  admits = function(job, tie)
+    local holder = call("HGET", key.locks, tie.key)
+    if not holder or holder == job.jid then return end
+    if job.new and tie.debounce and not replace(job, tie, holder) and tie.ends == "due" then return end
+    return "its unique key is held by the job " .. holder
+  end,
+
+  moved = function(job, tie, state)
+    if job.new or job.revived then
+      call("HSET", key.locks, tie.key, job.jid)
+      if job.new and tie.debounce then call("HSET", key.debounced, tie.key, job.raw) end
+    elseif state == "queued" and tie.ends == "started" and not job.ties.state then
+      call("HSETNX", key.locks, tie.key, job.jid) -- It will start afresh, so it stands for later calls again.
+    elseif job.gone or state == "dead" or tie.ends == "started" and state == "running" or tie.debounce then
+      if call("HGET", key.locks, tie.key) ~= job.jid or state == "scheduled" then return end
+      if tie.debounce then call("HDEL", key.debounced, tie.key) end
+      if job.gone or state == "dead" or tie.ends ~= "finished" then call("HDEL", key.locks, tie.key) end
+    end
+  end,
+}
