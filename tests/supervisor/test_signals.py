@@ -390,6 +390,13 @@ def fork(number):
     record("status", process.exitcode)
 
 @app.job
+def fork_and_leave(how):
+    if pid := os.fork():
+        record("status", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    elif how != "return":
+        raise SystemExit(3) if how == "exit" else ValueError("in the child")
+
+@app.job
 def wait_on_child():
     process = subprocess.Popen(["sleep", "600"])
     record("child", process.pid)
@@ -405,6 +412,14 @@ def test_what_a_job_starts_has_ordinary_signal_handling(project):
     project.burst("-c", 1)
     assert project.values("status") == [-number for number in numbers for _ in range(2)]
     assert len(project.events("startup")) == 1
+
+
+def test_a_forked_child_that_leaves_its_job_exits_and_does_not_pass_for_the_worker(project, redis):
+    jobs = jobs_with(project, CHILDREN + "app.on('error')(lambda job, error: record('error'))")
+    for how in ("return", "exit", "raise"):
+        jobs.fork_and_leave.enqueue(how)
+    assert "ValueError: in the child" in project.burst("-c", 1).output
+    assert (project.values("status"), project.events("error"), leftovers(redis)) == ([0, 3, 1], [], [])
 
 
 def test_the_subprocess_of_a_job_that_is_cut_off_ends_with_it(project, redis):

@@ -95,7 +95,7 @@ class _Background(Owner):
         self._app, self._settings, self.runs_hooks = app, settings, not settings.alone
         self.loop: Loop | None = None
         self._engine: Engine | None = None
-        self._early_orders: list[str] = []
+        self._orders: list[str] = []
         self._isolation: _Background | None = None
         self._settled, self._ended = threading.Event(), threading.Event()
         self._failure: BaseException | None = None
@@ -105,7 +105,7 @@ class _Background(Owner):
             raise Error("A Worker runs once. Make a new one to run again.")
         engine = self._engine = Engine(self._app, self._settings, self)
         engine.loop = self.loop or engine.loop
-        for order in self._early_orders:
+        for order in self._orders:
             engine.order(order)
         threading.Thread(target=copy_context().run, args=[self._run, engine], name="sidework", daemon=True).start()
         self._settled.wait()
@@ -113,7 +113,9 @@ class _Background(Owner):
             self.join()
 
     def order(self, order: str) -> None:
-        (self._engine.order if self._engine else self._early_orders.append)(order)
+        self._orders.append(order)  # For an engine that is yet to start.
+        if self._engine is not None:
+            self._engine.order(order)
         if self._isolation is not None:
             self._isolation.order(order)
 
@@ -129,6 +131,7 @@ class _Background(Owner):
             self._settled.set()
         elif event == "suspects" and self._engine and (self._isolation is None or self._isolation._ended.is_set()):
             self._isolation = _Background(self._app, self._engine.settings.for_suspects())
+            self._isolation._orders = self._orders[:]
             self._isolation.loop = Loop(self._engine.loop.get())
             self._isolation._settled.set()
             self._isolation.start()

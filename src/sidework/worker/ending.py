@@ -11,6 +11,7 @@ from ..core.hooks import Hook
 from ..core.logs import job_log, log
 from ..core.run import Move, Run
 from .beginning import Skipped
+from .forks import end_if_forked
 from .job_lines import log_end
 
 
@@ -28,6 +29,7 @@ def succeed(app: App, run: Run, result: Any) -> None:
 
 def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     """Gives the hooks to call. They run before the move is stored, so that no crash can skip them."""
+    end_if_forked(run, error)
     run.elapsed = monotonic() - run.started
     if run.alarm is not None:
         run.alarm.disarm()  # Its exception may have landed before it could.

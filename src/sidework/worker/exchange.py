@@ -95,6 +95,8 @@ class Exchange:
             self.give_back()
 
         want = 0 if self.mode == "quiet" else self._pace.want(ledger.unfinished, now)
+        if self._settings.alone:  # A death that no supervisor sees condemns every job that is held here.
+            want = min(want, int(not ledger.unfinished))
         hungry = self._more and want and (want >= self._pace.ahead // 4 or not self._slots.ready)
         if hungry or (ledger.owes and (now - self._sent_at >= _ACK_EVERY or not ledger.unfinished)):
             self._send(want)

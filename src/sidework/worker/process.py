@@ -14,7 +14,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 
@@ -23,8 +23,9 @@ from ..core.board import Board
 from ..core.channel import Channel, Launch
 from ..core.errors import Error
 from ..core.processes import kill_descendants, set_title
-from ..core.signals import DUMP_SIGNAL, SIGNALS, forward_signals
+from ..core.signals import DUMP_SIGNAL, forward_signals
 from .engine import Engine, Owner
+from .forks import free_forked_children
 from .loading import explain_failure, load_app
 
 # The exchange needs the GIL to acknowledge a job, and Python's default lets a busy job keep it for 5 ms.
@@ -92,26 +93,6 @@ class Supervised(Owner):
             self._go.set()
 
 
-def _free_forked_children(channel: Channel) -> None:
-    """A process that a job forks gets ordinary signal handling, and does not pass for the worker."""
-    masks: dict[int, Any] = {}
-
-    def block() -> None:
-        masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-
-    def unblock() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(threading.get_ident(), ()))
-
-    def reset() -> None:
-        signal.set_wakeup_fd(-1)
-        for number in SIGNALS:
-            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
-        channel.socket.close()
-        unblock()
-
-    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
-
-
 def _exit_within(seconds: float, code: int) -> None:
     timer = threading.Timer(seconds, os._exit, [code])
     timer.daemon = True
@@ -135,7 +116,7 @@ def main() -> NoReturn:
     launch = msgspec.json.decode(os.environ.pop("_SIDEWORK_LAUNCH"), type=Launch)
     channel = Channel(socket.socket(fileno=channel_fd))
     forward_signals(signals_fd)
-    _free_forked_children(channel)
+    free_forked_children(channel.socket)
     faulthandler.register(DUMP_SIGNAL, dumps_fd)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
     owner = Supervised(channel, launch)
