@@ -1,9 +1,27 @@
 #!lua flags=allow-oom
 -- Acknowledges what a worker has finished, and claims its next batch.
--- ARGV: the order as JSON (see Order in desk.py), then what lib/settle.lua reads.
--- Returns what lib/claim.lua does, or nil if the worker must join again.
---include lib/settle
+-- ARGV: the order as JSON (see Order in desk.py), a payload for each of its moves, then the claims that have
+-- simply succeeded. Returns what lib/claim.lua does, whether the chunks may have gaps, and whether a job waits
+-- for a free slot; or nil if the worker must join again.
 --include lib/claim
+
+-- Lua makes every function anew on each call, so what plain jobs do not need is made only on demand.
+local parts
+local function for_other_jobs()
+  if not parts then
+    --include lib/settle
+    --include lib/screen
+    parts = { settle = settle, screen = screen }
+  end
+  return parts
+end
+
+local function count(name, day, amount)
+  if amount == 0 then return end
+  try("INCRBY", key.stat .. name, amount)
+  local daily = key.stat .. name .. ":" .. day
+  if try("INCRBY", daily, amount) == amount then call("EXPIRE", daily, 5 * 365 * 86400) end
+end
 
 local order = cjson.decode(ARGV[1])
 local hash = key.worker .. order.worker
@@ -11,6 +29,17 @@ local hash = key.worker .. order.worker
 if order.woken_by then clear_landing(order.woken_by) end
 -- A call from before the worker's last join may land late. What it claimed, nobody would hear of.
 if tonumber(call("HGET", hash, "session")) ~= order.session then return nil end
-settle(hash, order)
+
+local processed, failures, first_ack = 0, 0, 2
+if order.moves then
+  first_ack, processed, failures = 2 + #order.moves, for_other_jobs().settle(hash, order)
+end
+if ARGV[first_ack] then processed = processed + call("HDEL", hash, unpack(ARGV, first_ack)) end
+count("processed", order.day, processed)
+count("failed", order.day, failures)
 if not order.want then return { {}, 1, false, false, false } end
-return { claim(hash, order) }
+
+local chunks, more, paused = claim(hash, order)
+local screened = #chunks > 0 and call("EXISTS", key.tied, key.cancels) > 0
+local wants_slot = screened and for_other_jobs().screen(hash, order, chunks)
+return { chunks, wants_slot and 1 or more, paused, screened, wants_slot }

@@ -1,8 +1,5 @@
--- What every script starts with. KEYS[1] is the shard's format key, which gives away its prefix.
--- Redis does not undo a script that fails, so a move writes its destination before it removes its source.
-
-local prefix = string.sub(KEYS[1], 1, -#"sidework:format" - 1)
-local call, try = redis.call, redis.pcall
+-- Time, and reading in bounded chunks.
+--include lib/start
 
 local clock
 local function now()
@@ -16,10 +13,6 @@ end
 -- Lua's own conversion keeps only 14 digits, and a reply drops the fraction.
 local function decimal(number)
   return string.format("%.6f", number)
-end
-
-local function refused(reply)
-  return type(reply) == "table" and reply.err
 end
 
 -- Calls take(count), which returns the payloads that it took, until there are `limit` or a few megabytes.

@@ -1,6 +1,7 @@
 -- Takes jobs from queues into a worker's hash. A claim's number, modulo the count of the worker's queues,
 -- tells which queue it came from.
---include lib/places
+--include lib/base
+--include lib/landing
 
 -- How many jobs wait in each queue, and the indexes (from 0) of those that are paused and so count as empty.
 local function lengths_of(queues, source)
@@ -42,47 +43,7 @@ local function shares_of(want, lengths, weights, spin)
   return shares
 end
 
--- Lets cancels and features have their say on the jobs that have just been claimed, oldest first. One that is
--- not to start leaves the worker's hash, and false takes its place in its chunk.
--- Returns whether a job went back to its queue for want of a free slot.
-local function screen(hash, order, chunks)
-  local queues, cancelling = order.queues, call("EXISTS", key.cancels) == 1
-  local kept, blocked, returns = 0, {}, {}
-  for _, chunk in ipairs(chunks) do
-    local number, raws = unpack(chunk)
-    local queue = queues[number % #queues + 1]
-    for n = #raws, 1, -1 do
-      local raw, fate = raws[n], blocked[queue]
-      local job, jid = tied(raw), cancelling and field(raw, "jid", "string")
-      if jid and call("HEXISTS", key.cancels, jid) == 1 then
-        call("HSET", key.cancels, jid, "cancelled")
-        fate = "cancelled"
-      elseif job and not fate then
-        job.queue = queue
-        fate = ask(job, "drops") and "cancelled" or ask(job, "holds", kept < (order.free or 0) and "free" or "none")
-      end
-      if fate == "slot" then
-        blocked[queue], returns[#returns + 1], raws[n] = fate, { queue, raw, number }, false
-      elseif fate then
-        call("HDEL", hash, number)
-        raws[n] = false
-        if fate == "cancelled" then announce(job, fate) end
-      else
-        kept = kept + 1
-        announce(job, "running")
-      end
-      number = number + #queues
-    end
-  end
-  for i = #returns, 1, -1 do
-    put_back(returns[i][1], returns[i][2])
-    call("HDEL", hash, returns[i][3])
-  end
-  return #returns > 0
-end
-
--- Returns the chunks as {number of the oldest, payloads newest first}, whether jobs are left, what is paused,
--- whether the chunks may have gaps, and whether a job waits for a free slot.
+-- Returns the chunks as {number of the oldest, payloads newest first}, whether jobs are left, and what is paused.
 local function claim(hash, order)
   local queues, source = order.queues, order.alone and key.suspects or key.queue
   local lengths, paused = lengths_of(queues, source)
@@ -105,7 +66,5 @@ local function claim(hash, order)
       if taken > 0 then ring(queues[i]) end
     end
   end
-  local screened = #chunks > 0 and call("EXISTS", key.tied, key.cancels) > 0
-  local wants_slot = screened and screen(hash, order, chunks)
-  return chunks, wants_slot and 1 or more, paused, screened, wants_slot
+  return chunks, more, paused
 end

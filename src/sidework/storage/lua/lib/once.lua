@@ -1,14 +1,14 @@
 -- Makes a write harmless to resend. ARGV[1] names the producer's lane, and ARGV[2] counts its writes.
---include lib/base
+-- The lane holds the last serial, followed by that write's reply unless it had none.
+--include lib/start
 
 local function once(write)
-  local lane, serial = key.lane .. ARGV[1], tonumber(ARGV[2])
+  local lane = key.lane .. ARGV[1]
   local last = call("GET", lane)
-  if last then
-    local last_serial, reply = cmsgpack.unpack(last)
-    if last_serial >= serial then return reply end
+  if last and (tonumber(last) or tonumber(string.match(last, "^%d+"))) >= tonumber(ARGV[2]) then
+    return not tonumber(last) and cmsgpack.unpack(string.match(last, ":(.*)"))
   end
   local reply = write()
-  call("SET", lane, cmsgpack.pack(serial, reply), "EX", 600)
+  call("SET", lane, reply and ARGV[2] .. ":" .. cmsgpack.pack(reply) or ARGV[2], "EX", "600")
   return reply
 end

@@ -3,22 +3,6 @@
 
 local ISOLATE_AFTER = 3 -- deaths of a worker
 
--- Wakes one of the workers that have no connection to spare for this queue.
-local function ring(queue)
-  if call("EXISTS", key.bells) == 1 and call("EXISTS", key.bell .. queue) == 0 then
-    call("LPUSH", key.bell .. queue, 1)
-    call("PEXPIRE", key.bell .. queue, 2000)
-  end
-end
-
--- Adds raws[first..last] at the back ("LPUSH") or the front ("RPUSH"). Returns why, if Redis refuses.
-function to_queue(push, queue, raws, first, last)
-  local length = try(push, key.queue .. queue, unpack(raws, first, last))
-  if refused(length) then return "Redis refused the queue " .. queue .. ": " .. length.err end
-  try("SADD", key.queues, queue)
-  if length == last - first + 1 then ring(queue) end
-end
-
 -- Adds to `schedule` or `retry`. Workers look once a second, so they need telling only of what is due sooner.
 function to_timed(set, raw, due)
   call("ZADD", set, due, raw)
@@ -98,12 +82,4 @@ local function take_out(kind, place, raw, mark)
   if kind == "zset" then return call("ZREM", place, raw) == 1 end
   if kind == "hash" then return call("HDEL", place, mark) == 1 end
   return call("LREM", place, tonumber(mark) * 2 < call("LLEN", place) and 1 or -1, raw) == 1
-end
-
--- Returns to their queue the jobs that have woken workers. The workers then claim as usual.
-local function clear_landing(queue)
-  local landed = call("LRANGE", key.landing .. queue, 0, 999)
-  if #landed > 0 and not to_queue("RPUSH", queue, landed, 1, #landed) then
-    call("LTRIM", key.landing .. queue, #landed, -1)
-  end
 end

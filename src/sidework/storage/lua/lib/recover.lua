@@ -1,4 +1,5 @@
 -- Takes a worker's claims away and forgets the worker. Whatever it sends later finds no claim to prove.
+--include lib/landing
 --include lib/places
 
 -- The numbers in a worker's hash, highest first: put back in that order, the oldest job ends up in front.

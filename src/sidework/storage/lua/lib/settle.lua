@@ -1,13 +1,6 @@
 -- Ends claims. Each move first proves that the claim is still held, so a late or repeated call does nothing.
 --include lib/places
 
-local function count(name, day, amount)
-  if amount == 0 then return end
-  try("INCRBY", key.stat .. name, amount)
-  local daily = key.stat .. name .. ":" .. day
-  if try("INCRBY", daily, amount) == amount then call("EXPIRE", daily, 5 * 365 * 86400) end
-end
-
 local function keep_running(hash, number, held, notes)
   local job = take_notes(held, notes)
   if job and job.raw ~= held then call("HSET", hash, number, job.raw) end
@@ -37,9 +30,9 @@ local function move(queue, held, raw, state, delay, notes)
 end
 
 -- order.moves has {claim, state, delay, failed, notes} for ARGV[2...], each a new payload or "".
--- The rest of ARGV are claims that have simply succeeded.
+-- Returns how many attempts have ended, and how many of those failed.
 local function settle(hash, order)
-  local moves, processed, failures = order.moves or {}, 0, 0
+  local moves, processed, failures = order.moves, 0, 0
   for i, each in ipairs(moves) do
     local number, state, delay, failed, notes = unpack(each)
     local held = call("HGET", hash, number)
@@ -52,7 +45,5 @@ local function settle(hash, order)
       if failed or state == "succeeded" then processed = processed + 1 end
     end
   end
-  if #ARGV > #moves + 1 then processed = processed + call("HDEL", hash, unpack(ARGV, #moves + 2)) end
-  count("processed", order.day, processed)
-  count("failed", order.day, failures)
+  return processed, failures
 end

@@ -12,9 +12,10 @@
 --   tick(about)               a worker's heartbeat, with what that worker has registered
 --   due(id)                   a timer that it set with set_timer
 --include lib/base
+--include lib/queues
 --include lib/payload
 
-local to_queue, to_timed, to_dead, put_back, enter -- Set by lib/places.lua. Features may start jobs with them.
+local to_timed, to_dead, put_back, enter -- Set by lib/places.lua. Features may start jobs with them.
 local tied, announce
 
 local GONE = { succeeded = true, cancelled = true, expired = true, discarded = true, deleted = true }

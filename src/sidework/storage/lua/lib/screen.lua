@@ -1,0 +1,40 @@
+-- Lets cancels and features have their say on the jobs that have just been claimed, oldest first. One that is
+-- not to start leaves the worker's hash, and false takes its place in its chunk.
+-- Returns whether a job went back to its queue for want of a free slot.
+--include lib/places
+
+local function screen(hash, order, chunks)
+  local queues, cancelling = order.queues, call("EXISTS", key.cancels) == 1
+  local kept, blocked, returns = 0, {}, {}
+  for _, chunk in ipairs(chunks) do
+    local number, raws = unpack(chunk)
+    local queue = queues[number % #queues + 1]
+    for n = #raws, 1, -1 do
+      local raw, fate = raws[n], blocked[queue]
+      local job, jid = tied(raw), cancelling and field(raw, "jid", "string")
+      if jid and call("HEXISTS", key.cancels, jid) == 1 then
+        call("HSET", key.cancels, jid, "cancelled")
+        fate = "cancelled"
+      elseif job and not fate then
+        job.queue = queue
+        fate = ask(job, "drops") and "cancelled" or ask(job, "holds", kept < (order.free or 0) and "free" or "none")
+      end
+      if fate == "slot" then
+        blocked[queue], returns[#returns + 1], raws[n] = fate, { queue, raw, number }, false
+      elseif fate then
+        call("HDEL", hash, number)
+        raws[n] = false
+        if fate == "cancelled" then announce(job, fate) end
+      else
+        kept = kept + 1
+        announce(job, "running")
+      end
+      number = number + #queues
+    end
+  end
+  for i = #returns, 1, -1 do
+    put_back(returns[i][1], returns[i][2])
+    call("HDEL", hash, returns[i][3])
+  end
+  return #returns > 0
+end
