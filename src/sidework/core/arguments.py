@@ -7,15 +7,17 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from .errors import ArgumentError, UnknownJob, suggest
-from .sameness import difference, same
-from .shapes import MISFITS, decoder, encode, shape_of
+from .sameness import NOT_FINITE, difference, same
+from .shapes import MISFITS, decoder, encode, name_of, shape_of
 
 MAX_NESTING = 90  # Ruby's JSON parser stops at 100 levels.
 
@@ -31,36 +33,39 @@ class Codec:
     """One value of one annotation. `label` names it in errors."""
 
     def __init__(self, label: str, kind: Any = Any) -> None:
-        self.label, self.kind, self.untyped = label, kind, kind in (Any, object)
-        try:
+        self.label, self.kind = label, kind
+        with _reading_annotation(label):
             self.shape = shape_of(kind)
-        except TypeError as error:
-            raise ArgumentError(
-                f"{label}: {error}. Annotate it with JSON types, datetime, Decimal, UUID, Enum, bytes, "
-                "Path, a dataclass or a pydantic model, or pass an id and load the object in the job."
-            ) from None
-        self._decode = decoder(kind if self.shape.native else Any)
+            self._decode = decoder(kind if self.shape.native else Any)
+
+    def labelled(self, label: str) -> "Codec":
+        """The same codec under another label."""
+        codec = copy(self)
+        codec.label = label
+        return codec
 
     def dump(self, value: Any) -> bytes:
         """The value as JSON. Raises ArgumentError if it would not come back as it is."""
         found: str | None
+        cure = ""
         try:
             raw = encode(self.shape.dump(value))
             if _too_deep(raw):
                 raise RecursionError
-            found = difference(value, self.load(raw), self.untyped)
+            found = difference(value, self.load(raw), self.shape.untyped)
         except RecursionError:
-            found = f": it is nested over {MAX_NESTING} levels deep, or contains itself; flatten it"
+            found, cure = f": it is nested over {MAX_NESTING} levels deep, or contains itself", "Flatten it."
         except UnicodeEncodeError:
-            found = ": its text has a lone surrogate, which UTF-8 cannot hold; pass bytes"
+            found, cure = ": its text has a lone surrogate, which UTF-8 cannot hold", "Pass bytes, annotated so."
         except MISFITS as error:
             found = f": {_without_values(error)}"
             if "got `null`" in found and value is not None:
-                found += " (JSON has no NaN or infinity: they count as null)"
+                found += " (None, NaN and infinity are all null in JSON)"
         if found is None:
             return raw
-        cure = "Only plain JSON travels without an annotation." if self.untyped else self._expectation()
-        raise ArgumentError(f"{self.label}{found}. {cure}")
+        if found.endswith(NOT_FINITE):
+            cure = "Pass None or a string."
+        raise ArgumentError(f"{self.label}{found}. {cure or self._expectation()}")
 
     def load(self, raw: bytes | msgspec.Raw) -> Any:
         """The value that `dump` was given."""
@@ -68,12 +73,14 @@ class Codec:
         return value if self.shape.native else self.shape.load(value)
 
     def _expectation(self) -> str:
-        return f"It is annotated {inspect.formatannotation(self.kind)}: pass that, or change the annotation."
+        if self.shape.untyped:
+            return "Only plain JSON travels without an annotation: convert it, or pass an id."
+        return f"It is annotated {name_of(self.kind)}: pass exactly that, or change the annotation."
 
     def takes_every(self, kind: type) -> bool:
         """Whether each value of exactly that type is sure to arrive as it is."""
         union = typing.get_origin(self.kind) in (typing.Union, types.UnionType)
-        listed = self.untyped or kind in (typing.get_args(self.kind) if union else (self.kind,))
+        listed = self.shape.untyped or kind in (typing.get_args(self.kind) if union else (self.kind,))
         return listed and kind in _SCALARS and self.shape.native
 
 
@@ -83,7 +90,7 @@ class _Layout:
     def __init__(self, positional: list[Codec], keywords: dict[str, Codec]) -> None:
         self.positional, self.keywords = positional, keywords
         codecs = [*positional, *keywords.values()]
-        self.exact = any(codec.untyped for codec in codecs)
+        self.exact = any(codec.shape.untyped for codec in codecs)
         self.native = all(codec.shape.native for codec in codecs)
         self.load_args: Callable[[Any], tuple[Any, ...]] = self._load_each
         self.load_kwargs: Callable[[Any], dict[str, Any]] = self._load_each_keyword
@@ -179,21 +186,18 @@ class Signature:
 
     @cached_property
     def inspected(self) -> inspect.Signature:
-        return inspect.signature(self._fn)
+        with _reading_annotation(self.name):
+            return inspect.signature(self._fn)
 
     def annotation(self, label: str, written: Any) -> Any:
         """What an annotation of this function means, even if it is written as a string."""
         if written is inspect.Parameter.empty:
             return Any
         holder = types.SimpleNamespace(__annotations__={"it": written})
-        names = getattr(inspect.unwrap(self._fn), "__globals__", {})
-        try:
-            return typing.get_type_hints(holder, names, include_extras=True)["it"]
-        except NameError as error:
-            raise UnresolvedAnnotation(
-                f"{label}: {error}. Define or import it at the top level of the job's module, "
-                "and not under TYPE_CHECKING."
-            ) from None
+        fn = inspect.unwrap(self._fn)
+        variables = {each.__name__: each for each in getattr(fn, "__type_params__", ())}
+        with _reading_annotation(label):
+            return typing.get_type_hints(holder, getattr(fn, "__globals__", {}), variables, include_extras=True)["it"]
 
     @cached_property
     def _codecs(self) -> dict[str, Codec]:
@@ -202,7 +206,8 @@ class Signature:
             label = f"{self.name}: argument {name}"
             kind = self.annotation(label, parameter.annotation)
             if parameter.default is None and kind not in (Any, object):
-                kind = typing.Optional[kind]  # noqa: UP045
+                with _reading_annotation(label):
+                    kind = typing.Optional[kind]  # noqa: UP045
             codecs[name] = Codec(label, kind)
         return codecs
 
@@ -216,11 +221,14 @@ class Signature:
     def _bind(self, count: int, keywords: Sequence[str]) -> _Layout:
         parameters = self.inspected.parameters.values()
         named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        placed = [p.name for p in parameters if p.kind <= p.VAR_POSITIONAL]
+        placed = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL][:count]
+        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
         others = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
         for keyword in keywords:
+            if not keyword.isprintable():
+                raise ArgumentError(f"{self.name}: the keyword {keyword!r} is not printable text. Rename it.")
             if keyword not in named and not others:
-                hint = suggest(keyword, named)
+                hint = suggest(keyword, named) if named else "Pass its arguments by position."
                 if keyword in ("delay", "at", "queue", "expires", "countdown", "eta"):
                     hint = "Options go in .using(...), before .enqueue(...)."
                 raise ArgumentError(f"{self.name} has no argument {keyword!r}. {hint}")
@@ -229,9 +237,11 @@ class Signature:
         except TypeError as error:
             takes = ", ".join(self.inspected.parameters) or "no arguments"
             raise ArgumentError(f"{self.name}: {error}. It takes: {takes}.") from None
+        codecs, label = self._codecs, f"{self.name}: argument "
         return _Layout(
-            [self._codecs[placed[min(index, len(placed) - 1)]] for index in range(count)],
-            {keyword: self._codecs[keyword if keyword in named else others] for keyword in keywords},
+            [codecs[name] for name in placed]
+            + [codecs[rest].labelled(f"{label}{rest}[{index}]") for index in range(count - len(placed))],
+            {name: codecs[name] if name in named else codecs[others].labelled(label + name) for name in keywords},
         )
 
 
@@ -239,9 +249,26 @@ class UnresolvedAnnotation(ArgumentError):
     """An annotation names something that is not defined, or not yet."""
 
 
+@contextmanager
+def _reading_annotation(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (NameError, AttributeError) as error:  # The latter from a module that is still being imported.
+        raise UnresolvedAnnotation(
+            f"{label}: {error}. Define or import it at the top level of its module, and not under TYPE_CHECKING."
+        ) from None
+    except (TypeError, SyntaxError) as error:
+        raise ArgumentError(
+            f"{label}: {error}. Annotate it with JSON types, datetime, Decimal, UUID, Enum, bytes, "
+            "Path, a dataclass or a pydantic model, or pass an id and load the object in the job."
+        ) from None
+
+
 def _without_values(error: BaseException) -> str:
     """The text of a decoding error, less the one kind of value that msgspec quotes."""
-    return re.sub(r"(?s)(Invalid (?:enum )?value) .*?( - at `|$)", r"\1\2", str(error))
+    plain = isinstance(error, msgspec.MsgspecError | TypeError | ValueError)
+    text = str(error) if plain else f"rebuilding it raised {type(error).__name__}"
+    return re.sub(r"(?s)(Invalid (?:enum )?value) .*?( - at `|$)", r"\1\2", text)
 
 
 def _too_deep(raw: bytes) -> bool:

@@ -2,9 +2,12 @@
 
 import dataclasses
 import marshal
+from collections import deque
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
+
+NOT_FINITE = ": JSON has no NaN or infinity"
 
 
 def same(sent: Any, got: Any, exact: bool) -> bool:
@@ -24,19 +27,26 @@ def difference(sent: Any, got: Any, exact: bool) -> str | None:
     Unless `exact`, an equal value of another type will do, such as a str for a SafeString.
     """
     retyped = type(sent) is not type(got)
-    if not (exact and retyped) and same(sent, got, exact):
+    if _identical(sent, got) if exact else sent == got:
         return None
     if isinstance(sent, float) and got is None:
-        return ": JSON has no NaN or infinity; pass None or a string"
-    if retyped:
+        return NOT_FINITE
+    if retyped and (exact or not (isinstance(sent, datetime | dict) and isinstance(sent, type(got)))):
         return f": the {type(sent).__name__} would arrive as type {type(got).__name__}"
     parts: Iterable[tuple[str, Any, Any]]
-    if isinstance(sent, list | tuple) and len(sent) == len(got):
+    if isinstance(sent, list | tuple | deque) and len(sent) == len(got):
         parts = ((f"[{index}]", *pair) for index, pair in enumerate(zip(sent, got, strict=True)))
     elif isinstance(sent, dict):
         if sent.keys() != got.keys():
+            if all(isinstance(key, str) for key in sent):
+                return ": it has keys that its annotation does not declare"
             return ": its keys would arrive changed, as JSON's keys are strings"
+        if exact and set(map(type, sent)) != set(map(type, got)):
+            return ": its keys would arrive as another type"
         parts = ((f"[{key!r}]", value, got[key]) for key, value in sent.items())
+    elif isinstance(sent, set | frozenset) and sent == got:
+        twins = {each: each for each in got}
+        parts = (("", each, twins[each]) for each in sent)
     elif sent == got or _same_moment(sent, got):
         return None
     elif names := _fields(sent):
@@ -47,6 +57,14 @@ def difference(sent: Any, got: Any, exact: bool) -> str | None:
         if (found := difference(sent_part, got_part, exact)) is not None:
             return place + found
     return None
+
+
+def _identical(sent: Any, got: Any) -> bool:
+    """A quick yes for plain values, which unlike `==` tells 1 from 1.0 and True at any depth."""
+    try:
+        return type(sent) is type(got) and marshal.dumps(sent, 2) == marshal.dumps(got, 2)
+    except ValueError:
+        return False
 
 
 def _same_moment(sent: Any, got: Any) -> bool:

@@ -1,0 +1,359 @@
+import inspect
+import json
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, make_dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from math import inf, nan
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pytest
+
+from sidework import App, ArgumentError, UnknownJob, Worker
+from sidework.core.arguments import MAX_NESTING, Signature
+from tests.enqueue import kinds as k
+from tests.enqueue.support import UNANNOTATED, queued, read, taking, travel, write
+
+ID = UUID(int=7)
+BERLIN = ZoneInfo("Europe/Berlin")
+MARKER = {"$type": "Cat", "$value": {"name": "Tom"}}
+
+INTACT = [
+    (UNANNOTATED, {"a": [1, 2.0, None, True, "é\0%b\u2028"], "big": 2**70, "empty": [{}, []]}),
+    (UNANNOTATED, MARKER),
+    (float, -0.0),
+    (datetime, datetime(2030, 1, 2, 3, 4, 5, 6, UTC)),
+    (datetime, datetime(2030, 1, 2)),
+    (date, date(2030, 1, 2)),
+    (time, time(3, 4)),
+    (timedelta, timedelta.min),
+    (Decimal, Decimal("1.10")),
+    (UUID, ID),
+    (bytes, b"\xff\0"),
+    (Path, Path("/a b/c")),
+    (k.Colour, k.Colour.RED),
+    (k.Rights, k.Rights.READ | k.Rights.WRITE),
+    (k.Paper, k.Paper.A4),
+    (Literal["a", 1], 1),
+    (Literal[k.Colour.RED, "red"], k.Colour.RED),
+    (Literal[k.Colour.RED, "RED"], k.Colour.RED),
+    (Literal[k.Colour.RED, "RED"], "RED"),
+    (k.UserId, 5),
+    (k.Pet, k.Dog("Rex")),
+    (Annotated[str | UUID, {"doc": "unhashable"}], str(ID)),
+    (tuple[int, str], (1, "a")),
+    (tuple[int, str | UUID], (1, ID)),
+    (frozenset[UUID], frozenset({ID})),
+    (Set[str | UUID], {ID}),
+    (Iterable[date], [date(2030, 1, 2)]),
+    (deque[int], deque([1, 2])),
+    (Counter[str], Counter("aab")),
+    (OrderedDict[str, int], OrderedDict(b=1, a=2)),
+    (dict[int, Decimal], {1: Decimal(2)}),
+    (dict[UUID, k.Cat | k.Dog], {ID: k.Dog("Rex")}),
+    (k.Tree, k.Tree(ID, [k.Cat("Tom"), k.Tree(str(ID))])),
+    (k.Box[UUID], k.Box([ID])),
+    (k.Box[str | UUID], k.Box([ID, str(ID)])),
+    (k.Point, k.Point(1, 2.5)),
+    (k.Reference, k.Reference("users", ID)),
+    (k.Row, {"id": 1, "price": Decimal("2.50")}),
+    (k.Link, {"source": ID}),
+    (k.Event, k.Event(str(ID))),
+    (k.User | None, k.User(id=1, homes=[k.Address(city="Oslo")])),
+    (k.Aliased, k.Aliased(userId=1, full_name="Ann")),
+    (k.Admin | k.User, k.User(id=1)),
+    (k.Cat | k.Kitten, k.Kitten("Tom")),
+    (k.Cat | dict, {"name": "Tom"}),
+    (k.Cat | dict, MARKER),
+    (k.Cat | dict, {"$type": "os.system", "$value": "true"}),
+    (date | datetime, datetime(2030, 1, 2)),
+    (int | k.Level, k.Level.LOW),
+    (str | k.Status, "open"),
+    (bytes | str, b"a"),
+    (Path | str, Path("a")),
+    (list[int] | tuple[int, ...], (1,)),
+    (list[float] | list[int], [1]),
+    (set[k.Level] | set[int], {1}),
+    (dict[k.Status, int] | dict[str, int], {"open": 1}),
+]
+
+
+def case_id(value):
+    return None if isinstance(value, str) else type(value).__name__
+
+
+@pytest.mark.parametrize(("kind", "value"), INTACT, ids=case_id)
+def test_value_arrives_equal_and_of_the_same_type(kind, value):
+    assert repr(travel(kind, value)) == repr(value)
+
+
+def test_all_of_them_reach_a_real_worker(app):
+    arrived = {}
+    for index, (kind, value) in enumerate(INTACT):
+
+        def keep(index, value):
+            arrived[index] = value
+
+        keep.__annotations__ = taking(kind).__annotations__
+        app.job(name=f"keep{index}")(keep).enqueue(index, value=value)
+    Worker(app, burst=True).run()
+    assert [repr(arrived.get(index)) for index in range(len(INTACT))] == [repr(value) for _, value in INTACT]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "arrival"),
+    [
+        (float, 1, 1.0),
+        (str, k.SafeString("<b>"), "<b>"),
+        (str, k.Status.OPEN, "open"),
+        (dict[str, int], defaultdict(int, a=1), {"a": 1}),
+        (Mapping[str, int], MappingProxyType({"a": 1}), {"a": 1}),
+        (float | str | UUID, 1, 1.0),
+    ],
+)
+def test_equal_value_arrives_as_the_annotated_type(kind, value, arrival):
+    assert repr(travel(kind, value)) == repr(arrival)
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+@pytest.mark.parametrize("kind", [datetime, datetime | str])
+def test_time_in_a_repeated_hour_keeps_its_moment_and_offset(kind, fold):
+    sent = datetime(2030, 10, 27, 2, 30, tzinfo=BERLIN, fold=fold)
+    assert travel(kind, sent).isoformat() == sent.isoformat()
+
+
+def test_model_remembers_which_fields_were_set():
+    patch = k.User(id=1, homes=[k.Address(zip=None), k.Address(city="Oslo")])
+    assert travel(k.User, patch).model_dump(exclude_unset=True) == {"id": 1, "homes": [{"zip": None}, {"city": "Oslo"}]}
+
+
+def test_model_from_another_producer_may_use_aliases():
+    args, _ = read(Signature("job", taking(k.Aliased)), b'[{"userId":1,"full_name":"Ann"}]')
+    assert args[0].user_id == 1
+
+
+def spoilt():
+    value = k.Positive(1)
+    value.number = 0
+    return value
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "cause"),
+    [
+        (UNANNOTATED, (1, 2), "tuple would arrive as type list"),
+        (UNANNOTATED, {1: "a"}, "keys would arrive changed"),
+        (UNANNOTATED, {1: "a", "1": "b"}, "keys would arrive changed"),
+        (UNANNOTATED, {"at": [datetime.now(UTC)]}, "value['at'][0]: the datetime would arrive as type str"),
+        (UNANNOTATED, Decimal(1), "Decimal"),
+        (UNANNOTATED, ID, "UUID"),
+        (UNANNOTATED, [k.Level.LOW], "Level would arrive as type int"),
+        (UNANNOTATED, {k.Status.OPEN: 1}, "keys would arrive as another type"),
+        (UNANNOTATED, object(), "type object"),
+        (UNANNOTATED, msgspec.Raw(b'1],"class":"other","x":[1'), "malformed"),
+        (UNANNOTATED, [nan], "NaN"),
+        (Annotated[Any, "doc"], k.Status.OPEN, "Status"),
+        (float, inf, "infinity"),
+        (float | None, nan, "NaN"),
+        (float, 2**53 + 1, "int would arrive as type float"),
+        (str, "\ud800", "surrogate"),
+        (str | UUID, "\ud800", "surrogate"),
+        (dict[str, int], {"\udfff": 1}, "surrogate"),
+        (int, "1", "Expected `int`, got `str`"),
+        (int, True, "got `bool`"),
+        (int, None, "got `null`"),
+        (str, ID, "UUID would arrive as type str"),
+        (bytes, "abcd", "str would arrive as type bytes"),
+        (Decimal, 0.1, "float would arrive as type Decimal"),
+        (Decimal, Decimal("sNaN"), "InvalidOperation"),
+        (date, datetime(2030, 1, 2), "date"),
+        (k.Colour, "red", "str would arrive as type Colour"),
+        (k.Paper, (210, 297), "one of A4, ROLL"),
+        (Literal["a"], "b", "Literal['a']"),
+        (Sequence[int], (1,), "tuple would arrive as type list"),
+        (list[str | UUID], "abc", "Expected `list`, got `str`"),
+        (tuple[int, str | UUID], (1,), "Expected 2 items, got 1"),
+        (dict[int | str, int], {1: 1, "1": 2}, "keys would arrive changed"),
+        (k.Cat, k.Kitten("Tom"), "Kitten would arrive as type Cat"),
+        (k.Cat, k.Cat(5), "$.name"),
+        (k.Cat | k.Dog, {"name": "Tom"}, "Expected `Cat | Dog`"),
+        (k.Positive, spoilt(), "AssertionError"),
+        (k.Row, {"id": 1, "extra": 2}, "does not declare"),
+        (k.Link, {"target": ID}, "missing required field `source`"),
+        (k.Login, k.Login(password="hunter2"), "value.password: it would arrive changed"),
+    ],
+    ids=lambda value: ascii(value) if isinstance(value, str) else case_id(value),
+)
+def test_value_that_would_change_is_refused_by_name(kind, value, cause):
+    job = App().job(name="take")(taking(kind))
+    for attempt in (lambda: job.enqueue(value), lambda: job.bind(value=value), lambda: job.enqueue_many([(value,)])):
+        with pytest.raises(ArgumentError, match=r"^take: argument value") as caught:
+            attempt()
+        assert cause in str(caught.value)
+        assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("kind", "good", "bad"), [(str, "a", "\ud800"), (int, 1, True), (Any, 1, k.Level.LOW)])
+def test_earlier_good_values_do_not_wave_a_bad_one_through(kind, good, bad):
+    job = App().job(taking(kind))
+    job.bind(good)
+    with pytest.raises(ArgumentError):
+        job.bind(bad)
+
+
+def nested(depth, leaf=0):
+    for level in range(depth):
+        leaf = [leaf] if level % 2 else {"k": leaf}
+    return leaf
+
+
+def test_nesting_is_allowed_up_to_the_limit():
+    assert travel(UNANNOTATED, nested(MAX_NESTING, '["\\')) == nested(MAX_NESTING, '["\\')
+    assert travel(UNANNOTATED, ["[" * 500, [[]] * 500]) == ["[" * 500, [[]] * 500]
+
+
+@pytest.mark.parametrize("depth", [MAX_NESTING + 1, 5000])
+def test_deeper_nesting_is_refused(depth):
+    with pytest.raises(ArgumentError, match="nested over 90 levels"):
+        write(taking(UNANNOTATED), nested(depth))
+
+
+def test_value_that_contains_itself_is_refused():
+    loop, tree = [], k.Tree("root")
+    loop.append(loop)
+    tree.children.append(tree)
+    for kind, value in ((UNANNOTATED, loop), (k.Tree, tree)):
+        with pytest.raises(ArgumentError, match="contains itself"):
+            write(taking(kind), value)
+
+
+def test_bad_leaf_of_a_deep_union_is_refused_without_trying_every_path():
+    tree = k.Tree(5)
+    for _ in range(40):
+        tree = k.Tree("branch", [tree])
+    with pytest.raises(ArgumentError):
+        write(taking(k.Tree), tree)
+
+
+@pytest.mark.parametrize("value", [k.Cat("Tom"), k.Dog("Rex")])
+def test_order_of_a_unions_members_does_not_matter(value):
+    assert travel(k.Cat | k.Dog, value, arriving_as=k.Dog | k.Cat) == value
+
+
+def test_union_member_is_found_when_its_module_has_another_name_in_the_worker():
+    in_script, imported = (make_dataclass("Dog", [("name", str)]) for _ in range(2))
+    in_script.__module__, imported.__module__ = "__main__", "jobs"
+    arrival = travel(list[k.Cat] | list[in_script], [in_script("Rex")], arriving_as=list[k.Cat] | list[imported])
+    assert arrival == [imported("Rex")]
+
+
+def test_union_member_that_the_worker_lacks_is_not_read_as_another():
+    body = write(taking(k.Cat | k.Dog), k.Dog("Rex"))
+    with pytest.raises(UnknownJob):
+        read(Signature("job", taking(k.Cat | k.Address)), body)
+
+
+def test_every_kind_of_parameter_is_typed():
+    def job(a: UUID, /, b: date = None, *rest: Decimal, self: Path, **others: k.Colour): ...  # noqa: RUF013
+
+    args, kwargs = (ID, None, Decimal(1), Decimal(2)), {"self": Path("p"), "a": k.Colour.RED, "x-y": k.Colour.GREEN}
+    assert read(Signature("job", job), Signature("job", job).dump(args, kwargs)) == (args, kwargs)
+    with pytest.raises(ArgumentError, match=r"argument rest\[1\]"):
+        write(job, ID, None, Decimal(1), "x", self=Path())
+    with pytest.raises(ArgumentError, match="argument shade"):
+        write(job, ID, self=Path(), shade=1)
+    with pytest.raises(ArgumentError, match="keyword"):
+        write(job, ID, self=Path(), **{"\ud800": k.Colour.RED})
+
+
+def test_worker_reads_each_way_to_call_a_job_after_each_other():
+    def job(a: UUID = ID, b: Decimal = Decimal(0), *, c: date = date.min): ...
+
+    calls = [((), {}), ((ID,), {}), ((ID, Decimal(1)), {}), ((), {"a": ID}), ((), {"c": date.max, "a": ID})]
+    signature = Signature("job", job)
+    for first in calls:
+        for call in calls:
+            assert [read(signature, signature.dump(*each)) for each in (first, call)] == [first, call]
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "message"),
+    [
+        ((), {"user": 1}, "no argument 'user'. Did you mean 'user_id'?"),
+        ((1,), {"delay": 5}, "Options go in .using"),
+        ((), {}, "missing a required argument: 'user_id'"),
+        ((1, 2), {}, "too many positional arguments. It takes: user_id."),
+        ((1,), {"user_id": 1}, "multiple values"),
+    ],
+)
+def test_call_that_does_not_fit_is_refused(args, kwargs, message):
+    def send(user_id: int): ...
+
+    with pytest.raises(ArgumentError) as caught:
+        App().job(send).enqueue(*args, **kwargs)
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [(int, b'["secret"]'), (k.Colour, b'["secret"]'), (k.User, b'[{"id":"secret"}]'), (k.Positive, b'[{"number":0}]')],
+)
+def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, body):
+    with pytest.raises(UnknownJob, match="argument value") as caught:
+        read(Signature("job", taking(kind)), body)
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", [complex, Callable[[], int], list[inspect.Signature], "some words", [int]])
+def test_annotation_that_cannot_travel_is_refused_at_decoration(kind):
+    with pytest.raises(ArgumentError, match=r"argument value: .*pass an id"):
+        App().job(taking(kind))
+
+
+def test_annotation_may_name_a_class_further_down_the_module(project, redis):
+    jobs = project.write(
+        """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Order:
+            line: "Line"
+
+        @app.job
+        def ship(order: Order): ...
+
+        @app.job
+        def pack(line: "Line"): ...
+
+        @dataclass
+        class Line:
+            sku: str
+        """
+    )
+    jobs.ship.enqueue(jobs.Order(jobs.Line("a")))
+    jobs.pack.enqueue(jobs.Line("b"))
+    assert [payload["args"] for payload in queued(redis)] == [[{"line": {"sku": "a"}}], [{"sku": "b"}]]
+
+
+def test_annotation_that_is_never_defined_is_refused_at_enqueue():
+    @dataclass
+    class Order:
+        line: "Missing"  # noqa: F821
+
+    for kind in ("Missing", Order):
+        job = App().job(taking(kind))
+        with pytest.raises(ArgumentError, match=r"'Missing' is not defined.*TYPE_CHECKING"):
+            job.enqueue(1)
+
+
+def test_ordinary_values_are_plain_json_for_other_languages():
+    def job(a: datetime, b: Decimal, c: bytes, d: k.Cat, e: str | UUID): ...
+
+    body = write(job, datetime(2030, 1, 2, tzinfo=UTC), Decimal("1.5"), b"a", k.Cat("Tom"), ID)
+    assert json.loads(body) == ["2030-01-02T00:00:00Z", "1.5", "YQ==", {"name": "Tom"}, str(ID)]
