@@ -17,6 +17,7 @@ class Driver:
     def __init__(self, address: Address, timeout: float) -> None:
         self._address, self._timeout = address, timeout
         self._idle: list[Connection] = []
+        self._pid = os.getpid()
 
     def run(self, plan: Plan[T]) -> T:
         """The plan's result. Raises Unavailable."""
@@ -42,6 +43,8 @@ class Driver:
         return found
 
     def _ask(self, command: Command, again: bool = False) -> Any:
+        if self._pid != os.getpid():  # uWSGI forks without running Python's hooks.
+            self._idle, self._pid = [], os.getpid()
         connection = None
         try:
             try:

@@ -7,6 +7,7 @@ Reads are, moves that prove a claim are, and `Script.once` makes any other write
 import hashlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Generator
 from functools import cached_property
 from pathlib import Path
@@ -114,17 +115,19 @@ class Script:
 
     def once(self, keys: Keys, *args: Any) -> Plan[Any]:
         """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
+        lanes = _lanes[os.getpid()]
         try:
-            lane, serial = _lanes.pop()
+            lane, serial = lanes.pop()
         except IndexError:
             lane, serial = os.urandom(9).hex().encode(), 0
         try:
             return (yield from self.call(keys, lane, serial + 1, *args))
         finally:
-            _lanes.append((lane, serial + 1))
+            lanes.append((lane, serial + 1))
 
 
 # A lane carries one write at a time, each with a higher serial, so Redis need remember only its last.
-_lanes: list[tuple[bytes, int]] = []
+# They are kept by process id, since uWSGI forks without running Python's hooks.
+_lanes: defaultdict[int, list[tuple[bytes, int]]] = defaultdict(list)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lanes.clear)
