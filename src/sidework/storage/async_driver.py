@@ -4,10 +4,12 @@ import asyncio
 import contextvars
 import os
 from collections.abc import AsyncGenerator, Callable
+from copy import copy
 from typing import Any
 
 from hiredis import ReplyError, pack_command
 
+from ..core.errors import Unavailable
 from .address import Address
 from .connection import PENDING, keep_alive, new_reader, next_reply
 from .faults import explain
@@ -42,7 +44,7 @@ class _Connection(asyncio.Protocol):
                 self._reply.set_result(reply)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._fail(ConnectionResetError("the server closed the connection"))
+        self._fail(error if isinstance(error, OSError) else ConnectionResetError("the server closed the connection"))
 
     async def ask(self, words: tuple[Any, ...], timeout: float) -> Any:
         if self.transport.is_closing():
@@ -73,6 +75,54 @@ class _Connection(asyncio.Protocol):
             self._reply.set_exception(error)
 
 
+class _Line:
+    """The items that wait to share a round trip. One task sends what has gathered, while more gathers."""
+
+    def __init__(self, driver: "AsyncDriver", plan: Callable[[list[Any]], Plan[list[Any]]]) -> None:
+        self._driver, self._plan = driver, plan
+        self._waiting: list[tuple[Any, asyncio.Future[Any]]] = []
+        self._sent: list[tuple[Any, asyncio.Future[Any]]] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def join(self, item: Any) -> asyncio.Future[Any]:
+        future = self._driver.loop.create_future()
+        self._waiting.append((item, future))
+        if self._sender is None:
+            self._start()
+        return future
+
+    def _start(self) -> None:
+        # Not through the loop's task factory: an eager one would send before anyone else could join.
+        self._sender = asyncio.Task(self._send(), loop=self._driver.loop, context=contextvars.Context())
+        self._sender.add_done_callback(self._after_sending)
+
+    async def _send(self) -> None:
+        while self._waiting:
+            # Whoever has been cancelled by now sends nothing.
+            self._sent = [entry for entry in self._waiting[:_MAX_SHARED] if not entry[1].done()]
+            del self._waiting[:_MAX_SHARED]
+            results = await self._driver.run(self._plan([item for item, _ in self._sent])) if self._sent else []
+            for (_, future), result in zip(self._sent, results, strict=True):
+                if not future.done():
+                    future.set_result(result)
+            self._sent = []
+
+    def _after_sending(self, sender: asyncio.Task[None]) -> None:
+        """Runs however the sender ended, even if a program that shuts down cancelled it before it began."""
+        failed, self._sent, self._sender = self._sent, [], None
+        if sender.cancelled():
+            error: BaseException | None = Unavailable("The call to Redis was cancelled. It may have been carried out.")
+        elif error := sender.exception():
+            # Those still in line fail too, or the last of them would wait for many timeouts.
+            failed, self._waiting = failed + self._waiting, []
+        for _, future in failed:
+            if error and not future.done():
+                future.set_exception(copy(error))
+        self._waiting = [entry for entry in self._waiting if not entry[1].done()]
+        if self._waiting:
+            self._start()
+
+
 class AsyncDriver:
     """Belongs to the loop that made it, and closes its connections when that loop shuts down."""
 
@@ -81,9 +131,9 @@ class AsyncDriver:
         self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
         self._idle: list[_Connection] = []
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
-        self._waiting: dict[Callable[..., Any], list[tuple[Any, asyncio.Future[Any]]]] = {}
         self._inboxes: dict[Keys, Inbox] = {}
-        self._senders: set[asyncio.Task[None]] = set()
+        self._lines: dict[Callable[..., Any], _Line] = {}
+        self._outage: Unavailable | None = None  # The latest failure to reach the server.
         self._closer: AsyncGenerator[None, None] | None = None
 
     async def run(self, plan: Plan[T]) -> T:
@@ -99,7 +149,10 @@ class AsyncDriver:
                     elif request.blocks:
                         reply = await self._ask(request)
                     else:
+                        outage = self._outage
                         async with self._turns:
+                            if self._outage and self._outage is not outage:
+                                raise copy(self._outage)  # Or the last in line would wait for many timeouts.
                             reply = await self._ask(request)
                 except BaseException as error:
                     request = plan.throw(error)
@@ -114,34 +167,9 @@ class AsyncDriver:
         return self._inboxes[keys]
 
     def _share(self, request: Shared) -> asyncio.Future[Any]:
-        if (waiting := self._waiting.get(request.plan)) is None:
-            waiting = self._waiting[request.plan] = []
-            sender = self.loop.create_task(self._send_shared(request.plan), context=contextvars.Context())
-            self._senders.add(sender)
-            sender.add_done_callback(self._senders.discard)
-        future = self.loop.create_future()
-        waiting.append((request.item, future))
-        return future
-
-    async def _send_shared(self, plan: Callable[[list[Any]], Plan[list[Any]]]) -> None:
-        """Send what has gathered, and meanwhile let more gather."""
-        waiting = self._waiting[plan]
-        try:
-            while batch := waiting[:_MAX_SHARED]:
-                results = await self.run(plan([item for item, _ in batch]))
-                del waiting[: len(batch)]
-                for (_, future), result in zip(batch, results, strict=True):
-                    if not future.done():
-                        future.set_result(result)
-        except Exception as error:
-            # Those still in line fail too, or the last of them would wait for many timeouts.
-            for _, future in waiting:
-                if not future.done():
-                    future.set_exception(type(error)(*error.args))
-        finally:
-            del self._waiting[plan]
-            for _, future in waiting:
-                future.cancel()
+        if (line := self._lines.get(request.plan)) is None:
+            line = self._lines[request.plan] = _Line(self, request.plan)
+        return line.join(request.item)
 
     async def _ask(self, command: Command, again: bool = False) -> Any:
         connection = None
@@ -155,7 +183,8 @@ class AsyncDriver:
                 raise
             self._close_idle()  # What broke this one has most likely broken them all.
             if again or not isinstance(error, OSError):
-                raise explain(self._address, error) from None
+                self._outage = explain(self._address, error)
+                raise copy(self._outage) from None
         else:
             self._idle.append(connection)
             if type(reply) is ReplyError:
