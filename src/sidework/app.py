@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from .batch import Batch
 from .call import Call
@@ -12,7 +12,7 @@ from .context import Context
 from .core import middleware
 from .core.arguments import Signature, UnresolvedAnnotation
 from .core.definition import Definition, default_name
-from .core.errors import ArgumentError
+from .core.errors import ArgumentError, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.keepsakes import result_codec
 from .core.options import Duration, EnqueueOptions, JobOptions, Options, positive_seconds, whole_number
@@ -57,7 +57,11 @@ class App:
         max_payload: int = 16 * 2**20,
         keep_dead: Duration = timedelta(days=180),
         max_dead: int | None = None,
+        **misspelt: Never,
     ) -> None:
+        for name in misspelt:
+            hint = suggest(name, ["url", *(App.__init__.__kwdefaults__ or ())])
+            raise ArgumentError(f"App has no option {name!r}. {hint}")
         store = Store(url, positive_seconds("redis_timeout", redis_timeout))
         self.definitions: dict[str, Definition] = {}  # By name and by alias.
         self.producer = Producer(store, self.definitions, whole_number("max_payload", max_payload, least=1))

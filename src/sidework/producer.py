@@ -26,7 +26,6 @@ T = TypeVar("T")
 
 _NO_KEYWORDS: Mapping[str, Any] = {}
 _ASYNC_CHUNK = 250  # Of items that are not yet encoded, so of unknown size.
-_OVERHEAD = 200  # About what a payload has beside its arguments.
 
 
 class Target:
@@ -156,7 +155,7 @@ class Producer:
         return push.push_each(self.store.keys, jobs)
 
     def _bodies(self, target: Target, rows: Iterable[Any]) -> Iterator[bytes]:
-        dump, limit = target.dump, self.max_payload - _OVERHEAD
+        dump, limit = target.dump, self.max_payload - len(target.envelope.template()) - 24
         for row in rows:
             body = dump(row if type(row) is tuple else _arguments(row), _NO_KEYWORDS)
             if len(body) > limit:

@@ -4,7 +4,7 @@ import os
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from ..core.errors import ArgumentError, suggest
 
@@ -14,8 +14,15 @@ if TYPE_CHECKING:
 DEFAULT_URL = "redis://localhost:6379/0"
 
 _SCHEMES = {"redis": False, "rediss": True, "valkey": False, "valkeys": True, "unix": False}  # Is it TLS?
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
 _CHOICES = {"ssl_cert_reqs": ("required", "none"), "ssl_check_hostname": ("true", "false")}
+# Options of redis-py's URLs.
+_ELSEWHERE = {
+    **dict.fromkeys(("username", "password"), "Write them after the scheme, as //user:password@."),
+    **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), "Use App(redis_timeout=...)."),
+    "ssl": "For TLS, start the URL with rediss://.",
+}
 _FORM = "Write it as redis://[user:password@]host[:port][/db]."
 _ESCAPE = "If the password has any of / ? # [ ] %, percent-encode it with urllib.parse.quote(password, safe='')."
 
@@ -37,7 +44,9 @@ class Address:
             raise self._fault(f"has the unknown scheme {scheme!r}. {suggest(scheme, _SCHEMES)}")
         try:
             parts = urlsplit(url)
-            self.host, self.port = parts.hostname or "localhost", parts.port or 6379
+            self.host, self.port = parts.hostname or "localhost", 6379 if parts.port is None else parts.port
+            if not self.port or " " in self.host or not self.host.encode("idna").decode().isprintable():
+                raise ValueError
         except ValueError:
             raise self._fault(f"has no valid host and port. {_FORM} {_ESCAPE}") from None
         if "@" in parts.query + parts.fragment + (parts.path if scheme != "unix" else "") or "#" in url:
@@ -50,11 +59,14 @@ class Address:
         if self.path == "" or (self.path and parts.hostname):
             raise self._fault("names no socket. Write it with three slashes: unix:///run/redis.sock?db=0.")
         self._options = self._read_options(parts.query)
-        db = self._options.get("db") or (parts.path.strip("/") if self.path is None else "") or "0"
-        if not db.isdecimal():
+        dbs = {self._options.get("db", ""), parts.path.strip("/") if self.path is None else ""} - {""}
+        if len(dbs) > 1:
+            raise self._fault("names one database in its path and another in db=. Keep one of them.")
+        if not re.fullmatch("[0-9]{1,9}", db := min(dbs, default="0")):
             raise self._fault(f"must name its database by number, such as /0. {_ESCAPE}")
         self.db = int(db)
-        self._credentials = [unquote(part) for part in (parts.username, parts.password) if part]
+        login = [parts.username, parts.password or ""] if parts.username else filter(None, [parts.password])
+        self._credentials = list(map(unquote_to_bytes, login))
         place = self.path or parts.netloc.rpartition("@")[2]
         self._shown = f"{scheme}://{place}" + (f"?db={self.db}" if self.path else f"/{self.db}")
 
@@ -76,7 +88,9 @@ class Address:
             if "ssl_certfile" in options:
                 context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
         except OSError as error:
-            raise self._fault(f"names a certificate or key that cannot be read ({error}). Check its path.") from None
+            raise self._fault(
+                f"names a certificate or key that cannot be read ({error}). It must be in PEM form."
+            ) from None
         verify = options.get("ssl_cert_reqs") != "none"
         context.check_hostname = verify and options.get("ssl_check_hostname") != "false"
         context.verify_mode = ssl.CERT_REQUIRED if verify else ssl.CERT_NONE
@@ -88,11 +102,16 @@ class Address:
             if name in _TLS_OPTIONS and not self.tls:
                 raise self._fault(f"has {name}, which needs TLS. Start it with rediss://.")
             if name not in ("db", *_TLS_OPTIONS):
-                raise self._fault(f"has the unknown option {name!r}. {suggest(name, ('db', *_TLS_OPTIONS))}")
+                hint = _ELSEWHERE.get(name) or suggest(name, ("db", *_TLS_OPTIONS))
+                raise self._fault(f"has the unknown option {name!r}. {hint}")
+            if name in _TLS_FILES and not os.path.isfile(value):
+                raise self._fault(f"has {name}={value!r}, which is no file. Check its path.")
             if name in _CHOICES:
                 options[name] = value.lower().removeprefix("cert_")
                 if options[name] not in _CHOICES[name]:
                     raise self._fault(f"has an unknown value for {name}. {suggest(value, _CHOICES[name])}")
+        if "ssl_keyfile" in options and "ssl_certfile" not in options:
+            raise self._fault("has ssl_keyfile and no ssl_certfile. Give both.")
         return options
 
     def _fault(self, what: str) -> ArgumentError:

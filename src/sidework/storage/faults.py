@@ -1,5 +1,7 @@
 """What a failed call means, and what to tell the user."""
 
+import os
+
 from ..core.errors import Misconfigured, Unavailable
 from .address import Address
 from .plans import Refused, ScriptMissing
@@ -26,7 +28,7 @@ _LASTING = {
 
 def explain(address: Address, error: Exception) -> Unavailable:
     """The public error for a connection that failed or a command that was refused."""
-    text = str(error)
+    text = str(error).partition(", with args beginning with")[0]  # What follows may be a password.
     if isinstance(error, Refused):
         said = f"Redis at {address} answered: {text.rstrip('.')}."
         for start, cure in _LASTING.items():
@@ -36,12 +38,20 @@ def explain(address: Address, error: Exception) -> Unavailable:
             return Unavailable(f"Redis at {address} is full. Let workers drain it, or raise its maxmemory.")
         return (ScriptMissing if text.startswith("NOSCRIPT") else Unavailable)(said)
     if hasattr(error, "verify_message"):
-        return Misconfigured(
-            f"The TLS certificate of Redis at {address} is not trusted: {error.verify_message}. "
-            "If it is signed by your own authority, add ?ssl_ca_certs=/path/to/ca.pem to the URL."
-        )
-    cause = "no answer in time" if isinstance(error, TimeoutError) else getattr(error, "strerror", None) or text
+        cure = "If it is signed by your own authority, add ?ssl_ca_certs=/path/to/ca.pem to the URL."
+        if "mismatch" in error.verify_message:
+            cure = "Put a host that the certificate names in the URL, or add ssl_check_hostname=false to it."
+        why = error.verify_message.rstrip(".")
+        return Misconfigured(f"The TLS certificate of Redis at {address} is not trusted: {why}. {cure}")
+    cause = getattr(error, "strerror", None) or text or "the server closed the connection"
+    if isinstance(error, TimeoutError):
+        cause = "no answer in time"
+    elif isinstance(error, ConnectionError) and error.errno:
+        cause = os.strerror(error.errno)  # asyncio's own text names no cause.
+    tls = "with rediss:// if the server uses TLS"
+    if address.tls:
+        tls = "with redis:// if the server does not use TLS, and ssl_certfile if it asks for a certificate"
     return Unavailable(
         f"Redis at {address} cannot be reached: {cause}. Check that it is running, and that the URL "
-        "(given to App, or in $REDIS_URL) is right, with rediss:// if the server uses TLS."
+        f"(given to App, or in $REDIS_URL) is right, {tls}."
     )
