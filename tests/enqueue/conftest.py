@@ -1,0 +1,19 @@
+import asyncio
+
+import pytest
+
+
+@pytest.fixture
+def job(app):
+    """A job that takes any plain JSON."""
+    return app.job(name="job")(lambda *args, **kwargs: None)
+
+
+@pytest.fixture(params=["sync", "async"])
+def push(request):
+    """`push(app, *args)` enqueues through the sync driver, and in a second test through the async one."""
+    with asyncio.Runner() as runner:
+        if request.param == "sync":
+            yield lambda app, *args: app.push("job", args)
+        else:
+            yield lambda app, *args: runner.run(app.apush("job", args))
