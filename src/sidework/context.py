@@ -94,10 +94,7 @@ class Context:
     @property
     def cursor(self) -> Any:
         """What was last passed to `checkpoint`, in this attempt or an earlier one; at first, None."""
-        journal = Journal.of(self._run)
-        if not self._run.job.is_async:  # It is loaded already, unless Sidekiq saved it.
-            self._run.host.store.run(journal.load())
-        return journal.cursor()
+        return Journal.of(self._run).cursor()
 
     def checkpoint(self, cursor: Any) -> None:
         """Record that the work up to `cursor` is done. If the job is to stop, it stops here."""

@@ -17,9 +17,10 @@ import msgspec
 from .arguments import Codec, Signature
 from .definition import Definition
 from .errors import ArgumentError
-from .shapes import encode
+from .sameness import same
+from .shapes import MISFITS, encode
 
-NAMED = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, UUID, bytes)}
+_NAMED = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal, UUID, bytes)}
 _MARK = b'{"$type":'
 
 
@@ -44,8 +45,11 @@ class Keepsake:
         """Raises ArgumentError if the value would not come back as it is."""
         if self._codec is not None:
             return self._codec.dump(value)
-        if type(value) in (int, bool) or value is None:
-            return encode(value)
+        try:
+            if same(value, msgspec.json.decode(raw := encode(value)), exact=True) and not raw.startswith(_MARK):
+                return raw
+        except MISFITS:
+            pass  # The codec says why.
         try:
             described = _describe(value)
         except RecursionError:
@@ -88,7 +92,7 @@ def _describe(value: Any) -> Any:
     if kind is dict and all(type(key) is str for key in value):
         fields = {key: _describe(item) for key, item in value.items()}
         return fields if any(fields.values()) else None
-    return kind.__name__ if NAMED.get(kind.__name__) is kind else None
+    return kind.__name__ if _NAMED.get(kind.__name__) is kind else None
 
 
 def _annotation(described: Any) -> Any:
@@ -97,7 +101,7 @@ def _annotation(described: Any) -> Any:
         return types.GenericAlias(container, tuple(map(_annotation, described[1:])))
     if isinstance(described, dict):
         return TypedDict("dict", {key: _annotation(item) for key, item in described.items()})  # type: ignore[operator]
-    return NAMED[described] if described else Any
+    return _NAMED[described] if described else Any
 
 
 @lru_cache(256)

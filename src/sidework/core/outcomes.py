@@ -55,13 +55,13 @@ def failed(run: Run, error: BaseException, now: float, report: Callable[[BaseExc
     # The producer's number decides. `true` is how Sidekiq's clients spell "the default".
     retries = fields.get("retry", int | bool, True)
     if retries is False:
-        return Move("discarded", failed=True)
+        return Move("discarded", raw, failed=True)
     if retries is True:
         retries = DEFAULT_RETRIES if run.job.options.retry is None else run.job.options.retry
     retry_for = fields.get("retry_for", float)
     exhausted = failed_at + retry_for < now if retry_for else count >= retries
     if exhausted or isinstance(error, GiveUp | WorkerLost):
-        return Move("dead", raw, failed=True) if fields.get("dead", bool, True) else Move("discarded", failed=True)
+        return Move("dead" if fields.get("dead", bool, True) else "discarded", raw, failed=True)
 
     delay: float = count**4 + 15 + random.uniform(0, 10 * (count + 1))
     if backoff := run.job.options.backoff:

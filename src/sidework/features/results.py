@@ -76,9 +76,11 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
         )
     text = {name: value.decode(errors="replace") for name, value in record.items() if name != "result"}
     if text["state"] != "succeeded":
-        cause = (text.get("error_class", ""), text.get("error_message", "")) if text["state"] == "dead" else ("", "")
-        lines = unpack(record.get("error_backtrace", b"")) if cause[0] else []
-        raise JobFailed(_SHOWN_AS.get(text["state"], text["state"]), *cause, "\n".join(f"  {line}" for line in lines))
+        state = _SHOWN_AS.get(text["state"], text["state"])
+        if state != "dead":
+            raise JobFailed(state)
+        trace = "\n".join(f"  {line}" for line in unpack(record.get("error_backtrace", b"")))
+        raise JobFailed(state, text.get("error_class", ""), text.get("error_message", ""), trace)
     if "unstorable" in text:
         raise Error(f"The job succeeded, but its result could not be kept. {text['unstorable']}")
     definition = look_up(text.get("name", ""))
@@ -89,10 +91,9 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Cancellation]:
-    ended = (yield from results.read(keys, jid, "state")) in results.ENDS
-    if not ended and (outcome := (yield from cancelling.cancel(keys, jid))):
-        return outcome
-    known = yield from status(keys, jid)
-    return (
-        "cancelled" if known == "cancelled" else "finished" if known in ("succeeded", "dead", "expired") else "unknown"
-    )
+    if (yield from results.read(keys, jid, "state")) not in results.GONE:
+        if outcome := (yield from cancelling.cancel(keys, jid)):
+            return outcome
+        if (yield from results.read(keys, jid, "state")) not in results.ENDS:
+            return "unknown"
+    return "finished"

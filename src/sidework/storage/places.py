@@ -39,7 +39,8 @@ def places(keys: Keys, where: Where) -> Plan[list[Place]]:
         return [Place(where, "hash", keys("worker", worker), worker) for worker in workers]
     if where == "queued":
         queues = _names((yield from send(keys, "SMEMBERS", keys("queues"))))
-        return [Place(where, "list", keys(kind, queue), queue) for kind in ("queue", "suspects") for queue in queues]
+        kinds = ("queue", "landing", "suspects")
+        return [Place(where, "list", keys(kind, queue), queue) for kind in kinds for queue in queues]
     if where == "waiting":
         return [Place(where, "hash", keys("waiting"))]
     return [Place(where, "zset", keys("schedule" if where == "scheduled" else where))]

@@ -8,7 +8,8 @@ from .plans import Expect, Plan, Script, pairs, send
 _RESULT = Script("result")
 _ASK_AGAIN = 5.0  # In case the word of the job's end was lost with a connection.
 
-ENDS = (b"succeeded", b"dead", b"cancelled", b"expired", b"discarded", b"deleted")
+GONE = (b"succeeded", b"cancelled", b"expired", b"discarded", b"deleted")
+ENDS = (*GONE, b"dead")  # A dead job can be brought back.
 
 
 def read(keys: Keys, jid: str, field: str) -> Plan[bytes | None]:

@@ -83,6 +83,8 @@ def _load(run: Run) -> Plan[None]:
 
 
 def _check_expiry(run: Run) -> None:
+    if run.tie("state"):
+        return  # It started in time, and must not be left half done.
     if isinstance(run.payload.expires_at, int | float) and run.payload.expires_at < run.host.now():
         raise Skipped(Move("expired"))
 

@@ -1,15 +1,14 @@
 """`job.each` and `job.aeach`. An item is done when the loop comes back for the next."""
 
-import re
+import sys
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import msgspec
-
 from ...core.errors import ArgumentError, GiveUp
-from .journal import Journal, Position, fingerprint, freeze, thaw
-from .scopes import Scope, next_path
+from .journal import Journal
+from .positions import Position, fingerprint, freeze, snapshot, thaw
+from .scopes import Scope, is_elsewhere, next_path, site_of
 
 G = TypeVar("G")
 
@@ -30,6 +29,7 @@ class Loop:
             )
         self._journal, self._source, self._key = journal, source, key
         self._scope = Scope(next_path(journal.root))
+        self._site = site_of(sys._getframe(2))  # Of the call of `each`.
         self._nested = True  # Whether loops within this one may have positions.
 
     def iterator(self) -> Iterator[Any]:
@@ -44,73 +44,75 @@ class Loop:
         return generator
 
     def _iterate(self) -> Iterator[Any]:
-        store = self._journal.run.host.store
-        store.run(self._journal.load())
-        finished, cursor = self._begin()
+        self._journal.load_foreign()
+        cursor, last, finished = self._begin()
         if not finished:
-            yield from self._by_position(cursor or 0) if self._key is None else self._by_key(self._source(cursor))
+            yield from self._by_key(self._source(cursor)) if self._key else self._by_position(cursor or 0, last)
         self._finish()
 
     async def _iterate_async(self) -> AsyncIterator[Any]:
         await self._journal.run.host.store.arun(self._journal.load())
-        finished, cursor = self._begin()
-        if finished:
-            items: Any = ()
-        elif self._key is None:
-            items = self._by_position(cursor or 0)
-        else:
-            items = self._source(cursor)
-            items = await items if isinstance(items, Awaitable) and not isinstance(items, AsyncIterable) else items
-            items = items if isinstance(items, AsyncIterable) else self._by_key(items)
-        if isinstance(items, AsyncIterable):
-            async for item in items:
-                position = self._position_after(item)
-                yield item
-                self._done(position)
-        else:
-            for item in items:
-                yield item
+        cursor, last, finished = self._begin()
+        if not finished:
+            items = self._source(cursor) if self._key else self._by_position(cursor or 0, last)
+            if isinstance(items, Awaitable) and not isinstance(items, AsyncIterable):
+                items = await items
+            if isinstance(items, AsyncIterable):
+                async for item in items:
+                    position = self._position_after(item)
+                    yield item
+                    self._done(position)
+            else:
+                for item in self._by_key(items) if self._key else items:
+                    yield item
         self._finish()
 
-    def _begin(self) -> tuple[bool, Any]:
+    def _begin(self) -> tuple[Any, Any, bool]:
         self._scope.enter()
-        cursor, _, finished = self._journal.positions.get(self._scope.path, (None, None, False))
-        return finished, thaw(cursor)
+        cursor, last, finished, site = self._journal.positions.get(self._scope.path, (None, None, False, ""))
+        if is_elsewhere(site, self._site):
+            raise GiveUp(
+                "This job began its loops in another order than on its last attempt, so going on could skip "
+                "items. Put a loop that runs only sometimes into a job.step(...) of its own."
+            )
+        return thaw(cursor), last, finished
 
-    def _by_position(self, start: int) -> Iterator[Any]:
-        items, run = self._source, self._journal.run
+    def _by_position(self, start: int, last: Any) -> Iterator[Any]:
+        items, run, scope, site, done = self._source, self._journal.run, self._scope, self._site, self._done
         total = len(items)
-        if start and not self._is_unchanged(start, total):
+        fits = type(start) is int and 0 <= start <= total
+        if not fits or (last is not None and fingerprint(last) != fingerprint(snapshot(items[start - 1]))):
             raise GiveUp(
                 f"The sequence has changed since this job stopped after {start} items, so going on by position "
                 f"could skip some. For rows that can change, use the keyed form: {_KEYED}."
             )
-        reports = self._scope.parent is None
-        for index in range(start, total):
-            item = items[index]
-            position = (index + 1, snapshot(item), False)  # Now, since the job may change the item.
+        reports = scope.parent is None
+        for count in range(start + 1, total + 1):
+            item = items[count - 1]
+            position = scope.item = (count, snapshot(item), False, site)  # Now, since the job may change the item.
             yield item
             if reports and not run.reports_progress:
-                run.progress = (index + 1, total)
-            self._done(position, last=index + 1 == total)
-
-    def _is_unchanged(self, start: int, total: int) -> bool:
-        if not isinstance(start, int) or start > total:
-            return False
-        saved = self._journal.fingerprints.get(self._scope.path)
-        return not saved or saved == fingerprint(snapshot(self._source[start - 1]))
+                run.progress = (count, total)
+            done(position, count == total)
 
     def _by_key(self, items: Any) -> Iterator[Any]:
+        position_after, done = self._position_after, self._done
         for item in items:
-            position = self._position_after(item)
+            position = position_after(item)
             yield item
-            self._done(position)
+            done(position)
 
     def _position_after(self, item: Any) -> Position:
         assert self._key is not None
-        if (cursor := self._key(item)) is None:
-            raise ArgumentError("cursor= gave None for an item, which would mean starting over. Give each a key.")
-        return freeze(cursor), None, False
+        scope, cursor = self._scope, freeze(self._key(item))
+        if cursor is None or (scope.item is not None and cursor == scope.item[0]):
+            # No retry, which would go on after the earlier of two such items, and so skip the later.
+            raise GiveUp(
+                f"cursor= gave {'None for an item' if cursor is None else 'the same key for two items'}, so this loop "
+                "could not resume there. Give each item a key of its own, such as (row.created_at, row.id)."
+            )
+        position = scope.item = (cursor, None, False, self._site)
+        return position
 
     def _done(self, position: Position, last: bool = False) -> None:
         journal, scope = self._journal, self._scope
@@ -125,26 +127,6 @@ class Loop:
 
     def _finish(self) -> None:
         self._scope.close()
-        cursor, _, finished = self._journal.positions.get(self._scope.path, (None, None, False))
+        cursor, _, finished, _ = self._journal.positions.get(self._scope.path, (None, None, False, ""))
         if not finished:
-            self._journal.advance(self._scope.path, (cursor, None, True))
-
-
-def _identity(item: Any) -> Any:
-    for name in ("pk", "id"):
-        if (key := getattr(item, name, None)) is not None:
-            return [type(item).__name__, str(key)]
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(item))
-
-
-_encode = msgspec.json.Encoder(enc_hook=_identity, order="deterministic").encode
-
-
-def snapshot(item: Any) -> Any:
-    """What identifies an item, in a form that will not change, and is the same in any process."""
-    if type(item) is int or type(item) is str:
-        return item
-    try:
-        return _encode(item)
-    except (TypeError, ValueError, RecursionError):
-        return _identity(item)
+            self._journal.advance(self._scope.path, (cursor, None, True, self._site))

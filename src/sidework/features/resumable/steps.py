@@ -67,7 +67,6 @@ class Step:
         del journal.unsaved_steps[name]
         if outcome != "saved":
             run.halt = run.halt or ("fenced" if outcome == "fenced" else "cancelled")
-        if run.halt == "fenced":
             run.stop_if_asked(at_checkpoint=False)
 
 

@@ -10,13 +10,20 @@ features.result = {
   moved = function(job, keep, state)
     local hash = key.result .. job.jid
     if job.new then return call("HSET", hash, "state", state, "name", field(job.raw, "class", "string")) end
+    -- Deleting a dead job changes nothing about how it ended.
+    if state == "deleted" and call("PTTL", hash) ~= -1 then return end
     call("HSET", hash, "state", state)
-    if state == "dead" then
+    if state == "dead" or state == "discarded" then
       for _, name in ipairs({ "error_class", "error_message", "error_backtrace" }) do
         call("HSET", hash, name, field(job.raw, name, "string") or "")
       end
     elseif not job.gone then
-      return job.revived and call("PERSIST", hash)
+      -- It may be back from `dead`, even by Sidekiq's hand, and its record about to expire or gone.
+      if job.revived or find(job.raw, '"error_class"', 1, true) then
+        call("HSET", hash, "name", field(job.raw, "class", "string"))
+        call("PERSIST", hash)
+      end
+      return
     end
     call("PEXPIRE", hash, math.ceil(keep * 1000))
     for inbox in string.gmatch(call("HGET", hash, "waiters") or "", "%S+") do

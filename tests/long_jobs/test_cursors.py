@@ -1,0 +1,372 @@
+import asyncio
+import json
+import math
+from collections import namedtuple
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import sidework
+from tests.support import wait_until
+
+
+def after(rows):
+    return lambda cursor: [row for row in rows if cursor is None or row > cursor]
+
+
+def itself(item):
+    return item
+
+
+@pytest.mark.parametrize("items", [range(6), list("abcdef"), [{"n": n} for n in range(6)]], ids=type)
+def test_a_deploy_puts_the_job_back_at_no_cost_and_it_goes_on(rig, items):
+    @rig.job(retry=0)
+    async def walk():
+        job = rig.current()
+        async for item in job.aeach(items):
+            rig.seen.append(item)
+            if item == items[2]:
+                await rig.deploy()
+        return job.attempt
+
+    handle = walk.enqueue()
+    rig.burst()
+    assert rig.seen == list(items[:3])
+    assert (handle.status(), handle.progress()) == ("queued", (3, 6))
+    state = rig.redis.hgetall(f"it-{handle.id}")
+    assert (state["c"], state["ex"], state["rt"].isdigit()) == ("3", "1", True)
+    rig.burst()
+    assert (rig.seen, handle.result(0)) == (list(items), 1)
+    assert rig.leftovers() == []
+
+
+def test_except_exception_does_not_swallow_the_stop(rig):
+    @rig.job
+    async def walk():
+        job = rig.current()
+        for n in range(job.cursor or 0, 4):
+            try:
+                rig.seen.append(n)
+                if n == 1:
+                    await rig.deploy()
+                job.checkpoint(n + 1)
+            except Exception:
+                rig.seen.append("swallowed")
+
+    handle = walk.enqueue()
+    rig.burst()
+    assert (rig.seen, handle.status()) == ([0, 1], "queued")
+    assert (rig.finish(handle), rig.seen) == ("succeeded", [0, 1, 2, 3])
+
+
+def test_a_job_that_swallows_even_the_stop_is_not_taken_for_done(rig):
+    @rig.job
+    async def walk():
+        try:
+            async for n in rig.current().aeach(range(3)):
+                rig.seen.append(n)
+                if n == 0:
+                    await rig.deploy()
+        except BaseException:
+            pass
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, 2])
+
+
+def test_a_failure_resumes_a_keyed_source_without_reading_again(rig):
+    opened = []
+
+    def rows(cursor):
+        opened.append(cursor)
+        yield from after([10, 20, 30, 40])(cursor)
+
+    @rig.job
+    async def walk():
+        async for row in rig.current().aeach(rows, cursor=itself):
+            if row == 30:
+                rig.fail_once()
+            rig.seen.append(row)
+        rig.fail_once("after the loop")
+        rig.seen.append("after")
+
+    assert rig.finish(walk.enqueue()) == "succeeded"
+    assert (rig.seen, opened) == ([10, 20, 30, 40, "after"], [None, 20])
+
+
+@pytest.mark.parametrize("form", ["generator", "coroutine"])
+def test_an_async_source(app, form):
+    seen = []
+
+    async def generator(cursor):
+        for row in after(range(4))(cursor):
+            await asyncio.sleep(0)
+            yield row
+
+    async def coroutine(cursor):
+        return after(range(4))(cursor)
+
+    @app.job(keep_result=60, backoff=lambda attempt, error: 0)
+    async def walk():
+        job = sidework.current()
+        async for row in job.aeach(generator if form == "generator" else coroutine, cursor=itself):
+            assert (row, job.attempt) != (2, 1)
+            seen.append(row)
+
+    with sidework.Worker(app):
+        walk.enqueue().result(15)
+    assert seen == [0, 1, 2, 3]
+
+
+def test_a_csv_file_resumes_at_its_offset(rig, tmp_path):
+    (path := tmp_path / "rows.csv").write_bytes(b"a,1\nb,2\nc,3\n")
+    read = []
+
+    def lines(offset):
+        with path.open("rb") as file:
+            file.seek(offset or 0)
+            for line in file:
+                read.append(line[:1])
+                yield file.tell(), line
+
+    @rig.job
+    async def load():
+        async for _, line in rig.current().aeach(lines, cursor=lambda pair: pair[0]):
+            if line.startswith(b"b"):
+                await rig.deploy()
+
+    assert (rig.finish(load.enqueue()), read) == ("succeeded", [b"a", b"b", b"c"])
+
+
+def test_a_deploy_during_the_last_item_lets_the_job_finish(rig):
+    @rig.job
+    async def walk():
+        async for n in rig.current().aeach(range(2)):
+            if n == 1:
+                await rig.deploy()
+
+    handle = walk.enqueue()
+    rig.burst()
+    assert handle.status() == "succeeded"
+
+
+@pytest.mark.parametrize("later", [[2, 3, 4], [0, 1, 2, 3, 4], [1], []], ids=str)
+def test_a_changed_list_sends_the_job_to_dead_and_names_the_keyed_form(rig, later):
+    @rig.job
+    async def walk():
+        job = rig.current()
+        async for n in job.aeach([1, 2, 3, 4] if job.attempt == 1 else later):
+            if n == 3:
+                rig.fail_once()
+            rig.seen.append(n)
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [1, 2])
+    assert "cursor=" in rig.dead()[0]["error_message"]
+
+
+@dataclass
+class Row:
+    id: int
+    indexed: bool
+
+
+class Plain:
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Row, namedtuple("Row", "pk indexed"), lambda id, indexed: {"id": id, "indexed": indexed}, lambda *_: Plain()],
+    ids=["dataclass", "namedtuple", "dict", "object"],
+)
+def test_rows_that_the_job_has_updated_are_still_the_same_rows(rig, make):
+    @rig.job
+    async def walk():
+        async for _ in rig.current().aeach([make(n, n in rig.seen) for n in range(4)]):
+            if len(rig.seen) == 2:
+                rig.fail_once()
+            rig.seen.append(len(rig.seen))
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("source", [{1, 2}, {1: 2}, {1: 2}.keys(), iter([1]), after([1])], ids=type)
+def test_what_has_no_order_is_refused(rig, source):
+    @rig.job(retry=0)
+    async def walk():
+        async for item in rig.current().aeach(source):
+            rig.seen.append(item)
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [])
+    assert "no fixed order" in rig.dead()[0]["error_message"]
+
+
+@pytest.mark.parametrize("keys", [[1, 2, 2, 3], [1, 2, None]], ids=str)
+def test_keys_that_could_not_be_resumed_from_are_refused(rig, keys):
+    @rig.job
+    async def walk():
+        async for key in rig.current().aeach(lambda cursor: keys, cursor=itself):
+            rig.seen.append(key)
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [1, 2])
+    assert "a key of its own" in rig.dead()[0]["error_message"]
+
+
+def test_an_inner_loop_does_not_inherit_the_progress_of_an_outer_item_that_is_gone(rig):
+    customers = ["ann", "bob"]
+
+    @rig.job
+    async def walk():
+        job = rig.current()
+        async for customer in job.aeach(after(customers), cursor=itself):
+            async for order in job.aeach(after([1, 2, 3]), cursor=itself):
+                rig.seen.append((customer, order))
+                if (customer, order) == ("ann", 2):
+                    customers.remove("ann")
+                    await rig.deploy()
+
+    assert rig.finish(walk.enqueue()) == "succeeded"
+    assert rig.seen == [("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2), ("bob", 3)]
+
+
+def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(app):
+    @app.job(keep_result=60, backoff=lambda attempt, error: 0)
+    def walk():
+        job = sidework.current()
+        if job.attempt == 1:
+            for _ in job.each(range(2)):
+                pass
+        for _ in job.each(range(2)):
+            raise RuntimeError
+
+    with sidework.Worker(app), pytest.raises(sidework.JobFailed, match="another order"):
+        walk.enqueue().result(15)
+
+
+def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(rig):
+    @rig.job
+    async def walk():
+        job = rig.current()
+        total = job.cursor or 0
+        async for n in job.aeach([1, 2, 3]):
+            if n == 3:
+                rig.fail_once()
+            job.checkpoint(total := total + n)
+        async for n in job.aeach([4, 5]):
+            if n == 5:
+                rig.fail_once("later")
+            rig.seen.append(n)
+        return total
+
+    handle = walk.enqueue()
+    rig.finish(handle)
+    assert (handle.result(0), rig.seen) == (6, [4, 5])
+
+
+def test_a_loop_that_was_left_by_break_does_not_hold_up_the_next(rig):
+    @rig.job
+    async def walk():
+        job = rig.current()
+        async for n in job.aeach(range(5)):
+            if n == 2:
+                break
+            rig.seen.append(n)
+        async for letter in job.aeach("abc"):
+            rig.seen.append(letter)
+            if letter == "b":
+                await rig.deploy()
+
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, "a", "b", "c"])
+
+
+BERLIN = ZoneInfo("Europe/Berlin")
+CURSORS = [
+    *(0, True, -(2**80), 0.1, "", "naïve 😀\0\n", b"\xff", UUID(int=7), Decimal("1.10"), date(2024, 2, 29)),
+    *(datetime(2024, 1, 1), datetime.now(UTC), datetime(2024, 6, 1, tzinfo=BERLIN), timedelta(1), time(3)),
+    *((datetime.now(UTC), "x", 5), [], [1, [2]], {"page": "p2", "at": date.min}, {"$type": "x", "$value": 1}),
+]
+UNSTORABLE = [
+    *(math.nan, math.inf, (1, math.nan), {"a": -math.inf}, "\ud800", ("\ud800",), Decimal("NaN"), 10**5000),
+    *(object(), {1, 2}, {1: 2}, datetime(2024, 1, 1, tzinfo=timezone(timedelta(seconds=7)))),
+]
+
+
+def test_a_cursor_comes_back_as_it_was(rig):
+    @rig.job
+    async def keep(index: int):
+        job = rig.current()
+        if job.attempt == 1:
+            job.checkpoint(CURSORS[index])
+            raise RuntimeError
+        rig.seen.append((index, job.cursor))
+
+    keep.enqueue_many((index,) for index in range(len(CURSORS)))
+    rig.start()
+    wait_until(lambda: len(rig.seen) == len(CURSORS))
+    assert [(type(got), got) for _, got in sorted(rig.seen)] == [(type(sent), sent) for sent in CURSORS]
+
+
+def test_a_cursor_that_cannot_be_stored_is_refused_at_the_call(rig):
+    @rig.job(retry=1)
+    async def keep():
+        job = rig.current()
+        if job.attempt > 1:
+            return job.cursor
+        job.checkpoint(cursor := {"page": 1})
+        cursor["page"] = 2
+        for index, bad in enumerate(UNSTORABLE):
+            try:
+                job.checkpoint(bad)
+            except sidework.ArgumentError:
+                rig.seen.append(index)
+        raise RuntimeError
+
+    handle = keep.enqueue()
+    rig.finish(handle)
+    assert (rig.seen, handle.result(0)) == (list(range(len(UNSTORABLE))), {"page": 1})
+
+
+def test_state_stays_with_a_dead_job_which_resumes_when_brought_back(rig):
+    @rig.job(retry=0)
+    async def walk():
+        async for n in rig.current().aeach(range(4)):
+            if n == 2:
+                rig.fail_once()
+            rig.seen.append(n)
+
+    handle = walk.enqueue()
+    assert rig.finish(handle) == "dead"
+    assert rig.redis.ttl(f"it-{handle.id}") == -1
+    rig.revive()
+    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("succeeded", [0, 1, 2, 3], [])
+
+
+def test_a_job_that_has_begun_does_not_expire_half_done(rig):
+    @rig.job
+    async def walk():
+        async for n in rig.current().aeach(range(3)):
+            rig.seen.append(n)
+            if n == 0:
+                await rig.deploy()
+
+    handle = walk.using(expires=3600).enqueue()
+    rig.burst()
+    payload = json.loads(rig.redis.lindex("queue:default", 0))
+    rig.redis.lset("queue:default", 0, json.dumps(payload | {"expires_at": 1.0}))
+    assert (rig.finish(handle), rig.seen) == ("succeeded", [0, 1, 2])
+
+
+def test_a_job_that_sidekiq_began_goes_on_from_its_cursor(rig):
+    @rig.job(keep_result=None)
+    async def walk():
+        async for n in rig.current().aeach(range(4)):
+            rig.seen.append(n)
+
+    rig.redis.hset("it-abc", mapping={"ex": 1, "c": 2, "rt": 9})
+    rig.redis.lpush("queue:default", json.dumps({"class": "walk", "args": [], "jid": "abc"}))
+    rig.start()
+    wait_until(lambda: len(rig.seen) == 2 and not rig.redis.exists("it-abc"))
+    assert rig.seen == [2, 3]

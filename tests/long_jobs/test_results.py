@@ -1,0 +1,265 @@
+import asyncio
+import json
+import math
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+
+import sidework
+from tests.support import wait_until
+
+
+@dataclass
+class Report:
+    day: date
+    rows: tuple[int, ...]
+
+
+def test_a_result_has_the_type_of_the_return_annotation(rig):
+    @rig.job
+    async def report() -> Report:
+        return Report(date(2024, 1, 1), (1, 2**70))
+
+    rig.start()
+    handle = report.enqueue()
+    assert rig.ask(handle, "result", timeout=15) == Report(date(2024, 1, 1), (1, 2**70))
+    assert rig.app.handle(handle.id).result(0) == handle.result(0)
+    assert sidework.App().handle(handle.id).result(0) == {"day": "2024-01-01", "rows": [1, 2**70]}
+
+
+def test_status_follows_the_job(rig):
+    @rig.job(backoff=lambda attempt, error: 3600)
+    async def work():
+        rig.seen.append(await asyncio.to_thread(handle.status) if rig.is_async else handle.status())
+        rig.fail_once()
+
+    def make_due(name):
+        rig.redis.zadd(name, {rig.redis.zrange(name, 0, 0)[0]: 1})
+
+    assert rig.ask(work.using(queue="other").enqueue(), "status") == "queued"
+    handle = work.using(delay=3600).enqueue()
+    assert rig.ask(handle, "status") == "scheduled"
+    make_due("schedule")
+    rig.burst()
+    assert rig.ask(handle, "status") == "retrying"
+    make_due("retry")
+    rig.burst()
+    assert (rig.ask(handle, "status"), rig.seen) == ("succeeded", ["running", "running"])
+    assert rig.ask(rig.app.handle("0" * 24), "status") == "unknown"
+
+
+def test_an_expired_job_says_so(rig):
+    @rig.job
+    async def work():
+        rig.seen.append("ran")
+
+    handle = work.using(expires=0.000_001).enqueue()
+    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("expired", [], [])
+    with pytest.raises(sidework.JobFailed, match="expired"):
+        rig.ask(handle, "result")
+
+
+def test_progress_shows_while_the_job_runs(rig):
+    @rig.job
+    async def work():
+        job = rig.current()
+        job.progress(1, 10)
+        await rig.until(lambda: rig.seen)
+        for bad in (math.nan, math.inf, "1"):
+            with pytest.raises(sidework.ArgumentError):
+                job.progress(bad)
+        job.progress(2.5)
+        async for _ in job.aeach(range(3)):  # A job that reports for itself is not overruled.
+            pass
+
+    handle = work.enqueue()
+    assert rig.ask(handle, "progress") is None
+    rig.start()
+    assert wait_until(lambda: rig.ask(handle, "progress")) == (1, 10)
+    rig.seen.append("go")
+    handle.result(15)
+    assert (handle.progress().done, handle.progress().total) == (2.5, None)
+
+
+@pytest.mark.parametrize("fields", [{"retry": 1}, {"retry": False}, {"retry": 0, "dead": False}], ids=str)
+def test_a_failure_is_raised_with_its_traceback(rig, fields):
+    @rig.job
+    async def work():
+        raise KeyError("the cause")
+
+    handle = work.enqueue()
+    rig.redis.lpush("queue:default", json.dumps(json.loads(rig.redis.rpop("queue:default")) | fields))
+    rig.start()
+    with pytest.raises(sidework.JobFailed) as caught:
+        rig.ask(handle, "result", timeout=15)
+    failure = caught.value
+    assert (failure.status, failure.error_class, failure.error_message) == ("dead", "KeyError", "'the cause'")
+    assert 'raise KeyError("the cause")' in failure.traceback
+    assert failure.traceback in str(failure)
+
+
+def test_a_timeout_leaves_the_job_alone(rig):
+    handle = rig.app.push("elsewhere", keep_result=60)
+    for timeout in (0, 0.05):
+        with pytest.raises(TimeoutError, match="has not ended"):
+            rig.ask(handle, "result", timeout=timeout)
+    with pytest.raises(sidework.ArgumentError):
+        rig.ask(handle, "result", timeout=math.nan)
+    assert handle.status() == "queued"
+
+
+def test_a_result_that_is_not_kept_is_a_clear_error(rig):
+    with pytest.raises(sidework.Error, match="keep_result"):
+        rig.ask(rig.app.push("elsewhere"), "result")
+
+
+def test_a_result_goes_when_its_time_has_passed(rig):
+    @rig.job(keep_result=0.05)
+    async def work():
+        pass
+
+    rig.start()
+    handle = work.enqueue()
+    wait_until(lambda: handle.status() == "unknown")
+    assert rig.redis.keys("*result*") == []
+
+
+@pytest.mark.parametrize(
+    "result", [math.nan, [math.inf], "\ud800", object(), "x" * 2000], ids=["nan", "inf", "surrogate", "object", "big"]
+)
+def test_a_result_that_cannot_be_stored_does_not_make_the_job_run_again(rig, result):
+    rig.app = sidework.App(max_payload=1000)
+
+    @rig.job
+    async def work():
+        rig.seen.append("ran")
+        return result
+
+    handle = work.enqueue()
+    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("succeeded", ["ran"], [])
+    with pytest.raises(sidework.Error, match="succeeded, but its result could not be kept"):
+        rig.ask(handle, "result")
+
+
+def test_a_return_annotation_that_cannot_be_served_is_refused_at_once(app):
+    def work() -> asyncio.Lock: ...
+
+    with pytest.raises(sidework.ArgumentError, match="Lock"):
+        app.job(work, keep_result=60)
+
+
+def test_a_foreign_job_has_its_result_kept_too(rig):
+    @rig.job
+    async def work() -> date:
+        return date.min
+
+    rig.redis.lpush("queue:default", json.dumps({"class": "work", "args": [], "jid": "abc"}))
+    handle = rig.app.handle("abc")
+    assert (rig.finish(handle), handle.result(0), rig.leftovers()) == ("succeeded", date.min, [])
+
+
+def test_a_waiter_sends_nothing_while_it_waits_and_is_woken(rig, proxy):
+    @rig.job
+    async def work():
+        return 5
+
+    handle = sidework.App(proxy.url).handle(work.enqueue().id)
+    with pytest.raises(TimeoutError):
+        rig.ask(handle, "result", timeout=0.5)
+    assert proxy.round_trips <= 6
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(rig.ask, handle, "result", timeout=15)
+        wait_until(lambda: rig.redis.info("clients")["blocked_clients"])
+        proxy.cut()
+        rig.start()
+        assert waiter.result() == 5
+
+
+def test_many_tasks_wait_on_few_connections(app, proxy):
+    @app.job(keep_result=60)
+    def double(n: int) -> int:
+        return 2 * n
+
+    async def main():
+        remote = sidework.App(proxy.url)
+        waiters = asyncio.gather(*[remote.handle(double.enqueue(n).id).aresult(30) for n in range(300)])
+        async with sidework.Worker(app):
+            return await waiters
+
+    assert asyncio.run(main()) == list(range(0, 600, 2))
+    assert proxy.connections < 40
+
+
+def test_a_job_that_is_back_from_dead_keeps_its_record(rig):
+    @rig.job(retry=0)
+    async def work() -> date:
+        rig.fail_once()
+        rig.seen.append(rig.redis.ttl(f"sidework:result:{handle.id}"))
+        return date.min
+
+    handle = work.enqueue()
+    assert rig.finish(handle) == "dead"
+    rig.revive()
+    assert (rig.finish(handle), handle.result(0), rig.seen) == ("succeeded", date.min, [-1])
+
+
+def test_a_dead_job_that_is_trimmed_leaves_only_its_failure(rig):
+    rig.app = sidework.App(keep_dead=0.001)
+
+    @rig.job(retry=0)
+    async def work():
+        rig.current().checkpoint(1)
+        raise KeyError
+
+    handle = work.enqueue()
+    rig.finish(handle)
+    wait_until(lambda: rig.burst() or not rig.dead())
+    assert rig.leftovers() == []
+    with pytest.raises(sidework.JobFailed, match="KeyError"):
+        handle.result(0)
+
+
+TYPED = """
+from collections.abc import AsyncIterator, Iterator
+from typing import assert_type
+import sidework
+
+app = sidework.App()
+
+def rows(after: int | None) -> Iterator[tuple[int, str]]: yield 1, ""
+async def arows(after: int | None) -> AsyncIterator[bytes]: yield b""
+def price(item: str) -> float: return 1
+async def aprice(item: str) -> float: return 1
+
+@app.job(keep_result=60)
+def plain() -> list[int]:
+    job = sidework.current()
+    assert_type(job.step("price", price, "tea"), float)
+    job.step("price", price, 5)  # type: ignore[arg-type]
+    job.each({1})  # type: ignore[call-overload]
+    for row in job.each(rows, cursor=lambda row: row[0]):
+        assert_type(row, tuple[int, str])
+    return [assert_type(n, int) for n in job.each(range(3))]
+
+@app.job(keep_result=60)
+async def awaited() -> str:
+    job = sidework.current()
+    assert_type(await job.astep("a", aprice, "tea"), float)
+    assert_type(await job.astep("b", price, "tea"), float)
+    async for row in job.aeach(arows, cursor=len):
+        assert_type(row, bytes)
+    assert_type(await (await plain.aenqueue()).aresult(), list[int])
+    return assert_type(awaited.enqueue().result(timeout=1), str)
+
+plain.enqueue().status() == "done"  # type: ignore[comparison-overlap]
+"""
+
+
+def test_results_steps_and_items_are_typed_for_mypy(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    check = subprocess.run([sys.executable, "-m", "mypy", "--strict", "typed.py"], cwd=tmp_path, capture_output=True)
+    assert check.returncode == 0, check.stdout.decode()
