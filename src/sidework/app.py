@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from .batch import Batch
@@ -25,6 +26,7 @@ from .storage.store import TIMEOUT, Store
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
+    from .admin import Admin
     from .periodic import Periodic
 
 P = ParamSpec("P")
@@ -206,6 +208,13 @@ class App:
     async def aenqueue_all(self, calls: Iterable[Call[Any]] | AsyncIterable[Call[Any]]) -> int:
         """`enqueue_all`, for async code."""
         return await self.producer.stream(self.producer.calls, calls)
+
+    @cached_property
+    def admin(self) -> "Admin":
+        """Shows and changes the jobs, queues and workers in Redis."""
+        from .admin import Admin
+
+        return Admin(self.producer.store, self.definitions)
 
     def __repr__(self) -> str:
         return f"<App {self.producer.store.address}>"

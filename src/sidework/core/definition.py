@@ -28,6 +28,12 @@ class Definition:
         with suppress(UnresolvedAnnotation):  # It may name a class further down the module.
             self.signature.check()
 
+    @property
+    def parameters(self) -> list[str]:
+        """The names of the positional parameters. That of `*args` keeps its star."""
+        every = self.signature.inspected.parameters.values()
+        return ["*" * (each.kind is each.VAR_POSITIONAL) + each.name for each in every if each.kind < each.KEYWORD_ONLY]
+
 
 def default_name(fn: Callable[..., Any]) -> str:
     """`module.function`, where a script has the name that importing it would give."""

@@ -54,7 +54,9 @@ class Fields:
     def moment(self, name: str) -> float | None:
         """A time field as epoch seconds. Sidekiq 8 writes them as integer milliseconds."""
         value: float | None = self.get(name, int | float)
-        return value / 1000 if isinstance(value, int) else value
+        if isinstance(value, int):
+            return value / 1000 if value.bit_length() < 64 else None
+        return value
 
     @property
     def failures(self) -> int:

@@ -14,6 +14,7 @@ from .connection import Connection
 from .keys import Keys
 from .plans import Command, Plan, Refused, Script, ScriptMissing, T, checked
 from .release import RELEASE, Recovery
+from .several import AT_ONCE, WRITES, Words, flat
 from .store import Store
 
 MAX_BATCH = 1000  # Of claims, and of moves. Lua cannot unpack over 8,000 values.
@@ -91,7 +92,7 @@ class Desk:
     def connect(self) -> None:
         if self._open is None:
             self._open = Connection(self.store.address, self.store.timeout)
-            scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE)
+            scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
             self._open.send(("SCRIPT", "LOAD", script.text) for script in scripts)
             for _ in scripts:
                 checked(self._open.receive())
@@ -186,6 +187,11 @@ class Desk:
                 command = plan.throw(ScriptMissing()) if missing else plan.send(checked(reply))
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
+
+    def write(self, commands: list[Words]) -> None:
+        """Store what no job depends on, as far as Redis allows."""
+        for first in range(0, len(commands), AT_ONCE):
+            self._call(WRITES, *flat(commands[first : first + AT_ONCE]))
 
     def leave(self) -> None:
         """Put back whatever is still claimed, and sign off."""

@@ -12,6 +12,9 @@ NAMES = {
     "process": "",  # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
     "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter
     "state": "it-",  # + jid: hash of a long job's cursors and steps
+    "sidekiq_counts": "j|",  # + a minute or ten: hash of counts and times by job
+    "sidekiq_times": "h|",  # + job and minute: histogram
+    "sidekiq_7_times": "",  # the same, as Sidekiq 7 names it
     # Ours.
     "format": "sidework:format",  # the version of this layout
     "workers": "sidework:workers",  # zset: identity by last heartbeat
@@ -39,6 +42,8 @@ NAMES = {
     "batch": "sidework:batch:",  # + id: hash of counts and callbacks; then + ":dead", ":stage:N", ":results:N"
     "periodic": "sidework:periodic",  # hash: the last tick of each call, and a description of each schedule
     "schedules": "sidework:schedules",  # zset: schedules by when a worker last had them
+    "metrics": "sidework:metrics",  # hash of counts and times by job; then + ":", a period's length, ":", its start
+    "parameters": "sidework:parameters",  # hash: by job, the names of its positional parameters
     # Channels.
     "news": "sidework:news",  # to all workers
     "presence": "sidework:presence:",  # + identity: subscribed to for as long as that worker lives

@@ -10,6 +10,7 @@ from ..core.board import RENEWED, RSS, Board
 from ..core.logs import log, printable
 from ..features.limits import sizes_of
 from ..storage.desk import Desk, Tick
+from .metrics import Metrics
 from .report import Report
 from .services import Sweeper, Ticker
 from .slots import Slots
@@ -27,6 +28,7 @@ class Chores:
     ) -> None:
         self._app, self._desk, self._slots, self._board = app, desk, slots, board
         self._report, self._tell = report, tell
+        self.metrics = Metrics(desk, app.definitions)
         self._workers = 1
         self._ticker, self._sweeper = Ticker(desk, app.schedules.values()), Sweeper(desk)
         features = {"limit": sizes_of(app.definitions.values()), "periodic": list(app.schedules)}
@@ -36,6 +38,7 @@ class Chores:
     def restart(self) -> None:
         """Redis may have forgotten this worker."""
         self._report.forget()
+        self.metrics.introduced = False
         self._ticker.restart()
         self._sweeper.restart()
         self.tick_at = 0.0
@@ -44,6 +47,7 @@ class Chores:
         desk, status = self._desk, self._board.status
         if not quiet:
             self._serve()  # First, so that a worker that is about to leave sees the jobs that this makes.
+        self.metrics.tick()
         tick = desk.tick(
             **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip),
             features=self._features,

@@ -35,7 +35,7 @@ class Exchange:
     ) -> None:
         self._settings, self._desk, self._lookout, self._slots = settings, desk, lookout, slots
         self._chores, self._status, self._tell = chores, board.status, tell
-        self.ledger = Ledger(slots)
+        self.ledger = Ledger(slots, chores.metrics)
         self._pace = Pace(settings.concurrency)
         self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
         self._sent_at = self._noted_at = 0.0
@@ -68,6 +68,7 @@ class Exchange:
         while self.ledger.owes:
             self._send(0)
             self.finish_call()
+        self._chores.metrics.flush()
 
     def give_back(self) -> None:
         if claims := self.ledger.give_back():

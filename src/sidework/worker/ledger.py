@@ -5,6 +5,7 @@ from operator import itemgetter
 
 from ..core.run import PUT_BACK, Move, Run
 from ..storage.desk import MAX_ACKS, MAX_BATCH, Claim
+from .metrics import Metrics
 from .slots import Slots
 
 _number = itemgetter(0)
@@ -13,8 +14,8 @@ _number = itemgetter(0)
 class Ledger:
     """Used by the exchange's thread alone, so it is exact while the slots' own state is in flux."""
 
-    def __init__(self, slots: Slots) -> None:
-        self._slots = slots
+    def __init__(self, slots: Slots, metrics: Metrics) -> None:
+        self._slots, self._metrics = slots, metrics
         self.held: set[int] = set()
         self.unfinished = 0  # Waiting for a slot, or running.
         self._acks: list[int] = []
@@ -47,6 +48,7 @@ class Ledger:
         runs = finished[:]
         del finished[: len(runs)]
         self.unfinished -= len(runs)
+        self._metrics.record(runs)
         acks = [run.claim for run in runs if run.move is None]
         self._acks += acks
         if len(acks) < len(runs):

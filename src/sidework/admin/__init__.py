@@ -1,0 +1,92 @@
+"""Seeing and changing what is in Redis: `app.admin`, or `Admin(url)` where there is no app."""
+
+from collections.abc import Mapping
+from typing import Unpack
+
+from ..core.definition import Definition
+from ..storage.metrics import BOUNDS
+from ..storage.places import Where as State
+from ..storage.store import Store
+from . import checks, figures, finding, fleet, health, listing, moves, overview, reasons
+from .checks import Misfit
+from .entries import Entry
+from .figures import JobMetrics, Period
+from .fleet import Process
+from .health import Finding
+from .listing import ErrorGroup, Page
+from .moves import Outcome
+from .overview import Day, Queue, Stats
+from .query import STATES, Filters, Query
+from .site import Site
+from .twins import Twinned, twins
+
+__all__ = [
+    "BOUNDS",
+    "STATES",
+    "Admin",
+    "Day",
+    "Entry",
+    "ErrorGroup",
+    "Filters",
+    "Finding",
+    "JobMetrics",
+    "Misfit",
+    "Outcome",
+    "Page",
+    "Period",
+    "Process",
+    "Queue",
+    "Selection",
+    "State",
+    "Stats",
+]
+
+
+class Selection(Twinned):
+    """The jobs in one state that pass some filters. Each call looks for them anew."""
+
+    page, apage = twins(listing.page)
+    count, acount = twins(listing.count)
+    errors, aerrors = twins(listing.errors)
+
+    retry, aretry = twins(moves.retry)
+    reschedule, areschedule = twins(moves.reschedule)
+    kill, akill = twins(moves.kill)
+    delete, adelete = twins(moves.delete)
+
+
+class Admin(Twinned):
+    """Connects on first use. `url` defaults to `$REDIS_URL`. Every call has a twin for async code: `astats`."""
+
+    def __init__(self, url: str | Store | None = None, definitions: Mapping[str, Definition] | None = None) -> None:
+        self._site = Site(url if isinstance(url, Store) else Store(url), definitions)
+        super().__init__(self._site.store, self._site)
+
+    def jobs(self, state: State, **filters: Unpack[Filters]) -> Selection:
+        """A selection to list, count or act on. Making it reads nothing."""
+        return Selection(self._store, Query(self._site, state, filters))
+
+    job, ajob = twins(finding.job)
+    cancel, acancel = twins(finding.cancel)
+    why, awhy = twins(reasons.why)
+
+    stats, astats = twins(overview.stats)
+    history, ahistory = twins(overview.history)
+    metrics, ametrics = twins(figures.metrics)
+    timeline, atimeline = twins(figures.timeline)
+
+    queues, aqueues = twins(overview.queues)
+    pause, apause = twins(overview.pause)
+    resume, aresume = twins(overview.resume)
+    clear, aclear = twins(overview.clear)
+
+    processes, aprocesses = twins(fleet.processes)
+    quiet, aquiet = twins(fleet.quiet)
+    stop, astop = twins(fleet.stop)
+    dump, adump = twins(fleet.dump)
+
+    check, acheck = twins(checks.check)
+    doctor, adoctor = twins(health.doctor)
+
+    def __repr__(self) -> str:
+        return f"<Admin {self._store.address}>"

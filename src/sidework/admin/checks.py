@@ -1,0 +1,78 @@
+"""Whether an app could run the jobs that are waiting in Redis."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from ..core.definition import Definition
+from ..core.errors import ArgumentError, UnknownJob
+from ..core.payload import UNREADABLE, parse
+from ..storage.plans import Plan
+from ..storage.walk import Walk
+from .causes import pattern
+from .entries import id_of, queue_of
+from .query import STATES, Match, Query
+from .site import Progress, Site
+
+_MAX_MISFITS = 1000
+_REST = ("…", "More jobs, of other names or for other reasons.")
+
+
+class Misfit(msgspec.Struct, frozen=True):
+    """The jobs of one name that the app could not run for one reason."""
+
+    name: str
+    problem: str
+    count: int
+    states: dict[str, int]
+    queue: str
+    """Of the job `example`, which is an id."""
+    example: str
+
+
+def check(
+    site: Site, *, queues: Iterable[str] | None = None, dead: bool = False, progress: Progress | None = None
+) -> Plan[list[Misfit]]:
+    """The jobs that the app has no function for, or whose arguments no longer fit: in all `queues` by default."""
+    if site.definitions is None:
+        raise ArgumentError("check compares an app with the jobs in Redis, so call it on app.admin.")
+    if isinstance(queues, str):
+        raise ArgumentError(f"Give the queues as a list: [{queues!r}].")
+    definitions, chosen = site.definitions, None if queues is None else set(queues)
+    for definition in definitions.values():
+        definition.signature.check()
+    firsts: dict[tuple[str, str], tuple[str, str, str]] = {}
+    counts: dict[tuple[str, str], Counter[str]] = {}
+
+    def inspect(walk: Walk, matches: list[Match]) -> None:
+        for index, head in matches:
+            queue, raw = queue_of(walk.place, head), walk.raws[index]
+            # What is no job goes to `dead` under any code.
+            if head and (chosen is None or queue in chosen) and (problem := _problem(definitions, raw)):
+                if (kind := (head.name, pattern(problem))) not in counts and len(counts) >= _MAX_MISFITS:
+                    kind, problem = _REST, _REST[1]
+                firsts.setdefault(kind, (problem, queue, id_of(raw, head)))
+                counts.setdefault(kind, Counter())[walk.place.where] += 1
+
+    for state in STATES:
+        if state != "dead" or dead:
+            yield from Query(site, state, {}).sweep(inspect, progress)
+    misfits = [
+        Misfit(kind[0], problem, counts[kind].total(), dict(counts[kind]), queue, id)
+        for kind, (problem, queue, id) in firsts.items()
+    ]
+    return sorted(misfits, key=lambda misfit: -misfit.count)
+
+
+def _problem(definitions: Mapping[str, Definition], raw: bytes) -> str | None:
+    try:
+        payload = parse(raw)
+        if (job := definitions.get(payload.name)) is None:
+            return "The app has no job of this name. Keep it, or add the name to a job's aliases."
+        job.signature.load(payload.args, payload.kwargs)
+    except UnknownJob as error:
+        return str(error)
+    except UNREADABLE:
+        pass
+    return None

@@ -1,0 +1,67 @@
+"""One job, by its id."""
+
+from ..core.errors import ArgumentError
+from ..features import results
+from ..features.results import Cancellation
+from ..storage.keys import Keys
+from ..storage.places import find
+from ..storage.plans import Plan
+from ..storage.several import each_shard
+from ..storage.walk import Walk, sizes
+from .entries import DIGEST, Entry, Sighting, describe
+from .query import STATES, Match, Query, sighting
+from .site import Site
+
+
+def job(site: Site, id: str, *, cursor: str | None = None, reveal: bool = False) -> Plan[Entry | None]:
+    """The whole of a job, or None if it is nowhere. An entry's `cursor` saves the search; `reveal` masks nothing."""
+    if (found := (yield from locate(site, id, cursor))) is None:
+        return None
+    return (yield from describe(site, [found[1]], brief=False, reveal=reveal))[0]
+
+
+def cancel(site: Site, id: str) -> Plan[Cancellation]:
+    """As `handle.cancel()`."""
+    outcomes = yield from each_shard(site.store, results.cancel, _checked(id))
+    return next((outcome for outcome in outcomes if outcome != "unknown"), "unknown")
+
+
+def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting] | None]:
+    """The job's shard and the job. In a queue, its mark is the number of jobs in front of it."""
+    _checked(id)
+    found: list[tuple[Keys, Sighting]] = []
+
+    def note(walk: Walk, matches: list[Match]) -> None:
+        found.append((walk.keys, sighting(walk, matches[0][0])))
+
+    for state in STATES if cursor else ():
+        query = Query(site, state, {"ids": [id], "cursor": cursor})
+        for walk in (yield from query.walks()):
+            if cursor and cursor.endswith(f"~{walk.place.key}") and not walk.done:
+                yield from walk.read()
+                if matches := query.matches(walk):
+                    note(walk, matches)
+                    return found[0]
+    if not id.startswith(DIGEST):
+        return next(filter(None, (yield from each_shard(site.store, _find, id))), None)
+    for state in STATES:
+        if not found:
+            yield from Query(site, state, {"ids": [id]}).sweep(note, None)
+    return found[0] if found else None
+
+
+def _find(keys: Keys, id: str) -> Plan[tuple[Keys, Sighting] | None]:
+    # A job that is on the move can slip past one search, so the short-lived states get a second.
+    found = yield from find(keys, id, (*STATES, "queued", "running"))
+    if found is None:
+        return None
+    mark = found.mark
+    if found.place.kind == "list":
+        mark = max((yield from sizes(keys, [found.place]))[0] - 1 - int(mark), 0)
+    return keys, Sighting(found.place, found.raw, mark)
+
+
+def _checked(id: object) -> str:
+    if not isinstance(id, str) or not id:
+        raise ArgumentError(f"A job's id is the text in handle.id, not {id!r}.")
+    return id

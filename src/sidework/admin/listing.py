@@ -1,0 +1,114 @@
+"""Reading a selection of jobs: a page, the count, or its failures by cause."""
+
+from collections import Counter
+from datetime import datetime
+from time import monotonic
+
+import msgspec
+
+from ..core.options import whole_number
+from ..storage.plans import Plan
+from ..storage.walk import PAGE, Walk
+from . import causes
+from .entries import Entry, Sighting, describe
+from .query import Match, Query, cursor_of, sighting
+from .site import Progress
+
+_SEARCH_FOR = 0.05  # Seconds for one page.
+_MAX_GROUPS = 1000
+_MAX_NAMES = 100
+_REST = ("(other errors)", "")
+
+
+class Page(msgspec.Struct, frozen=True):
+    """Some jobs. `cursor` leads to the next page, and is None on the last."""
+
+    entries: list[Entry]
+    cursor: str | None
+    searched: int
+    """How many jobs were looked at for this page."""
+
+
+class ErrorGroup(msgspec.Struct, frozen=True):
+    """Jobs that failed alike. Pass `id` as the filter `group`; it is None for what exceeds 1,000 groups."""
+
+    id: str | None
+    count: int
+    error_class: str
+    message: str
+    """With … for what varies."""
+    names: dict[str, int]
+    """The count by job, the commonest first."""
+    latest: datetime | None
+    example: Entry
+
+
+def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]:
+    """Up to `limit` jobs. A search gives what it has after about 50 ms, so go on until `cursor` is None."""
+    whole_number("limit", limit, least=1)
+    walks = [walk for walk in (yield from query.walks(cursor)) if not walk.done]
+    found: list[Sighting] = []
+    searched, following, deadline = 0, None, monotonic() + _SEARCH_FOR
+    while walks and following is None:
+        walk, room = walks[0], limit - len(found)
+        used = yield from walk.read(min(room, PAGE) if query.takes_all(walk) else PAGE)
+        matches = query.matches(walk)[:room]
+        found += [sighting(walk, index) for index, _ in matches]
+        if len(matches) == room:
+            used = matches[-1][0] + 1
+        searched += used
+        if walk.done and used == len(walk.raws):
+            walks.pop(0)
+            used = 0
+        if walks and (len(found) == limit or (monotonic() > deadline and not query.takes_all(walk))):
+            following = cursor_of(walks[0], walks[0].position(used))
+    return Page((yield from describe(query.site, found)), following, searched)
+
+
+def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:
+    """How many jobs match. With a filter other than the name of a queue, it reads them all."""
+    walks = yield from query.walks()
+    # A worker's hash has more in it than jobs.
+    if all(map(query.takes_all, walks)) and query.state != "running" and not query.cursor:
+        return sum(walk.size for walk in walks)
+    total = 0
+
+    def add(_: Walk, matches: list[Match]) -> None:
+        nonlocal total
+        total += len(matches)
+
+    yield from query.sweep(add, progress)
+    return total
+
+
+def errors(query: Query, *, progress: Progress | None = None) -> Plan[list[ErrorGroup]]:
+    """The jobs grouped by the cause of their last failure, the largest group first."""
+    names: dict[tuple[str, str], Counter[str]] = {}
+    examples: dict[tuple[str, str], Sighting] = {}
+
+    def add(walk: Walk, matches: list[Match]) -> None:
+        last = {}
+        for index, head in matches:
+            if (cause := causes.cause(head)) not in names:
+                cause = cause if len(names) < _MAX_GROUPS else _REST
+                names.setdefault(cause, Counter())
+            counts, name = names[cause], head.name if head else ""
+            counts[name if name in counts or len(counts) < _MAX_NAMES else "…"] += 1
+            last[cause] = index
+        examples.update((cause, sighting(walk, index)) for cause, index in last.items())
+
+    yield from query.sweep(add, progress)
+    entries = yield from describe(query.site, [examples[cause] for cause in names])
+    groups = [
+        ErrorGroup(
+            None if cause is _REST else causes.digest(cause),
+            counts.total(),
+            cause[0],
+            cause[1] and causes.pattern(entry.error_message),  # As masked.
+            dict(counts.most_common()),
+            entry.at if entry.state == "dead" else entry.failed_at,
+            entry,
+        )
+        for (cause, counts), entry in zip(names.items(), entries, strict=True)
+    ]
+    return sorted(groups, key=lambda group: -group.count)

@@ -1,0 +1,160 @@
+"""Which jobs an operator means, and going through the places where they may be."""
+
+import re
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, TypedDict, get_args
+
+import msgspec
+
+from ..core.errors import ArgumentError, suggest
+from ..storage import survey
+from ..storage.places import Where
+from ..storage.plans import Plan
+from ..storage.several import each_shard
+from ..storage.walk import Position, Walk
+from .causes import cause_id
+from .entries import Head, Sighting, head_of, id_of, queue_of, text
+from .site import Progress, Site
+
+STATES: tuple[Where, ...] = get_args(Where)
+
+_CURSOR = re.compile(r"(?s)(|-?(?:inf|\d{1,20}(?:\.\d{1,40})?(?:e[-+]?\d{1,3})?))~(\d{1,10})~(.*)")
+
+Match = tuple[int, Head | None]  # An index into a page.
+
+
+class Filters(TypedDict, total=False):
+    """What `admin.jobs(state, ...)` takes. A job must pass all that are given; None is the same as not given."""
+
+    ids: Iterable[str] | None
+    queue: str | None
+    name: str | None
+    error: str | None
+    """Part of the error's class or message, in any case."""
+    group: str | None
+    """The id of an `ErrorGroup`."""
+    text: str | None
+    """Part of the payload, in any case."""
+    cursor: str | None
+    """Only from this point of the list on."""
+
+
+class Query:
+    """A state and checked filters."""
+
+    def __init__(self, site: Site, state: Where, filters: Filters) -> None:
+        if state not in STATES:
+            raise ArgumentError(f"There is no state {state!r}. {suggest(str(state), STATES)}")
+        given: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+        for name in filters.keys() - Filters.__annotations__.keys():
+            raise ArgumentError(f"There is no filter {name!r}. {suggest(name, Filters.__annotations__)}")
+        self.site, self.state = site, state
+        self.ids = _checked_ids(given.pop("ids")) if "ids" in given else None
+        self.cursor = given.pop("cursor", "")
+        for name, value in given.items():
+            # An empty one would match every job, and is more likely an unset variable.
+            if not isinstance(value, str) or not value:
+                raise ArgumentError(f"The filter {name} must be some text, not {value!r}. Leave it out to match all.")
+        self.queue = given.get("queue")
+        self._tests = [_TESTS[name](value) for name, value in given.items() if name != "queue"]
+        _parse(self.cursor)
+
+    def walks(self, cursor: str | None = None, as_listed: bool = True) -> Plan[list[Walk]]:
+        """One for each place. The dead are listed newest first, and all others in the order in which they will run."""
+        cursor = cursor or self.cursor
+        position, first = _parse(cursor)
+        found = chain.from_iterable((yield from each_shard(self.site.store, survey.sized_places, self.state)))
+        walks = []
+        for keys, place, size in sorted(found, key=lambda each: each[1].key):
+            if place.key >= first and (place.kind != "list" or self.queue in (None, place.name)):
+                walks.append(walk := Walk(keys, place, size))
+                walk.downwards = self.state == "dead" and (as_listed or bool(cursor) or self.ids is not None)
+                walk.start_at(position if place.key == first else Position())
+        return walks
+
+    def takes_all(self, walk: Walk) -> bool:
+        """Whether every entry of that place matches."""
+        return not self._tests and self.ids is None and (self.queue is None or walk.place.kind == "list")
+
+    def matches(self, walk: Walk) -> list[Match]:
+        """In the page that was last read."""
+        raws = walk.raws
+        found = list(enumerate(map(head_of, raws)))
+        if self.ids is not None:
+            found = [(i, head) for i, head in found if id_of(raws[i], head) in self.ids]
+        if self.queue is not None:
+            found = [(i, head) for i, head in found if queue_of(walk.place, head) == self.queue]
+        for test in self._tests:
+            found = [(i, head) for i, head in found if test(raws[i], head)]
+        return found
+
+    def sweep(self, visit: Callable[[Walk, list[Match]], Plan[object] | None], progress: Progress | None) -> Plan[None]:
+        """Pass each page's matches to `visit`, oldest first, and run the plan that it gives, if any."""
+        walks = yield from self.walks(as_listed=False)
+        seen, total, wanted = 0, sum(walk.size for walk in walks), set(self.ids or ())
+        for walk in walks:
+            if not walk.done:
+                yield from walk.fence()
+            while not walk.done and (self.ids is None or wanted):
+                seen += yield from walk.read()
+                if matches := self.matches(walk):
+                    if wanted:
+                        wanted -= {id_of(walk.raws[i], head) for i, head in matches}
+                    yield from visit(walk, matches) or ()
+                if progress is not None:
+                    progress(min(seen, total), total)
+
+
+def cursor_of(walk: Walk, position: Position) -> str:
+    return f"{position.mark}~{position.skip}~{walk.place.key}"
+
+
+def sighting(walk: Walk, index: int) -> Sighting:
+    mark = walk.marks[index]
+    position = Position(mark.decode()) if walk.place.kind == "zset" else Position()
+    return Sighting(walk.place, walk.raws[index], mark, cursor_of(walk, position))
+
+
+def _parse(cursor: object) -> tuple[Position, str]:
+    if not cursor:
+        return Position(), ""
+    if not (isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor))):
+        raise ArgumentError(f"{cursor!r} is no cursor. Pass that of a page or an entry, or none to start at the top.")
+    return Position(found[1], int(found[2])), found[3]
+
+
+def _checked_ids(ids: Any) -> frozenset[str]:
+    found = None if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
+    if found is None or not all(isinstance(each, str) for each in found):
+        raise ArgumentError(f"ids must be a list of job ids, such as [handle.id], not {ids!r}.")
+    return frozenset(found)
+
+
+_Test = Callable[[bytes, Head | None], object]
+
+
+def _in_error(part: str) -> _Test:
+    part = part.lower()
+    return lambda _, head: (
+        head and head.error_class and part in f"{text(head.error_class)}: {text(head.error_message)}".lower()
+    )
+
+
+def _in_payload(part: str) -> _Test:
+    part = part.lower().encode(errors="replace").decode()
+    escaped = msgspec.json.encode(part)[1:-1].decode()
+
+    def test(raw: bytes, _: Head | None) -> bool:
+        payload = raw.decode(errors="replace").lower()
+        return part in payload or escaped in payload
+
+    return test
+
+
+_TESTS: dict[str, Callable[[str], _Test]] = {
+    "name": lambda name: lambda _, head: head and head.name == name,
+    "error": _in_error,
+    "group": lambda group: lambda _, head: cause_id(head) == group,
+    "text": _in_payload,
+}

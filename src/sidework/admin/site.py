@@ -1,0 +1,45 @@
+"""What every plan of the admin API starts from."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from ..core.definition import Definition
+from ..core.payload import UNREADABLE
+from ..storage import survey
+from ..storage.plans import Plan
+from ..storage.several import each_shard
+from ..storage.store import Store
+
+Progress = Callable[[int, int], object]
+"""Called with how many jobs have been looked at, and about how many there are."""
+
+
+class Site(msgspec.Struct, frozen=True):
+    """The server, and the app's jobs if there is an app."""
+
+    store: Store
+    definitions: Mapping[str, Definition] | None
+
+    def now(self) -> Plan[float]:
+        """The time by Redis's clock."""
+        return survey.now(self.store.keys)
+
+    def parameters(self, jobs: Collection[str]) -> Plan[dict[str, list[str]]]:
+        """The names of those jobs' positional parameters, as far as the app or any worker knows them."""
+        own = self.definitions or {}
+        names = {job: own[job].parameters for job in jobs if job in own}
+        for published in (yield from each_shard(self.store, survey.parameters, set(jobs) - names.keys())):
+            for job, raw in published.items():
+                with suppress(*UNREADABLE):
+                    names[job] = msgspec.json.decode(raw, type=list[str])
+        return names
+
+
+def moment(seconds: float | None) -> datetime | None:
+    """None also for a number that is no date."""
+    with suppress(OverflowError, ValueError, OSError):
+        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return None

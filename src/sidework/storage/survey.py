@@ -1,0 +1,126 @@
+"""What an operator reads of one shard beside its jobs, and the switches that an operator sets there."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ..core.errors import Unavailable
+from .keys import Keys
+from .places import Place, Where, places
+from .plans import Plan, Script, pairs, send
+from .several import Words, reads, writes
+from .walk import sizes
+
+_FORGET = Script("forget")
+
+
+class Line(msgspec.Struct):
+    """One shard's part of a queue."""
+
+    size: int = 0
+    paused: bool = False
+    next: bytes | None = None
+
+
+class Registration(msgspec.Struct):
+    """What a process has written for Sidekiq's pages."""
+
+    fields: dict[str, bytes]
+    work: list[bytes]
+
+
+def now(keys: Keys) -> Plan[float]:
+    """The time by Redis's clock."""
+    seconds, micros = yield from send(keys, "TIME")
+    return int(seconds) + int(micros) / 1e6
+
+
+def sized_places(keys: Keys, where: Where) -> Plan[list[tuple[Keys, Place, int]]]:
+    found = yield from places(keys, where)
+    return [(keys, place, size) for place, size in zip(found, (yield from sizes(keys, found)), strict=True)]
+
+
+def counters(keys: Keys, suffixes: Sequence[str]) -> Plan[list[tuple[int, int]]]:
+    """Attempts processed and failed, for each of "" (ever) and ":YYYY-MM-DD"."""
+    names = [keys("stat", name + suffix) for suffix in suffixes for name in ("processed", "failed")]
+    values = [int(raw) if raw and raw.isdigit() else 0 for raw in (yield from reads(keys, [("GET", n) for n in names]))]
+    return list(zip(values[::2], values[1::2], strict=True))
+
+
+def lines(keys: Keys) -> Plan[dict[str, Line]]:
+    """The queues by name, with those that are paused and have never had a job."""
+    found: dict[str, Line] = {}
+    for _, place, size in (yield from sized_places(keys, "queued")):
+        found.setdefault(place.name, Line()).size += size
+    full = [name for name, line in found.items() if line.size]
+    paused, *raws = yield from reads(
+        keys, [("SMEMBERS", keys("paused")), *(("LINDEX", keys("queue", name), -1) for name in full)]
+    )
+    for name, raw in zip(full, raws, strict=True):
+        found[name].next = raw
+    for name in paused or ():
+        found.setdefault(name.decode(errors="replace"), Line()).paused = True
+    return found
+
+
+def set_paused(keys: Keys, queue: str, paused: bool) -> Plan[None]:
+    yield from send(keys, "SADD" if paused else "SREM", keys("paused"), queue)
+    yield from writes(keys, [("SPUBLISH", keys("news"), "tick")])
+
+
+def forget_queue(keys: Keys, queue: str) -> Plan[None]:
+    yield from _FORGET.call(keys, queue)
+
+
+def registrations(keys: Keys, with_work: bool) -> Plan[dict[str, Registration]]:
+    """By identity. A member of `processes` whose hash has expired is left out."""
+    (members,) = yield from reads(keys, [("SMEMBERS", keys("processes"))])
+    names = [member.decode(errors="replace") for member in members or ()]
+    hashes = yield from reads(keys, [("HGETALL", keys("process", name)) for name in names])
+    found = {name: Registration(pairs(reply), []) for name, reply in zip(names, hashes, strict=True) if reply}
+    for suffix in (":work", ":workers") if with_work else ():  # Sidekiq renamed this hash in 6.4.2.
+        busy = [name for name, each in found.items() if not each.work and each.fields.get("busy") != b"0"]
+        replies = yield from reads(keys, [("HVALS", keys("process", name + suffix)) for name in busy])
+        for name, work in zip(busy, replies, strict=True):
+            found[name].work = work or []
+    return found
+
+
+def signal(keys: Keys, identities: Sequence[str], name: str) -> Plan[None]:
+    """Leave a signal for each process, and wake those that are ours."""
+    commands: list[Words] = []
+    for identity in identities:
+        inbox = keys("process", f"{identity}-signals")
+        commands += [("LPUSH", inbox, name), ("EXPIRE", inbox, 60), ("SPUBLISH", keys("presence", identity), "tick")]
+    for identity, pushed in zip(identities, (yield from writes(keys, commands))[::3], strict=True):
+        if pushed is None:
+            raise Unavailable(f"Redis refused the signal for {identity!r}. Check the user's ACL.")
+
+
+def publish_parameters(keys: Keys, by_job: Mapping[str, Sequence[str]]) -> list[Words]:
+    return [("HSET", keys("parameters"), job, msgspec.json.encode(names)) for job, names in by_job.items()]
+
+
+def parameters(keys: Keys, jobs: Collection[str]) -> Plan[dict[str, bytes]]:
+    """What workers have published of those jobs."""
+    replies = yield from reads(keys, [("HGET", keys("parameters"), job) for job in jobs])
+    return {job: reply for job, reply in zip(jobs, replies, strict=True) if reply}
+
+
+def server_facts(keys: Keys) -> Plan[dict[str, str]]:
+    """The fields of INFO and the `save` setting, as far as the server will say."""
+    facts: dict[str, str] = {}
+    if info := (yield from _if_allowed(keys, "INFO")):
+        facts |= (line.partition(":")[::2] for line in info.decode(errors="replace").splitlines())
+    if save := (yield from _if_allowed(keys, "CONFIG", "GET", "save")):
+        facts["save"] = save[1].decode()
+    return facts
+
+
+def _if_allowed(keys: Keys, *words: str) -> Plan[Any]:
+    try:
+        return (yield from send(keys, *words))
+    except Unavailable:
+        yield from now(keys)  # Raises if it was no refusal but an outage.
+        return None
