@@ -3,6 +3,7 @@ import random
 import signal
 import time
 from collections import Counter
+from contextlib import suppress
 from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2
 
 import psutil
@@ -308,6 +309,29 @@ def test_term_at_random_moments_under_load_loses_and_repeats_nothing(project, jo
         assert (pool.wait(), pool.output) == (0, "")
         assert leftovers(redis) in ([], ["queue:default"])
     assert Counter(project.values("quick") + [job["args"][0] for job in queued(redis)]) == Counter(range(sent))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_run_of_signals_leaves_a_whole_pool_and_each_job_run_once(project, redis, seed):
+    jobs = jobs_with(project, "@app.job\ndef brief(number):\n    time.sleep(0.02)\n    quick(number)")
+    jobs.brief.enqueue_many((number,) for number in range(1000))
+    pool, chance = project.start("-p", 2, "-c", 3).wait_for_log("Ready", 2), random.Random(seed)
+    harmless = [SIGHUP, SIGTSTP, SIGTTIN, SIGUSR2]
+    for _ in range(40):
+        if chance.random() < 0.5:
+            pool.signal(chance.choice(harmless), group=chance.random() < 0.5)
+        elif workers := pool.workers():
+            with suppress(psutil.NoSuchProcess):
+                chance.choice(workers).send_signal(chance.choice([*harmless, SIGTERM, SIGQUIT]))
+        time.sleep(chance.expovariate(15))
+    pool.signal(SIGHUP)
+    project.wait_for("quick", 1000, timeout=30)
+    wait_until(lambda: [redis.hget(each, "quiet") for each in pool.identities()] == ["false"] * 2)
+    assert pool.stop() == 0
+    assert (sorted(project.values("quick")), leftovers(redis)) == (list(range(1000)), [])
+    assert " ERROR " not in pool.output
+    for started in project.events("startup"):
+        assert hooks(project, started.pid) == LIFE
 
 
 STUBBORN = """
