@@ -32,12 +32,22 @@ def message(error: BaseException) -> str:
         return f"<unprintable {class_name(error)}>"
 
 
+def readable(error: BaseException) -> BaseException:
+    """The error, or a stand-in of the same name if even its standard attributes raise."""
+    try:
+        _ = error.__class__, error.__dict__, error.__traceback__, error.__cause__, error.__context__
+    except BaseException:
+        kind: type[BaseException] = type(class_name(error), (Exception,), {"__module__": "builtins"})
+        return kind(message(error))
+    return error
+
+
 def trace(error: BaseException) -> tuple[str, ...]:
     """The traceback in Sidekiq's order, innermost frame first, followed by those of its causes."""
     lines: list[str] = list(getattr(error, "__dict__", {}).get("sidework_stack", ()))
     pending, seen = [error], set[int]()
     while pending and len(seen) < _MAX_CAUSES:
-        if id(each := pending.pop(0)) in seen:
+        if id(each := readable(pending.pop(0))) in seen:
             continue
         if seen:
             lines.append(f"Caused by {class_name(each)}: {message(each)[:1000]}")

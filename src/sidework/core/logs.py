@@ -17,6 +17,7 @@ log = logging.getLogger("sidework")
 job_log = logging.getLogger("sidework.job")  # One line for each attempt that ends.
 
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_json = msgspec.json.Encoder(enc_hook=repr).encode
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime", "sidework_job", "sidework_id"}
 
 
@@ -44,12 +45,10 @@ def configure(level: str | None, style: str) -> None:
         root.addHandler(_output)
         if level or root.level == logging.WARNING:
             root.setLevel((level or "info").upper())
-        if log.handlers:
-            log.propagate = False
     # dictConfig disables the loggers that exist and that it does not name.
     log.disabled = job_log.disabled = False
-    if level or not log.level:
-        log.setLevel((level or "info").upper())
+    if level:
+        log.setLevel(level.upper())
 
 
 def flush() -> None:
@@ -135,13 +134,33 @@ class JsonFormatter(logging.Formatter):
         if record.stack_info:
             fields["stack"] = record.stack_info
         try:
-            return msgspec.json.encode(fields, enc_hook=repr).decode()
+            return _json(fields).decode()
         except (TypeError, ValueError):
-            return msgspec.json.encode({name: printable(value) for name, value in fields.items()}).decode()
+            return _json({name: _encodable(value) for name, value in fields.items()}).decode()
+
+
+def _encodable(value: Any) -> Any:
+    try:
+        return msgspec.Raw(_json(value))
+    except (TypeError, ValueError):
+        return printable(value)
+
+
+def _handled_by_app(name: str) -> bool:
+    """Whether a record of that logger has passed a handler on its way to the root."""
+    logger = logging.root.manager.loggerDict.get(name)
+    while isinstance(logger, logging.Logger) and logger.parent is not None:
+        if logger.handlers and not all(isinstance(each, logging.NullHandler) for each in logger.handlers):
+            return True
+        logger = logger.parent
+    return False
 
 
 class _Output(logging.Handler):
-    """Writes to standard output. A success waits for the next `flush`, which saves it a system call."""
+    """Writes to standard output what the app has no handler for.
+
+    A success waits for the next `flush`, which saves it a system call.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -149,7 +168,7 @@ class _Output(logging.Handler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         try:
-            if self.filter(record):
+            if not _handled_by_app(record.name) and self.filter(record):
                 self.lines.append(self.format(record) + "\n")
                 if record.name != job_log.name or record.levelno > logging.INFO:
                     self.flush()
@@ -161,8 +180,12 @@ class _Output(logging.Handler):
         with self.lock:  # type: ignore[union-attr]
             lines = self.lines[:]
             del self.lines[: len(lines)]
+            text = "".join(lines)
             try:
-                sys.stdout.write("".join(lines))
+                if not text.isascii():
+                    encoding = sys.stdout.encoding or "utf-8"
+                    text = text.encode(encoding, "backslashreplace").decode(encoding)
+                sys.stdout.write(text)
                 sys.stdout.flush()
             except (OSError, ValueError):
                 pass  # A closed pipe or a full disk must not stop the jobs.

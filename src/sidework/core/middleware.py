@@ -17,6 +17,10 @@ def checked(fn: Callable[..., Any]) -> Middleware:
             f"{getattr(fn, '__name__', fn)} cannot be middleware: write it as a plain def with one argument "
             "and a yield where the rest should run. That form serves async jobs too."
         )
+    try:
+        inspect.signature(fn).bind("job")
+    except TypeError:
+        raise ArgumentError("Middleware is called with one argument, the job. Give it that parameter.") from None
     return fn
 
 
@@ -59,12 +63,13 @@ class Chain:
                     generator.send(self.result)
                 elif next(generator, self) is self:  # Spares the common case an exception.
                     continue
+                generator.close()
                 raise Error(f"The middleware {generator.__name__} yielded twice. It must yield once.")  # type: ignore[attr-defined]
             except StopIteration:
                 error = None
             except BaseException as raised:
                 # A StopIteration that passes through a generator comes out wrapped.
-                if not (isinstance(error, StopIteration) and raised.__cause__ is error):
+                if not (issubclass(type(error), StopIteration) and raised.__cause__ is error):
                     error = raised
         if error is not None and error is not original:
             raise error

@@ -64,7 +64,7 @@ class Tick(msgspec.Struct):
     next_due: float | None
     lengths: list[int]
     suspects: int
-    missing: bool  # Some worker that holds jobs may have just died.
+    missing: bool  # Jobs are on their way to this worker, or held by one that may have just died.
     workers: int
     recovered: list[Recovery]
     signals: list[str]

@@ -11,11 +11,14 @@ STALE = ("READONLY", "LOADING", "MASTERDOWN", "UNBLOCKED")
 
 _CREDENTIALS = "Check the user and the password in the URL: redis://user:password@host."
 _CLUSTER = "This server is a node of a Redis Cluster, which sidework cannot use. Point the URL at a single server."
+_ACL = "Give the user the ACL line in docs/redis.md."
 _LASTING = {
     "WRONGPASS": _CREDENTIALS,
     "NOAUTH": _CREDENTIALS,
     "ERR AUTH": "Remove the password from the URL, or set one on the server.",
-    "NOPERM": "Give the user the ACL line in docs/redis.md.",
+    "NOPERM": _ACL,
+    "ERR The user executing the script": _ACL,
+    "ERR ACL failure in script": _ACL,
     "ERR DB index": "Choose a database that the server has, such as /0.",
     "ERR SELECT is not allowed in cluster": _CLUSTER,
     "MOVED": _CLUSTER,

@@ -2,11 +2,13 @@
 
 import signal
 import threading
+from concurrent.futures import Future
 from contextvars import copy_context
 from typing import Any, Self, Unpack
 
 from ..app import App
 from ..core.errors import ArgumentError, Error
+from ..core.run import CURRENT
 from ..core.settings import Settings, WorkerOptions
 from .engine import Engine, Owner
 from .loop import Loop
@@ -18,7 +20,7 @@ class Worker:
     """Runs an app's jobs in this process, as `sidework run` does but with no supervisor.
 
     Use `with Worker(app):` to run it in the background, `async with Worker(app):` to also have async jobs
-    run on your own event loop, or `Worker(app).run()` to block. The options are `queues` (names, or
+    run on your own event loop, or `run()` or `arun()` to wait for its end. The options are `queues` (names, or
     weights by name), `concurrency`, `timeout` (seconds to finish at shutdown), `tag`, `burst` and `idle_exit`.
     """
 
@@ -43,6 +45,13 @@ class Worker:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
+    async def arun(self) -> None:
+        """Work until stopped or cancelled, with async jobs and hooks on the running event loop."""
+        import asyncio
+
+        async with self:
+            await asyncio.wait([asyncio.wrap_future(self._background.ended)])
+
     def start(self) -> None:
         """Start in the background. Returns once the worker is ready, or raises what kept it from that."""
         self._background.start()
@@ -52,7 +61,10 @@ class Worker:
         self._background.order("quiet")
 
     def stop(self) -> None:
-        """Wait up to `timeout` for the running jobs, put back the rest, and return."""
+        """Wait up to `timeout` for the running jobs, put back the rest, and return.
+
+        Called by one of this worker's own jobs, it returns at once, so that the job can finish.
+        """
         self._background.order("stop")
         self._background.join()
 
@@ -97,7 +109,8 @@ class _Background(Owner):
         self._engine: Engine | None = None
         self._orders: list[str] = []
         self._isolation: _Background | None = None
-        self._settled, self._ended = threading.Event(), threading.Event()
+        self._settled = threading.Event()
+        self.ended: Future[None] = Future()
         self._failure: BaseException | None = None
 
     def start(self) -> None:
@@ -108,8 +121,12 @@ class _Background(Owner):
         for order in self._orders:
             engine.order(order)
         threading.Thread(target=copy_context().run, args=[self._run, engine], name="sidework", daemon=True).start()
-        self._settled.wait()
-        if self._ended.is_set():
+        try:
+            self._settled.wait()
+        except BaseException:  # Ctrl-C: nobody is left to stop it.
+            self.order("stop")
+            raise
+        if self.ended.done():
             self.join()
 
     def order(self, order: str) -> None:
@@ -120,8 +137,8 @@ class _Background(Owner):
             self._isolation.order(order)
 
     def join(self) -> None:
-        if self._engine is not None:
-            self._ended.wait()
+        if self._engine is not None and not self._runs_caller():
+            self.ended.result()
         if (failure := self._failure) is not None:
             self._failure = None
             raise failure
@@ -129,14 +146,25 @@ class _Background(Owner):
     def notice(self, event: str) -> None:
         if event == "ready":
             self._settled.set()
-        elif event == "suspects" and self._engine and (self._isolation is None or self._isolation._ended.is_set()):
-            self._isolation = _Background(self._app, self._engine.settings.for_suspects())
+        elif event == "suspects" and self._engine:
+            self._isolate(self._engine)
+        elif event == "ending" and self._isolation is not None:
+            if self._engine and self._engine.host.excused:  # The order may have come through Redis.
+                self._isolation.order("stop")
+            self._isolation.ended.result()
+
+    def _isolate(self, engine: Engine) -> None:
+        if self._isolation is None or self._isolation.ended.done():
+            self._isolation = _Background(self._app, engine.settings.for_suspects())
             self._isolation._orders = self._orders[:]
-            self._isolation.loop = Loop(self._engine.loop.get())
+            self._isolation.loop = Loop(engine.loop.get())
             self._isolation._settled.set()
             self._isolation.start()
-        elif event == "ending" and self._isolation is not None:
-            self._isolation._ended.wait()
+
+    def _runs_caller(self) -> bool:
+        run = CURRENT.get()
+        engines = (self._engine, self._isolation and self._isolation._engine)
+        return run is not None and any(engine and engine.host is run.host for engine in engines)
 
     def _run(self, engine: Engine) -> None:
         try:
@@ -144,5 +172,5 @@ class _Background(Owner):
         except BaseException as error:
             self._failure = error
         finally:
-            self._ended.set()
+            self.ended.set_result(None)
             self._settled.set()

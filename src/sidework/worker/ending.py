@@ -7,6 +7,7 @@ from typing import Any
 from ..app import App
 from ..core import outcomes
 from ..core.errors import Interrupted, Snooze, UnknownJob
+from ..core.failures import readable
 from ..core.hooks import Hook
 from ..core.logs import job_log, log
 from ..core.run import Move, Run
@@ -29,6 +30,7 @@ def succeed(app: App, run: Run, result: Any) -> None:
 
 def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     """Gives the hooks to call. They run before the move is stored, so that no crash can skip them."""
+    error = readable(error)
     end_if_forked(run, error)
     run.elapsed = monotonic() - run.started
     if run.alarm is not None:

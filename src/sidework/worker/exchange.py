@@ -49,6 +49,12 @@ class Exchange:
         self._sent, self._more = None, True
         self._chores.restart()
 
+    def resume(self) -> None:
+        """Prove a new session with a heartbeat, and by storing what is owed."""
+        self.restart()
+        self._tick(leaving=False)
+        self.flush()
+
     def finish_call(self) -> None:
         """Wait for the reply to the exchange that is under way, if one is."""
         if self._sent is not None:

@@ -26,7 +26,7 @@ def log_end(run: Run, error: BaseException | None) -> None:
         waits = move.state == "retrying"
         outcome = move.state if not waits else "failed" if move.failed else "unknown"
         level = logging.WARNING if waits else logging.ERROR
-        detail = (f" retry_in={move.delay:.3g}" if waits else "") + f" {class_name(error)}: {message(error)[:1000]}"
+        detail = (f" retry_in={move.delay:.1f}" if waits else "") + f" {class_name(error)}: {message(error)[:1000]}"
         if isinstance(error, UnknownJob):
             error = None
     if job_log.isEnabledFor(level):

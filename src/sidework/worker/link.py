@@ -4,8 +4,9 @@ import math
 import random
 import threading
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, sleep
 
+from ..core import logs
 from ..core.board import CONNECTED, EXCHANGED, Board
 from ..core.errors import Misconfigured, Unavailable
 from ..core.logs import log
@@ -18,7 +19,8 @@ from .slots import Slots
 
 # Seconds before this worker judges others: after an outage, and at boot, which may have just followed one.
 _GRACE, _BOOT_GRACE = 10.0, 4.0
-_LONGEST_PAUSE = 1.0
+_LONGEST_PAUSE, _REJOIN_PAUSE = 1.0, 0.1
+_LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
 
 
 class Link:
@@ -40,7 +42,7 @@ class Link:
         self._mode = "working"
         self._joined = self._ever_joined = self._leave = False
         self._down_since: float | None = None
-        self._end_by = math.inf
+        self._end_by, self._forgotten_at = math.inf, -math.inf
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
         self.failure: BaseException | None = None
@@ -58,7 +60,7 @@ class Link:
         self._ending.set()
         self._lookout.interrupt()
         if self._thread.is_alive():
-            self._thread.join(max(deadline - monotonic(), 0.5))
+            self._thread.join(max(deadline - monotonic(), _LAST_CALL))
 
     def _run(self) -> None:
         try:
@@ -68,6 +70,11 @@ class Link:
                         return
                 except Rejoin:
                     self._disconnect()
+                    # A full server that evicts can forget every session as soon as it is made.
+                    sleep(_REJOIN_PAUSE * (monotonic() - self._forgotten_at < _LONGEST_PAUSE))
+                    self._forgotten_at = monotonic()
+                    if self._forgotten_at >= self._end_by + _LAST_CALL:
+                        return
                 except (OSError, Refused) as error:
                     self._disconnect()
                     if self._sit_out(explain(self._desk.store.address, error)):
@@ -104,7 +111,7 @@ class Link:
         grace = _GRACE if self._down_since is not None else 0.0 if self._ever_joined else _BOOT_GRACE
         if lost := set(desk.join(exchange.ledger.held, grace)):
             self._disown(lost)
-        exchange.restart()
+        exchange.resume()  # A server that lets the worker join may still refuse its work.
         self._joined, self._status[CONNECTED] = True, 1
         if self._down_since is not None:
             log.warning("Redis is back after %.1f s", monotonic() - self._down_since)
@@ -151,6 +158,8 @@ class Link:
         self._exchange.give_back()  # By the time that a slot is free, they may be another worker's.
         if not self._ever_joined and (isinstance(error, Misconfigured) or now >= self._give_up_at):
             raise error
+        logs.flush()
+        tried_anew = self._down_since is not None
         if self._down_since is None:
             self._down_since = now
             log.warning("%s Trying again until it answers.", error)
@@ -158,6 +167,9 @@ class Link:
         if not self._ending.is_set():
             self._ending.wait(pause)
             return False
-        self._exchange.ledger.collect()
-        threading.Event().wait(min(pause, 0.1) if self._exchange.ledger.owes else 0)
-        return not self._exchange.ledger.owes or monotonic() >= self._end_by
+        ledger = self._exchange.ledger
+        ledger.collect()
+        if tried_anew and (now >= self._end_by or not (ledger.owes or (self._leave and ledger.held))):
+            return True
+        sleep(min(pause, 0.1))
+        return False

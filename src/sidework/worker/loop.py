@@ -50,9 +50,12 @@ class Loop:
 
     def close(self, timeout: float) -> None:
         if self._thread is not None and self._loop is not None:
-            self._closing = True
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.call_soon_threadsafe(self._stop, self._loop)
             self._thread.join(timeout)
+
+    def _stop(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self._closing = True  # On the loop's own thread, or it could close before it is told to stop.
+        loop.stop()
 
     def _run(self, loop: "asyncio.AbstractEventLoop") -> None:
         import asyncio

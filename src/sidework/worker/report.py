@@ -31,8 +31,8 @@ class Report:
     def __init__(self, host: Host, settings: Settings, embedded: bool) -> None:
         self._host, self._concurrency = host, settings.concurrency
         weights = settings.queues
-        mode = "weighted" if any(weights.values()) else "strict"
-        self._info = {
+        mode = {0: "strict", 1: "random"}.get(max(weights.values()), "weighted")
+        info = {
             "hostname": _hostname(),
             "started_at": time.time(),
             "pid": os.getpid(),
@@ -46,7 +46,7 @@ class Report:
             "version": f"sidework {VERSION}",
             "embedded": embedded,
         }
-        self._info_text = msgspec.json.encode(self._info).decode()
+        self._info_text = msgspec.json.encode(info).decode()
         self.forget()
 
     def forget(self) -> None:

@@ -32,7 +32,8 @@ for number in string.gmatch(call("HGET", hash, "cancelled") or "", "%d+") do
 end
 if #cancelled == 0 then call("HDEL", hash, "cancelled") end
 
-local missing = order.leaving and any_missing()
+-- A waiting connection may have just claimed a job that the worker has yet to hear of.
+local missing = order.leaving and (#claims_in(hash) > 0 or any_missing())
 local workers = call("ZCARD", key.workers)
 return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled,
   call("EXISTS", key.tied) }

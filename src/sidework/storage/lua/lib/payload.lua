@@ -48,7 +48,7 @@ local function field(raw, name, kind)
 end
 
 local function is_job(raw)
-  return find(raw, "^%s*{") and find(raw, '"class"', 1, true)
+  return find(raw, "^%s*{") and find(raw, '"class"%s*:') and (byte(raw, -1) == 125 or find(raw, "}%s*$"))
 end
 
 -- The payload with a field set to some JSON text. What is no job stays as it is.
