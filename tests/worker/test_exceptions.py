@@ -1,0 +1,121 @@
+"""Whatever a job raises, the failure is stored and the worker keeps its slot."""
+
+import asyncio
+import sys
+
+import pytest
+
+import sidework
+from tests.worker.helpers import backtrace, burst, define, entries
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise SystemExit
+
+    __repr__ = __str__
+
+
+class Secretive(Exception):
+    def __getattribute__(self, name):
+        raise RuntimeError(name)
+
+
+class Falsy(Exception):
+    def __bool__(self):
+        return False
+
+
+def circular():
+    first, second = ValueError("first"), ValueError("second")
+    first.__cause__, second.__cause__ = second, first
+    return first
+
+
+def odd_errors():
+    return [
+        *(TimeoutError(), asyncio.CancelledError(), SystemExit(0), KeyboardInterrupt(), GeneratorExit()),
+        *(StopAsyncIteration(), MemoryError(), BaseExceptionGroup("several", [SystemExit(1), ValueError()])),
+        *(sidework.UnknownJob("the job's own"), sidework.Unavailable("the job's own")),
+        *(Unprintable(), Secretive(), Falsy(), circular(), StopIteration()),
+    ]
+
+
+@pytest.mark.parametrize("wrapped", [False, True], ids=["bare", "in middleware"])
+def test_anything_raised_is_an_ordinary_failure(app, redis, colour, wrapped):
+    errors = odd_errors()
+
+    def body(index):
+        raise errors[index]
+
+    def middleware(job):
+        yield
+
+    if wrapped:
+        app.around_run(middleware)
+    define(app, colour, body).enqueue_many((index,) for index in range(len(errors)))
+    burst(app, concurrency=1)
+    stored = sorted(entries(redis, "retry"), key=lambda entry: entry["args"])
+    expected = [type(error).__name__ for error in errors]
+    if colour == "async":
+        expected[-1] = "RuntimeError"  # Python's own doing
+    assert [entry["error_class"].rpartition(".")[2] for entry in stored] == expected
+    assert redis.get("stat:failed") == str(len(errors))
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [
+        (ValueError("a\udc80b\0c"), "a\\udc80b\\x00c"),
+        (Unprintable(), f"<unprintable {__name__}.Unprintable>"),
+        (ValueError("é" * 10_000_000), "é" * 10_000),
+    ],
+    ids=["surrogate and NUL", "unprintable", "huge"],
+)
+def test_the_stored_text_is_safe_and_short(app, redis, caplog, error, text):
+    @app.job
+    def job():
+        try:
+            raise ValueError("x" * 10_000_000)
+        finally:
+            raise error
+
+    job.enqueue()
+    burst(app)
+    (entry,) = entries(redis, "retry")
+    assert entry["error_message"] == text
+    assert sum(map(len, backtrace(entry))) < 2000
+    assert max(map(len, caplog.messages)) < 2000
+
+
+def test_endless_recursion_keeps_its_innermost_frames(app, redis):
+    @app.job
+    def job():
+        job._definition.fn()
+
+    job.enqueue()
+    burst(app)
+    (entry,) = entries(redis, "retry")
+    assert (entry["error_class"], len(backtrace(entry))) == ("RecursionError", 100)
+
+
+def test_an_async_job_cannot_end_the_loop(app):
+    ran = []
+
+    @app.job
+    async def vandal():
+        loop = asyncio.get_running_loop()
+        loop.call_soon(sys.exit)
+        await asyncio.sleep(0.01)
+        loop.stop()
+        asyncio.current_task().cancel()
+
+    @app.job
+    async def after():
+        await asyncio.sleep(0)
+        ran.append(True)
+
+    vandal.enqueue()
+    after.enqueue()
+    burst(app, concurrency=1)
+    assert ran == [True]

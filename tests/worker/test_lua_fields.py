@@ -1,0 +1,57 @@
+"""The scripts' reader and writer of single fields, against arbitrary JSON."""
+
+import json
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from sidework.storage.plans import Script
+
+SCRIPT = (
+    Script("lib/payload").text + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
+)
+
+names = st.sampled_from(["queue", "enqueued_at", "crashes"])
+pieces = st.sampled_from([*'"\\{}[],: \n\0é', '"queue":', '"class"', "%1"])
+texts = names | st.lists(pieces, max_size=6).map("".join) | st.text(max_size=5)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=8,
+)
+styles = st.fixed_dictionaries(
+    {
+        "ensure_ascii": st.booleans(),
+        "indent": st.sampled_from([None, 1, "\t"]),
+        "separators": st.sampled_from([(",", ":"), (", ", ": "), (" ,\r\n", " : ")]),
+        "sort_keys": st.booleans(),
+    }
+)
+seeded = settings(
+    max_examples=300, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+
+
+@seeded
+@given(st.dictionaries(texts, values, max_size=4), styles, names, values)
+def test_one_field_is_read_and_set_and_every_other_byte_stays(redis, fields, style, name, value):
+    fields = fields | {"class": "job"}
+    raw, text = json.dumps(fields, **style), json.dumps(value)
+    written, *read = redis.eval(SCRIPT, 0, raw, name, text)
+    assert read == ([fields[name]] if isinstance(fields.get(name), str) else [])
+    assert json.loads(written) == fields | {name: value}
+    before, _, after = redis.eval(SCRIPT, 0, raw, name, "\1")[0].partition("\1")
+    if name in fields:
+        assert raw.startswith(before) and raw.endswith(after)
+        assert json.loads(raw[len(before) : len(raw) - len(after)]) == fields[name]
+    else:
+        assert (before, after) == (f'{raw[:-1]},"{name}":', "}")
+
+
+@seeded
+@given(
+    st.binary(max_size=20) | st.lists(pieces | st.just('{"class":'), max_size=12).map("".join).map(str.encode), names
+)
+def test_no_bytes_make_the_script_fail(raw_redis, raw, name):
+    written = raw_redis.eval(SCRIPT, 0, raw, name, "1")[0]
+    assert written == raw or (raw.lstrip().startswith(b"{") and raw.rstrip().endswith(b"}"))
