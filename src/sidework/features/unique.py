@@ -9,7 +9,7 @@ from ..core.errors import ArgumentError, suggest
 from ..core.keying import by_name, digest, keyer
 from ..core.options import Duration, function, positive_seconds
 
-_REFUSAL = "its unique key is held by the job "
+REFUSAL = "its unique key is held by the job "
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def tie_maker(definition: Definition) -> TieMaker:
 
 def holder_in(refusal: str) -> str | None:
     """The job that holds the key, if that is why an enqueue was refused."""
-    return refusal.removeprefix(_REFUSAL) if refusal.startswith(_REFUSAL) else None
+    return refusal.removeprefix(REFUSAL) if refusal.startswith(REFUSAL) else None
 
 
 def _arguments(definition: Definition) -> Callable[[tuple[Any, ...], Mapping[str, Any]], Any]:

@@ -1,0 +1,72 @@
+"""Fixtures for an app's own tests. pytest loads this in every project, so it imports nothing until one is used."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from .app import App
+    from .testing import Jobs, Server
+    from .worker.embedded import Worker
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("sidework_app", "The App that the sidework fixtures work on, as MODULE:APP.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "sidework_worker(**options): options for the sidework_worker fixture")
+
+
+@pytest.fixture
+def sidework_app(pytestconfig: pytest.Config) -> "App":
+    """The App under test. Name it in the sidework_app setting, or override this fixture."""
+    from .worker.loading import load_app
+
+    if not (path := pytestconfig.getini("sidework_app")):
+        pytest.fail(
+            'Say which App to test: set sidework_app = "myproject.jobs:app" among the pytest settings, '
+            "or define a sidework_app fixture that returns it.",
+            pytrace=False,
+        )
+    return load_app(path)
+
+
+@pytest.fixture
+def sidework_jobs(sidework_app: "App", request: pytest.FixtureRequest) -> "Iterator[Jobs]":
+    """Records what the app enqueues, and runs it on drain(). It needs no Redis."""
+    from .testing import Jobs
+
+    if "sidework_server" in request.fixturenames:  # The real server wins over an autouse recorder.
+        yield _Absent()  # type: ignore[misc]
+        return
+    with Jobs(sidework_app) as jobs:
+        yield jobs
+
+
+@pytest.fixture
+def sidework_server(sidework_app: "App", monkeypatch: pytest.MonkeyPatch) -> "Iterator[Server]":
+    """A real, empty server that the app and $REDIS_URL point at."""
+    from .testing import Server
+
+    with Server(sidework_app) as server:
+        monkeypatch.setenv("REDIS_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def sidework_worker(
+    sidework_app: "App", sidework_server: "Server", request: pytest.FixtureRequest
+) -> "Iterator[Worker]":
+    """A worker that runs in the background on sidework_server. The marker of the same name gives it options."""
+    from .worker.embedded import Worker
+
+    marker = request.node.get_closest_marker("sidework_worker")
+    with Worker(sidework_app, **{"timeout": 2, **(marker.kwargs if marker else {})}) as worker:
+        yield worker
+
+
+class _Absent:
+    def __getattr__(self, name: str) -> None:
+        raise AttributeError(f"sidework_jobs has no {name} in a test that uses a real server. Use one or the other.")

@@ -1,0 +1,91 @@
+"""Runs one job at a time through the worker's executor, and looks on."""
+
+import contextvars
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from copy import copy
+from itertools import count
+from time import monotonic
+from typing import Any
+
+from ..app import App
+from ..context import Context
+from ..core.board import Board
+from ..core.errors import UnknownJob
+from ..core.payload import Fields, parse
+from ..core.run import Host, Run
+from ..features.resumable.journal import Journal
+from ..features.resumable.positions import Position
+from ..worker.beginning import NO_JOB
+from ..worker.executor import Executor
+from ..worker.loop import Loop
+from .memory import Memory
+from .record import Record
+
+_claims = count(1)
+
+
+class Attempt:
+    """One run of a job. With `interrupt_after`, its worker goes quiet at that item or checkpoint."""
+
+    def __init__(self, app: App, memory: Memory, record: Record, interrupt_after: int | None) -> None:
+        self._record, self._items_left = record, interrupt_after
+        host = Host("sidework.testing", app.producer)
+        host.clock_offset += memory.skew
+        job = record.definition or NO_JOB
+        self.run = memory.running[record.id] = Run(
+            next(_claims), record.raw, record.queue, parse(record.raw), job, host
+        )
+        self._app = copy(app)
+        self._app.middleware = [self._observe, *app.middleware]
+        self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}
+        record.error = None
+
+    def execute(self, loop: Loop, context: contextvars.Context) -> None:
+        """A sync job runs on this thread, and so within the test's database transaction, if it has one."""
+        executor = Executor(self._app, Board(1), loop)
+        if self.run.job.is_async:
+            context.copy().run(loop.settle, executor.arun(self.run))
+        else:
+            with self._alarm_watched():
+                context.copy().run(executor.run, self.run)
+        if (move := self.run.move) is None or move.state != "waiting":
+            self._record.runs += 1
+        if move is not None and move.state == "retrying" and not move.failed:
+            self._record.error = UnknownJob(Fields(move.raw).get("error_message"))
+
+    def _observe(self, _: Context) -> Generator[None, Any, None]:
+        if self._items_left is not None:
+            self._count_items(Journal.of(self.run))
+        self._record.result = yield
+
+    def _observe_error(self, _: Context, error: BaseException) -> None:
+        self._record.error = error
+
+    def _count_items(self, journal: Journal) -> None:
+        advance = journal.advance
+
+        def counting(path: str, position: Position) -> None:
+            advance(path, position)
+            if self._items_left and not position[2]:  # The end of a loop is no item.
+                self._items_left -= 1
+                self.run.host.stopping = not self._items_left
+
+        vars(journal)["advance"] = counting
+
+    @contextmanager
+    def _alarm_watched(self) -> Iterator[None]:
+        run, ended = self.run, threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(0.01):
+                if run.alarm is not None and run.alarm.deadline <= monotonic():
+                    run.alarm.ring()
+
+        if run.job.options.timeout is not None:
+            threading.Thread(target=watch, name="sidework-alarm", daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
