@@ -76,7 +76,7 @@ class Worker:
         try:
             await asyncio.to_thread(self.start)
         except asyncio.CancelledError:
-            self._background.order("stop")
+            await self.astop()
             raise
 
     async def astop(self) -> None:
