@@ -1,15 +1,20 @@
 """What an enqueue gives back."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from .core.errors import Error
 from .core.options import Duration, seconds
 from .features import results
 from .features.results import Cancellation, Progress, Status
+from .storage.keys import Keys
 from .storage.plans import Plan
+from .storage.results import shard_with_record
 
 if TYPE_CHECKING:
     from .producer import Producer
 
+R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -27,23 +32,19 @@ class Handle(Generic[T_co]):
 
     def status(self) -> Status:
         """Where the job stands. It is "unknown" without `keep_result`, and once that time has passed."""
-        store = self._producer.store
-        return store.run(results.status(store.keys, self.id))
+        return self._producer.store.run(self._ask(results.status))
 
     async def astatus(self) -> Status:
         """`status`, for async code."""
-        store = self._producer.store
-        return await store.arun(results.status(store.keys, self.id))
+        return await self._producer.store.arun(self._ask(results.status))
 
     def progress(self) -> Progress | None:
         """The `(done, total)` that the job last reported, if it has."""
-        store = self._producer.store
-        return store.run(results.progress(store.keys, self.id))
+        return self._producer.store.run(self._ask(results.progress))
 
     async def aprogress(self) -> Progress | None:
         """`progress`, for async code."""
-        store = self._producer.store
-        return await store.arun(results.progress(store.keys, self.id))
+        return await self._producer.store.arun(self._ask(results.progress))
 
     def result(self, timeout: Duration | None = None) -> T_co:
         """Wait for what the job returns, through its retries. Raises `JobFailed`, or `TimeoutError`."""
@@ -59,17 +60,32 @@ class Handle(Generic[T_co]):
         "cancelled": it will not start, or not again. "stopping": a worker has it, and has been told to stop
         it; it may still finish. "finished": it had ended. "unknown": no such job is waiting or running.
         """
-        store = self._producer.store
-        return store.run(results.cancel(store.keys, self.id))
+        return self._producer.store.run(self._cancel())
 
     async def acancel(self) -> Cancellation:
         """`cancel`, for async code."""
-        store = self._producer.store
-        return await store.arun(results.cancel(store.keys, self.id))
+        return await self._producer.store.arun(self._cancel())
 
     def _result(self, timeout: Duration | None) -> Plan[T_co]:
         limit = None if timeout is None else seconds("timeout", timeout)
-        return results.result(self._producer.store.keys, self.id, limit, self._producer.definitions.get)
+        return self._ask(lambda keys, id: results.result(keys, id, limit, self._producer.definitions.get))
+
+    def _ask(self, question: Callable[[Keys, str], Plan[R]]) -> Plan[R]:
+        store = self._producer.store
+        keys = yield from shard_with_record(store, self.id)
+        try:
+            return (yield from question(keys, self.id))
+        except Error:
+            if keys is store.keys or (moved_to := (yield from shard_with_record(store, self.id))) is keys:
+                raise
+        return (yield from question(moved_to, self.id))
+
+    def _cancel(self) -> Plan[Cancellation]:
+        # A job can only move to the first shard, so that one comes last.
+        for keys in reversed((yield from self._producer.store.shards())):
+            if (outcome := (yield from results.cancel(keys, self.id))) != "unknown":
+                return outcome
+        return "unknown"
 
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"

@@ -10,7 +10,9 @@ from .core.keying import digest
 from .core.options import Duration
 from .features.periodic import schedule_of
 from .storage import periodic
+from .storage.keys import Keys
 from .storage.plans import Plan
+from .storage.push import pinned
 
 
 class Periodic:
@@ -20,6 +22,11 @@ class Periodic:
         self._call, self.schedule = call, schedule_of(when, tz)
         options = call.target.options
         self.id = f"{digest((options.name, options.queue, call.args, call.kwargs))} {self.schedule.text}"
+
+    @property
+    def shard(self) -> Keys:
+        store = self._call.target.producer.store
+        return pinned(store.topology, self._call.envelope.route_json) or store.keys
 
     def fire(self, now: float) -> Plan[float]:
         """Enqueue the call for the latest tick, unless some worker has. Gives when to do that again."""
@@ -32,6 +39,6 @@ class Periodic:
             "route": route.decode(),
             "payload": raw.decode(),
         }
-        keys, tick = call.target.producer.store.keys, self.schedule.latest(now)
+        keys, tick = self.shard, self.schedule.latest(now)
         was_due = yield from periodic.fire(keys, self.id, msgspec.json.encode(description), tick, route, raw)
         return following if was_due else now

@@ -151,8 +151,8 @@ class Producer:
             _note_progress(error, count + getattr(error, "enqueued", 0))
             raise
 
-    def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[str | None]]:
-        return push.push_each(self.store.keys, jobs)
+    def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[push.Refusal]]:
+        return self.store.pusher.push(jobs)
 
     def _bodies(self, target: Target, rows: Iterable[Any]) -> Iterator[bytes]:
         dump, limit = target.dump, self.max_payload - len(target.envelope.template()) - 24
@@ -166,7 +166,7 @@ class Producer:
         template = target.envelope.template()
         jids = map(str.encode, target.envelope.new_ids(len(bodies)))
         raws = list(map(template.__mod__, zip(jids, bodies, strict=True)))
-        for refusal in (yield from push.push(self.store.keys, [(target.envelope.route_json, raws)])).values():
+        for refusal in (yield from self.store.pusher.push_alike(target.envelope.route_json, raws)):
             _holder(refusal)
         return len(raws)
 
@@ -207,10 +207,12 @@ class Producer:
         return call
 
 
-def _holder(refusal: str | None) -> str | None:
+def _holder(refusal: push.Refusal) -> str | None:
     """The job that made this one a duplicate, if any. Any other refusal is raised."""
     if refusal is None:
         return None
+    if isinstance(refusal, Error):
+        raise copy(refusal)
     if holder := unique.holder_in(refusal):
         return holder
     raise (Unavailable if refusal.startswith("Redis") else Error)(refusal)

@@ -116,7 +116,7 @@ def test_crowd_learns_of_an_outage_together(proxy, run):
 
     proxy.black_hole(new_links=True)
     start = time.monotonic()
-    assert {type(result) for result in run(main())} == {Unavailable}
+    assert all(isinstance(result, Unavailable) for result in run(main()))
     assert time.monotonic() - start < 10
 
 

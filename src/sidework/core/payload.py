@@ -83,6 +83,7 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     at: float | None = None
     expires_in: float | None = None
     tied: bool = False
+    shard: int | None = None  # In a Cluster: any number that picks the shard which has the keys of its ties.
 
 
 class Envelope:
@@ -105,7 +106,7 @@ class Envelope:
         delay, at = options.delay or None, options.at
         if ties and (quiet_time := ties.get("unique", {}).get("debounce")):
             delay, at = quiet_time, None
-        self.route = Route(options.queue, delay, at, expires_in, bool(ties))
+        self.route = Route(options.queue, delay, at, expires_in, bool(ties), _shard_for(ties or {}))
         self.route_json = encode(self.route)
 
     def later_route(self) -> str:
@@ -123,3 +124,9 @@ class Envelope:
         if self.route.delay is None and self.route.at is None:
             return b'%b%b,"enqueued_at":%b,"args":%%b}' % (self._head, stamp, stamp)
         return b'%b%b,"args":%%b}' % (self._head, stamp)
+
+
+def _shard_for(ties: Mapping[str, Any]) -> int | None:
+    if "limit" in ties or "batch" in ties:
+        return 0
+    return int(ties["unique"]["key"][:6], 16) if "unique" in ties else None

@@ -13,9 +13,19 @@ from .payload import Payload
 # "running" only delivers notes. "queued" is the front of the job's own queue, and "waiting" is that too
 # unless a feature holds the job.
 State = Literal[
-    "running", "queued", "waiting", "scheduled", "retrying", "dead", "succeeded", "cancelled", "expired", "discarded"
+    "running",
+    "queued",
+    "waiting",
+    "scheduled",
+    "retrying",
+    "dead",
+    "succeeded",
+    "cancelled",
+    "expired",
+    "discarded",
+    "moved",
 ]
-GONE = ("succeeded", "cancelled", "expired", "discarded")
+GONE = ("succeeded", "cancelled", "expired", "discarded", "moved")
 
 
 class Rider(Protocol):
@@ -44,6 +54,7 @@ class Run(msgspec.Struct, eq=False):
     claim: int
     raw: bytes
     queue: str
+    shard: Any  # Its Keys.
     payload: Payload
     job: Definition
     host: "Host"
@@ -97,6 +108,7 @@ class Host:
 
     def __init__(self, identity: str, producer: Any) -> None:
         self.identity, self.producer, self.store = identity, producer, producer.store
+        self.serial = 1  # From which claim numbers are made, so that they differ across shards too.
         self.stopping = False
         self.excused = False  # It has been told to stop, so its death would not count against its jobs.
         self.clock_offset = time.time() - time.monotonic()

@@ -43,7 +43,7 @@ class Link:
 
     def load(self) -> Plan[None]:
         if self._previous is None and self._tie["stage"] > 1:
-            keys = self._run.host.store.keys
+            keys = self._run.shard
             self._previous = yield from batches.results(keys, self._tie["batch"], self._tie["stage"] - 1)
 
     def previous(self, definitions: Mapping[str, Definition]) -> Any:

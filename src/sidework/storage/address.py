@@ -3,7 +3,7 @@
 import os
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from ..core.errors import ArgumentError, suggest
@@ -13,10 +13,17 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "redis://localhost:6379/0"
 
-_SCHEMES = {"redis": False, "rediss": True, "valkey": False, "valkeys": True, "unix": False}  # Is it TLS?
+_BASES = {"redis": False, "rediss": True, "valkey": False, "valkeys": True}  # Is it TLS?
+_SCHEMES = {base + layout: tls for layout in ("", "+sentinel", "+cluster") for base, tls in _BASES.items()}
+_SCHEMES["unix"] = False
+_SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
-_CHOICES = {"ssl_cert_reqs": ("required", "none"), "ssl_check_hostname": ("true", "false")}
+_CHOICES = {
+    "ssl_cert_reqs": ("required", "none"),
+    "ssl_check_hostname": ("true", "false"),
+    "wait_for_replicas": ("true", "false"),
+}
 # Options of redis-py's URLs.
 _ELSEWHERE = {
     **dict.fromkeys(("username", "password"), "Write them after the scheme, as //user:password@."),
@@ -27,8 +34,16 @@ _FORM = "Write it as redis://[user:password@]host[:port][/db]."
 _ESCAPE = "If the password has any of / ? # [ ] %, percent-encode it with urllib.parse.quote(password, safe='')."
 
 
+class Node(NamedTuple):
+    """One server process."""
+
+    host: str
+    port: int
+    sentinel: bool = False
+
+
 class Address:
-    """A server and how to greet it. `str()` gives a form that is safe to log."""
+    """A server, a Sentinel service or a Cluster, and how to greet it. `str()` gives a form that is safe to log."""
 
     def __init__(self, url: str | None = None) -> None:
         self._source = "The Redis URL" if url is not None else "$REDIS_URL"
@@ -42,13 +57,15 @@ class Address:
             raise self._fault(f"does not start with a scheme. {_FORM}")
         if (scheme := scheme.lower()) not in _SCHEMES:
             raise self._fault(f"has the unknown scheme {scheme!r}. {suggest(scheme, _SCHEMES)}")
+        self.layout = scheme.partition("+")[2] or "single"  # Or "sentinel", or "cluster".
         try:
-            parts = urlsplit(url)
-            self.host, self.port = parts.hostname or "localhost", 6379 if parts.port is None else parts.port
-            if not self.port or " " in self.host or not self.host.encode("idna").decode().isprintable():
-                raise ValueError
+            start, _, rest = re.split("(://)", url, maxsplit=1)
+            login, hosts, rest = re.fullmatch(r"(?s)([^/?#]*@|)([^/?#]*)(.*)", rest).groups()  # type: ignore[union-attr]
+            self.seeds = list(map(self._node, hosts.split(",") if self.layout != "single" else [hosts]))
+            parts = urlsplit(f"{start}://{login}{hosts.partition(',')[0]}{rest}")
         except ValueError:
             raise self._fault(f"has no valid host and port. {_FORM} {_ESCAPE}") from None
+        self.host, self.port, _ = self.seeds[0]
         if "@" in parts.query + parts.fragment + (parts.path if scheme != "unix" else "") or "#" in url:
             raise self._fault(f"is ambiguous. {_ESCAPE}")
         if parts.username and parts.password is None:
@@ -59,24 +76,44 @@ class Address:
         if self.path == "" or (self.path and parts.hostname):
             raise self._fault("names no socket. Write it with three slashes: unix:///run/redis.sock?db=0.")
         self._options = self._read_options(parts.query)
-        dbs = {self._options.get("db", ""), parts.path.strip("/") if self.path is None else ""} - {""}
+        path, self.service = parts.path.strip("/") if self.path is None else "", ""
+        if self.layout == "sentinel":
+            service, _, path = path.partition("/")
+            if not (service := unquote(service)) or service.isdecimal():
+                raise self._fault("names no service. Write it as redis+sentinel://host:port,host:port/service/db.")
+            self.service = service
+        dbs = {self._options.get("db", ""), path} - {""}
         if len(dbs) > 1:
             raise self._fault("names one database in its path and another in db=. Keep one of them.")
         if not re.fullmatch("[0-9]{1,9}", db := min(dbs, default="0")):
             raise self._fault(f"must name its database by number, such as /0. {_ESCAPE}")
         self.db = int(db)
-        login = [parts.username, parts.password or ""] if parts.username else filter(None, [parts.password])
-        self._credentials = list(map(unquote_to_bytes, login))
-        place = self.path or parts.netloc.rpartition("@")[2]
-        self._shown = f"{scheme}://{place}" + (f"?db={self.db}" if self.path else f"/{self.db}")
+        if self.db and self.layout == "cluster":
+            raise self._fault("names a database, and a Cluster has only one. Leave it out.")
+        user = [parts.username, parts.password or ""] if parts.username else filter(None, [parts.password])
+        self._credentials = list(map(unquote_to_bytes, user))
+        self.waits = self._options.get("wait_for_replicas", str(self.layout != "single").lower()) == "true"
+        self.hosts = self.path or hosts
+        tail = f"?db={self.db}" if self.path else "" if self.layout == "cluster" else f"/{self.db}"
+        self._shown = f"{scheme}://{self.hosts}{self.service and '/'}{self.service}{tail}"
 
     def __str__(self) -> str:
         return self._shown
 
-    def greeting(self) -> list[tuple[Any, ...]]:
+    def greeting(self, node: Node) -> list[tuple[Any, ...]]:
         """The commands that open a connection."""
+        if node.sentinel:
+            given = [self._options[name] for name in _SENTINEL_OPTIONS if name in self._options]
+            return [("AUTH", *given)] if given else []
         login = [("AUTH", *self._credentials)] if self._credentials else []
         return login + [("SELECT", self.db)] * bool(self.db)
+
+    def _node(self, written: str) -> Node:
+        parts, sentinel = urlsplit(f"//{written}"), self.layout == "sentinel"
+        host, port = parts.hostname or "localhost", (26379 if sentinel else 6379) if parts.port is None else parts.port
+        if not port or " " in host or "," in host or not host.encode("idna").decode().isprintable():
+            raise ValueError
+        return Node(host, port, sentinel)
 
     @cached_property
     def tls_context(self) -> "ssl.SSLContext":
@@ -98,11 +135,12 @@ class Address:
 
     def _read_options(self, query: str) -> dict[str, str]:
         options = dict(parse_qsl(query, keep_blank_values=True))
+        known = ("db", "wait_for_replicas", *_TLS_OPTIONS, *_SENTINEL_OPTIONS * (self.layout == "sentinel"))
         for name, value in options.items():
             if name in _TLS_OPTIONS and not self.tls:
                 raise self._fault(f"has {name}, which needs TLS. Start it with rediss://.")
-            if name not in ("db", *_TLS_OPTIONS):
-                hint = _ELSEWHERE.get(name) or suggest(name, ("db", *_TLS_OPTIONS))
+            if name not in known:
+                hint = _ELSEWHERE.get(name) or suggest(name, known)
                 raise self._fault(f"has the unknown option {name!r}. {hint}")
             if name in _TLS_FILES and not os.path.isfile(value):
                 raise self._fault(f"has {name}={value!r}, which is no file. Check its path.")

@@ -3,19 +3,21 @@
 import asyncio
 import contextvars
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable, Sequence
 from copy import copy
 from typing import Any
 
-from hiredis import ReplyError, pack_command
+from hiredis import pack_command
 
 from ..core.errors import Unavailable
-from .address import Address
-from .connection import PENDING, keep_alive, new_reader, next_reply
-from .faults import explain
+from .address import Node
+from .connection import PENDING, keep_alive, new_reader, next_reply, timeout_for
+from .faults import explain, vetted
 from .inbox import Inbox
 from .keys import Keys
-from .plans import Command, Expect, Plan, Refused, Shared, T, checked
+from .plans import Command, Expect, Pause, Plan, Refused, Shared, T, checked
+from .topology import Topology
 
 _MAX_SHARED = 1000
 _MAX_CONNECTIONS = 32
@@ -27,6 +29,8 @@ class _Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._reader = new_reader()
         self._reply: asyncio.Future[Any] | None = None
+        self._replies: list[Any] = []
+        self._awaited = 0
         self._heard = False
 
     def connection_made(self, transport: Any) -> None:
@@ -36,22 +40,24 @@ class _Connection(asyncio.Protocol):
         self._heard = True
         self._reader.feed(data)
         try:
-            reply = next_reply(self._reader)
+            while (reply := next_reply(self._reader)) is not PENDING:
+                self._replies.append(reply)
         except OSError as error:
             self._fail(error)
         else:
-            if reply is not PENDING and self._reply is not None and not self._reply.done():
-                self._reply.set_result(reply)
+            if len(self._replies) >= self._awaited and self._reply is not None and not self._reply.done():
+                self._reply.set_result(self._replies if self._awaited > 1 else self._replies[0])
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(error if isinstance(error, OSError) else ConnectionResetError("the server closed the connection"))
 
-    async def ask(self, words: tuple[Any, ...], timeout: float) -> Any:
+    async def ask(self, words: tuple[Any, ...], timeout: float, then: Sequence[tuple[Any, ...]] = ()) -> Any:
         if self.transport.is_closing():
             raise ConnectionResetError("the server closed the connection")
         loop = asyncio.get_running_loop()
         self._reply = loop.create_future()
-        self.transport.write(pack_command(words))
+        self._replies, self._awaited = [], 1 + len(then)
+        self.transport.write(b"".join(map(pack_command, (words, *then))))
         self._watch(loop, timeout)
         try:
             return await self._reply
@@ -126,10 +132,10 @@ class _Line:
 class AsyncDriver:
     """Belongs to the loop that made it, and closes its connections when that loop shuts down."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._address, self._timeout = address, timeout
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self._address = topology, topology.address
         self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
-        self._idle: list[_Connection] = []
+        self._idle: defaultdict[Node, list[_Connection]] = defaultdict(list)
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._inboxes: dict[Keys, Inbox] = {}
         self._lines: dict[Callable[..., Any], _Line] = {}
@@ -146,12 +152,16 @@ class AsyncDriver:
                         reply = await self._share(request)
                     elif isinstance(request, Expect):
                         reply = await self._inbox(request.keys).expect(request)
-                    elif request.blocks:
+                    elif isinstance(request, Pause):
+                        reply = await asyncio.sleep(request.seconds, None)
+                    elif request.node is None and not self._topology.is_direct(request):
+                        reply = await self.run(self._topology.deliver(request))
+                    elif request.blocks and not request.then:
                         reply = await self._ask(request)
                     else:
                         outage = self._outage
                         async with self._turns:
-                            if self._outage and self._outage is not outage:
+                            if self._outage and self._outage is not outage and request.node is None:
                                 raise copy(self._outage)  # Or the last in line would wait for many timeouts.
                             reply = await self._ask(request)
                 except BaseException as error:
@@ -172,43 +182,43 @@ class AsyncDriver:
         return line.join(request.item)
 
     async def _ask(self, command: Command, again: bool = False) -> Any:
-        connection = None
+        node = command.node or self._address.seeds[0]
+        idle, connection = self._idle[node], None
+        timeout = timeout_for(node, self._topology.timeout)
         try:
-            connection = self._idle.pop() if self._idle else await self._connect()
-            reply = await connection.ask(command.words, self._timeout + command.blocks)
+            while idle and idle[-1].transport.is_closing():
+                idle.pop()
+            connection = idle.pop() if idle else await self._connect(node, timeout)
+            reply = await connection.ask(command.words, timeout + command.blocks, command.then)
         except BaseException as error:
             if connection is not None:
                 connection.transport.abort()
             if not isinstance(error, OSError | Refused):
                 raise
-            self._close_idle()  # What broke this one has most likely broken them all.
-            if again or not isinstance(error, OSError):
-                self._outage = explain(self._address, error)
+            _abort(idle)  # What broke this one has most likely broken them all.
+            if again or command.node or not isinstance(error, OSError):
+                self._outage = explain(self._address, error, sent=connection is not None)
                 raise copy(self._outage) from None
         else:
-            self._idle.append(connection)
-            if type(reply) is ReplyError:
-                raise explain(self._address, Refused(str(reply)))
-            return reply
+            idle.append(connection)
+            return vetted(self._address, command, reply)
         return await self._ask(command, again=True)
 
-    async def _connect(self) -> _Connection:
+    async def _connect(self, node: Node, timeout: float) -> _Connection:
         if self._closer is None:
             self._closer = self._close_with_loop()
             await anext(self._closer)
         address = self._address
-        async with asyncio.timeout(self._timeout):
+        async with asyncio.timeout(timeout):
             if address.path:
                 transport, connection = await self.loop.create_unix_connection(_Connection, address.path)
             else:
                 tls = address.tls_context if address.tls else None
-                transport, connection = await self.loop.create_connection(
-                    _Connection, address.host, address.port, ssl=tls
-                )
+                transport, connection = await self.loop.create_connection(_Connection, node.host, node.port, ssl=tls)
                 keep_alive(transport.get_extra_info("socket"))
         try:
-            for words in address.greeting():
-                checked(await connection.ask(words, self._timeout))
+            for words in address.greeting(node):
+                checked(await connection.ask(words, timeout))
         except BaseException:
             transport.abort()
             raise
@@ -219,8 +229,10 @@ class AsyncDriver:
         try:
             yield
         finally:
-            self._close_idle()
+            for idle in self._idle.values():
+                _abort(idle)
 
-    def _close_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().transport.abort()
+
+def _abort(connections: list[_Connection]) -> None:
+    while connections:
+        connections.pop().transport.abort()

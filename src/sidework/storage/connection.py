@@ -5,14 +5,16 @@ redis-py is not used: importing it costs each process about 20 MB and 0.2 s, and
 """
 
 import os
+import select
 import socket
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hiredis import ProtocolError, Reader, ReplyError, pack_command
 
-from .address import Address
+from .address import Address, Node
 from .faults import STALE
 from .plans import Refused, checked
 
@@ -39,6 +41,11 @@ def next_reply(reader: Reader) -> Any:
     return reply
 
 
+def timeout_for(node: Node, timeout: float) -> float:
+    """Sentinels answer at once, and there are others to ask."""
+    return min(timeout, 0.5) if node.sentinel else timeout
+
+
 def keep_alive(sock: Any) -> None:
     """Send small writes at once, and keep an idle link open through firewalls."""
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -50,12 +57,14 @@ def keep_alive(sock: Any) -> None:
 class Connection:
     """Raises OSError or Refused. After either, close it."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, node: Node) -> None:
+        timeout = timeout_for(node, timeout)
         self._reader, self._timeout = new_reader(), timeout
+        self._buffer = bytearray(1 << 15)
         if address.path:
             self._socket = socket.socket(socket.AF_UNIX)
         else:
-            self._socket = socket.create_connection((address.host, address.port), timeout)
+            self._socket = socket.create_connection((node.host, node.port), timeout)
         _open.add(self)
         try:
             if address.path:
@@ -64,22 +73,30 @@ class Connection:
             else:
                 keep_alive(self._socket)
             if address.tls:
-                self._socket = address.tls_context.wrap_socket(self._socket, server_hostname=address.host)
-            for words in address.greeting():
+                self._socket = address.tls_context.wrap_socket(self._socket, server_hostname=node.host)
+            for words in address.greeting(node):
                 checked(self.ask(words))
         except BaseException:
             self.close()
             raise
 
-    def ask(self, words: tuple[Any, ...], blocks: float = 0.0) -> Any:
-        """Send a command and wait for its reply."""
-        self._write(pack_command(words))
-        if not blocks:
+    def ask(self, words: tuple[Any, ...], blocks: float = 0.0, then: Sequence[tuple[Any, ...]] = ()) -> Any:
+        """Send a command and wait for its reply; or with more commands in `then`, for a list of them all."""
+        if not (blocks or then):
+            self._write(pack_command(words))
             return self.receive()
+        self.send([words, *then])
         self._socket.settimeout(self._timeout + blocks)
-        reply = self.receive()
+        replies = [self.receive() for _ in range(1 + len(then))]
         self._socket.settimeout(self._timeout)
-        return reply
+        return replies if then else replies[0]
+
+    def is_dropped(self) -> bool:
+        """Whether an idle connection has been closed by the server. If so, nothing need be sent in doubt."""
+        if self.fileno() < 0 or not hasattr(select, "poll"):
+            return self.fileno() < 0
+        (poll := select.poll()).register(self._socket, select.POLLIN)
+        return bool(poll.poll(0))
 
     def send(self, commands: Iterable[tuple[Any, ...]]) -> None:
         """Send commands in one write."""
@@ -93,14 +110,16 @@ class Connection:
 
     def arrived(self) -> list[Any]:
         """The replies that have come whole. Call it when the socket is readable."""
-        self._socket.setblocking(False)
-        try:
+        if type(self._socket) is socket.socket:
             self._read()
-        except OSError as error:
+        else:
+            import ssl
+
             # TLS has messages of its own, which make a socket readable and carry nothing for us.
-            if type(error).__name__ not in ("SSLWantReadError", "BlockingIOError"):
-                raise
-        self._socket.settimeout(self._timeout)
+            self._socket.setblocking(False)
+            with suppress(ssl.SSLWantReadError):
+                self._read()
+            self._socket.settimeout(self._timeout)
         return list(iter(lambda: next_reply(self._reader), PENDING))
 
     def fileno(self) -> int:
@@ -114,9 +133,9 @@ class Connection:
             self.close()
 
     def _read(self) -> None:
-        if not (data := self._socket.recv(1 << 16)):
+        if not (size := self._socket.recv_into(self._buffer)):
             raise ConnectionResetError("the server closed the connection")
-        self._reader.feed(data)
+        self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
 
     def _write(self, data: bytes) -> None:
         # Unlike with sendall, the deadline is on progress, so a large write can cross a slow link.

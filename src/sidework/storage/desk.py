@@ -1,4 +1,4 @@
-"""A worker's one connection for all its jobs, whatever its concurrency: join, exchange, tick, leave."""
+"""A worker's one connection for all its jobs on a shard, whatever its concurrency: join, exchange, tick, leave."""
 
 import time
 from collections.abc import Collection
@@ -10,6 +10,7 @@ from hiredis import ReplyError
 
 from ..core.run import Host, Move
 from ..core.settings import Settings
+from .address import Node
 from .connection import Connection
 from .keys import Keys
 from .plans import Command, Plan, Refused, Script, ScriptMissing, T, checked
@@ -24,7 +25,7 @@ WATCHED = 8  # At most so many connections wait for jobs.
 _JOIN, _EXCHANGE, _TICK, _PROMOTE = map(Script, ("join", "exchange", "tick", "promote"))
 _GOLDEN = 0.6180339887498949
 
-Claim = tuple[int, bytes, str]  # Its number, the payload, and the queue.
+Claim = tuple[int, bytes, str, Keys]  # Its number, the payload, its queue and its shard.
 
 
 class Rejoin(Exception):
@@ -70,10 +71,11 @@ class Tick(msgspec.Struct):
     signals: list[str]
     cancelled: list[int]  # Claims.
     any_tied: bool
+    shards: int
 
 
 class Desk:
-    """Its calls raise OSError, Refused or Rejoin. After any of these, `close` and `join`."""
+    """Its calls raise OSError, Refused, Unavailable or Rejoin. After any of these, `close` and `join`."""
 
     def __init__(self, store: Store, keys: Keys, host: Host, settings: Settings) -> None:
         self.store, self.keys, self.host, self.alone = store, keys, host, settings.alone
@@ -81,24 +83,41 @@ class Desk:
         self.paused: list[int] = []  # Indexes into `queues`.
         # These have a connection each to wait on. The rest share one.
         self.watched = len(self.queues) if len(self.queues) <= WATCHED else WATCHED - 1
-        self.round_trip = 0.0
+        if keys.prefix:
+            self.watched = 0  # Ruby does not run on a Cluster, and a worker there has many shards to wait on.
+        self.node: Node | None = None
+        self.round_trip, self._clock_offset = 0.0, host.clock_offset
         weights = list(settings.queues.values())
         self._weights = weights if len(weights) > 1 and any(weights) else None
         self._open: Connection | None = None
-        self._session, self._serial, self._spin = 0, 1, 0.0
+        self._session, self._spin = 0, 0.0
         self._day, self._day_ends = "", 0.0
         self._sent: Order
 
     def connect(self) -> None:
-        if self._open is None:
-            self._open = Connection(self.store.address, self.store.timeout)
-            scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
-            self._open.send(("SCRIPT", "LOAD", script.text) for script in scripts)
-            for _ in scripts:
-                checked(self._open.receive())
-            started = time.monotonic()
-            checked(self._open.ask(("PING",)))
-            self.round_trip = time.monotonic() - started
+        self.node = None
+        self.node = self.store.run(self.store.topology.locate(self.keys))
+        self._open = connection = self.new_connection()
+        scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
+        connection.send(("SCRIPT", "LOAD", script.text) for script in scripts)
+        for _ in scripts:
+            checked(connection.receive())
+        started = time.monotonic()
+        checked(connection.ask(("PING",)))
+        self.round_trip = time.monotonic() - started
+
+    def new_connection(self) -> Connection:
+        assert self.node is not None
+        return Connection(self.store.address, self.store.timeout, self.node)
+
+    def check_primary(self) -> None:
+        """Raises if the shard has moved. The old primary may not know it yet."""
+        if self.store.run(self.store.topology.locate(self.keys)) != self.node:
+            raise ConnectionError("another node has become the primary")
+
+    def now(self) -> float:
+        """The time by this shard's clock."""
+        return time.monotonic() + self._clock_offset
 
     def close(self) -> None:
         if self._open is not None:
@@ -124,8 +143,8 @@ class Desk:
         batch = self.batch(reply := self._connection.receive())
         if not order.want:
             return None
-        if self._serial - order.want == order.serial:  # Keep the numbers small enough for Lua's floats.
-            self._serial -= order.want - sum(len(raws) for _, raws in reply[0])
+        if self.host.serial - order.want == order.serial:  # Keep the numbers small enough for Lua's floats.
+            self.host.serial -= order.want - sum(len(raws) for _, raws in reply[0])
         return batch
 
     def order(self, want: int, **more: Any) -> Order:
@@ -137,7 +156,7 @@ class Desk:
             )
         order = Order(self.host.identity, self._session, self.queues, self._day, alone=self.alone, **more)
         if want:
-            order.want, order.serial, self._serial = want, self._serial, self._serial + want
+            order.want, order.serial, self.host.serial = want, self.host.serial, self.host.serial + want
             if self._weights:
                 order.weights = self._weights
                 order.spin = self._spin = (self._spin + _GOLDEN) % 1
@@ -156,7 +175,7 @@ class Desk:
         for first, raws in chunks:
             queue = self.queues[first % step]
             numbers = range(first, first + step * len(raws), step)
-            by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue)))
+            by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue), repeat(self.keys)))
         claims = _merged(list(by_queue.values()), mixed=self._weights is not None)
         kept = [claim for claim in claims if claim[1] is not None] if screened else claims
         return Batch(kept, bool(more), 0 if wants_slot else len(claims) - len(kept), bool(wants_slot))
@@ -164,12 +183,16 @@ class Desk:
     def tick(self, **order: Any) -> Tick:
         """See tick.lua."""
         reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
-        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled, tied = reply
+        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled, tied, shards = (
+            reply
+        )
         self._set_clock(now)
         recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
         signals = [name.decode(errors="replace") for name in signals]
         due = next_due and float(next_due)
-        return Tick(due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled, bool(tied))
+        return Tick(
+            due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled, bool(tied), int(shards or 0)
+        )
 
     def promote(self) -> float | None:
         """Move due jobs to their queues. Gives when the next one is due."""
@@ -216,7 +239,7 @@ class Desk:
         return _vetted(self._connection.ask(script.words(self.keys, *args)))
 
     def _set_clock(self, now: bytes) -> None:
-        self.host.clock_offset = float(now) - time.monotonic()
+        self._clock_offset = self.host.clock_offset = float(now) - time.monotonic()
 
 
 def _vetted(reply: Any) -> Any:

@@ -1,22 +1,23 @@
 """Runs plans on the caller's thread."""
 
 import os
+import time
+from collections import defaultdict
 from typing import Any
 
-from hiredis import ReplyError
-
-from .address import Address
+from .address import Node
 from .connection import Connection
-from .faults import explain
-from .plans import Command, Expect, Plan, Refused, Shared, T
+from .faults import explain, vetted
+from .plans import Command, Expect, Pause, Plan, Refused, Shared, T
+from .topology import Topology
 
 
 class Driver:
-    """Keeps as many connections as there have been calls at once."""
+    """Keeps as many connections to each node as there have been calls at once."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        self._address, self._timeout = address, timeout
-        self._idle: list[Connection] = []
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self._address = topology, topology.address
+        self._idle: defaultdict[Node, list[Connection]] = defaultdict(list)
         self._pid = os.getpid()
 
     def run(self, plan: Plan[T]) -> T:
@@ -25,7 +26,12 @@ class Driver:
             request = next(plan)
             while True:
                 try:
-                    reply = self._ask(request) if isinstance(request, Command) else self._do(request)
+                    if type(request) is not Command:
+                        reply = self._do(request)
+                    elif request.node is None and not self._topology.is_direct(request):
+                        reply = self.run(self._topology.deliver(request))
+                    else:
+                        reply = self._ask(request)
                 except BaseException as error:
                     request = plan.throw(error)
                 else:
@@ -33,36 +39,47 @@ class Driver:
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
-    def _do(self, request: Shared | Expect) -> Any:
+    def _do(self, request: Any) -> Any:
         if isinstance(request, Shared):
             return self.run(request.plan([request.item]))[0]
-        inbox = os.urandom(9).hex()
-        if (found := self.run(request.sign_up(inbox))) is None:
-            words = ("BRPOP", request.keys("inbox", inbox), round(request.seconds + 0.001, 3))
-            self._ask(Command(request.keys, words, request.seconds))
-        return found
+        if isinstance(request, Pause):
+            return time.sleep(request.seconds)
+        return self.run(_expect(request))
 
     def _ask(self, command: Command, again: bool = False) -> Any:
         if self._pid != os.getpid():  # uWSGI forks without running Python's hooks.
-            self._idle, self._pid = [], os.getpid()
+            self._idle, self._pid = defaultdict(list), os.getpid()
+        node = command.node or self._address.seeds[0]
         connection = None
         try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = Connection(self._address, self._timeout)
-            reply = connection.ask(command.words, command.blocks)
+            connection = self._connection(node, checked=command.node is not None)
+            reply = connection.ask(command.words, command.blocks, command.then)
         except BaseException as error:
             if connection is not None:
                 connection.close()
             if not isinstance(error, OSError | Refused):
                 raise
-            self._idle.clear()  # What broke this one has most likely broken them all.
-            if again or not isinstance(error, OSError):
-                raise explain(self._address, error) from None
+            self._idle[node].clear()  # What broke this one has most likely broken them all.
+            if again or command.node or not isinstance(error, OSError):
+                raise explain(self._address, error, sent=connection is not None) from None
         else:
-            self._idle.append(connection)
-            if type(reply) is ReplyError:
-                raise explain(self._address, Refused(str(reply)))
-            return reply
+            self._idle[node].append(connection)
+            return vetted(self._address, command, reply)
         return self._ask(command, again=True)
+
+    def _connection(self, node: Node, checked: bool) -> Connection:
+        try:
+            connection = self._idle[node].pop()
+            if not (checked and connection.is_dropped()):
+                return connection
+        except IndexError:
+            pass
+        return Connection(self._address, self._topology.timeout, node)
+
+
+def _expect(request: Expect) -> Plan[Any]:
+    inbox = os.urandom(9).hex()
+    if (found := (yield from request.sign_up(inbox))) is None:
+        words = ("BRPOP", request.keys("inbox", inbox), round(request.seconds + 0.001, 3))
+        yield Command(request.keys, words, request.seconds)
+    return found

@@ -1,16 +1,20 @@
 """What a failed call means, and what to tell the user."""
 
 import os
+from typing import Any
+
+from hiredis import ReplyError
 
 from ..core.errors import Misconfigured, Unavailable
 from .address import Address
-from .plans import Refused, ScriptMissing
+from .plans import Command, Refused, ScriptMissing, Unreachable
 
 # The server is no longer, or not yet, the one to talk to: a new connection may reach the right one.
 STALE = ("READONLY", "LOADING", "MASTERDOWN", "UNBLOCKED")
+_ELSEWHERE_IN_CLUSTER = ("MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN")
+_ONLY_IN_CLUSTER = (*_ELSEWHERE_IN_CLUSTER, "CROSSSLOT", "ERR SELECT is not allowed in cluster", "ERR Script attempted")
 
 _CREDENTIALS = "Check the user and the password in the URL: redis://user:password@host."
-_CLUSTER = "This server is a node of a Redis Cluster, which sidework cannot use. Point the URL at a single server."
 _ACL = "Give the user the ACL line in docs/redis.md."
 _LASTING = {
     "WRONGPASS": _CREDENTIALS,
@@ -20,20 +24,36 @@ _LASTING = {
     "ERR The user executing the script": _ACL,
     "ERR ACL failure in script": _ACL,
     "ERR DB index": "Choose a database that the server has, such as /0.",
-    "ERR SELECT is not allowed in cluster": _CLUSTER,
-    "MOVED": _CLUSTER,
-    "CROSSSLOT": _CLUSTER,
-    "CLUSTERDOWN": _CLUSTER,
+    "ERR This instance has cluster support disabled": "Start the URL with redis://, without +cluster.",
     "ERR Error compiling script": "sidework needs Redis 7.0 or later, or Valkey.",
     "FORMAT": "Upgrade sidework on this machine.",
 }
 
 
-def explain(address: Address, error: Exception) -> Unavailable:
+def vetted(address: Address, command: Command, reply: Any) -> Any:
+    """The reply, unless the command itself was refused."""
+    if type(first := reply[0] if command.then else reply) is ReplyError:
+        raise explain(address, Refused(str(first)))
+    return reply
+
+
+def explain(address: Address, error: Exception, sent: bool = False) -> Unavailable:
     """The public error for a connection that failed or a command that was refused."""
+    fault = _explain(address, error)
+    if isinstance(fault, Unreachable):
+        fault.landed, fault.timed_out = sent and not isinstance(error, Refused), isinstance(error, TimeoutError)
+    return fault
+
+
+def _explain(address: Address, error: Exception) -> Unavailable:
     text = str(error).partition(", with args beginning with")[0]  # What follows may be a password.
     if isinstance(error, Refused):
         said = f"Redis at {address} answered: {text.rstrip('.')}."
+        if address.layout != "cluster" and text.startswith(_ONLY_IN_CLUSTER):
+            url = f"{'rediss' if address.tls else 'redis'}+cluster://{address.hosts}"
+            return Misconfigured(f"Redis at {address} is a node of a Cluster, so the URL must be {url}.")
+        if text.startswith(STALE + _ELSEWHERE_IN_CLUSTER):
+            return Unreachable(said)
         for start, cure in _LASTING.items():
             if text.startswith(start):
                 return Misconfigured(f"{said} {cure}")
@@ -54,7 +74,7 @@ def explain(address: Address, error: Exception) -> Unavailable:
     tls = "with rediss:// if the server uses TLS"
     if address.tls:
         tls = "with redis:// if the server does not use TLS, and ssl_certfile if it asks for a certificate"
-    return Unavailable(
+    return Unreachable(
         f"Redis at {address} cannot be reached: {cause}. Check that it is running, and that the URL "
         f"(given to App, or in $REDIS_URL) is right, {tls}."
     )

@@ -17,6 +17,8 @@ NAMES = {
     "sidekiq_7_times": "",  # the same, as Sidekiq 7 names it
     # Ours.
     "format": "sidework:format",  # the version of this layout
+    "script": "sidework:script",  # never exists; see Keys
+    "shards": "sidework:shards",  # in a Cluster's first shard: how many there are
     "workers": "sidework:workers",  # zset: identity by last heartbeat
     "worker": "sidework:worker:",  # + identity: hash of payloads by claim number, and a few named fields
     "landing": "sidework:landing:",  # + queue: list that a job passes through as it wakes a worker
@@ -55,8 +57,9 @@ class Keys:
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix = prefix
-        # Scripts learn the prefix from this key, and work out the others as they go.
-        self.declared = (1, self("format").encode())
+        # Scripts learn the prefix from this key, and work out the others as they go. It never exists, so while
+        # a Cluster moves the shard's slot, it refuses every script whole rather than let one fail halfway.
+        self.declared = (1, self("script").encode())
 
     def __call__(self, kind: str, name: str = "") -> str:
         return self.prefix + NAMES[kind] + name

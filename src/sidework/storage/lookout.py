@@ -32,38 +32,58 @@ class _Watch:
         self.rests_until = 0.0
 
 
-class Lookout:
-    """Raises what Desk does."""
+class Waiter:
+    """Sleeps until a connection of any shard's lookout is readable."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._selector = selectors.DefaultSelector()
+    def __init__(self) -> None:
+        self.selector = selectors.DefaultSelector()
         self._heard, self._said = socket.socketpair()
         self._said.setblocking(False)
-        self._selector.register(self._heard, selectors.EVENT_READ)
-        self._watches: list[_Watch] = []
-        self._radio: Connection | None = None
-        self._unheard = 0
-        self.news: list[bytes] = []
-        self.stop_watching()
+        self.selector.register(self._heard, selectors.EVENT_READ)
 
     def interrupt(self) -> None:
         """End the current or the next `wait`. Any thread may call this."""
         with suppress(OSError):
             self._said.send(b".")
 
+    def wait(self, timeout: float) -> list[tuple["Lookout", Any]]:
+        """Gives what to pass to each lookout's `read`."""
+        found = []
+        for key, _ in self.selector.select(timeout):
+            if key.data is None:
+                self._heard.recv(4096)
+            else:
+                found.append(key.data)
+        return found
+
+    def close(self) -> None:
+        for each in (self.selector, self._heard, self._said):
+            each.close()
+
+
+class Lookout:
+    """The waiting connections to one shard. Raises what Desk does."""
+
+    def __init__(self, desk: Desk, waiter: Waiter) -> None:
+        self._desk, self._selector = desk, waiter.selector
+        self._watches: list[_Watch] = []
+        self._radio: Connection | None = None
+        self._unheard = 0
+        self.news: list[bytes] = []
+        self.stop_watching()
+
     def subscribe(self) -> bool:
         """Show other workers that this one lives, and listen for news. False if the server forbids it."""
         if self._radio is None:
             desk = self._desk
-            radio = Connection(desk.store.address, desk.store.timeout)
+            radio = desk.new_connection()
             for channel in (desk.keys("presence", desk.host.identity), desk.keys("news")):
                 reply = radio.ask(("SSUBSCRIBE", channel))
                 if type(reply) is ReplyError:
                     radio.close()
                     return False
             self._radio, self._unheard = radio, 0
-            self._selector.register(radio, selectors.EVENT_READ, radio)
+            self._selector.register(radio, selectors.EVENT_READ, (self, radio))
         return True
 
     def check(self) -> None:
@@ -83,8 +103,8 @@ class Lookout:
                 again = watch.rests_until
                 continue
             if watch.connection is None:
-                watch.connection = Connection(desk.store.address, desk.store.timeout)
-                self._selector.register(watch.connection, selectors.EVENT_READ, watch)
+                watch.connection = desk.new_connection()
+                self._selector.register(watch.connection, selectors.EVENT_READ, (self, watch))
             if watch.index is None:
                 queue = None
                 block = ("BRPOP", *(desk.keys("bell", name) for name in desk.queues[desk.watched :]), _BLOCK)
@@ -102,24 +122,19 @@ class Lookout:
             watch.connection.send([block, desk.words(desk.order(1, free=1, woken_by=queue))])
         return again
 
-    def wait(self, timeout: float) -> list[Batch]:
-        """Wait for something to happen. Gives the jobs that have come; messages are left in `news`."""
-        batches = []
-        for key, _ in self._selector.select(timeout):
-            source = key.data
-            if source is None:
-                self._heard.recv(4096)
-            elif isinstance(source, Connection):
-                self._unheard = 0
-                self.news += [message[2] for message in source.arrived() if message[0] == b"smessage"]
-            else:
-                source.replies += source.connection.arrived()
-                if len(source.replies) == 2:
-                    (blocked, reply), source.replies, source.overdue = source.replies, [], None
-                    if type(blocked) is ReplyError:
-                        source.rests_until = time.monotonic() + _REFUSED_PAUSE
-                    batches.append(self._desk.batch(reply))
-        return batches
+    def read(self, source: Any) -> Batch | None:
+        """Gives the job that has come, if one has. Messages are left in `news`."""
+        if self._radio is not None and source is self._radio:
+            self._unheard = 0
+            self.news += [message[2] for message in self._radio.arrived() if message[0] == b"smessage"]
+        elif isinstance(source, _Watch) and source in self._watches and source.connection is not None:
+            source.replies += source.connection.arrived()
+            if len(source.replies) == 2:
+                (blocked, reply), source.replies, source.overdue = source.replies, [], None
+                if type(blocked) is ReplyError:
+                    source.rests_until = time.monotonic() + _REFUSED_PAUSE
+                return self._desk.batch(reply)
+        return None
 
     def stop_watching(self) -> None:
         """Close the waiting connections. One may have just claimed a job, so the worker must join again."""
@@ -133,11 +148,6 @@ class Lookout:
         self.stop_watching()
         self._drop(self._radio)
         self._radio, self._unheard = None, 0
-
-    def close(self) -> None:
-        self.disconnect()
-        for each in (self._selector, self._heard, self._said):
-            each.close()
 
     def _drop(self, connection: Connection | None) -> None:
         if connection is not None:

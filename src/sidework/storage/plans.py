@@ -17,6 +17,7 @@ import msgspec
 from hiredis import ReplyError
 
 from ..core.errors import Unavailable
+from .address import Node
 from .keys import NAMES, Keys
 
 T = TypeVar("T")
@@ -30,6 +31,17 @@ class Command(msgspec.Struct, gc=False):
     keys: Keys
     words: tuple[Any, ...]
     blocks: float = 0.0  # The seconds for which the server may hold the reply back.
+    durable: bool = False  # Whether replicas must have the write before it counts, where there are any.
+    movable: bool = False  # Whether to fail at once if the shard is away, as the caller can do without it.
+    # Set by a topology, and then the command is tried once.
+    node: Node | None = None
+    then: tuple[tuple[Any, ...], ...] = ()  # Sent with it on the same connection. The reply is a list of all.
+
+
+class Pause(msgspec.Struct, gc=False):
+    """Do nothing for a while."""
+
+    seconds: float
 
 
 class Shared(msgspec.Struct, gc=False):
@@ -51,7 +63,7 @@ class Expect(msgspec.Struct, gc=False):
     seconds: float
 
 
-Plan: TypeAlias = Generator[Command | Shared | Expect, Any, T]
+Plan: TypeAlias = Generator[Command | Shared | Expect | Pause, Any, T]
 
 
 class Refused(Exception):
@@ -62,9 +74,16 @@ class ScriptMissing(Unavailable):
     """The server has not seen the script yet, or has been restarted or flushed since."""
 
 
-def send(keys: Keys, *words: Any, blocks: float = 0.0) -> Plan[Any]:
+class Unreachable(Unavailable):
+    """The server did not answer, or is not the one to ask just now."""
+
+    landed = False  # Whether the command may have been carried out all the same.
+    timed_out = False
+
+
+def send(keys: Keys, *words: Any, blocks: float = 0.0, movable: bool = False) -> Plan[Any]:
     """The reply to one command."""
-    return (yield Command(keys, words, blocks))
+    return (yield Command(keys, words, blocks, movable=movable))
 
 
 def pairs(reply: list[bytes]) -> dict[str, bytes]:
@@ -105,25 +124,31 @@ class Script:
         """The command that calls the script, if the server has it."""
         return (b"EVALSHA", self.sha, *keys.declared, *args)
 
-    def call(self, keys: Keys, *args: Any) -> Plan[Any]:
+    def call(
+        self, keys: Keys, *args: Any, once: bool = False, durable: bool = False, movable: bool = False
+    ) -> Plan[Any]:
         """The script's reply."""
+        if once:
+            lanes = _lanes[os.getpid()]
+            try:
+                lane, serial = lanes.pop()
+            except IndexError:
+                lane, serial = os.urandom(9).hex().encode(), 0
+            args = (lane, serial + 1, *args)
         try:
-            return (yield Command(keys, self.words(keys, *args)))
-        except ScriptMissing:
-            pass
-        return (yield Command(keys, (b"EVAL", self.text, *keys.declared, *args)))
-
-    def once(self, keys: Keys, *args: Any) -> Plan[Any]:
-        """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
-        lanes = _lanes[os.getpid()]
-        try:
-            lane, serial = lanes.pop()
-        except IndexError:
-            lane, serial = os.urandom(9).hex().encode(), 0
-        try:
-            return (yield from self.call(keys, lane, serial + 1, *args))
+            command = Command(keys, (b"EVALSHA", self.sha, *keys.declared, *args), 0.0, durable, movable)
+            try:
+                return (yield command)
+            except ScriptMissing:
+                command.words = (b"EVAL", self.text, *command.words[2:])
+            return (yield command)
         finally:
-            lanes.append((lane, serial + 1))
+            if once:
+                lanes.append((lane, serial + 1))
+
+    def once(self, keys: Keys, *args: Any, durable: bool = False, movable: bool = False) -> Plan[Any]:
+        """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
+        return self.call(keys, *args, once=True, durable=durable, movable=movable)
 
 
 # A lane carries one write at a time, each with a higher serial, so Redis need remember only its last.

@@ -1,35 +1,112 @@
 """Putting new jobs in."""
 
+import random
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
+from time import monotonic
+from typing import Any
+
+import msgspec
 
 from .keys import Keys
-from .plans import Plan, Script
+from .plans import Plan, Script, Unreachable
+from .shards import BASE
+from .topology import Topology
 
 CHUNK_JOBS = 1000
 CHUNK_BYTES = 1 << 20
 
 _PUSH = Script("push")
+_LEAST_SHARE = 40  # Fewer jobs than this are not worth a call to another shard.
+_COUNT_FOR = 10.0  # Seconds for which a producer goes by the number of shards that it knows.
 
-Parcel = tuple[bytes, list[bytes]]  # A Route as JSON, and payloads.
-
-
-def push(keys: Keys, parcels: Iterable[Parcel]) -> Plan[dict[int, str]]:
-    """Store up to CHUNK_JOBS payloads in one atomic call. Gives the refusals, by the payload's position."""
-    args: list[bytes | int] = []
-    for route, raws in parcels:
-        args += (route, len(raws), *raws)
-    reply = yield from _PUSH.once(keys, *args)
-    return {position: why.decode(errors="replace") for position, why in reply} if reply else {}
+Entry = tuple[bytes, bytes]  # A Route as JSON, and a payload.
+Refusal = str | Unreachable | None
 
 
-def push_each(keys: Keys, jobs: list[tuple[bytes, bytes]]) -> Plan[list[str | None]]:
-    """Store any number of payloads. Gives for each its refusal, if any."""
-    if len(jobs) == 1:
-        return [(yield from push(keys, [(jobs[0][0], [jobs[0][1]])])).get(0)]
-    if sum(len(raw) for _, raw in jobs) > CHUNK_BYTES or len(jobs) > CHUNK_JOBS:
-        half = len(jobs) // 2
-        return (yield from push_each(keys, jobs[:half])) + (yield from push_each(keys, jobs[half:]))
-    parcels = [(route, [raw for _, raw in group]) for route, group in groupby(jobs, itemgetter(0))]
-    return list(map((yield from push(keys, parcels)).get, range(len(jobs))))
+class _Pin(msgspec.Struct, gc=False):
+    shard: int | None = None
+    feature: str | None = None
+
+
+def pinned(topology: Topology, route: bytes) -> Keys | None:
+    """The shard that a job's ties need it to be on, if any. Adding shards does not change it."""
+    pin, shards = msgspec.json.decode(route, type=_Pin), topology.known_shards
+    if pin.feature or len(shards) == 1:
+        return shards[0]
+    return None if pin.shard is None else shards[pin.shard % BASE]
+
+
+class Pusher:
+    """Its plans give, for each entry, why it was not stored, or None."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
+        self._sharded = len(topology.known_shards) > 1
+        self._turn, self._counted_at = random.randrange(1 << 16), -_COUNT_FOR
+
+    def push(self, entries: list[Entry]) -> Plan[list[Refusal]]:
+        """Store any number of entries, in order."""
+        return self._spread(entries) if self._sharded else _to_shard(self._topology.known_shards[0], entries, False)
+
+    def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[Iterable[Refusal]]:
+        """Store one chunk of payloads that have the same route. Gives just the refusals."""
+        if self._sharded:
+            return filter(None, (yield from self._spread([(route, raw) for raw in raws])))
+        reply = yield from _PUSH.once(self._topology.known_shards[0], route, len(raws), *raws, durable=True)
+        return [why.decode(errors="replace") for _, why in reply or ()]
+
+    def _spread(self, entries: list[Entry]) -> Plan[list[Refusal]]:
+        if monotonic() - self._counted_at > _COUNT_FOR:
+            self._counted_at = monotonic()
+            yield from self._topology.shards()
+        pins = {route: pinned(self._topology, route) for route in set(map(itemgetter(0), entries))}
+        groups: dict[Keys | None, list[int]] = {}
+        for index, (route, _) in enumerate(entries):
+            groups.setdefault(pins[route], []).append(index)
+        free = groups.pop(None, [])
+        share = max(-(-len(free) // len(self._topology.known_shards)), _LEAST_SHARE)
+        refusals: list[Refusal] = [None] * len(entries)
+        for keys, indexes in [*groups.items(), *((None, free[at : at + share]) for at in range(0, len(free), share))]:
+            part = [entries[index] for index in indexes]
+            try:
+                answers = yield from _to_shard(keys, part, False) if keys else self._to_any_shard(part)
+            except Unreachable as error:  # The other shards' jobs are stored all the same.
+                answers = [error] * len(part)
+            for index, answer in zip(indexes, answers, strict=True):
+                refusals[index] = answer
+        return refusals
+
+    def _to_any_shard(self, entries: list[Entry]) -> Plan[list[Refusal]]:
+        for _ in (shards := self._topology.known_shards):
+            self._turn += 1
+            keys = shards[self._turn % len(shards)]
+            try:
+                if not self._topology.is_away(keys):
+                    return (yield from _to_shard(keys, entries, True))
+            except Unreachable as error:
+                if error.landed:
+                    raise
+        return (yield from _to_shard(random.choice(shards), entries, False))
+
+
+def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refusal]]:
+    args: list[Any] = []
+    if len(entries) == 1:
+        args = [entries[0][0], b"1", entries[0][1]]
+    elif len(entries) > CHUNK_JOBS or sum(len(raw) for _, raw in entries) > CHUNK_BYTES:
+        half = len(entries) // 2
+        first = yield from _to_shard(keys, entries[:half], movable)
+        try:
+            return first + (yield from _to_shard(keys, entries[half:], False))
+        except Unreachable as error:
+            return first + [error] * (len(entries) - half)
+    else:
+        for route, group in groupby(entries, itemgetter(0)):
+            raws = [raw for _, raw in group]
+            args += (route, len(raws), *raws)
+    refusals: list[Refusal] = [None] * len(entries)
+    for position, why in (yield from _PUSH.call(keys, *args, once=True, durable=True, movable=movable)) or ():
+        refusals[position] = why.decode(errors="replace")
+    return refusals

@@ -3,13 +3,29 @@
 from time import monotonic
 
 from .keys import Keys
-from .plans import Expect, Plan, Script, pairs, send
+from .plans import Expect, Plan, Script, Unreachable, pairs, send
+from .store import Store
 
 _RESULT = Script("result")
 _ASK_AGAIN = 5.0  # In case the word of the job's end was lost with a connection.
 
 GONE = (b"succeeded", b"cancelled", b"expired", b"discarded", b"deleted")
 ENDS = (*GONE, b"dead")  # A dead job can be brought back.
+
+
+def shard_with_record(store: Store, jid: str) -> Plan[Keys]:
+    """The shard that has the job's record, or else the first."""
+    first, *others = yield from store.shards()
+    missed = None
+    for keys in others:
+        try:
+            if (yield from send(keys, "EXISTS", keys("result", jid), movable=True)):
+                return keys
+        except Unreachable as error:
+            missed = error
+    if missed and not (yield from send(first, "EXISTS", first("result", jid))):
+        raise missed
+    return first
 
 
 def read(keys: Keys, jid: str, field: str) -> Plan[bytes | None]:

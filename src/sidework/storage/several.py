@@ -20,7 +20,7 @@ def each_shard(
 ) -> Plan[list[T]]:
     """What the plan gives on each shard, for the caller to merge."""
     results = []
-    for keys in (store.keys,):
+    for keys in (yield from store.shards()):
         results.append((yield from plan(keys, *args, **kwargs)))
     return results
 

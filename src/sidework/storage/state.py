@@ -17,5 +17,5 @@ def load(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
 
 def save(keys: Keys, worker: str, claim: int, notes: dict[str, Any]) -> Plan[str]:
     """Store notes about a running job. Gives "saved", "cancelled" or "fenced"."""
-    reply: bytes = yield from _SAVE.call(keys, worker, claim, msgspec.json.encode(notes))
+    reply: bytes = yield from _SAVE.call(keys, worker, claim, msgspec.json.encode(notes), durable=True)
     return reply.decode()

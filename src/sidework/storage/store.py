@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from .address import Address
 from .driver import Driver
-from .keys import Keys
 from .plans import Plan, T
+from .push import Pusher
+from .topology import Topology
 
 if TYPE_CHECKING:
     from .async_driver import AsyncDriver
@@ -21,8 +22,12 @@ class Store:
 
     def __init__(self, url: str | None = None, timeout: float = TIMEOUT) -> None:
         self.address, self.timeout = Address(url), timeout
-        self.keys = Keys()
-        self.run = Driver(self.address, timeout).run
+        self.topology = _topology(self.address, timeout)
+        self.keys = self.topology.known_shards[0]
+        """The first shard. Beside its share of jobs, it has what all must agree on: limits, batches, processes."""
+        self.shards = self.topology.shards
+        self.pusher = Pusher(self.topology)
+        self.run = Driver(self.topology).run
         self._by_loop: dict[Any, AsyncDriver] = {}
 
     def arun(self, plan: Plan[T]) -> Coroutine[Any, Any, T]:
@@ -33,5 +38,17 @@ class Store:
 
             for other in [other for other in list(self._by_loop) if other.is_closed()]:
                 self._by_loop.pop(other, None)
-            driver = self._by_loop[loop] = AsyncDriver(self.address, self.timeout)
+            driver = self._by_loop[loop] = AsyncDriver(self.topology)
         return driver.run(plan)
+
+
+def _topology(address: Address, timeout: float) -> Topology:
+    if address.layout == "sentinel":
+        from .sentinel import Sentinel
+
+        return Sentinel(address, timeout)
+    if address.layout == "cluster":
+        from .cluster import Cluster
+
+        return Cluster(address, timeout)
+    return Topology(address, timeout)

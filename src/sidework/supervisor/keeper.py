@@ -68,11 +68,16 @@ class Keeper:
                     self._changed.wait(_RETRY)
 
     def _try(self, task: Task, child: Child) -> bool:
-        with suppress(Error):
-            store = self._store(child.url)
-            store.run(task(store.keys, child))
-            return True
-        return False
+        store, done = self._store(child.url), True
+        for keys in store.run(store.shards()):
+            try:
+                if store.topology.is_away(keys):
+                    done = False
+                else:
+                    store.run(task(keys, child))
+            except Error:
+                done = False
+        return done
 
 
 def _vouch(keys: Keys, child: Child) -> Plan[None]:

@@ -10,12 +10,13 @@ from ..core.errors import Unavailable, UnknownJob, WorkerLost, suggest
 from ..core.failures import with_stack
 from ..core.ids import new_ids
 from ..core.options import Options
-from ..core.payload import Payload
+from ..core.payload import Fields, Payload, Route
 from ..core.run import CURRENT, Move, Run
 from ..features.chains import Link
 from ..features.limits import Limits
 from ..features.results import Keeper
 from ..features.resumable.journal import Journal
+from ..features.unique import holder_in
 from ..storage.plans import Plan
 from .alarm import timed_out
 
@@ -59,7 +60,9 @@ def begin(app: App, run: Run) -> Plan[None] | None:
     if run.halt is not None:
         run.stop_if_asked(at_checkpoint=False)
     if job.ties and isinstance(limits := job.ties.get("limit"), Limits) and (move := limits.regate(run)):
-        raise Skipped(move)
+        if run.shard is run.host.store.keys or run.tie("state"):
+            raise Skipped(move)
+        return _move_to_first_shard(run, move)
     return _load(run) if tied and (run.tie("state") or (job.is_async and run.tie("chain"))) else None
 
 
@@ -80,6 +83,17 @@ def _load(run: Run) -> Plan[None]:
             yield from link.load()
     except Unavailable:
         raise Skipped(Move("scheduled", delay=1.0)) from None
+
+
+def _move_to_first_shard(run: Run, move: Move) -> Plan[None]:
+    """Limits are counted there. Like any two steps, a crash between the push and the claim's end repeats the job."""
+    assert move.notes is not None
+    ties = {**(run.payload.ties or {}), "limit": move.notes["limit"]}
+    raw = Fields(run.raw).rewrite(jid=run.payload.jid, ties=ties, queue=run.queue)
+    route = msgspec.json.encode(Route(run.queue, tied=True, shard=0))
+    (refusal,) = yield from run.host.store.pusher.push([(route, raw)])
+    run.riders = {}
+    raise Skipped(Move("moved") if refusal is None or holder_in(str(refusal)) else Move("scheduled", delay=1.0))
 
 
 def _check_expiry(run: Run) -> None:

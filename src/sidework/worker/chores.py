@@ -10,10 +10,9 @@ from ..core.board import RENEWED, RSS, Board
 from ..core.logs import log, printable
 from ..features.limits import sizes_of
 from ..storage.desk import Desk, Tick
-from .metrics import Metrics
+from .backlog import Backlog
 from .report import Report
 from .services import Sweeper, Ticker
-from .slots import Slots
 
 TICK = 1.0
 _SPREAD = 0.004  # For each other worker. A fleet that woke all at once for each due job would swamp Redis.
@@ -21,24 +20,28 @@ _BREATH = 0.002  # Lets jobs that are due moments apart be promoted together.
 
 
 class Chores:
-    """Runs on the exchange's thread and connection. `tell` passes events up to the worker."""
+    """Runs on the exchange's thread and connection. `tell` passes events up to the worker.
+
+    Each shard has its own. Only the first gets a `report`, and is told of the worker and its metrics.
+    """
 
     def __init__(
-        self, app: App, desk: Desk, slots: Slots, board: Board, report: Report, tell: Callable[[str], None]
+        self, app: App, desk: Desk, backlog: Backlog, board: Board, report: Report | None, tell: Callable[[str], None]
     ) -> None:
-        self._app, self._desk, self._slots, self._board = app, desk, slots, board
-        self._report, self._tell = report, tell
-        self.metrics = Metrics(desk, app.definitions)
+        self._app, self._desk, self._slots, self._board = app, desk, backlog.slots, board
+        self._report, self._metrics, self._tell = report, backlog.metrics, tell
         self._workers = 1
-        self._ticker, self._sweeper = Ticker(desk, app.schedules.values()), Sweeper(desk)
-        features = {"limit": sizes_of(app.definitions.values()), "periodic": list(app.schedules)}
+        schedules = [periodic for periodic in app.schedules.values() if periodic.shard is desk.keys]
+        self._ticker, self._sweeper = Ticker(desk, schedules), Sweeper(desk)
+        features = {"limit": sizes_of(app.definitions.values()), "periodic": [periodic.id for periodic in schedules]}
         self._features = {kind: about for kind, about in features.items() if about} or None
         self.tick_at, self.promote_at = 0.0, math.inf
 
     def restart(self) -> None:
         """Redis may have forgotten this worker."""
-        self._report.forget()
-        self.metrics.introduced = False
+        if self._report is not None:
+            self._report.forget()
+            self._metrics.introduced = False
         self._ticker.restart()
         self._sweeper.restart()
         self.tick_at = 0.0
@@ -47,9 +50,10 @@ class Chores:
         desk, status = self._desk, self._board.status
         if not quiet:
             self._serve()  # First, so that a worker that is about to leave sees the jobs that this makes.
-        self.metrics.tick()
+        if self._report is not None:
+            self._metrics.tick(desk)
         tick = desk.tick(
-            **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip),
+            **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip) if self._report else {},
             features=self._features,
             promotes=not quiet,
             leaving=leaving,
@@ -59,7 +63,7 @@ class Chores:
         status[RENEWED] = monotonic()
         self.tick_at, self._workers = status[RENEWED] + TICK, tick.workers
         if tick.any_tied:
-            self._sweeper.consider(desk.host.now())
+            self._sweeper.consider(desk.now())
         self._expect(tick.next_due)
         for recovery in tick.recovered:
             held = printable(f" It held: {', '.join(recovery.blamed)}") if recovery.blamed else ""
@@ -79,7 +83,7 @@ class Chores:
 
     def _serve(self) -> None:
         for service in () if self._desk.alone else (self._ticker, self._sweeper):
-            if service.due <= (now := self._desk.host.now()):
+            if service.due <= (now := self._desk.now()):
                 service.step(now)
 
     def hear(self, message: bytes) -> None:
@@ -93,7 +97,7 @@ class Chores:
 
     def _expect(self, due: float | None) -> None:
         services = () if self._desk.alone else (self._ticker.due, self._sweeper.due)
-        wait = min([math.inf if due is None else due, *services]) - self._desk.host.now()
+        wait = min([math.inf if due is None else due, *services]) - self._desk.now()
         if wait > 0:
             wait = max(wait, _BREATH) + random.uniform(0, _SPREAD * (self._workers - 1))
         self.promote_at = monotonic() + wait

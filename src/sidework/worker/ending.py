@@ -40,7 +40,7 @@ def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     except Exception:
         log.exception("The failure of this job could not be written into it, so it goes to dead as it was")
         move = run.move = Move("dead", failed=True)
-    if move.state != "waiting":
+    if move.state not in ("waiting", "moved"):
         log_end(run, None if isinstance(error, Skipped) or move.state == "cancelled" else error)
     if not move.failed:
         return []

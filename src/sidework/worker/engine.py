@@ -17,11 +17,7 @@ from ..core.hooks import Hook
 from ..core.logs import log
 from ..core.run import Host, Run
 from ..core.settings import Settings
-from ..storage.desk import Desk
-from ..storage.lookout import Lookout
-from .chores import Chores
-from .exchange import Exchange
-from .link import Link
+from .dispatcher import Dispatcher
 from .loop import Loop
 from .report import Report, new_identity
 from .slots import Slots
@@ -90,8 +86,8 @@ class Engine:
                 self._wind_down()
         finally:
             self.loop.close(_UNWIND)
-        if self._link.failure is not None:
-            raise self._link.failure
+        if self._dispatcher.failure is not None:
+            raise self._dispatcher.failure
 
     @property
     def unfinished(self) -> bool:
@@ -99,14 +95,10 @@ class Engine:
         return bool(self._board.running())
 
     def _assemble(self) -> None:
-        app, settings, board, store = self._app, self.settings, self._board, self._app.producer.store
+        app, settings, board, owner = self._app, self.settings, self._board, self._owner
         self._slots = slots = Slots(app, settings.concurrency, self.host, board, self.loop)
-        desk = Desk(store, store.keys, self.host, settings)
-        lookout = Lookout(desk)
-        slots.notify = lookout.interrupt
-        chores = Chores(app, desk, slots, board, Report(self.host, settings, self._owner.embedded), self.order)
-        exchange = Exchange(settings, desk, lookout, slots, chores, board, self.order)
-        self._link = Link(exchange, desk, lookout, slots, board, self.order, self._owner.patience)
+        report = Report(self.host, settings, owner.embedded)
+        self._dispatcher = Dispatcher(app, settings, self.host, slots, board, report, self.order, owner.patience)
 
     def _watch(self) -> None:
         while not self._orders.empty():  # What came during boot holds before the first claim.
@@ -115,7 +107,7 @@ class Engine:
         self._board.status[RSS] = rss = process.memory_info().rss
         self._owner.admit(rss)
         if self._deadline is None:
-            self._link.start()
+            self._dispatcher.start()
         alarms = any(job.options.timeout for job in self._app.definitions.values())
         while True:
             now = self._board.status[WATCHED] = monotonic()
@@ -160,7 +152,7 @@ class Engine:
                 if not self._draining:
                     log.info("Draining: this worker ends when it has run what is in its queues now")
                 self._draining = True
-                self._link.set_mode("draining")
+                self._dispatcher.set_mode("draining")
             case "drain" | "retire" | "idle":
                 self._stop(math.inf)
             case "stop" | "failed":
@@ -189,7 +181,7 @@ class Engine:
     def _quiet(self) -> None:
         if not self.host.stopping:
             self.host.stopping = True
-            self._link.set_mode("quiet")
+            self._dispatcher.set_mode("quiet")
             log.info("Quiet: taking no more jobs, %d running", len(self._slots.running()))
             self._owner.notice("stopping")
             self._quiet_hooks = self._fire(self._hooks("quiet"), after=None)
@@ -213,7 +205,7 @@ class Engine:
             if hooks.is_alive():
                 log.warning("The quiet and shutdown hooks have not finished in time, and are cut short")
         # A job that still runs must not start elsewhere before this process is gone, if that can be helped.
-        self._link.end(deadline, leave=not (self._owner.reaps and self._slots.running()))
+        self._dispatcher.end(deadline, leave=not (self._owner.reaps and self._slots.running()))
         self._slots.close()
         log.info("Stopped")
         logs.flush()

@@ -1,188 +1,132 @@
-"""The loop that keeps a worker's slots fed and its finished jobs acknowledged, on a thread of its own."""
+"""Keeps a worker's slots fed and its finished jobs acknowledged, from all shards in turn."""
 
 import math
 from collections.abc import Callable
 from time import monotonic
 
 from ..core import logs
-from ..core.board import EXCHANGED, Board
-from ..core.run import Move
 from ..core.settings import Settings
-from ..storage.desk import Batch, Desk
-from ..storage.lookout import Lookout
-from .chores import Chores
-from .ledger import Ledger
-from .pace import Pace
-from .slots import ANY_END, IDLE_SLOT, NOTHING, Slots
+from ..storage.lookout import Waiter
+from .backlog import Backlog
+from .slots import ANY_END, IDLE_SLOT, NOTHING
+from .station import Station
 
 _ACK_EVERY = 0.003
 _NOTES_EVERY = 0.4
 _PATIENCE = 0.05  # A claimed job that has not started by then goes back to its queue.
+_HEAD_START = 0.001  # For a job that has just woken the worker: it needs the GIL more than the exchange does.
 
 
 class Exchange:
-    """Each `step` does what is due and then waits. `Link` calls it, and mends the connection when it raises."""
+    """Each `step` does what is due and then waits. A reply travels while the slots work on the batch before."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        desk: Desk,
-        lookout: Lookout,
-        slots: Slots,
-        chores: Chores,
-        board: Board,
-        tell: Callable[[str], None],
-    ) -> None:
-        self._settings, self._desk, self._lookout, self._slots = settings, desk, lookout, slots
-        self._chores, self._status, self._tell = chores, board.status, tell
-        self.ledger = Ledger(slots, chores.metrics)
-        self._pace = Pace(settings.concurrency)
-        self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
-        self._sent_at = self._noted_at = 0.0
-        self._more = True  # The queues are thought to hold jobs.
-        self._idle_since: float | None = None
-        self._budgets: list[int] | None = None  # While draining: how many more to claim from each queue.
-        self.mode = "working"  # Or "draining", or "quiet". Link changes it, between sessions.
+    def __init__(self, settings: Settings, backlog: Backlog, waiter: Waiter, tell: Callable[[str], None]) -> None:
+        self._settings, self._backlog, self._slots = settings, backlog, backlog.slots
+        self._waiter, self._tell = waiter, tell
+        self.stations: list[Station] = []
+        self._calling: list[Station] = []
+        self._turn = 0
+        self._noted_at = self._idle_since = 0.0
 
-    def restart(self) -> None:
-        """Give up on the calls that are under way, before a new session."""
-        self._sent, self._more = None, True
-        self._chores.restart()
+    def receive(self) -> None:
+        """Finish the exchanges that are under way."""
+        while self._calling:
+            with (station := self._calling.pop()):
+                station.receive()
 
-    def resume(self) -> None:
-        """Prove a new session with a heartbeat, and by storing what is owed."""
-        self.restart()
-        self._tick(leaving=False)
-        self.flush()
+    def step(self, mode: str, longest: float) -> None:
+        self.receive()
+        backlog, now = self._backlog, monotonic()
+        for station in self.stations:
+            with station:
+                station.attend(now, mode)
+        up = [station for station in self.stations if station.link.up]
 
-    def finish_call(self) -> None:
-        """Wait for the reply to the exchange that is under way, if one is."""
-        if self._sent is not None:
-            batch = self._desk.receive()
-            self.ledger.confirm(*self._sent)
-            self._sent = None
-            if batch is not None:
-                self._more = batch.more
-                self._accept(batch)
-
-    def flush(self) -> None:
-        """Store every end that is owed."""
-        self.finish_call()
-        self.give_back()
-        self.ledger.collect()
-        self.ledger.take_notes()
-        while self.ledger.owes:
-            self._send(0)
-            self.finish_call()
-        self._chores.metrics.flush()
-
-    def give_back(self) -> None:
-        if claims := self.ledger.give_back():
-            self._pace.reset()
-            self._more = True
-            self._spend([queue for _, _, queue in claims], -1)
-
-    def step(self) -> None:
-        self.finish_call()
-        ledger, chores = self.ledger, self._chores
-        now = self._status[EXCHANGED] = monotonic()
-        if now >= chores.tick_at:
-            self._lookout.check()
-            self._tick(leaving=False)
-        elif now >= chores.promote_at and self.mode == "working":
-            chores.promote()
-
-        if runs := ledger.collect():
-            self._pace.record(runs, now, self._desk.round_trip)
+        backlog.collect(now, up[0].desk.round_trip if up else 0.0)
         if now - self._noted_at >= _NOTES_EVERY:
             self._noted_at = now
-            ledger.take_notes()
-        since = ledger.waiting_since()
-        if since is not None and (now - since >= _PATIENCE or self.mode == "quiet"):
-            self.give_back()
+            backlog.take_notes()
+        since = backlog.waiting_since()
+        if since is not None and (now - since >= _PATIENCE or mode == "quiet"):
+            backlog.give_back()
 
-        want = 0 if self.mode == "quiet" else self._pace.want(ledger.unfinished, now)
-        if self._settings.alone:  # A death that no supervisor sees condemns every job that is held here.
-            want = min(want, int(not ledger.unfinished))
-        hungry = self._more and want and (want >= self._pace.ahead // 4 or not self._slots.ready)
-        if hungry or (ledger.owes and (now - self._sent_at >= _ACK_EVERY or not ledger.unfinished)):
-            self._send(want)
+        self._send(up, 0 if mode == "quiet" else backlog.pace.want(backlog.unfinished, now), now)
         self._slots.wake()
         logs.flush()
-        self._wait(0.0 if self._sent else self._rest(since) - monotonic())
+        self._wait(0.0 if self._calling else min(self._rest(up, mode, since) - monotonic(), longest))
 
-    def _send(self, want: int) -> None:
-        self._sent, self._sent_at = self.ledger.owed(), monotonic()
-        free = self._settings.concurrency - self.ledger.unfinished
-        self._desk.send(*self._sent, want, free=max(free, 0), budgets=self._budgets)
+    def _send(self, up: list[Station], want: int, now: float) -> None:
+        backlog = self._backlog
+        if self._settings.alone:  # A death that no supervisor sees condemns every job that is held here.
+            want = min(want, int(not backlog.unfinished))
+        chosen = None
+        if want and (want >= backlog.pace.ahead // 4 or not self._slots.ready):
+            for _ in up:
+                self._turn += 1
+                if (station := up[self._turn % len(up)]).ledger.more:
+                    chosen = station
+                    break
+        for station in up:
+            due = now - station.sent_at >= _ACK_EVERY or not backlog.unfinished
+            if station is chosen or (due and station.ledger.owes):
+                with station:
+                    # With no shard known to have jobs, the first acknowledgement asks for some anyway.
+                    station.send(want if station is (chosen := chosen or station) else 0)
+                    self._calling.append(station)
 
-    def _accept(self, batch: Batch) -> None:
-        self._pace.hear(batch, monotonic())
-        if batch.claims:
-            self._idle_since = None
-            self.ledger.accept(batch.claims, monotonic())
-            if self._budgets is not None:
-                self._spend([queue for _, _, queue in batch.claims], 1)
-
-    def _spend(self, queues: list[str], amount: int) -> None:
-        for queue in queues if self._budgets is not None else ():
-            self._budgets[self._desk.queues.index(queue)] -= amount  # type: ignore[index]
-
-    def _tick(self, leaving: bool) -> bool:
-        """Gives whether nothing is left that could run now."""
-        tick = self._chores.tick(quiet=self.mode != "working", leaving=leaving)
-        if self.mode == "draining" and self._budgets is None:
-            self._budgets = tick.lengths
-        if tick.cancelled:
-            self.give_back()  # Those that have not started end on their way back.
-            self._slots.cancel(tick.cancelled)
-        waiting = tick.suspects if self._settings.alone else any(tick.lengths)
-        self._more |= bool(waiting)
-        return not (waiting or tick.missing or self._chores.promote_at <= monotonic())
-
-    def _rest(self, waiting_since: float | None) -> float:
+    def _rest(self, up: list[Station], mode: str, waiting_since: float | None) -> float:
         """Arrange to be woken by whatever matters now. Gives the time until which to sleep otherwise."""
-        ledger, slots, now = self.ledger, self._slots, monotonic()
-        until = min(self._chores.tick_at, self._noted_at + _NOTES_EVERY if ledger.unfinished else math.inf)
+        backlog, slots, now = self._backlog, self._slots, monotonic()
+        until = self._noted_at + _NOTES_EVERY if backlog.unfinished else math.inf
         if waiting_since is not None:
             until = min(until, waiting_since + _PATIENCE)
-        watching = self.mode == "working" and not self._more and ledger.unfinished < self._settings.concurrency
-        if watching:
-            until = min(until, self._lookout.watch() or math.inf)
-        if self.mode == "working":
-            until = min(until, self._chores.promote_at)
-        if not (ledger.held or ledger.unfinished or self._more or self.mode == "quiet"):
-            until = min(until, self._leave_if_idle(now))
-
-        if now - self._sent_at < _ACK_EVERY or ledger.owes:
-            until = min(until, self._sent_at + _ACK_EVERY)
-            slots.awaited = IDLE_SLOT
-        else:
-            slots.awaited = ANY_END
-        missed = slots.finished and (slots.awaited == ANY_END or not slots.ready)
+        any_more = any(station.ledger.more for station in up)
+        awaited = ANY_END
+        for station in up:
+            until = min(until, station.chores.tick_at, station.chores.promote_at if mode == "working" else math.inf)
+            # While other shards have jobs, an empty one is watched too, so that it gets its turn again.
+            if mode == "working" and not station.ledger.more and (backlog.free > 0 or any_more):
+                with station:
+                    until = min(until, station.lookout.watch() or math.inf)
+            if now - station.sent_at < _ACK_EVERY or station.ledger.owes:
+                until, awaited = min(until, station.sent_at + _ACK_EVERY), IDLE_SLOT
+        if not (backlog.unfinished or any_more or mode == "quiet"):
+            until = min(until, self._leave_if_idle(mode, now))
+        slots.awaited = awaited
+        missed = slots.finished and (awaited == ANY_END or not slots.ready)
         return now if missed else until
 
-    def _leave_if_idle(self, now: float) -> float:
+    def _leave_if_idle(self, mode: str, now: float) -> float:
         """Gives when to ask again."""
-        limit = self._settings.idle_exit
-        self._idle_since = self._idle_since or now
-        if self.mode == "working":
-            if limit is None or now < self._idle_since + limit:
-                return self._idle_since + (math.inf if limit is None else limit)
-            if not self._tick(leaving=not self._settings.alone):
-                return now if self._more else now + 0.1
+        limit = self._settings.idle_exit if mode == "working" else 0.0
+        if limit is None or not all(station.link.up and not station.ledger.held for station in self.stations):
+            return math.inf
+        if self._idle_since < self._backlog.last_arrival:
+            self._idle_since = now
+        if now < self._idle_since + limit:
+            return self._idle_since + limit
+        for station in self.stations if mode == "working" else ():
+            idle = False
+            with station:
+                idle = station.tick(leaving=not self._settings.alone) and station.shards <= len(self.stations)
+            if not idle:
+                return now if station.ledger.more else now + 0.1
         self._tell("idle")
         return math.inf
 
     def _wait(self, timeout: float) -> None:
-        lookout = self._lookout
-        for batch in lookout.wait(timeout):
-            self._more |= batch.more
-            self._accept(batch)
-            # A wait that began while a slot was free may end when none is.
-            if self.ledger.unfinished - len(self._slots.finished) > self._settings.concurrency + self._pace.ahead:
-                self.give_back()
-            self._slots.wake()
-        self._slots.awaited = NOTHING
-        while lookout.news:
-            self._chores.hear(lookout.news.pop())
+        backlog, slots, woken = self._backlog, self._slots, False
+        for lookout, source in self._waiter.wait(timeout):
+            station = next(each for each in self.stations if each.lookout is lookout)
+            with station:
+                if station.read(source):
+                    # A wait that began while a slot was free may end when none is.
+                    if backlog.free + len(slots.finished) + backlog.pace.ahead < 0:
+                        backlog.give_back()
+                    slots.wake()
+                    woken = timeout > 0 and not station.ledger.more
+        if woken:
+            slots.awaited = ANY_END
+            if not slots.finished:
+                self._waiter.wait(_HEAD_START)
+        slots.awaited = NOTHING

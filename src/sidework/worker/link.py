@@ -1,4 +1,4 @@
-"""Keeps a worker's exchange going through lost connections, restarts and flushed scripts."""
+"""Keeps a worker connected to one shard, through lost connections, restarts, failovers and flushed scripts."""
 
 import math
 import random
@@ -6,170 +6,86 @@ import threading
 from collections.abc import Callable
 from time import monotonic, sleep
 
-from ..core import logs
-from ..core.board import CONNECTED, EXCHANGED, Board
 from ..core.errors import Misconfigured, Unavailable
 from ..core.logs import log
 from ..storage.desk import Desk, Rejoin
 from ..storage.faults import explain
 from ..storage.lookout import Lookout
-from ..storage.plans import Refused
-from .exchange import Exchange
-from .slots import Slots
+from ..storage.plans import Refused, Unreachable
 
 # Seconds before this worker judges others: after an outage, and at boot, which may have just followed one.
 _GRACE, _BOOT_GRACE = 10.0, 4.0
 _LONGEST_PAUSE, _REJOIN_PAUSE = 1.0, 0.1
-_LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
+
+FAULTS = (Rejoin, OSError, Refused, Unavailable)
 
 
 class Link:
-    """The thread of the exchange. It gives up at boot if Redis is still away after `patience` seconds."""
+    """It connects on a thread of its own, so a shard that is away holds up no other. Then it calls `wake`."""
 
-    def __init__(
-        self,
-        exchange: Exchange,
-        desk: Desk,
-        lookout: Lookout,
-        slots: Slots,
-        board: Board,
-        tell: Callable[[str], None],
-        patience: float,
-    ) -> None:
-        self._exchange, self._desk, self._lookout, self._slots = exchange, desk, lookout, slots
-        self._status, self._tell = board.status, tell
-        self._give_up_at = monotonic() + patience
-        self._mode = "working"
-        self._joined = self._ever_joined = self._leave = False
+    def __init__(self, desk: Desk, lookout: Lookout, wake: Callable[[], None]) -> None:
+        self._desk, self._lookout, self._wake = desk, lookout, wake
+        self._dialled: list[BaseException | None] = []
         self._down_since: float | None = None
-        self._end_by, self._forgotten_at = math.inf, -math.inf
-        self._ending = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
-        self.failure: BaseException | None = None
+        self._forgotten_at = -math.inf
+        self.up = self.ever_up = False
+        self.failures = 0  # Since it was last up.
+        self.error: Unavailable | None = None
+        self._dial(0.0)
 
-    def start(self) -> None:
-        self._thread.start()
+    @property
+    def grace(self) -> float:
+        return _GRACE if self._down_since is not None else 0.0 if self.ever_up else _BOOT_GRACE
 
-    def set_mode(self, mode: str) -> None:
-        self._mode = mode
-        self._lookout.interrupt()
-
-    def end(self, deadline: float, leave: bool) -> None:
-        """Store what is owed, trying until `deadline`. If `leave`, also put back what is held and sign off."""
-        self._end_by, self._leave = deadline, leave
-        self._ending.set()
-        self._lookout.interrupt()
-        if self._thread.is_alive():
-            self._thread.join(max(deadline - monotonic(), _LAST_CALL))
-
-    def _run(self) -> None:
-        try:
-            while True:
-                try:
-                    if self._work():
-                        return
-                except Rejoin:
-                    self._disconnect()
-                    # A full server that evicts can forget every session as soon as it is made.
-                    sleep(_REJOIN_PAUSE * (monotonic() - self._forgotten_at < _LONGEST_PAUSE))
-                    self._forgotten_at = monotonic()
-                    if self._forgotten_at >= self._end_by + _LAST_CALL:
-                        return
-                except (OSError, Refused) as error:
-                    self._disconnect()
-                    if self._sit_out(explain(self._desk.store.address, error)):
-                        return
-        except BaseException as error:
-            self.failure = error
-            self._tell("failed")
-        finally:
-            self._desk.close()
-            self._lookout.close()
-
-    def _work(self) -> bool:
-        """Gives True once the worker has ended."""
-        exchange = self._exchange
-        if self._ending.is_set() and not self._ever_joined:
-            return True
-        if not self._joined or self._mode != exchange.mode:
-            self._join()
-        if self._ending.is_set():
-            exchange.flush()
-            if self._leave:
-                self._desk.leave()
-            return True
-        exchange.step()
-        return False
-
-    def _join(self) -> None:
-        exchange, desk = self._exchange, self._desk
-        exchange.finish_call()
-        exchange.mode = self._mode
-        self._lookout.stop_watching()
-        desk.connect()
-        subscribed = self._lookout.subscribe()
-        grace = _GRACE if self._down_since is not None else 0.0 if self._ever_joined else _BOOT_GRACE
-        if lost := set(desk.join(exchange.ledger.held, grace)):
-            self._disown(lost)
-        exchange.resume()  # A server that lets the worker join may still refuse its work.
-        self._joined, self._status[CONNECTED] = True, 1
-        if self._down_since is not None:
-            log.warning("Redis is back after %.1f s", monotonic() - self._down_since)
-            self._down_since = None
-        if not self._ever_joined:
-            self._ever_joined = True
-            self._warn(subscribed)
-            self._tell("ready")
-
-    def _disown(self, lost: set[int]) -> None:
-        self._exchange.give_back()
-        for run in self._slots.running():
-            if run.claim in lost and run.move is None:
-                run.halt = "fenced"
-                log.warning(
-                    "This worker no longer holds %s, so it may run twice: the worker was taken "
-                    "for dead, or Redis lost its latest writes",
-                    run.label,
-                )
-
-    def _warn(self, subscribed: bool) -> None:
-        if (policy := self._desk.eviction_policy()) not in (None, "noeviction"):
-            log.warning(
-                "Redis's maxmemory-policy is %s: when it is full it will evict keys, and jobs can be lost. "
-                "Set maxmemory-policy to noeviction.",
-                policy,
-            )
-        if not subscribed:
-            log.warning(
-                "This Redis user may not subscribe, so delayed jobs can start a second late, and a worker that "
-                "stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
-            )
-
-    def _disconnect(self) -> None:
-        self._joined = False
-        self._desk.close()
-        self._lookout.disconnect()
-        self._exchange.restart()
-
-    def _sit_out(self, error: Unavailable) -> bool:
-        """Pause before the next try. Gives True if there is to be none."""
-        now = self._status[EXCHANGED] = monotonic()
-        self._status[CONNECTED] = 0
-        self._exchange.give_back()  # By the time that a slot is free, they may be another worker's.
-        if not self._ever_joined and (isinstance(error, Misconfigured) or now >= self._give_up_at):
+    def is_connected(self) -> bool:
+        """Whether a session can begin. Raises what kept the connection from opening."""
+        if self.up or not self._dialled:
+            return self.up
+        if (error := self._dialled.pop()) is not None:
             raise error
-        logs.flush()
-        tried_anew = self._down_since is not None
+        return True
+
+    def established(self) -> None:
+        if self._down_since is not None:
+            log.warning("Redis is back after %.1f s%s", monotonic() - self._down_since, self._shard)
+        self.up = self.ever_up = True
+        self._down_since, self.failures, self.error = None, 0, None
+
+    def broke(self, error: Exception) -> None:
+        """Drop the connections, and try again after a pause."""
+        desk, now = self._desk, monotonic()
+        self.close()
+        if isinstance(error, Rejoin):
+            # A full server that evicts can forget every session as soon as it is made.
+            pause, self._forgotten_at = _REJOIN_PAUSE * (now - self._forgotten_at < _LONGEST_PAUSE), now
+            return self._dial(pause)
+        self.error = error if isinstance(error, Unavailable) else explain(desk.store.address, error)
+        self.failures += 1
+        if isinstance(self.error, Unreachable) and desk.node is not None:
+            desk.store.topology.doubt(desk.node, self.error)
         if self._down_since is None:
             self._down_since = now
-            log.warning("%s Trying again until it answers.", error)
-        pause = min(now - self._down_since + 0.02, _LONGEST_PAUSE) * random.uniform(0.3, 0.6)
-        if not self._ending.is_set():
-            self._ending.wait(pause)
-            return False
-        ledger = self._exchange.ledger
-        ledger.collect()
-        if tried_anew and (now >= self._end_by or not (ledger.owes or (self._leave and ledger.held))):
-            return True
-        sleep(min(pause, 0.1))
-        return False
+            if self.ever_up or not isinstance(self.error, Misconfigured):  # Or else the worker ends with it.
+                log.warning("%s Trying again until it answers.%s", self.error, self._shard)
+        self._dial(min(now - self._down_since + 0.02, _LONGEST_PAUSE) * random.uniform(0.3, 0.6))
+
+    def close(self) -> None:
+        self.up = False
+        self._desk.close()
+        self._lookout.disconnect()
+
+    @property
+    def _shard(self) -> str:
+        return self._desk.keys.prefix and f" (shard {self._desk.keys.prefix})"
+
+    def _dial(self, pause: float) -> None:
+        def connect() -> None:
+            try:
+                sleep(pause)
+                self._desk.connect()
+                self._dialled.append(None)
+            except BaseException as error:
+                self._dialled.append(error)
+            self._wake()
+
+        threading.Thread(target=connect, name="sidework-connect", daemon=True).start()

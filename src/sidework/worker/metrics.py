@@ -19,8 +19,8 @@ _FOLD_AFTER = 5000  # Times. Folding more at once would hold acknowledgements up
 class Metrics:
     """Used by the exchange's thread alone. Sums whose write may have been lost are dropped, never sent twice."""
 
-    def __init__(self, desk: Desk, definitions: Mapping[str, Definition]) -> None:
-        self._desk, self._definitions = desk, definitions
+    def __init__(self, definitions: Mapping[str, Definition]) -> None:
+        self._definitions = definitions
         self._times: defaultdict[Definition, list[float]] = defaultdict(list)
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._unfolded, self._flush_at = 0, 0.0
@@ -37,20 +37,20 @@ class Metrics:
         if self._unfolded >= _FOLD_AFTER:
             self._fold()
 
-    def tick(self) -> None:
+    def tick(self, desk: Desk) -> None:
         """Publish the jobs' parameter names if Redis may lack them, and the sums if they are due."""
         if not self.introduced:
             names = {name: job.parameters for name, job in self._definitions.items()}
-            self._desk.write(survey.publish_parameters(self._desk.keys, names))
+            desk.write(survey.publish_parameters(desk.keys, names))
             self.introduced = True
         if monotonic() >= self._flush_at:
-            self.flush()
+            self.flush(desk)
 
-    def flush(self) -> None:
+    def flush(self, desk: Desk) -> None:
         self._fold()
         if tallies := self._tallies:
             self._tallies, self._flush_at = defaultdict(Tally), monotonic() + _FLUSH_EVERY
-            self._desk.write(metrics.record(self._desk.keys, self._desk.host.now(), tallies))
+            desk.write(metrics.record(desk.keys, desk.now(), tallies))
 
     def _fold(self) -> None:
         quick = BOUNDS[0]

@@ -100,7 +100,7 @@ class Slots:
         try:
             if self._host.stopping:
                 raise IndexError
-            claim, raw, queue = self.ready.popleft()
+            claim, raw, queue, shard = self.ready.popleft()
         except IndexError:
             self._claims[slot], self.runs[slot] = 0, None
             return None
@@ -110,7 +110,7 @@ class Slots:
         except UNREADABLE:
             payload = NO_PAYLOAD
         job = self._definitions.get(payload.name, NO_JOB)
-        run = self.runs[slot] = Run(claim, raw, queue, payload, job, self._host, slot)
+        run = self.runs[slot] = Run(claim, raw, queue, shard, payload, job, self._host, slot)
         return run
 
     def _next(self, run: Run) -> Run | None:
@@ -144,7 +144,7 @@ class Slots:
             except RuntimeError:
                 log.error("The system allows no more threads, so this worker gives up a slot. Lower -c.")
                 self._claims[run.slot], self.runs[run.slot] = 0, None
-                self.ready.appendleft((run.claim, run.raw, run.queue))
+                self.ready.appendleft((run.claim, run.raw, run.queue, run.shard))
                 return
         inbox.put(run)
 

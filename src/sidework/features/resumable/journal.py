@@ -41,7 +41,7 @@ class Journal:
     def load(self) -> Plan[None]:
         if self._loaded or self.version:
             return
-        stored = yield from state.load(self.run.host.store.keys, str(self.run.payload.jid))
+        stored = yield from state.load(self.run.shard, str(self.run.payload.jid))
         if self._loaded or self.version:  # Another of the job's tasks was quicker.
             return
         self._loaded = True

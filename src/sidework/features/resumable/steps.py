@@ -63,7 +63,7 @@ class Step:
         journal.forget(self._scope.path)
         journal.version += 1
         run = journal.run
-        outcome = yield from state.save(run.host.store.keys, run.host.identity, run.claim, run.notes(final=True))
+        outcome = yield from state.save(run.shard, run.host.identity, run.claim, run.notes(final=True))
         del journal.unsaved_steps[name]
         if outcome != "saved":
             run.halt = run.halt or ("fenced" if outcome == "fenced" else "cancelled")

@@ -12,7 +12,7 @@ local hash = key.worker .. order.worker
 if tonumber(call("HGET", hash, "session")) ~= order.session then return nil end
 
 call("ZADD", key.workers, now(), order.worker)
-local signals = report(order.worker, order.fields, order.work)
+local signals = order.fields and report(order.worker, order.fields, order.work) or {}
 -- The worker listens for this, so it notices a presence connection that has been dropped in silence.
 try("SPUBLISH", key.presence .. order.worker, "ping")
 local recovered = judge(hash)
@@ -36,4 +36,4 @@ if #cancelled == 0 then call("HDEL", hash, "cancelled") end
 local missing = order.leaving and (#claims_in(hash) > 0 or any_missing())
 local workers = call("ZCARD", key.workers)
 return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled,
-  call("EXISTS", key.tied) }
+  call("EXISTS", key.tied), call("GET", key.shards) }

@@ -30,5 +30,6 @@ features.result = {
       call("LPUSH", key.inbox .. inbox, job.jid)
       call("EXPIRE", key.inbox .. inbox, 10)
     end
+    if state == "moved" then call("DEL", hash) end
   end,
 }

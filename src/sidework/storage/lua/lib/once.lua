@@ -6,6 +6,7 @@ local function once(write)
   local lane = key.lane .. ARGV[1]
   local last = call("GET", lane)
   if last and (tonumber(last) or tonumber(string.match(last, "^%d+"))) >= tonumber(ARGV[2]) then
+    call("EXPIRE", lane, "600") -- A write, so that a WAIT that follows covers the first one too.
     return not tonumber(last) and cmsgpack.unpack(string.match(last, ":(.*)"))
   end
   local reply = write()

@@ -18,7 +18,8 @@
 local to_timed, to_dead, put_back, enter -- Set by lib/places.lua. Features may start jobs with them.
 local tied, announce
 
-local GONE = { succeeded = true, cancelled = true, expired = true, discarded = true, deleted = true }
+-- "moved" is for the copy that a job leaves behind when it goes to another shard.
+local GONE = { moved = true, succeeded = true, cancelled = true, expired = true, discarded = true, deleted = true }
 
 -- Has the feature's `due` called at that time, or with nil, not at all.
 local function set_timer(kind, id, due)

@@ -1,0 +1,88 @@
+"""The jobs in a worker's hands: it passes them to the slots, and their ends to the ledger of their shard."""
+
+from collections import deque
+from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from time import monotonic
+
+from ..core.run import PUT_BACK, Move
+from ..storage.desk import Batch
+from ..storage.keys import Keys
+from .ledger import Ledger
+from .metrics import Metrics
+from .pace import Pace
+from .slots import Slots
+
+_number, _queue, _shard = itemgetter(0), itemgetter(2), attrgetter("shard")
+
+
+class Backlog:
+    """Used by the exchange's thread alone."""
+
+    def __init__(self, slots: Slots, metrics: Metrics) -> None:
+        self.slots, self.pace = slots, Pace(len(slots.runs))
+        self.metrics = metrics
+        self.ledgers: dict[Keys, Ledger] = {}
+        self.unfinished = 0  # Waiting for a slot, or running.
+        self.last_arrival = monotonic()
+        self._arrived = 0
+        self._arrivals: deque[tuple[int, float]] = deque()  # `_arrived` after each batch, and when that came.
+
+    @property
+    def free(self) -> int:
+        """Slots that no job in hand will take. It is below zero when jobs are claimed ahead."""
+        return len(self.slots.runs) - self.unfinished
+
+    def accept(self, ledger: Ledger, batch: Batch) -> None:
+        now = monotonic()
+        if claims := batch.claims:
+            self.slots.ready.extend(claims)
+            ledger.held.update(map(_number, claims))
+            ledger.spend(map(_queue, claims), 1)
+            self.unfinished += len(claims)
+            self._arrived += len(claims)
+            self._arrivals.append((self._arrived, now))
+            self.last_arrival = now
+        self.pace.hear(batch, now)
+
+    def waiting_since(self) -> float | None:
+        """When the oldest job that has not started came."""
+        started, arrivals = self._arrived - len(self.slots.ready), self._arrivals
+        while arrivals and arrivals[0][0] <= started:
+            arrivals.popleft()
+        return arrivals[0][1] if arrivals else None
+
+    def collect(self, now: float, round_trip: float) -> None:
+        """Take over the runs that have ended."""
+        finished = self.slots.finished
+        if not (ended := finished[:]):
+            return
+        del finished[: len(ended)]
+        self.unfinished -= len(ended)
+        self.metrics.record(ended)
+        self.pace.record(ended, now, round_trip)
+        for shard, group in groupby(ended, _shard):
+            ledger, runs = self.ledgers[shard], list(group)
+            acks = [run.claim for run in runs if run.move is None]
+            ledger.acks += acks
+            if len(acks) < len(runs):
+                ledger.moves += [(run.claim, run.move) for run in runs if run.move is not None]
+
+    def take_notes(self) -> None:
+        """Owe Redis the cursors and progress that running jobs have noted."""
+        for run in self.slots.running():
+            if run.riders and run.move is None and (notes := run.notes(final=False)):
+                self.ledgers[run.shard].moves.append((run.claim, Move("running", notes=notes)))
+
+    def give_back(self) -> None:
+        """Withdraw every job that has not started. The newest goes first, so the oldest ends up in front."""
+        with suppress(IndexError):
+            while True:
+                claim, _, queue, shard = self.slots.ready.pop()
+                ledger = self.ledgers[shard]
+                ledger.moves.append((claim, PUT_BACK))
+                ledger.spend([queue], -1)
+                ledger.more = True
+                self.unfinished -= 1
+                self.pace.reset()

@@ -1,0 +1,135 @@
+"""The thread that talks to Redis for a worker: it runs the exchange from boot until the worker has signed off."""
+
+import math
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from ..app import App
+from ..core.board import CONNECTED, EXCHANGED, Board
+from ..core.errors import Misconfigured
+from ..core.run import Host
+from ..core.settings import Settings
+from ..storage.desk import Desk
+from ..storage.lookout import Waiter
+from .backlog import Backlog
+from .chores import Chores
+from .exchange import Exchange
+from .metrics import Metrics
+from .report import Report
+from .slots import Slots
+from .station import Station
+
+_LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
+
+
+class Dispatcher:
+    """It gives up at boot if Redis is still away after `patience` seconds. `tell` passes events to the worker."""
+
+    def __init__(
+        self,
+        app: App,
+        settings: Settings,
+        host: Host,
+        slots: Slots,
+        board: Board,
+        report: Report,
+        tell: Callable[[str], None],
+        patience: float,
+    ) -> None:
+        self._app, self._settings, self._host, self._board = app, settings, host, board
+        self._report, self._tell = report, tell
+        self._waiter, self._backlog = Waiter(), Backlog(slots, Metrics(app.definitions))
+        self._exchange = Exchange(settings, self._backlog, self._waiter, tell)
+        self._stations = self._exchange.stations
+        slots.notify = self._waiter.interrupt
+        self._mode, self._give_up_at, self._end_by = "working", monotonic() + patience, math.inf
+        self._ready = self._ending = self._leave = False
+        self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
+        self.failure: BaseException | None = None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def set_mode(self, mode: str) -> None:
+        """One of "working", "draining" and "quiet"."""
+        self._mode = mode
+        self._waiter.interrupt()
+
+    def end(self, deadline: float, leave: bool) -> None:
+        """Store what is owed, trying until `deadline`. If `leave`, also put back what is held and sign off."""
+        self._end_by, self._leave, self._ending = max(deadline, monotonic() + _LAST_CALL), leave, True
+        self._waiter.interrupt()
+        if self._thread.is_alive():
+            self._thread.join(None if deadline == math.inf else self._end_by - monotonic())
+        else:
+            self._waiter.close()
+
+    def _run(self) -> None:
+        try:
+            while not self._ending:
+                self._open_stations()
+                self._exchange.step(self._mode, 1.0)
+                self._take_stock()
+            self._sign_off()
+        except BaseException as error:
+            self.failure = error
+            self._tell("failed")
+        finally:
+            for station in self._stations:
+                station.link.close()
+            self._waiter.close()
+
+    def _open_stations(self) -> None:
+        store = self._host.store
+        if self._stations and self._stations[0].shards <= len(self._stations):
+            return
+        if self._stations:
+            store.topology.learn(self._stations[0].shards)
+        for keys in store.topology.known_shards[len(self._stations) :]:
+            desk = Desk(store, keys, self._host, self._settings)
+            report = self._report if keys is store.keys else None
+            chores = Chores(self._app, desk, self._backlog, self._board, report, self._tell)
+            self._stations.append(Station(desk, chores, self._backlog, self._waiter, self._drop_neighbours))
+
+    def _drop_neighbours(self, station: Station) -> None:
+        """A node has gone silent. Its other shards need not each take a timeout to find that out."""
+        for other in self._stations:
+            if other.link.up and other.desk.node == station.desk.node:
+                other.drop(TimeoutError())
+
+    def _take_stock(self) -> None:
+        links, status = [station.link for station in self._stations], self._board.status
+        status[EXCHANGED], status[CONNECTED] = monotonic(), any(link.up for link in links)
+        if self._ready:
+            return
+        for error in filter(None, (link.error for link in links)):
+            if isinstance(error, Misconfigured) or (monotonic() >= self._give_up_at and not status[CONNECTED]):
+                raise error
+        if status[CONNECTED] and all(link.up or link.failures for link in links):
+            self._ready = True
+            self._tell("ready")
+
+    def _sign_off(self) -> None:
+        backlog, left = self._backlog, [station for station in self._stations if station.link.ever_up]
+        self._exchange.receive()
+        while left and monotonic() < self._end_by:
+            backlog.give_back()
+            backlog.collect(monotonic(), 0.0)
+            backlog.take_notes()
+            for station in left[:]:
+                link, ledger = station.link, station.ledger
+                with station:
+                    station.attend(0.0, "quiet")
+                    if link.up:
+                        station.flush()
+                        if station is self._stations[0]:
+                            backlog.metrics.flush(station.desk)
+                        if self._leave:
+                            station.desk.leave()
+                        link.close()
+                        left.remove(station)
+                if station in left and link.failures > 1 and not (ledger.owes or (self._leave and ledger.held)):
+                    left.remove(station)
+            if left:
+                self._waiter.wait(0.1)

@@ -1,0 +1,143 @@
+"""A worker's dealings with one shard. A single server is one shard."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from ..core.logs import log
+from ..core.run import Move
+from ..storage.desk import Desk, Rejoin
+from ..storage.lookout import Lookout, Waiter
+from .backlog import Backlog
+from .chores import Chores
+from .ledger import Ledger
+from .link import FAULTS, Link
+
+
+class Station:
+    """Call it within `with station:`, which turns a fault of Redis into a reconnect."""
+
+    def __init__(
+        self, desk: Desk, chores: Chores, backlog: Backlog, waiter: Waiter, on_timeout: Callable[["Station"], None]
+    ) -> None:
+        self.desk, self.chores, self._backlog, self._on_timeout = desk, chores, backlog, on_timeout
+        self.ledger = backlog.ledgers[desk.keys] = Ledger(desk.queues)
+        self.lookout = Lookout(desk, waiter)
+        self.link = Link(desk, self.lookout, waiter.interrupt)
+        self.mode = "working"  # Or "draining", or "quiet". It changes between sessions.
+        self.shards = 0  # How many there are, if this one knows.
+        self.sent_at = 0.0
+        self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None or not isinstance(error, FAULTS):
+            return False
+        was_up = self.link.up
+        self.drop(error)
+        if was_up and isinstance(error, TimeoutError):
+            self._on_timeout(self)
+        return True
+
+    def drop(self, error: Exception) -> None:
+        self._sent = None
+        self.link.broke(error)
+        if not isinstance(error, Rejoin):
+            self._backlog.give_back()  # By the time that a slot is free, they may be another worker's.
+
+    def attend(self, now: float, mode: str) -> None:
+        """Do whatever is due."""
+        if not self.link.up or mode != self.mode:
+            if self.link.is_connected():
+                self._join(mode)
+        elif now >= self.chores.tick_at:
+            self.lookout.check()
+            self.desk.check_primary()
+            self.tick(leaving=False)
+        elif now >= self.chores.promote_at and mode == "working":
+            self.chores.promote()
+
+    def send(self, want: int) -> None:
+        self._sent, self.sent_at = self.ledger.owed(), monotonic()
+        self.desk.send(*self._sent, want, free=max(self._backlog.free, 0), budgets=self.ledger.budgets)
+
+    def receive(self) -> None:
+        """Wait for the reply to the exchange that is under way, if one is."""
+        if self._sent is not None:
+            batch = self.desk.receive()
+            self.ledger.confirm(*self._sent)
+            self._sent = None
+            if batch is not None:
+                self.ledger.more = batch.more
+                self._backlog.accept(self.ledger, batch)
+
+    def flush(self) -> None:
+        """Store every end that is owed."""
+        while self.ledger.owes:
+            self.send(0)
+            self.receive()
+
+    def read(self, source: Any) -> bool:
+        """Take what has come to a waiting connection. Gives whether that is a job."""
+        if (batch := self.lookout.read(source)) is None:
+            while self.lookout.news:
+                self.chores.hear(self.lookout.news.pop())
+            return False
+        self.ledger.more |= batch.more
+        self._backlog.accept(self.ledger, batch)
+        return bool(batch.claims)
+
+    def tick(self, leaving: bool) -> bool:
+        """Gives whether nothing is left here that could run now."""
+        tick = self.chores.tick(quiet=self.mode != "working", leaving=leaving)
+        self.shards = tick.shards
+        if self.mode == "draining" and self.ledger.budgets is None:
+            self.ledger.budgets = tick.lengths
+        if tick.cancelled:
+            self._backlog.give_back()  # Those that have not started end on their way back.
+            self._backlog.slots.cancel(tick.cancelled)
+        waiting = tick.suspects if self.desk.alone else any(tick.lengths)
+        self.ledger.more |= bool(waiting)
+        return not (waiting or tick.missing or self.chores.promote_at <= monotonic())
+
+    def _join(self, mode: str) -> None:
+        self.mode = mode
+        self.lookout.stop_watching()
+        subscribed = self.lookout.subscribe()
+        if lost := set(self.desk.join(self.ledger.held, self.link.grace)):
+            self._disown(lost)
+        self.ledger.more = True
+        self.chores.restart()
+        # A server that lets the worker join may still refuse its work.
+        self.tick(leaving=False)
+        self.flush()
+        if not self.link.ever_up and self.desk.keys is self.desk.store.keys:
+            _warn(self.desk.eviction_policy(), subscribed)
+        self.link.established()
+
+    def _disown(self, lost: set[int]) -> None:
+        self._backlog.give_back()
+        for run in self._backlog.slots.running():
+            if run.claim in lost and run.move is None:
+                run.halt = "fenced"
+                log.warning(
+                    "This worker no longer holds %s, so it may run twice: the worker was taken "
+                    "for dead, or Redis lost its latest writes",
+                    run.label,
+                )
+
+
+def _warn(policy: str | None, subscribed: bool) -> None:
+    if policy not in (None, "noeviction"):
+        log.warning(
+            "Redis's maxmemory-policy is %s: when it is full it will evict keys, and jobs can be lost. "
+            "Set maxmemory-policy to noeviction.",
+            policy,
+        )
+    if not subscribed:
+        log.warning(
+            "This Redis user may not subscribe, so delayed jobs can start a second late, and a worker that "
+            "stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
+        )
