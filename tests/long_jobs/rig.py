@@ -8,10 +8,9 @@ import time
 from contextlib import ExitStack
 
 import sidework
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 ENDS = ("succeeded", "dead", "cancelled", "expired")
-LASTING = ("queues", "stat:", "sidework:format", "sidework:lane:", "sidework:inbox:")  # Not any one job's.
 
 
 def blocking(fn):
@@ -122,4 +121,4 @@ class Rig(ExitStack):
 
     def leftovers(self):
         """The keys that would stay for good."""
-        return [key for key in self.redis.keys("*") if not key.startswith(LASTING) and self.redis.ttl(key) == -1]
+        return leftovers(self.redis)

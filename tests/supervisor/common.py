@@ -66,12 +66,6 @@ def backtrace(payload):
     return "\n".join(json.loads(zlib.decompress(base64.b64decode(payload["error_backtrace"]))))
 
 
-def leftovers(redis):
-    """The keys of workers and of unfinished jobs."""
-    lasting = ("stat:", "queues", "sidework:format", "sidework:lane:")
-    return [key for key in redis.scan_iter() if not key.startswith(lasting)]
-
-
 def age_heartbeat(redis, identity, seconds):
     """Spare the test the wait, for a worker that has stopped beating."""
     redis.zincrby("sidework:workers", -seconds, identity)

@@ -8,8 +8,8 @@ import pytest
 
 import sidework
 from sidework.supervisor.cpus import usable_cpus
-from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, leftovers, queued
-from tests.support import wait_until
+from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, queued
+from tests.support import leftovers, wait_until
 from tests.support.project import SIDEWORK
 
 UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]

@@ -5,8 +5,8 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTSTP
 
 import pytest
 
-from tests.supervisor.common import age_heartbeat, end_grace, jobs_with, leftovers, members, queued
-from tests.support import wait_until
+from tests.supervisor.common import age_heartbeat, end_grace, jobs_with, members, queued
+from tests.support import leftovers, wait_until
 
 
 @pytest.mark.parametrize("processes", [1, 2])

@@ -9,8 +9,8 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, 
 import psutil
 import pytest
 
-from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, leftovers, queued
-from tests.support import wait_until
+from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, queued
+from tests.support import leftovers, wait_until
 from tests.support.project import SIDEWORK
 
 LIFE = ["startup", "quiet", "shutdown"]

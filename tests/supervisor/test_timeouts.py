@@ -4,8 +4,8 @@ from signal import SIGCONT, SIGSTOP
 
 import pytest
 
-from tests.supervisor.common import backtrace, jobs_with, leftovers, members
-from tests.support import wait_until
+from tests.supervisor.common import backtrace, jobs_with, members
+from tests.support import leftovers, wait_until
 
 TIMED = """
 import socket

@@ -119,3 +119,20 @@ def test_an_async_job_cannot_end_the_loop(app):
     after.enqueue()
     burst(app, concurrency=1)
     assert ran == [True]
+
+
+def test_a_job_that_cancels_every_task_costs_no_slot(app, redis):
+    ran = []
+
+    @app.job(retry=0)
+    async def vandal():
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+
+    @app.job(retry=0)
+    async def bystander(number: int):
+        ran.append(number)
+
+    app.enqueue_all([vandal.bind(), *(bystander.bind(number) for number in range(20))])
+    burst(app, concurrency=3)
+    assert sorted(ran) == list(range(20))

@@ -182,10 +182,12 @@ class Desk:
 
     def tick(self, **order: Any) -> Tick:
         """See tick.lua."""
+        started = time.monotonic()
         reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
         now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled, tied, shards = (
             reply
         )
+        self.round_trip = min(self.round_trip, time.monotonic() - started)  # Longer ones waited for the GIL.
         self._set_clock(now)
         recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
         signals = [name.decode(errors="replace") for name in signals]

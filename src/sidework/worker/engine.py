@@ -113,6 +113,8 @@ class Engine:
             now = self._board.status[WATCHED] = monotonic()
             runs = self._slots.running()
             for run in runs:
+                if not run.started:
+                    self._slots.restart_task(run)
                 if run.alarm is not None and run.alarm.deadline <= now:
                     run.alarm.ring()
                 if run.halt != "shutdown" and run.claim not in self._stuck and self._is_stuck(run):

@@ -55,6 +55,7 @@ class Supervised(Owner):
         self._go.wait()
 
     def admit(self, rss: int) -> None:
+        logs.configure(self._launch.log_level, self._launch.log_format)  # A startup hook may have undone it.
         if (limit := self._launch.max_memory) is not None and rss > limit * 2**20:
             raise Error(f"A worker needs {rss / 2**20:.0f} MB just to start. Raise --max-memory, which is {limit}.")
 

@@ -90,6 +90,16 @@ class Slots:
             run.halted = True
             task.cancel()
 
+    def restart_task(self, run: Run) -> None:
+        """Code that cancels all the loop's tasks may hit one before it begins, and so before it can catch that."""
+
+        def restart() -> None:
+            if self.tasks[run.slot] is task and self.runs[run.slot] is run:
+                self._start_task(run)
+
+        if (task := self.tasks[run.slot]) is not None and task.cancelled():
+            task.get_loop().call_soon_threadsafe(restart)
+
     def close(self) -> None:
         """Let the threads end."""
         self._closed = True
