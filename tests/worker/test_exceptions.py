@@ -1,6 +1,7 @@
 """Whatever a job raises, the failure is stored and the worker keeps its slot."""
 
 import asyncio
+import logging
 import sys
 
 import pytest
@@ -72,7 +73,11 @@ def test_anything_raised_is_an_ordinary_failure(app, redis, colour, wrapped):
     ],
     ids=["surrogate and NUL", "unprintable", "huge"],
 )
-def test_the_stored_text_is_safe_and_short(app, redis, caplog, error, text):
+def test_the_stored_text_is_safe_and_short(app, redis, caplog, monkeypatch, error, text):
+    # Not to pytest's own report, which cannot carry a lone surrogate between processes.
+    monkeypatch.setattr(logging.getLogger("sidework"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("sidework"), "handlers", [caplog.handler])
+
     @app.job
     def job():
         try:

@@ -94,7 +94,7 @@ class Pusher:
 def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refusal]]:
     args: list[Any] = []
     if len(entries) == 1:
-        args = [entries[0][0], b"1", entries[0][1]]
+        args = [entries[0][0], 1, entries[0][1]]
     elif len(entries) > CHUNK_JOBS or sum(len(raw) for _, raw in entries) > CHUNK_BYTES:
         half = len(entries) // 2
         first = yield from _to_shard(keys, entries[:half], movable)
