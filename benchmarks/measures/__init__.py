@@ -1,6 +1,6 @@
 """The measures by name. The first line of each one's docstring is its title."""
 
-from benchmarks.measures import enqueueing, recovery, resources, throughput, timing
+from benchmarks.measures import admin, enqueueing, recovery, resources, throughput, timing
 
 MEASURES = {
     "sync": throughput.sync_jobs,
@@ -17,4 +17,6 @@ MEASURES = {
     "boot": resources.boot,
     "memory": resources.memory,
     "recovery": recovery.recovery,
+    "admin": admin.operating,
+    "help": admin.help_text,
 }

@@ -1,5 +1,7 @@
 """One job, by its id."""
 
+import re
+
 from ..core.errors import ArgumentError
 from ..features import results
 from ..features.results import Cancellation
@@ -42,7 +44,8 @@ def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting
                 if matches := query.matches(walk):
                     note(walk, matches)
                     return found[0]
-    if not id.startswith(DIGEST):
+    # The quick search is for an id that a payload spells as it is.
+    if not id.startswith(DIGEST) and re.fullmatch(r"[\w-]+", id, re.ASCII):
         return next(filter(None, (yield from each_shard(site.store, _find, id))), None)
     for state in STATES:
         if not found:

@@ -7,13 +7,13 @@ from typing import Literal
 
 import msgspec
 
+from ..core.wording import counted, span
 from ..storage import survey
 from ..storage.keys import Keys
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from .overview import Queue, queues
 from .site import Site
-from .wording import counted, span
 
 Level = Literal["ok", "unknown", "warning", "problem"]
 _Verdict = tuple[Level, str]

@@ -1,7 +1,7 @@
 """Retrying, rescheduling, killing and deleting a selection of jobs, a page at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import count
 from typing import Any
@@ -11,7 +11,7 @@ import msgspec
 from ..core.errors import ArgumentError
 from ..core.ids import new_ids
 from ..core.options import Duration, moment, seconds
-from ..core.payload import UNREADABLE, Fields
+from ..core.payload import UNREADABLE, patched
 from ..storage.places import Place
 from ..storage.plans import Plan
 from ..storage.walk import NewState, Step, Walk
@@ -22,7 +22,7 @@ from .site import Progress
 _MAX_REASONS = 100
 _NO_JOB = "It is not a job, so no worker could run it. Delete it."
 # What a worker's death or ignorance left on a job, and would send it straight back to `dead`.
-_FRESH_START = dict.fromkeys(("crashes", "verdict", "unknown_since"))
+_MARKS = ("crashes", "verdict", "unknown_since")
 
 _Prepare = Callable[[Place, bytes, Head | None], tuple[bytes, str | float]]
 
@@ -76,7 +76,7 @@ def kill(query: Query, *, progress: Progress | None = None) -> Plan[Outcome]:
 
     def prepare(place: Place, raw: bytes, head: Head | None) -> tuple[bytes, str]:
         changes = _identity(place, head) if head else {}
-        return Fields(raw).rewrite(**changes) if changes else b"", ""
+        return patched(raw, changes) if changes else b"", ""
 
     return (yield from _act(query, "dead", prepare, None, progress))
 
@@ -92,16 +92,17 @@ def _identity(place: Place, head: Head) -> dict[str, Any]:
     return changes if place.kind != "list" or head.queue == place.name else changes | {"queue": place.name}
 
 
-def _sender(now: float, refund: bool, dues: Any) -> _Prepare:
+def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
     def prepare(place: Place, raw: bytes, head: Head | None) -> tuple[bytes, str | float]:
         if head is None:
             raise ValueError
         changes = _identity(place, head)
+        changes["enqueued_at"] = now
         if refund and type(head.retry_count) is int:
             changes["retry_count"] = max(head.retry_count - 1, -1)
-        if place.where == "dead":
-            changes |= _FRESH_START
-        return Fields(raw).rewrite(enqueued_at=now, **changes), next(dues) if dues else queue_of(place, head)
+        return patched(raw, changes, _MARKS if place.where == "dead" else ()), next(dues) if dues else queue_of(
+            place, head
+        )
 
     return prepare
 

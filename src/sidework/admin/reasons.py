@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 import msgspec
 
 from ..core.payload import Fields
+from ..core.wording import counted, span
 from ..features import results
 from ..storage.keys import Keys
 from ..storage.plans import Plan
@@ -14,7 +15,6 @@ from .finding import locate
 from .fleet import Process, processes
 from .overview import queues
 from .site import Site
-from .wording import counted, span
 
 
 class Case(msgspec.Struct, frozen=True):

@@ -11,6 +11,11 @@ from ..core.version import VERSION
 
 # Each command's module. It is imported only when needed, so that `sidework run` stays small.
 _COMMANDS = {"run": "run"}
+_COMMANDS |= dict.fromkeys(("stats", "queues", "metrics", "doctor"), "overview")
+_COMMANDS |= dict.fromkeys(("jobs", "show", "why", "errors"), "listing")
+_COMMANDS |= dict.fromkeys(("retry", "reschedule", "kill", "delete", "cancel", "clear"), "actions")
+_COMMANDS |= dict.fromkeys(("ps", "pause", "resume", "quiet", "stop", "dump"), "workers")
+_COMMANDS |= {name: name for name in ("enqueue", "check", "completion")}
 
 
 class _Commands(click.Group):
@@ -27,7 +32,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Error as error:
-            click.echo(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
+            from .output import say
+
+            for line in " ".join([f"Error: {error}", *getattr(error, "__notes__", ())]).split("\n"):
+                say(line, err=True)
             sys.exit(1)
 
 

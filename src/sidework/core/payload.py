@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -68,6 +68,15 @@ class Fields:
         """The payload with these fields set, or removed where the value is None."""
         fields: dict[str, Any] = dict.fromkeys(("jid", "ties", "queue", "enqueued_at")) | self._fields | changes
         return encode({name: value for name, value in fields.items() if value is not None})
+
+
+def patched(raw: bytes, changes: Mapping[str, Any], without: Iterable[str] = ()) -> bytes:
+    """The payload with some fields set and some removed. The others keep their bytes and their order."""
+    fields = _parse_fields(raw)
+    fields.update(changes)
+    for name in without:
+        fields.pop(name, None)
+    return encode(fields)
 
 
 def dump_meta(meta: Mapping[str, Any]) -> msgspec.Raw | None:

@@ -28,18 +28,24 @@ local function still_in_list(moves)
   end
 end
 
+local function each(moves, name)
+  local values = {}
+  for i = 1, #moves do values[i] = moves[i][name] end
+  return values
+end
+
 local function see_which_are_there(moves)
   if kind == "list" then return still_in_list(moves) end
   if kind == "hash" then return end
-  local raws = {}
-  for i, move in ipairs(moves) do raws[i] = move.held end
-  for i, score in ipairs(call("ZMSCORE", place, unpack(raws))) do moves[i].there = score end
+  local scores = call("ZMSCORE", place, unpack(each(moves, "held")))
+  for i = 1, #moves do moves[i].there = scores[i] end
 end
 
 local function take_all_out(moves)
-  if kind ~= "list" or #moves == 1 then
-    local last = kind == "list" and call("LLEN", place) - 1
-    for _, move in ipairs(moves) do take_out(kind, place, move.held, last and last - move.mark or move.mark) end
+  if kind == "hash" then
+    take_out(kind, place, moves[1].held, moves[1].mark)
+  elseif kind == "zset" then
+    call("ZREM", place, unpack(each(moves, "held")))
   elseif moves[#moves].mark == #moves - 1 then
     call("LTRIM", place, 0, -#moves - 1)
   else
@@ -55,9 +61,7 @@ local refusals = {}
 local function carry_out(moves)
   if #moves == 0 then return end
   if state == "queued" then
-    local raws = {}
-    for i, move in ipairs(moves) do raws[i] = move.raw end
-    local why = to_queue("LPUSH", moves[1].target, raws, 1, #raws)
+    local why = to_queue("LPUSH", moves[1].target, each(moves, "raw"), 1, #moves)
     for _, move in ipairs(why and moves or {}) do refusals[#refusals + 1] = { move.position, why } end
     if why then return end
   elseif state == "scheduled" then

@@ -1,0 +1,52 @@
+"""`sidework check`: whether new code can run the jobs that are waiting."""
+
+import sys
+from contextlib import redirect_stdout
+
+import click
+
+from ..core.errors import Error
+from ..core.wording import counted
+from .common import hide, json_option, queue_names
+from .output import print_json, print_table, progress_bar, say
+
+
+@click.command()
+@click.argument("app", metavar="MODULE:APP")
+@click.option(
+    "-q",
+    "--queue",
+    "queues",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=queue_names,
+    help="A queue to check; repeat for more.  [default: all]",
+)
+@click.option("--dead", is_flag=True, help="Check dead jobs too.")
+@click.option("--url", metavar="URL", help="The server.  [default: the app's]")
+@json_option
+def check(app: str, queues: tuple[str, ...], dead: bool, url: str | None, as_json: bool) -> None:
+    """Check that an app can run the jobs waiting in Redis.
+
+    It exits with 1 if a job's name is unknown to the app, or if its arguments no longer fit.
+    """
+    from ..admin import Admin
+    from ..worker.loading import explain_failure, load_app
+
+    hide(url)
+    try:
+        with redirect_stdout(sys.stderr):
+            loaded = load_app(app)
+    except Exception as error:
+        raise Error(explain_failure(error)) from None
+    admin = loaded.admin if url is None else Admin(url, loaded.definitions)
+    with progress_bar("Checking") as progress:
+        misfits = admin.check(queues=queues or None, dead=dead, progress=progress)
+    if as_json:
+        print_json(misfits)
+    else:
+        rows = [(m.name, m.count, " ".join(m.states), m.queue, m.problem, m.example) for m in misfits]
+        print_table(["Job", "Jobs", "In", "Queue", "Problem", "Example"], rows, f"{app} can run every waiting job.")
+    if misfits:
+        say(f"{app} could not run {counted(sum(each.count for each in misfits), 'job')}.", err=True)
+        sys.exit(1)

@@ -1,0 +1,94 @@
+"""What the operator's commands share: their options, their question, and their way to the server."""
+
+import re
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..core.errors import Error
+from ..core.processes import set_title
+from .output import safe
+
+if TYPE_CHECKING:
+    from ..admin import Admin
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+url_option = click.option("--url", metavar="URL", help="The server.  [default: $REDIS_URL]")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+
+
+def duration(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", str(text))):
+        raise ValueError(f"{text!r} is no length of time. Write it as 90, 90s, 15m, 2h or 7d.")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def moment(text: str) -> datetime:
+    """With no offset, it is in this machine's zone."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is no time. Write it as 2030-01-31T09:00, with Z or an offset if need be."
+        ) from None
+
+
+delay_option = click.option("--in", "--delay", "delay", type=duration, help="Due after this long, such as 90s or 2h.")
+at_option = click.option("--at", type=moment, help="Due at this time, such as 2030-01-31T09:00Z.")
+
+
+def operator_command(*options: Callable[[Any], Any]) -> Callable[[Callable[..., None]], click.Command]:
+    """Makes a command with those options, `--url` and `--json`. Its function gets `admin` in place of the URL."""
+
+    def make(fn: Callable[..., None]) -> click.Command:
+        @wraps(fn)
+        def command(url: str | None, **given: Any) -> None:
+            fn(connect(url), **given)
+
+        for option in reversed((*options, url_option, json_option)):
+            option(command)
+        return click.command(fn.__name__)(command)
+
+    return make
+
+
+def connect(url: str | None) -> "Admin":
+    from ..admin import Admin
+
+    hide(url)
+    return Admin(url)
+
+
+def hide(url: str | None) -> None:
+    """Take a URL that has a password out of what `ps` shows."""
+    if url and "@" in url:
+        set_title("", click.get_current_context().info_name or "")
+
+
+def confirm(question: Callable[[], str], yes: bool, destroys: bool) -> None:
+    """Ask a person before a change that reaches far, and even a script before one that cannot be undone."""
+    if yes or not (destroys or sys.stdin.isatty()):
+        return
+
+    try:
+        agreed = click.confirm(safe(question()), err=True)
+    except click.Abort:
+        click.echo(err=True)
+        agreed = False
+    if not agreed:
+        raise Error("Nothing was changed. To go ahead without the question, add --yes.")
+
+
+def queue_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    """For shell completion."""
+    try:
+        names = [queue.name for queue in connect(context.params.get("url")).queues()]
+    except Error:
+        return []
+    return [name for name in names if name.startswith(start) and name.isprintable()]

@@ -1,0 +1,153 @@
+import json
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from sidework.cli import sidework
+from tests.admin.support import GARBAGE, KEYS, failure, numbers, payload, put, register
+
+ID = f"{1:024x}"
+
+
+def test_stats_and_queues(cli, redis):
+    put(redis, "queued", [payload(n, enqueued_at=time.time() - 600) for n in range(1200)])
+    put(redis, "dead", [failure(1)])
+    stats = cli("stats", "--json")
+    expected = {"enqueued": 1200, "waiting": 0, "scheduled": 0, "retry": 0, "dead": 1, "processed": 0, "failed": 0}
+    assert {name: stats[name] for name in expected} == expected
+    assert cli("stats").split()[:2] == ["enqueued", "1,200"]
+    assert len(cli("stats", "--days", 3, "--json")["history"]) == 3
+    assert cli("queues").splitlines()[1].split() == ["default", "1,200", "10", "min", "0", "no", "worker"]
+    cli("pause", "default")
+    assert [queue["paused"] for queue in cli("queues", "--json")] == [True]
+    assert "Did you mean 'default'" in cli("resume", "defualt", status=1)
+    assert cli("resume", "default") == "Resumed default.\n"
+    assert "Did you mean 'default'" in cli("pause", "defualt")
+
+
+def test_the_url_option_beats_the_variable(cli, start_server):
+    other = start_server().url
+    cli("enqueue", "Job", "[]", "--url", other)
+    assert (cli("stats", "--json")["enqueued"], cli("stats", "--json", "--url", other)["enqueued"]) == (0, 1)
+
+
+def test_a_server_that_is_away_gets_one_sentence(cli, tmp_path):
+    output = cli("stats", "--url", f"unix://{tmp_path}/none.sock", status=1)
+    assert output.startswith("Error: Redis at")
+    assert output.count("\n") == 1
+
+
+def test_jobs_lists_and_searches(cli, redis):
+    assert (cli("jobs", "dead"), cli("jobs", "dead", "--json")) == ("No job is in dead.\n", [])
+    put(redis, "retry", [failure(n, kwargs={"token": "t0p"}) for n in range(2500)])
+    output = cli("jobs", "retry")
+    assert "first 25" in output
+    assert [part in output.splitlines()[2] for part in (ID, 'Job(1, token="***")', "ValueError: no good")] == [True] * 3
+    assert [job["args"] for job in cli("jobs", "retry", "-n", 0, "--json")] == [[n] for n in range(2500)]
+    assert [job["args"] for job in cli("jobs", "retry", "--search", "[2499]", "--json")] == [[2499]]
+
+
+def test_show_and_why(cli, redis):
+    put(redis, "dead", [failure(1, kwargs={"password": "hunter2"}, error_backtrace=["a.rb:1"], meta={"tenant": 7})])
+    output = cli("show", ID)
+    assert all(part in output for part in ('password="***"', "ValueError: no good\n  a.rb:1", '{"tenant": 7}', "died"))
+    assert cli("show", ID, "--reveal", "--json")["kwargs"] == {"password": "hunter2"}
+    assert cli("why", ID).startswith("It is dead")
+    assert "no job 'other'" in cli("show", "other", status=1)
+
+
+def test_a_group_of_errors_is_retried_at_a_rate(cli, redis):
+    put(redis, "dead", [failure(n, "KeyError" if n % 3 else "OSError", f"at {n}") for n in range(90)])
+    put(redis, "retry", [failure(100)])
+    groups = cli("errors", "--json")
+    assert [(group["state"], group["count"]) for group in groups] == [("dead", 60), ("dead", 30), ("retry", 1)]
+    assert f"sidework retry dead --group {groups[0]['id']}" in cli("errors")
+    assert cli("retry", "dead", "--group", groups[0]["id"], "--rate", 5) == "Retried 60 jobs.\n"
+    assert (redis.zcard("schedule"), redis.zcard("dead")) == (60, 30)
+
+
+def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
+    put(redis, "dead", [failure(n, name=f"Job{n % 2}") for n in range(6)])
+    assert "ids, a filter, or --all" in cli("retry", "dead", status=2)
+    assert "must be some text" in cli("delete", "dead", "--name", "", "--yes", status=1)
+    assert cli("retry", "dead", ID) == "Retried 1 job.\n"
+    assert "matched no job in dead" in cli("retry", "dead", ID, status=1)
+    assert cli("reschedule", "dead", "--name", "Job0", "--in", "2h", "--json")["moved"] == 3
+    assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == pytest.approx(time.time() + 7200, abs=30)
+    cli("reschedule", "scheduled", "--all", "--at", "2040-01-01T01:00+01:00")
+    assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == 2208988800
+    assert "no length of time" in cli("reschedule", "dead", "--all", "--in", "soon", status=2)
+    cli("kill", "queued", "--all")
+    assert numbers(redis, "dead") == [3, 5, 1]
+
+
+@pytest.mark.parametrize(
+    "command", [("delete", "queued", "--all"), ("delete", "queued", ID), ("clear", "default"), ("cancel", ID)]
+)
+def test_nothing_is_destroyed_without_a_yes(cli, redis, command):
+    put(redis, "queued", [payload(1)])
+    for answer in ("", "\n", "n\n"):
+        output = cli(*command, input=answer, status=1)
+        assert "1 job" in output
+        assert "--yes" in output
+    assert redis.llen("queue:default") == 1
+    cli(*command, input="y\n")
+    assert redis.llen("queue:default") == 0
+    put(redis, "queued", [payload(1)])
+    assert "?" not in cli(*command, "--yes")
+    assert redis.llen("queue:default") == 0
+
+
+def test_a_refusal_is_reported_and_fails_the_command(cli, redis):
+    put(redis, "dead", ["garbage", payload(1)])
+    output = cli("retry", "dead", "--all", status=1)
+    assert "Retried 1 job." in output
+    assert "not a job" in output
+
+
+def test_enqueue(cli, redis):
+    def queued(queue="default"):
+        jobs = map(json.loads, redis.rpop(f"queue:{queue}", 9999) or [])
+        return [(job["class"], job["args"], job.get("kwargs")) for job in jobs]
+
+    id = cli("enqueue", "a.b", "[1, 1180591620717411303424]").strip()
+    assert cli("show", id, "--json")["args"] == [1, 2**70]
+    cli("enqueue", "a.b", '{"k": null}', "-q", "low")
+    assert (queued(), queued("low")) == ([("a.b", [1, 2**70], None)], [("a.b", [], {"k": None})])
+    assert cli("enqueue", "a.b", "-", input="[1]\n\n" * 2500) == "Enqueued 2,500 jobs.\n"
+    assert queued() == [("a.b", [1], None)] * 2500
+    cli("enqueue", "-", "-", input='{"name": "x"}\n{"name": "y", "args": [2], "queue": "low"}')
+    assert (queued(), queued("low")) == ([("x", [], None)], [("y", [2], None)])
+    cli("enqueue", "a.b", "[]", "--in", "1h")
+    assert redis.zcard("schedule") == 1
+    assert "JSON array" in cli("enqueue", "a.b", "1 2", status=1)
+    output = cli("enqueue", "a.b", "-", input="[1]\n" * 1500 + "oops\n", status=1)
+    assert "Line 1501" in output
+    assert f"first {len(queued()):,} jobs were enqueued" in output
+
+
+def test_doctor_fails_on_a_problem(cli, redis):
+    assert "noeviction" in cli("doctor")
+    put(redis, "queued", [payload(1)])
+    assert "No worker serves default" in cli("doctor", status=1)
+
+
+HOSTILE = "\x1b]0;x\x07\x1b[2J\r\x9b31m\u202e[/bold][red]"
+
+
+@pytest.mark.parametrize("form", [(), ("--json",)])
+def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
+    fields = dict.fromkeys(("name", "queue", "jid", HOSTILE), HOSTILE) | {"args": [HOSTILE], "kwargs": {HOSTILE: 1}}
+    job = failure(1, HOSTILE, HOSTILE, error_backtrace=[HOSTILE], **fields)
+    for state in KEYS:
+        put(raw_redis, state, [job, HOSTILE, *GARBAGE])
+    redis.sadd("queues", HOSTILE)
+    redis.lpush(f"queue:{HOSTILE}", job)
+    redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{HOSTILE}|f", 1)
+    register(redis, HOSTILE, [HOSTILE + "2"], work={"t": json.dumps({"queue": HOSTILE, "payload": job})}, busy=1)
+    commands = [("jobs", state) for state in KEYS] + [("queues",), ("ps",), ("errors",), ("metrics",), ("doctor",)]
+    for command in [*commands, ("show", HOSTILE), ("why", HOSTILE)]:
+        result = CliRunner().invoke(sidework, [*command, *form], color=True, catch_exceptions=False)
+        assert "[/bold][red]" in result.stdout, command
+        assert result.output.replace("\n", "").isprintable(), command
