@@ -30,6 +30,7 @@ class Keepsake:
     def __init__(self, label: str, kind: Any = Any) -> None:
         self._label = label
         self._codec = None if kind in (Any, object) else Codec(label, kind)
+        self._nullable = kind in (Any, object, None, type(None))
 
     @classmethod
     def returned_by(cls, fn: Callable[..., Any], label: str) -> "Keepsake":
@@ -43,6 +44,8 @@ class Keepsake:
 
     def dump(self, value: Any) -> bytes:
         """Raises ArgumentError if the value would not come back as it is."""
+        if value is None and self._nullable:
+            return b"null"
         if self._codec is not None:
             return self._codec.dump(value)
         try:

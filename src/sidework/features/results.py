@@ -20,6 +20,7 @@ from ..storage.plans import Plan
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
 Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
 
+_NONE = b"null"  # The result of a record that has none.
 _SHOWN_AS = {"discarded": "dead", "deleted": "cancelled", "waiting": "queued"}
 
 
@@ -41,7 +42,8 @@ class Keeper:
     def succeed(self, result: Any, limit: int) -> None:
         """The job has done its work, so a result that cannot be stored is no failure of it."""
         try:
-            self._fields = ["result", result_codec(self._run.job).dump_within(result, limit).decode()]
+            raw = result_codec(self._run.job).dump_within(result, limit)
+            self._fields = [] if raw == _NONE else ["result", raw.decode()]
         except Exception as error:
             self._fields = ["unstorable", message(error)]
             log.error("The job succeeded, but its result cannot be kept. %s", message(error))
@@ -85,7 +87,7 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
         raise Error(f"The job succeeded, but its result could not be kept. {text['unstorable']}")
     definition = look_up(text.get("name", ""))
     try:
-        return (result_codec(definition) if definition else Keepsake("The result")).load(record.get("result", b"null"))
+        return (result_codec(definition) if definition else Keepsake("The result")).load(record.get("result", _NONE))
     except MISFITS as error:
         raise Error(f"The result of the job {jid} does not fit its return annotation here: {error}.") from None
 
