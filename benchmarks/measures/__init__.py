@@ -1,6 +1,6 @@
 """The measures by name. The first line of each one's docstring is its title."""
 
-from benchmarks.measures import admin, enqueueing, recovery, resources, throughput, timing
+from benchmarks.measures import admin, enqueueing, long_jobs, recovery, resources, throughput, timing
 
 MEASURES = {
     "sync": throughput.sync_jobs,
@@ -19,4 +19,8 @@ MEASURES = {
     "recovery": recovery.recovery,
     "admin": admin.operating,
     "help": admin.help_text,
+    "cursors": long_jobs.cursors,
+    "steps": long_jobs.steps,
+    "results": long_jobs.results,
+    "kept": long_jobs.kept,
 }
