@@ -250,20 +250,20 @@ def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(rig):
     @rig.job
     async def walk():
         job = rig.current()
-        total = job.cursor or 0
+        cursors.append(job.cursor)
         async for n in job.aeach([1, 2, 3]):
             if n == 3:
                 rig.fail_once()
-            job.checkpoint(total := total + n)
+            job.checkpoint(n)
         async for n in job.aeach([4, 5]):
             if n == 5:
                 rig.fail_once("later")
             rig.seen.append(n)
-        return total
 
-    handle = walk.enqueue()
-    rig.finish(handle)
-    assert (handle.result(0), rig.seen) == (6, [4, 5])
+    cursors = []
+    rig.start()
+    walk.enqueue().result(15)
+    assert (cursors, rig.seen) == ([None, 2, 3], [4, 5])
 
 
 def test_a_loop_that_was_left_by_break_does_not_hold_up_the_next(rig):
