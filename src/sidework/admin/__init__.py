@@ -7,11 +7,13 @@ from ..core.definition import Definition
 from ..storage.metrics import BOUNDS
 from ..storage.places import Where as State
 from ..storage.store import Store
-from . import checks, figures, finding, fleet, health, listing, moves, overview, reasons
+from . import checks, figures, finding, fleet, gates, health, listing, moves, overview, reasons, workflows
 from .checks import Misfit
+from .dossier import Dossier, dossier
 from .entries import Entry
 from .figures import JobMetrics, Period
 from .fleet import Process
+from .gates import Limit, Locks, Usage
 from .health import Finding
 from .listing import ErrorGroup, Page
 from .moves import Outcome
@@ -19,26 +21,33 @@ from .overview import Day, Queue, Stats
 from .query import STATES, Filters, Query
 from .site import Site
 from .twins import Twinned, twins
+from .workflows import Batches, PeriodicCall
 
 __all__ = [
     "BOUNDS",
     "STATES",
     "Admin",
+    "Batches",
     "Day",
+    "Dossier",
     "Entry",
     "ErrorGroup",
     "Filters",
     "Finding",
     "JobMetrics",
+    "Limit",
+    "Locks",
     "Misfit",
     "Outcome",
     "Page",
     "Period",
+    "PeriodicCall",
     "Process",
     "Queue",
     "Selection",
     "State",
     "Stats",
+    "Usage",
 ]
 
 
@@ -69,6 +78,7 @@ class Admin(Twinned):
     job, ajob = twins(finding.job)
     cancel, acancel = twins(finding.cancel)
     why, awhy = twins(reasons.why)
+    dossier, adossier = twins(dossier)
 
     stats, astats = twins(overview.stats)
     history, ahistory = twins(overview.history)
@@ -84,6 +94,15 @@ class Admin(Twinned):
     quiet, aquiet = twins(fleet.quiet)
     stop, astop = twins(fleet.stop)
     dump, adump = twins(fleet.dump)
+
+    batches, abatches = twins(workflows.batches)
+    batch, abatch = twins(workflows.batch)
+    cancel_batch, acancel_batch = twins(workflows.cancel_batch)
+    periodic, aperiodic = twins(workflows.periodic)
+    run_periodic, arun_periodic = twins(workflows.run_periodic)
+    limits, alimits = twins(gates.limits)
+    locks, alocks = twins(gates.locks)
+    unlock, aunlock = twins(gates.unlock)
 
     check, acheck = twins(checks.check)
     doctor, adoctor = twins(health.doctor)

@@ -24,13 +24,13 @@ def job(site: Site, id: str, *, cursor: str | None = None, reveal: bool = False)
 
 def cancel(site: Site, id: str) -> Plan[Cancellation]:
     """As `handle.cancel()`."""
-    outcomes = yield from each_shard(site.store, results.cancel, _checked(id))
+    outcomes = yield from each_shard(site.store, results.cancel, checked_id(id))
     return next((outcome for outcome in outcomes if outcome != "unknown"), "unknown")
 
 
 def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting] | None]:
     """The job's shard and the job. In a queue, its mark is the number of jobs in front of it."""
-    _checked(id)
+    checked_id(id)
     found: list[tuple[Keys, Sighting]] = []
 
     def note(walk: Walk, matches: list[Match]) -> None:
@@ -64,7 +64,7 @@ def _find(keys: Keys, id: str) -> Plan[tuple[Keys, Sighting] | None]:
     return keys, Sighting(found.place, found.raw, mark)
 
 
-def _checked(id: object) -> str:
+def checked_id(id: object) -> str:
     if not isinstance(id, str) or not id:
         raise ArgumentError(f"A job's id is the text in handle.id, not {id!r}.")
     return id

@@ -29,6 +29,8 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
     dead: int
     processed: int
     failed: int
+    recovered: int
+    """How many jobs have been taken back from workers that died."""
     busy: int
     slots: int
     processes: int
@@ -74,6 +76,7 @@ def stats(site: Site) -> Plan[Stats]:
         dead=states["dead"],
         processed=processed,
         failed=failed,
+        recovered=sum((yield from each_shard(site.store, survey.recovered))),
         busy=states["running"],
         slots=sum(each.concurrency for each in fleet),
         processes=len(fleet),

@@ -118,7 +118,11 @@ REASONS: list[Callable[[Case], Plan[str | None] | str | None]] = [
 
 def why(site: Site, id: str, *, cursor: str | None = None) -> Plan[str]:
     """One sentence on why a job is not running."""
-    if (found := (yield from locate(site, id, cursor))) is None:
+    return (yield from explain(site, id, (yield from locate(site, id, cursor))))
+
+
+def explain(site: Site, id: str, found: tuple[Keys, Sighting] | None) -> Plan[str]:
+    if found is None:
         for status in (yield from each_shard(site.store, results.status, id)):
             if status in ("succeeded", "cancelled", "expired"):
                 return f"It {'was' if status == 'cancelled' else 'has'} {status}."

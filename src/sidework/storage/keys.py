@@ -10,7 +10,7 @@ NAMES = {
     "dead": "dead",  # zset: payload by time of death
     "processes": "processes",  # set of identities
     "process": "",  # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
-    "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter
+    "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter; we add "recovered"
     "state": "it-",  # + jid: hash of a long job's cursors and steps
     "sidekiq_counts": "j|",  # + a minute or ten: hash of counts and times by job
     "sidekiq_times": "h|",  # + job and minute: histogram

@@ -48,6 +48,11 @@ def counters(keys: Keys, suffixes: Sequence[str]) -> Plan[list[tuple[int, int]]]
     return list(zip(values[::2], values[1::2], strict=True))
 
 
+def recovered(keys: Keys) -> Plan[int]:
+    (raw,) = yield from reads(keys, [("GET", keys("stat", "recovered"))])
+    return int(raw) if raw and raw.isdigit() else 0
+
+
 def lines(keys: Keys) -> Plan[dict[str, Line]]:
     """The queues by name, with those that are paused and have never had a job."""
     found: dict[str, Line] = {}

@@ -35,6 +35,7 @@ local function recover(worker, blamed)
     put_back(queues[number % #queues + 1], raw)
     call("HDEL", hash, number)
   end
+  if #numbers > 0 and stopping ~= "1" then try("INCRBY", key.stat .. "recovered", #numbers) end
   for _, queue in ipairs(queues) do clear_landing(queue) end
   local process = key.process .. worker
   call("DEL", hash, process, process .. ":work", process .. ":workers", process .. "-signals")

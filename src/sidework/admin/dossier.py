@@ -1,0 +1,57 @@
+"""All that is known of one job, from one search for it."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ..core.payload import UNREADABLE, Fields
+from ..storage import coordination, state
+from ..storage.plans import Plan
+from .entries import Entry, describe
+from .finding import locate
+from .masking import Veil
+from .reasons import explain
+from .site import Site
+
+_MOST_STEPS = 200
+
+
+class Dossier(msgspec.Struct, frozen=True):
+    """`job` is None if it is nowhere, and `why` says what is known then too."""
+
+    job: Entry | None
+    why: str
+    steps: dict[str, Any] = {}
+    """What each finished step returned, masked and cut short."""
+    checkpoint: Any = None
+    """A long job's latest cursor."""
+    batch: str | None = None
+    locked: bool = False
+    """Whether it holds a unique key."""
+
+
+def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
+    """`job` and `why` together, with the job's steps, checkpoint, batch and lock."""
+    found = yield from locate(site, id, cursor)
+    why = yield from explain(site, id, found)
+    if found is None:
+        return Dossier(None, why)
+    keys, sighting = found
+    (job,) = yield from describe(site, [sighting], brief=False)
+    if job.corrupt is not None:
+        return Dossier(job, why)
+    stored, veil = (yield from state.load(keys, job.id)), Veil(brief=True, reveal=False)
+    names = sorted(name.removeprefix("step:") for name in stored if name.startswith("step:"))[:_MOST_STEPS]
+    steps = {name: veil.value(_decoded(stored[f"step:{name}"]), name) for name in names}
+    ties = Fields(sighting.raw).get("ties", dict, {})
+    batch, unique = ties.get("batch"), ties.get("unique")
+    locked = isinstance(unique, dict) and (yield from coordination.holds_lock(keys, job.id, str(unique.get("key"))))
+    checkpoint = veil.value(_decoded(stored.get("c", b"null")))
+    return Dossier(job, why, steps, checkpoint, batch if isinstance(batch, str) else None, locked)
+
+
+def _decoded(raw: bytes) -> Any:
+    with suppress(*UNREADABLE):
+        return msgspec.json.decode(raw)
+    return "…"

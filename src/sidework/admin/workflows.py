@@ -1,0 +1,111 @@
+"""Batches and chains, and periodic calls."""
+
+from contextlib import suppress
+from datetime import datetime
+
+import msgspec
+
+from ..batch import BatchStatus, status_of
+from ..core.errors import ArgumentError, suggest
+from ..core.ids import new_ids
+from ..core.options import whole_number
+from ..core.payload import UNREADABLE, Fields
+from ..handle import Handle
+from ..producer import Producer, _holder
+from ..storage import batches as orders
+from ..storage import coordination
+from ..storage.places import Place
+from ..storage.plans import Plan
+from .entries import Entry, Sighting, describe
+from .site import Site, moment
+
+_RETIRED_AFTER = 60  # Seconds for which no worker has had a schedule.
+
+
+class Batches(msgspec.Struct, frozen=True):
+    """Some of the `total` batches and chains that have not ended."""
+
+    entries: list[BatchStatus]
+    total: int
+
+
+class PeriodicCall(msgspec.Struct, frozen=True):
+    """`job` shows what it enqueues. It is `active` while some worker has it, and is forgotten a week later."""
+
+    id: str
+    schedule: str
+    job: Entry
+    last_at: datetime | None
+    next_at: datetime | None
+    active: bool
+
+
+class _Description(msgspec.Struct):
+    schedule: str
+    next: float
+    route: str
+    payload: str
+
+
+def batches(site: Site, limit: int = 25, offset: int = 0) -> Plan[Batches]:
+    """The batches and chains that have not ended, the newest first."""
+    window = whole_number("offset", offset, least=0), whole_number("limit", limit, least=1)
+    ids, total = yield from coordination.unfinished_batches(site.store.keys, *window)
+    found = []
+    for id in ids:
+        found.append((yield from status_of(site.store.keys, id)))
+    return Batches(found, total)
+
+
+def batch(site: Site, id: str) -> Plan[BatchStatus]:
+    """As `batch.status()`."""
+    if not isinstance(id, str) or not id:
+        raise ArgumentError(f"A batch's id is the text in batch.id, not {id!r}.")
+    # With a colon, it would name one of a batch's other keys.
+    return BatchStatus(id, "unknown") if ":" in id else (yield from status_of(site.store.keys, id))
+
+
+def cancel_batch(site: Site, id: str) -> Plan[BatchStatus]:
+    """As `batch.cancel()`. Gives its status afterwards."""
+    if (yield from batch(site, id)).state == "unknown":
+        raise ArgumentError(f"There is no batch {id!r}. One that has ended is forgotten after a day.")
+    yield from _producer(site).order(orders.order("cancel", id))
+    return (yield from batch(site, id))
+
+
+def periodic(site: Site) -> Plan[list[PeriodicCall]]:
+    """The periodic calls that workers have, by the name of their job."""
+    found, now = (yield from _schedules(site)), (yield from site.now())
+    nowhere = Place("scheduled", "hash", "")
+    jobs = yield from describe(site, [Sighting(nowhere, about.payload.encode()) for _, about in found])
+    calls = []
+    for (each, about), job in zip(found, jobs, strict=True):
+        active = now - each.seen < _RETIRED_AFTER
+        following = moment(about.next) if active else None
+        calls.append(PeriodicCall(each.id, about.schedule, job, moment(each.last), following, active))
+    return sorted(calls, key=lambda call: (call.job.name, call.id))
+
+
+def run_periodic(site: Site, id: str) -> Plan[Handle[object]]:
+    """Enqueue a periodic call now, beside its schedule."""
+    known = {each.id: about for each, about in (yield from _schedules(site))}
+    if id not in known:
+        hint = suggest(str(id), list(known)[:20]) if known else "No worker has any."
+        raise ArgumentError(f"There is no periodic call {id!r}. {hint}")
+    (jid,), now = new_ids(1, None), (yield from site.now())
+    raw = Fields(known[id].payload.encode()).rewrite(jid=jid, created_at=now, enqueued_at=now)
+    (refusal,) = yield from site.store.pusher.push([(known[id].route.encode(), raw)])
+    holder = _holder(refusal)
+    return Handle(_producer(site), holder or jid, holder is not None)
+
+
+def _schedules(site: Site) -> Plan[list[tuple[coordination.Schedule, _Description]]]:
+    found = []
+    for each in (yield from coordination.schedules(site.store.keys)):
+        with suppress(*UNREADABLE):
+            found.append((each, msgspec.json.decode(each.description, type=_Description)))
+    return found
+
+
+def _producer(site: Site) -> Producer:
+    return Producer(site.store, site.definitions or {}, max_payload=0)  # It seals no payload.

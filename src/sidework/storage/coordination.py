@@ -1,0 +1,86 @@
+"""What an operator reads of batches, periodic calls, limits and unique locks, and freeing such a lock."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+
+from .keys import Keys
+from .plans import Plan, Script, pairs, send
+from .several import reads
+
+_UNLOCK = Script("unlock")
+_USAGE = Script("usage")
+_LOOK_AT = 20_000  # Keys or timers. Nothing indexes the keys of a limit, and a full scan has no bound.
+_MOST_IDS = 1000
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    """A periodic call's description, when a worker last had it, and its last tick."""
+
+    id: str
+    description: bytes
+    seen: float
+    last: float | None
+
+
+def unfinished_batches(keys: Keys, offset: int, limit: int) -> Plan[tuple[list[str], int]]:
+    """Some ids, the newest first, and how many there are in all."""
+    key = keys("batches")
+    ids, total = yield from reads(keys, [("ZREVRANGE", key, offset, offset + limit - 1), ("ZCARD", key)])
+    return _texts(ids or ()), total or 0
+
+
+def schedules(keys: Keys) -> Plan[list[Schedule]]:
+    stored, seen = yield from reads(
+        keys, [("HGETALL", keys("periodic")), ("ZRANGE", keys("schedules"), 0, -1, "WITHSCORES")]
+    )
+    fields, found = pairs(stored or []), []
+    for id, score in pairs(seen or []).items():
+        last = fields.get(id.partition(" ")[0])
+        with suppress(KeyError, ValueError):
+            found.append(Schedule(id, fields[id], float(score), float(last) if last else None))
+    return found
+
+
+def limit_sizes(keys: Keys, now: float) -> Plan[dict[str, tuple[int, float]]]:
+    """The size and the period of each limit that some worker has."""
+    (stored,) = yield from reads(keys, [("HGETALL", keys("limits"))])
+    sizes = {}
+    for name, raw in pairs(stored or []).items():
+        with suppress(ValueError):
+            n, per, lease = raw.split()
+            if float(lease) >= now:
+                sizes[name] = int(n), float(per)
+    return sizes
+
+
+def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[int, int]]]:
+    """By "name|key": how much of the limit is used, and how many jobs wait for it. Keys with a line come first."""
+    _, timers = yield from send(keys, "ZSCAN", keys("timers"), 0, "MATCH", "limit *", "COUNT", _LOOK_AT)
+    _, found = yield from send(keys, "SCAN", 0, "MATCH", f"{keys.prefix}sidework:*|*", "COUNT", _LOOK_AT)
+    ids = [f"{name}|" for name in periods] + [timer.removeprefix("limit ") for timer in _texts(timers[::2])]
+    for start in (keys("holders"), keys("starts")):
+        ids += [key.removeprefix(start) for key in _texts(found) if key.startswith(start)]
+    ids = [id for id in dict.fromkeys(ids) if id.partition("|")[0] in periods][:_MOST_IDS]
+    counts = yield from _USAGE.call(keys, *(word for id in ids for word in (id, periods[id.partition("|")[0]])))
+    return {id: (used, waiting) for id, (used, waiting) in zip(ids, counts, strict=True)}
+
+
+def locks(keys: Keys, limit: int) -> Plan[tuple[dict[str, str], int]]:
+    """About so many holders by unique key, and how many there are in all."""
+    page, total = yield from reads(keys, [("HSCAN", keys("locks"), 0, "COUNT", limit), ("HLEN", keys("locks"))])
+    return {key: jid.decode(errors="replace") for key, jid in pairs(page[1] if page else []).items()}, total or 0
+
+
+def holds_lock(keys: Keys, jid: str, key: str) -> Plan[bool]:
+    return bool((yield from reads(keys, [("HGET", keys("locks"), key)])) == [jid.encode()])
+
+
+def unlock(keys: Keys, jid: str) -> Plan[bool]:
+    """Free the unique key that the job holds, if any."""
+    return bool((yield from _UNLOCK.once(keys, jid)))
+
+
+def _texts(raws: Iterable[bytes]) -> list[str]:
+    return [raw.decode(errors="replace") for raw in raws]
