@@ -16,10 +16,10 @@ from .core.definition import Definition, default_name
 from .core.errors import ArgumentError, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.keepsakes import result_codec
-from .core.options import Duration, EnqueueOptions, JobOptions, Options, positive_seconds, whole_number
+from .core.options import Duration, EnqueueOptions, Options, positive_seconds, whole_number
 from .features import limits, unique
 from .handle import Handle
-from .job import Job
+from .job import Job, JobOptions
 from .producer import Outgoing, Producer, Target
 from .storage.store import TIMEOUT, Store
 
@@ -190,9 +190,9 @@ class App:
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
         return Batch(self.producer, None, callbacks, str(description), detached)
 
-    def chain(self, *stages: Stage) -> Chain:
-        """Calls that run one after another, where a list of them runs side by side."""
-        return Chain(self.producer, stages)
+    def chain(self, *stages: Stage, detached: bool = False) -> Chain:
+        """Calls that run one after another, where a list of them runs side by side. It nests as a batch does."""
+        return Chain(self.producer, stages, detached)
 
     def periodic(self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None) -> None:
         """Have the workers enqueue `call` by a cron expression, in UTC unless `tz` is given, or at an interval."""

@@ -4,26 +4,28 @@ from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, Token
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import msgspec
 
 from .call import Call
 from .core.errors import ArgumentError, Error, Unavailable
 from .core.ids import new_ids
-from .core.run import CURRENT
+from .core.run import CURRENT, Run
 from .handle import Handle
-from .producer import Producer
+from .producer import Producer, Target
 from .storage import batches
 from .storage.keys import Keys
 from .storage.plans import Plan
 
 if TYPE_CHECKING:
+    from .chain import Chain
     from .job import Job
 
 T = TypeVar("T")
 
-_OPEN: ContextVar["Batch | None"] = ContextVar("sidework.batch", default=None)
+_Block = tuple["Orders", Run | None]  # An open `with` block, and the job that it is in.
+_OPEN: ContextVar[_Block | None] = ContextVar("sidework.batch", default=None)
 
 
 class BatchStatus(msgspec.Struct, frozen=True):
@@ -63,6 +65,63 @@ def status_of(keys: Keys, id: str) -> Plan[BatchStatus]:
     return BatchStatus(id, **{**record, "succeeded": succeeded, "created": float(record["created"])})
 
 
+class Orders:
+    """What a producer tells Redis about one batch, as plans."""
+
+    def __init__(self, producer: Producer, id: str | None = None) -> None:
+        self.producer, self.id = producer, id or new_ids(1, None)[0]
+
+    def give(self, order: str, **details: Any) -> Plan[None]:
+        return self.producer.order(batches.order(order, self.id, **details))
+
+    def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
+        """Store jobs for the batch to start later."""
+        return self.producer.calls(calls, lambda route: batches.order("keep", self.id, route=route, **where))
+
+    def open(self, kept: Iterable[Plan[Any]], parent: str | None, **details: Any) -> Plan[None]:
+        """Open the batch and store what it is to start later, or leave nothing of it."""
+        run = CURRENT.get()
+        opener = run.payload.jid if run is not None and parent and run.tie("batch") == parent else None
+        yield from self.give("open", parent=parent, opener=opener, **details)
+        try:
+            for plan in kept:
+                yield from plan
+        except Exception:
+            yield from self.abandon()
+            raise
+
+    def abandon(self) -> Plan[None]:
+        with suppress(Unavailable):  # Then its time runs out, to the same effect.
+            yield from self.give("abandon")
+
+    def cancel(self) -> Plan[None]:
+        yield from self.give("cancel")
+        yield from batches.dismiss(self.producer.store.keys, self.id)
+
+
+def enclosing(producer: Producer) -> str | None:
+    """The batch whose block or member this code is in."""
+    run = CURRENT.get()
+    # A job may have inherited the context of a block, from a worker that was started in it.
+    if (block := _OPEN.get()) is not None and block[0].producer is producer and block[1] is run:
+        return block[0].id
+    return run.tie("batch") if run is not None and run.host.producer is producer else None
+
+
+def member(producer: Producer, call: Any) -> Call[Any]:
+    """`call`, if it can be part of a batch or a chain."""
+    _check_member((own := producer.own(call)).target)
+    return own
+
+
+def _check_member(target: Target) -> None:
+    if "unique" in target.tie_makers:
+        raise ArgumentError(
+            f"{target.options.name} is unique, so it could be left out, and a batch or chain must count on it. "
+            "Use a job that is not unique, or one that enqueues it."
+        )
+
+
 class Batch:
     """What `app.batch(...)` gives, to use in a `with` block; also `current().batch`, and an enqueued chain."""
 
@@ -75,19 +134,29 @@ class Batch:
         detached: bool = False,
     ) -> None:
         self._producer, self._description, self._detached = producer, description, detached
-        self._callbacks = {name: producer.member(call) for name, call in callbacks.items() if call is not None}
-        self._is_new = id is None
-        self._token: Token[Batch | None]
-        self.id = id or new_ids(1, None)[0]
+        self._callbacks = {name: member(producer, call) for name, call in callbacks.items() if call is not None}
+        self._orders, self._is_new = Orders(producer, id), id is None
+        self._token: Token[_Block | None]
+        self.id = self._orders.id
         """The batch's id."""
 
-    def add(self, call: Call[T]) -> Handle[T]:
-        """Enqueue a member. It may start at once."""
-        return self._joined(call).enqueue()
+    @overload
+    def add(self, call: Call[T]) -> Handle[T]: ...
+    @overload
+    def add(self, call: "Chain") -> "Batch": ...
 
-    async def aadd(self, call: Call[T]) -> Handle[T]:
+    def add(self, call: Any) -> Any:
+        """Enqueue a call or a chain as a member. It may start at once."""
+        return self._producer.store.run(self._add(call))
+
+    @overload
+    async def aadd(self, call: Call[T]) -> Handle[T]: ...
+    @overload
+    async def aadd(self, call: "Chain") -> "Batch": ...
+
+    async def aadd(self, call: Any) -> Any:
         """`add`, for async code."""
-        return await self._joined(call).aenqueue()
+        return await self._producer.store.arun(self._add(call))
 
     def add_many(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]]) -> int:
         """Enqueue a member for each tuple of arguments, a chunk at a time. Gives the count."""
@@ -108,24 +177,22 @@ class Batch:
         return await self._producer.store.arun(status_of(self._producer.store.keys, self.id))
 
     def cancel(self) -> None:
-        """No member that has not been claimed will start, and no callback will be enqueued."""
-        self._producer.store.run(self.order("cancel"))
+        """Cancel every member, those of the batches within it too. No callback will be enqueued."""
+        self._producer.store.run(self._orders.cancel())
 
     async def acancel(self) -> None:
         """`cancel`, for async code."""
-        await self._producer.store.arun(self.order("cancel"))
+        await self._producer.store.arun(self._orders.cancel())
 
     def __enter__(self) -> Self:
-        self._producer.store.run(self.open())
-        self._token = _OPEN.set(self)
+        self._producer.store.run(self._enter())
         return self
 
     def __exit__(self, kind: object, *rest: object) -> None:
         self._producer.store.run(self._leave(failed=kind is not None))
 
     async def __aenter__(self) -> Self:
-        await self._producer.store.arun(self.open())
-        self._token = _OPEN.set(self)
+        await self._producer.store.arun(self._enter())
         return self
 
     async def __aexit__(self, kind: object, *rest: object) -> None:
@@ -134,45 +201,32 @@ class Batch:
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
 
-    def open(self, stages: int | None = None) -> Plan[None]:
+    def _enter(self) -> Plan[None]:
         if not self._is_new:
             raise Error("This batch has been opened already. To add to it from a member, just call add.")
         self._is_new = False
-        parent, opener = (None, None) if self._detached else self._parent()
-        yield from self.order("open", parent=parent, opener=opener, stages=stages, description=self._description)
-        for name, call in self._callbacks.items():
-            # The parent waits for them too.
-            yield from self.keep([call.tied(batch=parent) if parent else call], callback=name)
-
-    def order(self, order: str, **details: Any) -> Plan[None]:
-        return self._producer.order(batches.order(order, self.id, **details))
-
-    def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
-        """Store jobs for the batch to start later."""
-        return self._producer.calls(calls, lambda route: batches.order("keep", self.id, route=route, **where))
-
-    def _parent(self) -> tuple[str | None, str | None]:
-        """The batch that this one is within, and the member of it that is opening this one."""
-        run, outer = CURRENT.get(), _OPEN.get()
-        if outer is not None and outer._producer is self._producer:
-            return outer.id, None
-        if run is not None and run.host.producer is self._producer and (parent := run.tie("batch")):
-            return parent, run.payload.jid
-        return None, None
+        orders, parent = self._orders, None if self._detached else enclosing(self._producer)
+        ties = {"callback": self.id} | ({"batch": parent} if parent else {})  # The parent waits for them too.
+        kept = (orders.keep([call.tied(**ties)], callback=name) for name, call in self._callbacks.items())
+        yield from orders.open(kept, parent, description=self._description)
+        self._token = _OPEN.set((orders, CURRENT.get()))
 
     def _leave(self, failed: bool) -> Plan[None]:
         _OPEN.reset(self._token)
-        if not failed:
-            yield from self.order("close")
-            return
-        with suppress(Unavailable):  # Then its time runs out, to the same effect.
-            yield from self.order("abandon")
+        return self._orders.abandon() if failed else self._orders.give("close")
 
-    def _joined(self, call: Call[T]) -> Call[T]:
-        return self._producer.member(call).tied(batch=self.id)
+    def _add(self, call: Any) -> Plan[Any]:
+        from .chain import Chain
+
+        if isinstance(call, Chain):
+            return call._enqueue(self._orders)
+        return self._producer.one(member(self._producer, call).tied(batch=self.id))
 
     def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]]) -> Plan[int]:
-        if (target := getattr(job, "_target", None)) is None:
+        target: Target | None = getattr(job, "_target", None)
+        if target is None:
             raise ArgumentError(f"add_many takes a job and its rows of arguments, not a {type(job).__name__}.")
-        self._producer.check_member(target)
+        if target.producer is not self._producer:
+            raise ArgumentError(f"{target.options.name} belongs to another App than this batch.")
+        _check_member(target)
         return self._producer.rows(target.tied(batch=self.id), rows)

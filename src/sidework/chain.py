@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .batch import Batch
+from .batch import Batch, Orders, enclosing, member
 from .call import Call
 from .core.errors import ArgumentError
 from .features import chains
@@ -16,13 +16,13 @@ Stage = Call[Any] | Sequence[Call[Any]]
 class Chain:
     """What `app.chain(...)` gives. Enqueued within a batch, it is a member of that batch."""
 
-    def __init__(self, producer: Producer, stages: Sequence[Stage]) -> None:
+    def __init__(self, producer: Producer, stages: Sequence[Stage], detached: bool = False) -> None:
         if not stages:
             raise ArgumentError("A chain needs a stage: app.chain(first.bind(...), second.bind(...)).")
-        self._producer = producer
+        self._producer, self._detached = producer, detached
         self._lengths = [len(stage) if isinstance(stage, list | tuple) else None for stage in stages]
         self._stages = [
-            [producer.member(call) for call in (stage if isinstance(stage, list | tuple) else [stage])]
+            [member(producer, call) for call in (stage if isinstance(stage, list | tuple) else [stage])]
             for stage in stages
         ]
 
@@ -34,15 +34,23 @@ class Chain:
         """`enqueue`, for async code."""
         return await self._producer.store.arun(self._enqueue())
 
-    def _enqueue(self) -> Plan[Batch]:
-        names = (stage[0].target.options.name for stage in self._stages[:5] if stage)
-        batch, count = Batch(self._producer, description=", ".join(names)), len(self._stages)
-        yield from batch.open(stages=count)
-        for number, (stage, previous) in enumerate(zip(self._stages, [None, *self._lengths], strict=False), 1):
+    def _enqueue(self, into: Orders | None = None) -> Plan[Batch]:
+        producer, count = self._producer, len(self._stages)
+        if into is not None and into.producer is not producer:
+            raise ArgumentError("This chain belongs to another App than the batch.")
+        parent = into.id if into else None if self._detached else enclosing(producer)
+        orders = Orders(producer)
+
+        def keep(number: int) -> Plan[int]:
+            previous = self._lengths[number - 2] if number > 1 else None
             calls = (
-                call.tied(batch=batch.id, chain=chains.tie(batch.id, number, index, number == count, previous))
-                for index, call in enumerate(stage)
+                call.tied(batch=orders.id, chain=chains.tie(orders.id, number, index, number == count, previous))
+                for index, call in enumerate(self._stages[number - 1])
             )
-            yield from batch.keep(calls, stage=number)
-        yield from batch.order("close")
-        return batch
+            return orders.keep(calls, stage=number)
+
+        names = ", ".join(stage[0].target.options.name for stage in self._stages[:5] if stage)
+        kept = map(keep, range(1, count + 1))
+        yield from orders.open(kept, parent, stages=count, description=names, member=True if into else None)
+        yield from orders.give("close")
+        return Batch(producer, orders.id)

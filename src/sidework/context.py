@@ -77,6 +77,12 @@ class Context:
         return Batch(self._run.host.producer, id) if id else None
 
     @property
+    def callback_of(self) -> Batch | None:
+        """The batch that has enqueued the job as one of its callbacks."""
+        id = self._run.tie("callback")
+        return Batch(self._run.host.producer, id) if id else None
+
+    @property
     def previous(self) -> Any:
         """In a chain, what the stage before returned: a list if that stage was one. Otherwise None."""
         run = self._run

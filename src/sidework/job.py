@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
 
 from .call import Call
 from .context import Context
 from .core.definition import Definition
 from .core.hooks import checked_hook
-from .core.options import EnqueueOptions, Options
+from .core.options import Backoff, Duration, EnqueueOptions, Options
+from .features.limits import Concurrency, Rate
+from .features.unique import Unique
 from .handle import Handle
 from .producer import Producer, Target
 
@@ -16,6 +18,21 @@ P = ParamSpec("P")
 R = TypeVar("R")  # What a plain call returns.
 T = TypeVar("T")  # The job's result: the same, or for an async job, what awaiting that gives.
 OnFailure = TypeVar("OnFailure", bound=Callable[[Context, BaseException], Any])
+
+
+class JobOptions(TypedDict, total=False):
+    """What `@app.job(...)` takes."""
+
+    name: str
+    aliases: Sequence[str]
+    queue: str
+    retry: int
+    backoff: Backoff | None
+    timeout: Duration | None
+    expires: Duration | None
+    keep_result: Duration | None
+    unique: bool | Unique | None
+    limit: Concurrency | Rate | Sequence[Concurrency | Rate] | None
 
 
 class Job(Generic[P, R, T]):

@@ -22,6 +22,7 @@ class Periodic:
         self._call, self.schedule = call, schedule_of(when, tz)
         options = call.target.options
         self.id = f"{digest((options.name, options.queue, call.args, call.kwargs))} {self.schedule.text}"
+        self._payload()  # One that is too big fails here, and not in a worker.
 
     @property
     def shard(self) -> Keys:
@@ -31,7 +32,7 @@ class Periodic:
     def fire(self, now: float) -> Plan[float]:
         """Enqueue the call for the latest tick, unless some worker has. Gives when to do that again."""
         call, following = self._call, self.schedule.after(now)
-        route, raw = call.target.producer.seal(call, call.envelope, call.envelope.new_ids(1)[0])
+        route, raw = call.envelope.later_route().encode(), self._payload()
         description = {
             "name": call.target.options.name,
             "schedule": self.schedule.text,
@@ -42,3 +43,7 @@ class Periodic:
         keys, tick = self.shard, self.schedule.latest(now)
         was_due = yield from periodic.fire(keys, self.id, msgspec.json.encode(description), tick, route, raw)
         return following if was_due else now
+
+    def _payload(self) -> bytes:
+        call = self._call
+        return call.target.producer.seal(call, call.envelope, call.envelope.new_ids(1)[0])[1]

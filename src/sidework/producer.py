@@ -124,18 +124,6 @@ class Producer:
         """Give a feature an order."""
         _holder((yield Shared(self._push_each, (route, b""))))
 
-    def member(self, call: Any) -> Call[Any]:
-        """`call`, if it can be part of a batch or a chain."""
-        self.check_member(self.own(call).target)
-        return call  # type: ignore[no-any-return]
-
-    def check_member(self, target: Target) -> None:
-        if "unique" in target.tie_makers:
-            raise ArgumentError(
-                f"{target.options.name} is unique, so it could be left out, and a batch or chain must count on it. "
-                "Use a job that is not unique, or one that enqueues it."
-            )
-
     async def stream(self, plan: Callable[[Iterable[T]], Plan[int]], items: Iterable[T] | AsyncIterable[T]) -> int:
         """Run a bulk plan on the event loop, over items that may come from async code."""
         if not isinstance(items, AsyncIterable):

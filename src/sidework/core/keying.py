@@ -31,11 +31,14 @@ def by_name(signature: Signature) -> Callable[[tuple[Any, ...], Mapping[str, Any
 def keyer(signature: Signature, key: Callable[..., Any]) -> Keyer:
     """`key` may take all the job's arguments, or name just those that it needs."""
     named, job = by_name(signature), signature.inspected
-    takes = inspect.signature(key)
+    try:
+        takes = inspect.signature(key)
+    except ValueError:  # A builtin, such as str.
+        takes = inspect.signature(lambda *args, **kwargs: None)
     plain = [
         name for name, each in takes.parameters.items() if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     ]
-    if plain and len(plain) == len(takes.parameters) and job.parameters.keys() >= set(plain):
+    if len(plain) == len(takes.parameters) and job.parameters.keys() >= set(plain):
 
         def with_some(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
             values = named(args, kwargs)

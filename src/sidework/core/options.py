@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
@@ -15,21 +15,6 @@ Backoff = Callable[[int, BaseException], Duration]
 
 _QUEUE = re.compile(r"[A-Za-z0-9_:.-]{1,200}")
 _LONGEST = 1e9  # About 31 years: a larger number of seconds is a timestamp given by mistake.
-
-
-class JobOptions(TypedDict, total=False):
-    """What `@app.job(...)` takes."""
-
-    name: str
-    aliases: Sequence[str]
-    queue: str
-    retry: int
-    backoff: Backoff | None
-    timeout: Duration | None
-    expires: Duration | None
-    keep_result: Duration | None
-    unique: Any  # True, or a Unique.
-    limit: Any  # A Concurrency, a Rate, or a list of them.
 
 
 class EnqueueOptions(TypedDict, total=False):

@@ -63,7 +63,7 @@ class Limits:
             per = limit.per if isinstance(limit, Rate) else 0
             name = (
                 limit.name
-                or f"{definition.name} {f'rate/{per:g}s' if per else 'concurrency'}{' by key' * bool(limit.key)}"
+                or f"{definition.name} {f'rate/{per:.12g}s' if per else 'concurrency'}{' by key' * bool(limit.key)}"
             )
             while name in self.sizes:
                 if limit.name:
@@ -86,7 +86,7 @@ class Limits:
         # A key function that gives another answer each time must not send the job round for ever.
         if isinstance(passed, dict) and passed.get("by_worker") == list(self.sizes):
             return None
-        return Move("waiting", notes={"limit": tie | {"by_worker": list(self.sizes)}, "jid": run.payload.jid})
+        return Move("waiting", notes={"limit": tie | {"by_worker": list(self.sizes)}, "jid": str(run.payload.jid)})
 
 
 def sizes_of(definitions: Iterable[Definition]) -> dict[str, str]:

@@ -33,7 +33,7 @@ class Interval:
         self._seconds = positive_seconds("The interval", every)
         if self._seconds < _SHORTEST:
             raise ArgumentError(f"The interval must be {_SHORTEST} s or more. For anything quicker, loop in one job.")
-        self.text = f"every {self._seconds:g} s"
+        self.text = f"every {self._seconds:.12g} s"
 
     def latest(self, now: float) -> float:
         """The last tick up to `now`, in epoch seconds."""

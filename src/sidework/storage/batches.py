@@ -6,8 +6,12 @@ from typing import Any
 import msgspec
 
 from .keys import Keys
-from .plans import Plan, pairs, send
+from .places import Where, places
+from .plans import Plan, Script, pairs, send
 
+_DISMISS = Script("dismiss")
+# Running members come last, as the one that cancels may be among them. Queued ones are dropped when claimed.
+_LINGERING: tuple[Where, ...] = ("waiting", "retry", "scheduled", "running")
 _COUNTS = ("total", "pending", "dead", "dropped", "open", "stage", "stages")
 _FIELDS = ("state", "description", "parent", "created", "ended", *_COUNTS)
 
@@ -22,6 +26,17 @@ def read(keys: Keys, id: str) -> Plan[dict[str, Any] | None]:
     values: Iterable[bytes | None] = yield from send(keys, "HMGET", keys("batch", id), *_FIELDS)
     record = {name: value.decode(errors="replace") for name, value in zip(_FIELDS, values, strict=True) if value}
     return record | {name: int(record.get(name, 0)) for name in _COUNTS} if "state" in record else None
+
+
+def dismiss(keys: Keys, id: str) -> Plan[None]:
+    """Cancel the members of a cancelled batch. It takes time in proportion to all the jobs in their places."""
+    for where in _LINGERING:
+        if (record := (yield from read(keys, id))) is None or not record["pending"]:
+            return
+        for place in (yield from places(keys, where)):
+            cursor = 0
+            while cursor := int((yield from _DISMISS.call(keys, place.kind, place.key, cursor))):
+                pass
 
 
 def results(keys: Keys, id: str, stage: int) -> Plan[dict[str, bytes]]:

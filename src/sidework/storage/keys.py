@@ -38,6 +38,7 @@ NAMES = {
     "holders": "sidework:holders:",  # + limit and key: set of the jids that have been let in
     "starts": "sidework:starts:",  # + limit and key: list of recent admissions
     "line": "sidework:line:",  # + limit and key: zset of the tickets that wait for it
+    "party": "sidework:party:",  # + several of those: zset of the tickets that need them all; the first is in a line
     "waiting": "sidework:waiting",  # hash: the payloads of jobs over a limit, by ticket
     "tickets": "sidework:tickets",  # hash: their tickets by jid, and the last ticket
     "batches": "sidework:batches",  # zset: unfinished batches and chains by when they were opened

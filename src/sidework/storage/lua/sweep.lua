@@ -14,6 +14,8 @@ if step == "begin" then
 elseif sweeper ~= me then
   return nil
 end
+-- Where a pass is long, the pause is longer still.
+if step == "free" then pause = math.max(pause, 4 * (now() - began - 1)) end
 call("HSET", key.sweep, "free_at", now() + pause)
 call("EXPIRE", key.sweep, math.ceil(10 * pause) + 10)
 

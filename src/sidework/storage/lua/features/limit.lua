@@ -1,8 +1,11 @@
 -- Concurrency and rate limits. The tie is {of = {"name|key", ...}}, and workers publish each name's size.
 --
 -- A job passes all its limits or none as it is claimed, so in the order of its queue. Otherwise it gets a
--- ticket and waits in the line of the first that is full. When there is room, the lowest ticket is let in: it
+-- ticket and waits in the line of one that is full. When there is room, the lowest ticket is let in: it
 -- becomes a holder and goes to the front of its queue. A holder of a rate turns into a start when it is claimed.
+--
+-- Jobs with the same several limits wait as a party, and only its first stands in a line. Otherwise a whole
+-- backlog would change lines each time that another of its limits is the full one.
 
 local LEASE = 120 -- seconds after which a limit that no worker has any more holds nobody back
 local LOOK_AGAIN = 60 -- in case the limit has been raised or removed
@@ -19,8 +22,16 @@ local function size_of(id)
   return sizes[name]
 end
 
+local tickets_exist
+local function any_waiting()
+  if tickets_exist == nil then tickets_exist = call("EXISTS", key.tickets) == 1 end
+  return tickets_exist
+end
+
 -- When there will be room for one more, as far as time alone can tell.
-local function room_at(id, size)
+local function room_at(id)
+  local size = size_of(id)
+  if not size then return 0 end
   local left = size.n - call("SCARD", key.holders .. id)
   if left <= 0 then return now() + LOOK_AGAIN end
   local start = size.per > 0 and call("LINDEX", key.starts .. id, left - 1)
@@ -30,18 +41,14 @@ end
 -- The first limit that keeps this job out.
 local function blocker(job, ids, ticket)
   for _, id in ipairs(ids) do
-    local size = size_of(id)
-    if size and call("SISMEMBER", key.holders .. id, job.jid) == 0 then
-      local first = call("ZRANGE", key.line .. id, 0, 0)[1]
-      if first and tonumber(first) < ticket or room_at(id, size) > now() then return id end
-    end
+    local first = any_waiting() and size_of(id) and call("ZRANGE", key.line .. id, 0, 0)[1]
+    local full = first and tonumber(first) < ticket or room_at(id) > now()
+    if full and call("SISMEMBER", key.holders .. id, job.jid) == 0 then return id end
   end
 end
 
 local function watch(id)
-  if call("EXISTS", key.line .. id) == 0 then return set_timer("limit", id, nil) end
-  local size = size_of(id)
-  set_timer("limit", id, math.min(size and room_at(id, size) or 0, now() + LOOK_AGAIN))
+  set_timer("limit", id, call("EXISTS", key.line .. id) == 1 and math.min(room_at(id), now() + LOOK_AGAIN))
 end
 
 local function join_line(id, ticket)
@@ -49,57 +56,90 @@ local function join_line(id, ticket)
   if call("ZCARD", key.line .. id) == 1 then watch(id) end
 end
 
-local function forget_ticket(jid)
-  call("HDEL", key.tickets, jid)
-  if call("EXISTS", key.waiting) == 0 then call("UNLINK", key.tickets) end
+local function party_of(ids)
+  return ids[2] and key.party .. table.concat(ids, "\n")
 end
 
-local budget = 1000 -- For this call. The timers go on from there.
+-- If the ticket was its party's first, the next takes its place in the line of `id`.
+local function leave_party(ids, ticket, id)
+  local party = party_of(ids)
+  if not party then return end
+  local first, second = unpack(call("ZRANGE", party, 0, 1))
+  if first == ticket and second then call("ZADD", key.line .. id, second, second) end
+  call("ZREM", party, ticket)
+end
+
+local function forget_ticket(jid)
+  call("HDEL", key.tickets, jid)
+  if call("HLEN", key.tickets) == 1 and call("EXISTS", key.waiting) == 0 then call("DEL", key.tickets) end
+end
+
+local budget, letting_in = 1000, false -- For this call. The timers go on from there.
 -- Lets in those at the head of a line for whom there is room.
 local function let_in(id)
+  if letting_in then return watch(id) end -- A job that its queue refuses dies, which makes room for the next.
   local admitted = {}
   while budget > 0 do
     local ticket = call("ZRANGE", key.line .. id, 0, 0)[1]
-    if not ticket then break end
+    if not ticket or room_at(id) > now() then break end
     local job = tied(call("HGET", key.waiting, ticket) or "")
-    local other = job and blocker(job, job.ties.limit.of, tonumber(ticket))
-    if other == id then break end
+    local ids = job and job.ties.limit.of
+    local other = job and ids[2] and blocker(job, ids, tonumber(ticket))
     if other then
       join_line(other, ticket)
     elseif job then
-      for _, each in ipairs(job.ties.limit.of) do call("SADD", key.holders .. each, job.jid) end
+      -- A limit whose workers are all away has no holders, so they meet it again if those come back.
+      for _, each in ipairs(ids) do
+        if size_of(each) then call("SADD", key.holders .. each, job.jid) end
+      end
+      leave_party(ids, ticket, id)
       job.ticket, admitted[#admitted + 1] = ticket, job
     end
     call("ZREM", key.line .. id, ticket)
     budget = budget - 1
   end
+  letting_in = true
   for i = #admitted, 1, -1 do
     local job = admitted[i]
     put_back(field(job.raw, "queue", "string"), job.raw)
     call("HDEL", key.waiting, job.ticket)
     forget_ticket(job.jid)
   end
+  letting_in = false
   watch(id)
 end
 
+-- For a job that something else has taken out of `waiting`.
+local function stop_waiting(job, ids)
+  local ticket = any_waiting() and call("HGET", key.tickets, job.jid)
+  if not ticket or call("HEXISTS", key.waiting, ticket) == 1 then return end
+  for _, id in ipairs(ids) do call("ZREM", key.line .. id, ticket) end
+  leave_party(ids, ticket, ids[1])
+  forget_ticket(job.jid)
+  for _, id in ipairs(ids) do let_in(id) end
+end
+
 local function release(job, ids)
-  local ticket, freed = call("HGET", key.tickets, job.jid), {}
+  local freed = {}
   for _, id in ipairs(ids) do
-    local left = call("SREM", key.holders .. id, job.jid) + (ticket and call("ZREM", key.line .. id, ticket) or 0)
-    freed[#freed + 1] = left > 0 and id or nil
+    if call("SREM", key.holders .. id, job.jid) == 1 and any_waiting() then freed[#freed + 1] = id end
   end
-  if ticket then forget_ticket(job.jid) end
+  stop_waiting(job, ids)
   for _, id in ipairs(freed) do
-    if call("EXISTS", key.line .. id) == 1 or ticket then let_in(id) end
+    if call("EXISTS", key.line .. id) == 1 then let_in(id) end
   end
 end
 
-local function wait(job, id)
-  local ticket = call("HINCRBY", key.tickets, "last", 1)
+local function wait(job, ids, full)
+  local ticket, party = call("HINCRBY", key.tickets, "last", 1), party_of(ids)
+  tickets_exist = true
   if field(job.raw, "queue", "string") ~= job.queue then job.raw = with_field(job.raw, "queue", cjson.encode(job.queue)) end
   call("HSET", key.waiting, ticket, job.raw)
   call("HSET", key.tickets, job.jid, ticket)
-  join_line(id, ticket)
+  -- An interrupted job still holds what its party may be waiting for.
+  for _, id in ipairs(party and ids or {}) do party = call("SISMEMBER", key.holders .. id, job.jid) == 0 and party end
+  if party then call("ZADD", party, ticket, ticket) end
+  if not party or call("ZCARD", party) == 1 then join_line(full, ticket) end
   announce(job, "waiting")
   return true
 end
@@ -108,17 +148,16 @@ features.limit = {
   -- With no `slot`, a worker has just given the job its limits: if there is room, it goes back as a holder.
   holds = function(job, tie, slot)
     local full = blocker(job, tie.of, math.huge)
-    if full then return wait(job, full) end
-    for _, id in ipairs(tie.of) do
-      if slot == "none" and size_of(id) and size_of(id).per > 0 then return "slot" end
+    if full then return wait(job, tie.of, full) end
+    for _, id in ipairs(slot == "none" and tie.of or {}) do
+      if size_of(id) and size_of(id).per > 0 then return "slot" end
     end
     for _, id in ipairs(tie.of) do
       local size = size_of(id)
       if size and (size.per == 0 or not slot) then
         call("SADD", key.holders .. id, job.jid)
       elseif size then
-        call("LPUSH", key.starts .. id, decimal(now()))
-        call("LTRIM", key.starts .. id, 0, size.n - 1)
+        if call("LPUSH", key.starts .. id, decimal(now())) > size.n then call("LTRIM", key.starts .. id, 0, size.n - 1) end
         call("PEXPIRE", key.starts .. id, math.ceil(size.per * 1000) + 1)
         if call("SREM", key.holders .. id, job.jid) == 1 then watch(id) end
       end
@@ -130,9 +169,10 @@ features.limit = {
     return note
   end,
 
-  -- A job that goes back to the front of its queue keeps its place.
   moved = function(job, tie, state)
-    if not (job.new or state == "queued" or state == "running" or state == "waiting") then release(job, tie.of) end
+    if job.new or state == "running" or state == "waiting" then return end
+    -- A job that goes back to the front of its queue keeps its place.
+    if state == "queued" then stop_waiting(job, tie.of) else release(job, tie.of) end
   end,
 
   tick = function(limits)

@@ -24,7 +24,7 @@ features.unique = {
     if job.new or job.revived then
       call("HSET", key.locks, tie.key, job.jid)
       if job.new and tie.debounce then call("HSET", key.debounced, tie.key, job.raw) end
-    elseif state == "queued" and tie.ends == "started" and not job.ties.state then
+    elseif (state == "queued" or state == "waiting") and tie.ends == "started" and not job.ties.state then
       call("HSETNX", key.locks, tie.key, job.jid) -- It will start afresh, so it stands for later calls again.
     elseif job.gone or state == "dead" or tie.ends == "started" and state == "running" or tie.debounce then
       if call("HGET", key.locks, tie.key) ~= job.jid or state == "scheduled" then return end

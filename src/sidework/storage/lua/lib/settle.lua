@@ -16,7 +16,7 @@ local function move(queue, held, raw, state, delay, notes)
     raw = with_field(raw, "ties", job.text)
     job.raw = raw
   end
-  if not GONE[state] and is_cancelled(held) then state = "cancelled" end
+  if not GONE[state] and (is_cancelled(held) or job and ask(job, "drops")) then state = "cancelled" end
   if state == "waiting" then
     job.queue = queue
     if ask(job, "holds") then return end

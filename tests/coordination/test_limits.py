@@ -1,0 +1,359 @@
+import json
+import logging
+import random
+import time
+from collections import Counter
+
+import pytest
+
+from sidework import App, ArgumentError, Concurrency, Rate, Snooze, current
+from tests.support import wait_until
+
+
+class Gauge:
+    """The most jobs that have run at once, by key."""
+
+    def __init__(self, rig):
+        self._rig, self._inside, self.most = rig, [], Counter()
+
+    async def visit(self, *keys):
+        self._inside += keys
+        self.most |= Counter(self._inside[:])
+        await self._rig.pause(0.002)
+        for key in keys:
+            self._inside.remove(key)
+
+
+def calls(redis, command):
+    return redis.info("commandstats")[f"cmdstat_{command}"]["calls"]
+
+
+def lapse(redis):
+    """As if no worker had had the limits for minutes."""
+    for name, size in redis.hgetall("sidework:limits").items():
+        redis.hset("sidework:limits", name, f"{size.rpartition(' ')[0]} 1")
+
+
+def test_concurrency_holds_over_the_fleet_for_each_key_and_is_used_in_full(rig):
+    @rig.job(limit=Concurrency(2, key=lambda tenant: tenant))
+    async def job(tenant: str, n: int):
+        await rig.hold(tenant)
+
+    rig.call(job, "enqueue_many", [(tenant, n) for tenant in "ab" for n in range(20)])
+    for _ in range(3):
+        rig.start(concurrency=2)
+    rig.until(waiting=36, running=4)
+    wait_until(lambda: sorted(rig.seen) == list("aabb"))
+    rig.release()
+    rig.finish()
+    assert len(rig.seen) == 40
+
+
+def test_jobs_with_no_retries_all_pass_one_at_a_time_in_order_and_log_nothing(rig, caplog):
+    gauge = Gauge(rig)
+
+    @rig.job(limit=Concurrency(1, key=lambda key: key), retry=0)
+    async def job(key: int, n: int):
+        rig.seen.append((key, n, current().attempt))
+        await gauge.visit(key)
+
+    for _ in range(3):
+        rig.start()
+    for n in range(50):
+        job.enqueue_many([(0, n), (1, n)])
+    rig.finish()
+    assert gauge.most == {0: 1, 1: 1}
+    assert sorted(rig.seen, key=lambda each: each[0]) == [(key, n, 1) for key in (0, 1) for n in range(50)]
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize("error", [ValueError(), Snooze(0)], ids=["failed", "snoozed"])
+def test_a_failed_or_snoozed_job_rejoins_at_the_back(rig, error):
+    @rig.job(limit=Concurrency(1))
+    async def job(n: int):
+        await rig.hold(n)
+        if rig.once():
+            raise error
+
+    job.enqueue_many((n,) for n in range(3))
+    rig.start()
+    rig.until(waiting=2)
+    rig.release()
+    rig.finish()
+    assert rig.seen == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("limit", [Concurrency(1), [Concurrency(1), Rate(1, per=0.3)]], ids=["alone", "with a rate"])
+def test_an_interrupted_job_keeps_its_place(rig, limit):
+    @rig.job(limit=limit)
+    async def job(n: int):
+        await rig.hold(n)
+
+    job.enqueue_many((n,) for n in range(3))
+    worker = rig.start()
+    rig.saw(0)
+    worker.stop()
+    rig.release()
+    rig.start()
+    rig.finish()
+    assert rig.seen == [0, 0, 1, 2]
+
+
+def test_the_job_of_a_killed_holder_keeps_its_place_and_then_frees_it(project):
+    jobs = project.write("""
+        @app.job(limit=sidework.Concurrency(1), retry=0)
+        def job(n):
+            record("began", n)
+            hold()
+    """)
+    jobs.job.enqueue_many((n,) for n in range(20))
+    command = project.start()
+    project.wait_for("began")
+    command.workers()[0].kill()
+    project.wait_for("began", 2)
+    project.release()
+    project.wait_for("began", 21)
+    assert project.values("began") == [0, *range(20)]
+
+
+def test_a_rate_holds_over_the_fleet_and_its_backlog_neither_holds_slots_nor_spins(rig):
+    @rig.job(limit=Rate(10, per=600))
+    async def job(n: int):
+        rig.seen.append(n)
+
+    job.enqueue_many((n,) for n in range(1000))
+    rig.note.enqueue("free")
+    for _ in range(3):
+        rig.start(concurrency=1)
+    rig.saw("free")
+    rig.until(waiting=990, running=0, queued=0)
+    assert set(rig.seen) == {*range(10), "free"}
+    before = calls(rig.redis, "sismember")
+    time.sleep(0.3)
+    assert calls(rig.redis, "sismember") == before
+
+
+def test_no_window_has_more_admissions_than_the_rate(sync):
+    sync.app.job(lambda: None, name="job", limit=Rate(4, per=0.1, name="api")).enqueue_many([()] * 30)
+    starts = []
+    with sync.redis.monitor() as monitor:
+        sync.start(), sync.start()
+        while len(starts) < 30:
+            words = monitor.next_command()["command"].split()
+            if words[:2] == ["LPUSH", "sidework:starts:api|"]:
+                starts.append(float(words[2]))
+    assert min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False)) > 0.1 - 2e-6
+    sync.finish()
+
+
+def test_a_rate_admits_only_into_a_free_slot(sync):
+    limited = sync.app.job(lambda: sync.seen.append("limited"), name="job", limit=Rate(5, per=600, name="api"))
+    sync.app.enqueue_all([*(sync.note.bind("quick") for _ in range(500)), sync.held.bind("slow"), limited.bind()])
+    sync.start(concurrency=1)
+    sync.saw("slow")
+    sync.until(queued=1)
+    assert not sync.redis.exists("sidework:starts:api|")
+    sync.release()
+    sync.saw("limited")
+    assert sync.redis.llen("sidework:starts:api|") == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_tenants_backlog_does_not_hold_up_another(sync, order):
+    @sync.job(limit=[Concurrency(1, key=lambda tenant: tenant), Concurrency(2)][::order])
+    async def job(tenant: str):
+        await sync.hold(tenant)
+
+    job.enqueue_many([("first",), ("second",), *[("first",)] * 3000, ("third",)])
+    sync.start()
+    sync.until(waiting=3001)
+    sync.release("second")
+    sync.saw("third")
+    assert sync.seen.count("first") == 1
+
+
+def test_jobs_share_a_limit_by_name_and_a_refusal_by_one_limit_takes_nothing_from_another(sync):
+    @sync.job(limit=Concurrency(1, name="a"))
+    async def needs_a():
+        await sync.hold("a")
+
+    @sync.job(limit=Concurrency(1, name="b"))
+    async def needs_b():
+        await sync.hold("b")
+
+    @sync.job(limit=[Concurrency(1, name="a"), Concurrency(1, name="b")])
+    async def needs_both():
+        sync.seen.append("both")
+
+    sync.app.enqueue_all([needs_b.bind(), needs_both.bind(), needs_a.bind()])
+    sync.start()
+    sync.saw("a", "b")
+    sync.release("b")
+    sync.until(running=1, waiting=1)
+    assert "both" not in sync.seen
+    sync.release("a")
+    sync.saw("both")
+    sync.finish()
+
+
+def test_a_backlog_under_two_limits_does_not_change_lines_with_every_start(sync):
+    limit = [Concurrency(1), Rate(2, per=0.05)]
+    job = sync.app.job(lambda n: sync.seen.append(n), name="job", limit=limit)
+    job.enqueue_many((n,) for n in range(2000))
+    sync.start()
+    wait_until(lambda: sync.count("waiting") > 1000 and sync.count("queued") < 2)
+    done, before = len(sync.seen), calls(sync.redis, "zadd")
+    wait_until(lambda: len(sync.seen) > done + 10)
+    assert calls(sync.redis, "zadd") - before < 1000
+    assert sync.seen[:10] == list(range(10))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_limits_and_removals_exceeds_none_and_strands_nothing(sync, seed):
+    chance, gauge = random.Random(seed), Gauge(sync)
+    limits = {
+        "all": Concurrency(3, name="all"),
+        "pair": Concurrency(2, name="pair"),
+        "key": Concurrency(1, name="key", key=lambda key: key),
+        "rate": Rate(10, per=0.02, name="rate"),
+    }
+
+    def define(name, names):
+        @sync.job(name=name, limit=[limits[each] for each in names])
+        async def job(key: int):
+            await gauge.visit(*(key if each == "key" else each for each in names))
+            if chance.random() < 0.1:
+                raise ValueError
+            sync.seen.append(current().id)
+
+        return job
+
+    jobs = [define(f"job {n}", chance.sample(list(limits), chance.randint(1, 4))) for n in range(5)]
+    ids = [chance.choice(jobs).enqueue(chance.randrange(3)).id for _ in range(150)]
+    doomed = chance.sample(ids, 40)
+    sync.start(concurrency=4), sync.start(concurrency=4)
+    wait_until(lambda: sync.seen)
+    sync.app.admin.jobs("waiting", ids=doomed[:30]).delete()
+    sync.app.admin.jobs("waiting", ids=chance.sample(ids, 20)).retry()
+    for id in doomed[30:]:
+        sync.app.handle(id).cancel()
+    sync.finish()
+    assert len(sync.seen) == len(set(sync.seen))
+    assert set(sync.seen) >= set(ids) - set(doomed)
+    assert gauge.most <= Counter({"all": 3, "pair": 2, "rate": 8, 0: 1, 1: 1, 2: 1})
+
+
+@pytest.mark.parametrize("source", ["by name", "Ruby", "Ruby with no jid", "Ruby with a number", "before the limit"])
+def test_the_workers_registration_decides(rig, source):
+    gauge = Gauge(rig)
+
+    @rig.job(limit=Concurrency(1, key=lambda key: key), retry=0)
+    async def job(key: str):
+        rig.seen.append(key)
+        await gauge.visit(key)
+
+    old = App().job(lambda key: None, name="job")
+    for n in range(10):
+        job.enqueue("a")
+        if source.startswith("Ruby"):
+            jid = {"Ruby": {"jid": f"{n:024x}"}, "Ruby with a number": {"jid": n + 1}}.get(source, {})
+            rig.redis.lpush("queue:default", json.dumps({"class": "job", "args": ["a"], **jid}))
+        else:
+            rig.app.push("job", ["a"]) if source == "by name" else old.enqueue("a")
+    rig.start(), rig.start()
+    wait_until(lambda: len(rig.seen) == 20)
+    rig.finish()
+    assert gauge.most == {"a": 1}
+
+
+@pytest.mark.parametrize("key", ['"}{', "a|b", "two\nlines", "é" * 500, "", None, 1.5, ("a", 1)], ids=ascii)
+def test_a_key_may_be_anything_that_a_job_can_take(sync, key):
+    @sync.job(limit=[Concurrency(1, key=lambda: key), Concurrency(5)])
+    async def job():
+        await sync.hold("run")
+
+    job.enqueue_many([()] * 3)
+    sync.start()
+    sync.until(waiting=2)
+    sync.release()
+    sync.finish()
+    assert len(sync.seen) == 3
+
+
+def test_a_key_function_that_keeps_changing_its_mind_does_not_keep_a_job_from_running(sync):
+    sync.app.job(lambda: sync.seen.append("run"), name="job", limit=Concurrency(1, key=random.random)).enqueue()
+    sync.burst()
+    assert (sync.seen, sync.leftovers()) == (["run"], [])
+
+
+def test_waiting_jobs_are_counted_listed_and_cancellable(rig):
+    @rig.job(limit=[Concurrency(1), Concurrency(2, name="other")])
+    async def job(n: int):
+        await rig.hold(n)
+
+    handles = [job.enqueue(n) for n in range(4)]
+    rig.start()
+    rig.until(waiting=3)
+    assert {each.id for each in rig.app.admin.jobs("waiting").page().entries} == {each.id for each in handles[1:]}
+    assert [rig.call(handles[n], "cancel") for n in (1, 3)] == ["cancelled"] * 2
+    rig.release()
+    rig.finish()
+    assert rig.seen == [0, 2]
+
+
+@pytest.mark.parametrize("limit", [Rate(5, per=600, name="api"), None], ids=["raised", "removed"])
+def test_a_limit_that_a_deploy_raises_or_removes_lets_its_backlog_go(sync, limit):
+    sync.app.job(lambda: None, name="job", limit=Rate(1, per=600, name="api")).enqueue_many([()] * 5)
+    sync.burst()
+    assert sync.count("waiting") == 4
+    new = App()
+    new.job(lambda: sync.seen.append("run"), name="job", limit=limit)
+    lapse(sync.redis)
+    sync.redis.zincrby("sidework:timers", -60, "limit api|")
+    sync.start(new)
+    sync.finish()
+    assert len(sync.seen) == 4
+
+
+def test_a_limit_still_holds_after_its_workers_have_long_been_away(sync):
+    sync.app.job(lambda: sync.seen.append("run"), name="job", limit=Rate(1, per=600, name="api")).enqueue_many([()] * 5)
+    sync.burst()
+    lapse(sync.redis)
+    sync.redis.zincrby("sidework:timers", -60, "limit api|")
+    sync.start(App(), queues=["other"])
+    sync.until(queued=4)
+    sync.burst()
+    assert (sync.seen, sync.count("waiting")) == (["run"], 4)
+
+
+def test_a_backlog_whose_queue_redis_refuses_goes_to_dead_and_does_not_stick(sync):
+    @sync.job(limit=Concurrency(1))
+    async def job():
+        await sync.hold("run")
+
+    job.enqueue()
+    job.using(queue="broken").enqueue_many([()] * 300)
+    sync.start(queues=["default", "broken"])
+    sync.until(waiting=300)
+    sync.redis.set("queue:broken", "not a list")
+    sync.release()
+    sync.until(dead=300, waiting=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda job: job("a", 5), "limit takes Concurrency"),
+        (lambda job: Concurrency(0), "whole number of 1"),
+        (lambda job: Rate(1.5), "whole number of 1"),
+        (lambda job: Rate(1, per=0), "above zero"),
+        (lambda job: Rate(1, key="n"), "must be a function"),
+        (lambda job: Rate(1, name="a|b"), "printable text"),
+        (lambda job: job("a", Rate(1, key=lambda a, b: a)), r"the job takes \(n\)"),
+        (lambda job: job("a", [Rate(1, name="x"), Rate(2, name="x")]), "twice"),
+        (lambda job: [job("a", Rate(1, name="x")), job("b", Rate(2, name="x"))], "Two different limits"),
+    ],
+)
+def test_a_mistake_is_named_where_it_is_made(app, make, message):
+    with pytest.raises(ArgumentError, match=message):
+        make(lambda name, limit: app.job(lambda n: None, name=name, limit=limit))

@@ -1,0 +1,238 @@
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+from sidework import ArgumentError, Concurrency, Unique
+from tests.support import wait_until
+
+
+def test_a_duplicate_gives_the_holders_handle_until_the_job_has_finished(rig):
+    @rig.job(unique=True, keep_result=60)
+    async def report(name: str) -> str:
+        await rig.hold(name)
+        return name.upper()
+
+    first, second = rig.call(report, "enqueue", "a"), rig.call(report, "enqueue", "a")
+    assert (first.duplicate, second.duplicate, second.id) == (False, True, first.id)
+    rig.start()
+    rig.saw("a")
+    assert rig.call(report, "enqueue", "a").id == first.id
+    rig.release()
+    assert second.result(15) == "A"
+    assert not rig.call(report, "enqueue", "a").duplicate
+    rig.finish()
+    assert rig.seen == ["a", "a"]
+
+
+def test_arguments_are_the_same_however_they_are_passed(app):
+    @dataclass
+    class Box:
+        tags: set[str]
+
+    @app.job(unique=True)
+    def job(a: float, b: dict[str, int] | None = None, *rest: Box, flag: bool = False): ...
+
+    groups = [
+        [job.bind(1), job.bind(a=1), job.bind(1.0, None), job.bind(1, flag=False), job.using(queue="low").bind(1)],
+        [job.bind(1, {"x": 1, "y": 2}), job.bind(b={"y": 2, "x": 1}, a=1)],
+        [job.bind(1, None, Box(set("abcdef"))), job.bind(1, None, Box(set("fedcba")))],
+        [job.bind(1, flag=True)],
+        [job.bind(2)],
+    ]
+    ids = [{call.enqueue().id for call in group} for group in groups]
+    assert [len(each) for each in ids] == [1] * 5
+    assert len(set.union(*ids)) == 5
+
+
+@pytest.mark.parametrize(
+    "key",
+    [lambda user: user, lambda text, user: user, lambda u, t: u, lambda *args: args[0], lambda user, **_: user],
+    ids=["some", "reordered", "renamed", "star", "keywords"],
+)
+def test_a_key_function_takes_the_jobs_arguments(app, key):
+    @app.job(unique=Unique(key=key))
+    def mail(user: int, text: str = ""): ...
+
+    handles = [mail.enqueue(1, "a"), mail.enqueue(text="b", user=1), mail.enqueue(1), mail.enqueue(2, "a")]
+    assert [each.duplicate for each in handles] == [False, True, True, False]
+
+
+@pytest.mark.parametrize(("key", "stored"), [(lambda: "all", 1), (str, 2)], ids=["constant", "builtin"])
+def test_a_key_function_may_take_nothing_or_be_a_builtin(app, key, stored):
+    job = app.job(lambda user: None, name="job", unique=Unique(key=key))
+    assert job.enqueue_many([(1,), (2,), (1,)]) == stored
+
+
+def test_two_jobs_do_not_share_keys(app):
+    jobs = [app.job(lambda n: None, name=name, unique=True) for name in "ab"]
+    assert [job.enqueue(1).duplicate for job in jobs] == [False, False]
+
+
+def test_of_many_producers_at_once_one_wins(app, redis):
+    job = app.job(lambda: None, name="job", unique=True)
+    with ThreadPoolExecutor(8) as pool:
+        handles = list(pool.map(lambda _: job.enqueue(), range(100)))
+    assert len({each.id for each in handles}) == [each.duplicate for each in handles].count(False) == 1
+    assert redis.llen("queue:default") == 1
+
+
+def test_bulk_enqueues_count_only_new_jobs(rig):
+    job = rig.app.job(lambda n: None, name="job", unique=True)
+    assert rig.call(job, "enqueue_many", [(n % 1200,) for n in range(2500)]) == 1200
+    assert rig.call(rig.app, "enqueue_all", [job.bind(1), job.bind(-1)]) == 1
+
+
+def test_the_key_is_held_while_the_job_is_scheduled_or_retrying(rig):
+    @rig.job(unique=True, backoff=lambda attempt, error: 600)
+    async def job(n: int):
+        raise ValueError
+
+    job.using(delay=600).enqueue(1)
+    job.enqueue(2)
+    rig.burst()
+    assert rig.count("retry") == 1
+    assert job.enqueue(1).duplicate and job.enqueue(2).duplicate
+
+
+def test_until_started_lets_one_more_wait_while_one_runs(rig):
+    @rig.job(unique=Unique(until="started"))
+    async def job():
+        await rig.hold("run")
+
+    first = job.enqueue()
+    assert job.enqueue().duplicate
+    rig.start(concurrency=1)
+    rig.saw("run")
+    second = job.enqueue()
+    assert second.id != first.id
+    assert job.enqueue().id == second.id
+    rig.release()
+    rig.finish()
+    assert rig.seen == ["run", "run"]
+
+
+def test_until_started_holds_while_the_job_waits_for_a_limit_that_its_producer_did_not_know(sync):
+    unique, limit = Unique(until="started"), Concurrency(1, name="one")
+    old = type(sync.app)().job(lambda: None, name="job", unique=unique)
+    sync.app.job(lambda: None, name="job", unique=unique, limit=limit)
+
+    @sync.job(limit=limit)
+    async def holder():
+        await sync.hold("holder")
+
+    holder.enqueue()
+    old.enqueue()
+    sync.start()
+    sync.until(waiting=1)
+    assert old.enqueue().duplicate
+
+
+def test_with_debounce_the_last_call_wins_after_a_quiet_time(rig):
+    @rig.job(unique=Unique(key=lambda doc: doc, debounce=0.2), keep_result=60)
+    async def index(doc: int, version: int) -> tuple[int, float]:
+        rig.seen.append(version)
+        return version, time.time()
+
+    handles = [rig.call(index, "enqueue", 1, version) for version in range(3)]
+    time.sleep(0.1)
+    last_call = time.time()
+    handles.append(rig.call(index, "enqueue", 1, 2**70))
+    assert [(each.id, each.duplicate) for each in handles] == [(handles[0].id, n > 0) for n in range(4)]
+    rig.start()
+    version, ran = handles[0].result(15)
+    assert version == 2**70
+    assert ran >= last_call + 0.2
+    rig.finish()
+    assert rig.seen == [2**70]
+
+
+@pytest.mark.parametrize(("until", "runs"), [(None, ["old", "new"]), ("finished", ["old"])])
+def test_a_debounced_call_that_comes_once_the_job_is_due(sync, until, runs):
+    @sync.job(unique=Unique(key=lambda: 0, debounce=0.01, until=until))
+    async def job(value: str):
+        await sync.hold(value)
+
+    job.enqueue("old")
+    sync.start()
+    sync.saw("old")
+    assert job.enqueue("new").duplicate == (until == "finished")
+    sync.release()
+    sync.finish()
+    assert sync.seen == runs
+
+
+def test_a_debounced_job_can_be_cancelled_after_it_was_replaced(sync):
+    job = sync.app.job(lambda n: None, name="job", unique=Unique(key=lambda: 0, debounce=600))
+    handle = job.enqueue(1)
+    job.enqueue(2)
+    assert handle.cancel() == "cancelled"
+    assert sync.leftovers() == []
+
+
+def test_a_dead_job_that_is_retried_while_its_key_is_held_stays_dead_and_says_why(rig):
+    @rig.job(unique=True, retry=0)
+    async def job():
+        raise ValueError
+
+    dead = job.enqueue()
+    rig.burst()
+    holder = job.enqueue()
+    outcome = rig.call(rig.app.admin.jobs("dead"), "retry")
+    assert (outcome.moved, rig.count("dead")) == (0, 1)
+    assert holder.id in outcome.reasons[dead.id]
+    rig.burst()
+    assert rig.app.admin.jobs("dead").retry().moved == 1, "of two with one key"
+    assert job.enqueue().duplicate
+
+
+def test_deleting_a_dead_job_leaves_its_successors_lock(sync):
+    job = sync.app.job(lambda: 1 / 0, name="job", unique=True, retry=0)
+    job.enqueue()
+    sync.burst()
+    holder = job.enqueue()
+    sync.app.admin.jobs("dead").delete()
+    assert job.enqueue().id == holder.id
+
+
+def test_a_push_by_name_is_not_unique(sync):
+    job = sync.app.job(lambda: sync.seen.append("run"), name="job", unique=True)
+    holder = job.using(delay=600).enqueue()
+    assert not sync.app.push("job").duplicate
+    sync.start()
+    wait_until(lambda: sync.seen and not sync.count("running"))
+    assert job.enqueue().id == holder.id
+    assert json.loads(sync.redis.zrange("schedule", 0, 0)[0])["jid"] == holder.id
+
+
+def test_a_unique_job_is_refused_in_a_batch_or_chain(sync):
+    job = sync.app.job(lambda: None, name="job", unique=True)
+    with sync.app.batch() as batch:
+        for attempt in (
+            lambda: batch.add(job.bind()),
+            lambda: batch.add_many(job, [()]),
+            lambda: sync.app.batch(on_success=job.bind()),
+            lambda: sync.app.chain(sync.note.bind("a"), [job.bind()]),
+        ):
+            with pytest.raises(ArgumentError, match="job is unique"):
+                attempt()
+    assert sync.leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda job: job(unique=Unique), "must be True or Unique"),
+        (lambda job: job(unique=Unique(key="n")), "must be a function"),
+        (lambda job: job(unique=Unique(until="start")), "Did you mean 'started'"),
+        (lambda job: job(unique=Unique(debounce=0)), "above zero"),
+        (lambda job: job(unique=Unique(key=lambda a, b: a)), r"the job takes \(n\)"),
+        (lambda job: job(unique=Unique(key=lambda n: object())).enqueue(1), "A key must be"),
+        (lambda job: job(unique=Unique(debounce=1)).using(delay=5), "Leave out delay"),
+    ],
+)
+def test_a_mistake_is_named_where_it_is_made(app, make, message):
+    with pytest.raises(ArgumentError, match=message):
+        make(lambda **options: app.job(lambda n: None, name="job", **options))
