@@ -234,7 +234,7 @@ def test_any_mix_of_limits_and_removals_exceeds_none_and_strands_nothing(sync, s
     sync.start(concurrency=4), sync.start(concurrency=4)
     wait_until(lambda: sync.seen)
     sync.app.admin.jobs("waiting", ids=doomed[:30]).delete()
-    sync.app.admin.jobs("waiting", ids=chance.sample(ids, 20)).retry()
+    sync.app.admin.jobs("waiting", ids=chance.sample(ids, 20)).reschedule(delay=0)
     for id in doomed[30:]:
         sync.app.handle(id).cancel()
     sync.finish()

@@ -82,6 +82,12 @@ class Memory:
             return b"cancelled"
         return None
 
+    def dismiss(self) -> None:
+        """Cancel the members of cancelled batches."""
+        for id in [*self.waiting, *self.running]:
+            if self._batches.drops(self.records[id]):
+                self.cancel(id)
+
     def note(self, record: Record, notes: Mapping[str, Any]) -> None:
         """Keep what a run has to tell."""
         ties = record.ties

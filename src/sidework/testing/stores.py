@@ -14,7 +14,7 @@ from ..storage.plans import Command, Expect, Plan, Script, Shared, T
 from ..storage.store import Store
 from .memory import Memory
 
-_SCRIPTS = {Script(name).sha: name for name in ("push", "save", "result", "cancel", "periodic")}
+_SCRIPTS = {Script(name).sha: name for name in ("push", "save", "result", "cancel", "dismiss", "periodic")}
 
 
 def checked_app(app: object) -> App:
@@ -74,6 +74,8 @@ class StandIn:
         for kind in ("result", "state", "batch") if word in ("HGET", "HMGET", "HGETALL") else ():
             if target.startswith(prefix := request.keys(kind)):
                 return self._read(word, kind, target.removeprefix(prefix), *args)
+        if word == "ZRANGE" and target == request.keys("workers") and self.memory.running:
+            return []  # A cancelled batch looks for its running members, which have been told already.
         if self._searching:  # For a job to cancel, which is known to be nowhere.
             return [0] if word == b"EVALSHA" else []
         raise Error(
@@ -107,6 +109,10 @@ class StandIn:
         outcome = self.memory.cancel(id)
         self._searching = outcome is None and step == "begin"
         return outcome
+
+    def _dismiss(self, *_place: Any) -> int:
+        self.memory.dismiss()
+        return 0
 
     def _periodic(self, *args: Any) -> int:
         self.ticks.append(args[-2:])

@@ -169,10 +169,9 @@ features.limit = {
     return note
   end,
 
+  -- A job that goes back to the front of its queue keeps its place.
   moved = function(job, tie, state)
-    if job.new or state == "running" or state == "waiting" then return end
-    -- A job that goes back to the front of its queue keeps its place.
-    if state == "queued" then stop_waiting(job, tie.of) else release(job, tie.of) end
+    if not (job.new or state == "queued" or state == "running" or state == "waiting") then release(job, tie.of) end
   end,
 
   tick = function(limits)
