@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import json
+import random
 import subprocess
 import sys
 import threading
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 import sidework
 from sidework.admin import STATES, Admin, Selection
+from sidework.storage.keys import Keys
+from sidework.storage.store import Store
 from tests.admin.support import GARBAGE, KEYS, failure, listed, payload, put
 from tests.support import wait_until
 
@@ -24,6 +27,22 @@ def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
     for limit in (70, 401, 5000):
         assert [entry.args[0] for entry in listed(admin.jobs(state), limit)] == expected
     assert [entry.args[0] for entry in listed(admin.jobs(state, text="7]"), 7)] == [n for n in expected if n % 10 == 7]
+
+
+@pytest.mark.parametrize("state", ["retry", "dead"])
+def test_the_shards_of_a_set_are_listed_as_one(redis, state):
+    store, rng = Store(), random.Random(1)
+    store.topology.known_shards += [Keys("{a}"), Keys("{b}")]
+    scores = {n: rng.randrange(400) for n in range(2000)}
+    shards = {n: rng.choice(["", "{a}", "{a}", "{b}"]) for n in scores}
+    for prefix in set(shards.values()):
+        redis.zadd(prefix + state, {payload(n): scores[n] for n in scores if shards[n] == prefix})
+    admin = Admin(store)
+    for limit, text in [(37, None), (900, None), (11, "7]")]:
+        found = [entry.args[0] for entry in listed(admin.jobs(state, text=text), limit)]
+        assert sorted(found) == [n for n in scores if not text or n % 10 == 7]
+        assert [scores[n] for n in found] == sorted(map(scores.get, found), reverse=state == "dead")
+    assert admin.jobs(state).retry().moved == admin.stats().enqueued == 2000
 
 
 def test_pages_go_on_from_one_queue_to_the_next(app):

@@ -12,7 +12,6 @@ from ..core.payload import UNREADABLE, Fields
 from ..storage import survey
 from ..storage.places import Place
 from ..storage.plans import Plan
-from ..storage.several import each_shard
 from .entries import Entry, Sighting, describe
 from .site import Site, moment
 
@@ -49,8 +48,8 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
 
 def processes(site: Site, *, jobs: bool = True) -> Plan[list[Process]]:
     """Every process, with the jobs that it runs unless `jobs` is false."""
-    shards = yield from each_shard(site.store, survey.registrations, jobs)
-    found = {identity: each for shard in shards for identity, each in shard.items() if "info" in each.fields}
+    registered = yield from survey.registrations(site.store.keys, jobs)
+    found = {identity: each for identity, each in registered.items() if "info" in each.fields}
     now = yield from site.now()
     running: dict[str, list[Entry]] = {identity: [] for identity in found}
     work = [_sighting(identity, raw) for identity, each in found.items() for raw in each.work]
@@ -85,7 +84,7 @@ def _signal(site: Site, identities: Iterable[str] | None, name: str) -> Plan[lis
             raise ArgumentError(f"There is no process {identity!r}. {hint}")
         if name == "QUIT" and not known[identity].ours:
             raise ArgumentError(f"{identity!r} is not a sidework process, so it cannot drain. Stop it without that.")
-    yield from each_shard(site.store, survey.signal, chosen, name)
+    yield from survey.signal(site.store.keys, chosen, name)
     return chosen
 
 

@@ -1,7 +1,10 @@
 """Reading a selection of jobs: a page, the count, or its failures by cause."""
 
+import heapq
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
+from itertools import repeat
 from time import monotonic
 
 import msgspec
@@ -50,19 +53,34 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
     found: list[Sighting] = []
     searched, following, deadline = 0, None, monotonic() + _SEARCH_FOR
     while walks and following is None:
-        walk, room = walks[0], limit - len(found)
-        used = yield from walk.read(min(room, PAGE) if query.takes_all(walk) else PAGE)
-        matches = query.matches(walk)[:room]
-        found += [sighting(walk, index) for index, _ in matches]
-        if len(matches) == room:
-            used = matches[-1][0] + 1
-        searched += used
-        if walk.done and used == len(walk.raws):
-            walks.pop(0)
-            used = 0
-        if walks and (len(found) == limit or (monotonic() > deadline and not query.takes_all(walk))):
-            following = cursor_of(walks[0], walks[0].position(used))
+        # The shards of a set are merged by score. Other places come one after another.
+        merged = walks[0].place.kind == "zset"
+        group, whole = walks if merged else walks[:1], query.takes_all(walks[0])
+        for walk in group:
+            yield from walk.read(min(limit - len(found), PAGE) if whole else PAGE)
+        matches = {walk: dict(query.matches(walk)) for walk in group}
+        used, last = dict.fromkeys(group, 0), group[0]
+        for last, index in _in_order(group):
+            used[last] += 1
+            if index in matches[last]:
+                found.append(sighting(last, index))
+            if len(found) == limit or (used[last] == len(last.raws) and not last.done):
+                break
+        for walk in group:
+            walk.keep(used[walk])
+        searched += sum(used.values())
+        walks = [walk for walk in walks if not walk.done]
+        if walks and (len(found) == limit or (monotonic() > deadline and not whole)):
+            last = last if merged else walks[0]
+            following = cursor_of(last, last.position)
     return Page((yield from describe(query.site, found)), following, searched)
+
+
+def _in_order(walks: list[Walk]) -> Iterable[tuple[Walk, int]]:
+    pages = [zip(repeat(walk), range(len(walk.raws))) for walk in walks]
+    if len(walks) == 1:
+        return pages[0]
+    return heapq.merge(*pages, key=lambda each: float(each[0].marks[each[1]]), reverse=walks[0].downwards)
 
 
 def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:

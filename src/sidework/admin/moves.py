@@ -100,9 +100,8 @@ def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
         changes["enqueued_at"] = now
         if refund and type(head.retry_count) is int:
             changes["retry_count"] = max(head.retry_count - 1, -1)
-        return patched(raw, changes, _MARKS if place.where == "dead" else ()), next(dues) if dues else queue_of(
-            place, head
-        )
+        raw = patched(raw, changes, _MARKS if place.where == "dead" else ())
+        return raw, next(dues) if dues else queue_of(place, head)
 
     return prepare
 

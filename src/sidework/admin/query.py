@@ -67,10 +67,15 @@ class Query:
         found = chain.from_iterable((yield from each_shard(self.site.store, survey.sized_places, self.state)))
         walks = []
         for keys, place, size in sorted(found, key=lambda each: each[1].key):
-            if place.key >= first and (place.kind != "list" or self.queue in (None, place.name)):
+            if place.kind == "zset" or (
+                place.key >= first and (place.kind != "list" or self.queue in (None, place.name))
+            ):
                 walks.append(walk := Walk(keys, place, size))
                 walk.downwards = self.state == "dead" and (as_listed or bool(cursor) or self.ids is not None)
-                walk.start_at(position if place.key == first else Position())
+                if place.key == first:
+                    walk.start_at(position)
+                elif place.kind == "zset":  # Jobs of one score are listed shard by shard.
+                    walk.start_at(Position(position.mark, size if position.mark and place.key < first else 0))
         return walks
 
     def takes_all(self, walk: Walk) -> bool:

@@ -10,7 +10,6 @@ from ..core.definition import Definition
 from ..core.payload import UNREADABLE
 from ..storage import survey
 from ..storage.plans import Plan
-from ..storage.several import each_shard
 from ..storage.store import Store
 
 Progress = Callable[[int, int], object]
@@ -31,10 +30,9 @@ class Site(msgspec.Struct, frozen=True):
         """The names of those jobs' positional parameters, as far as the app or any worker knows them."""
         own = self.definitions or {}
         names = {job: own[job].parameters for job in jobs if job in own}
-        for published in (yield from each_shard(self.store, survey.parameters, set(jobs) - names.keys())):
-            for job, raw in published.items():
-                with suppress(*UNREADABLE):
-                    names[job] = msgspec.json.decode(raw, type=list[str])
+        for job, raw in (yield from survey.parameters(self.store.keys, set(jobs) - names.keys())).items():
+            with suppress(*UNREADABLE):
+                names[job] = msgspec.json.decode(raw, type=list[str])
         return names
 
 

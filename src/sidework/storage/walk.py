@@ -66,7 +66,7 @@ class Walk:
 
     def read(self, count: int = PAGE) -> Plan[int]:
         """Put the next page into `raws` and `marks`. Gives its length."""
-        kind, start = self.place.kind, self.position(len(self.raws))
+        kind, start = self.place.kind, self.position
         count = {"hash": _HASH_PAGE, "list": min(count, self.size - self._seen), "zset": count}[kind]
         skip, more, cursor, self.raws, self.marks = yield from _READ.call(
             self.keys, kind, self.place.key, count, start.mark, start.skip, start.anchor, int(self.downwards)
@@ -88,12 +88,19 @@ class Walk:
             self.done = True
         return len(self.raws)
 
-    def position(self, count: int) -> Position:
-        """Where to go on, after so many jobs of this page."""
-        start, kind = self._start, self.place.kind
+    def keep(self, count: int) -> None:
+        """Cut this page short, and leave the rest to the next."""
+        if count < len(self.raws):
+            self._seen -= len(self.raws) - count
+            del self.raws[count:], self.marks[count:]
+            self.done, self._next_cursor = False, ""
+
+    @property
+    def position(self) -> Position:
+        """Where the next page starts."""
+        start, kind, count = self._start, self.place.kind, len(self.raws)
         if kind == "hash":
-            whole = count == len(self.raws) and self._next_cursor
-            return Position(self._next_cursor) if whole else Position(start.mark, start.skip + count)
+            return Position(self._next_cursor) if self._next_cursor else Position(start.mark, start.skip + count)
         if not count:
             return start
         kept = [index for index in range(count) if index not in self._gone]
