@@ -1,0 +1,178 @@
+"""Holds the ledger against the promises."""
+
+import math
+from collections import Counter, defaultdict
+from itertools import accumulate, pairwise
+
+from tests.chaos import rules
+from tests.chaos.history import ACK_LAG, CURSOR_LAG, START_LAG
+
+_CUT_SHORT = (None, "Interrupted", "CancelledError")
+_FAILURES = ("Planned", "Unavailable", "Unreachable")
+
+
+def grouped(things, key):
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return groups
+
+
+class Audit:
+    """`problems` has a list for each promise that was broken. `excused` counts repeats by the fault behind them."""
+
+    def __init__(self, offers, runs, history, dead):
+        self.problems, self.excused, self.checked = defaultdict(list), Counter(), Counter()
+        self._history, self._dead = history, Counter(dead)
+        self._by_number = grouped(runs, lambda run: run.number)
+        self._by_name = grouped(runs, lambda run: run.name)
+        self._unique = grouped(self._by_name["unique"], lambda run: run.jid)
+        ticks = grouped(self._by_number.pop(0, []), lambda run: run.jid)
+
+        for offer in offers:
+            self._check_offer(offer)
+        for own in [*self._by_number.values(), *ticks.values()]:
+            if len(own) > 1 or own[0].marks or own[0].attempt > 1:
+                self._check_attempts(own)
+                self._check_marks(own)
+        for name, most in rules.AT_ONCE.items():
+            self._check_overlaps(name, most)
+        self._check_rate()
+        self._check_ticks(sorted(marks[0].value for own in ticks.values() if (marks := _marks(own, "tick"))))
+
+    def _report(self, problem, *evidence):
+        self.problems[problem].append(evidence)
+
+    def _check_offer(self, offer):
+        self.checked["calls that raised" if offer.raised else "jobs accepted"] += (
+            1 if offer.raised else len(offer.numbers) - len(offer.never)
+        )
+        if offer.raised and not self._history.stalled("producer", None, offer.start, offer.end):
+            self._report("enqueue raised with no fault", offer)
+        if offer.holder:
+            self._check_duplicate(offer)
+        for number in offer.numbers:
+            if not (runs := self._by_number.get(number)):
+                if not offer.raised and number not in offer.never:
+                    self._report("lost", number, offer)
+            elif number in offer.never:
+                self._report("ran, and should not have", *runs)
+            else:
+                if not self._is_finished(runs):
+                    self._report("lost", *runs)
+                if runs[0].start < offer.start + offer.delay:
+                    self._report("started before it was due", offer, runs[0])
+                for earlier in offer.after.get(number, ()):
+                    if self._finished_at(earlier) > runs[0].start:
+                        self._report("started before what it waits for", runs[0], *self._by_number.get(earlier, ()))
+
+    def _is_finished(self, runs):
+        if runs[0].name == "doomed":
+            return self._dead[runs[0].number] == 1 and self._finished_at(runs[0].number) < math.inf
+        return not self._dead[runs[0].number] and any(run.outcome == "ok" for run in runs)
+
+    def _finished_at(self, number):
+        runs = self._by_number.get(number, ())
+        ends = (run.end for run in runs if run.outcome == "ok" or (run.name, run.attempt) == ("doomed", 2))
+        return min(filter(None, ends), default=math.inf)
+
+    def _check_duplicate(self, offer):
+        self.checked["duplicates refused"] += 1
+        history = self._history
+        holds = (
+            history.in_touch(run.host, run.pid, run.end or math.inf, offer.start) < ACK_LAG
+            for run in self._unique.get(offer.holder, ())
+        )
+        if not any(holds) and not history.undone(offer.start, offer.end):
+            self._report("refused for a holder that had ended", offer, *self._unique.get(offer.holder, ()))
+
+    def _check_attempts(self, runs):
+        """Of the runs of one attempt, Redis hears the end of one. Each other needs a fault that hit its process."""
+        if len({run.jid for run in runs}) > 1:
+            self._report("enqueued twice", *runs)
+        attempts = grouped(runs, lambda run: run.attempt)
+        for attempt, own in attempts.items():
+            if attempt > 1 and not any(run.outcome in _FAILURES for run in attempts.get(attempt - 1, ())):
+                self._report("spent an attempt without failing", *runs)
+            for run in own:
+                fault = run.outcome in _FAILURES[1:] and self._history.stalled(run.host, run.pid, run.start, run.end)
+                if fault is None or run.outcome not in ("ok", *_CUT_SHORT, *_FAILURES):
+                    self._report("failed with no fault", run)
+            if len(own) > 1:
+                causes = [(run, self._history.cause(run)) for run in own]
+                self._excuse("resumed runs" if own[0].name.endswith("cursor") else "runs", causes)
+                if any(run.outcome in _CUT_SHORT and not fault for run, fault in causes):
+                    self._report("cut short with no fault", *own)
+
+    def _excuse(self, what, doings):
+        """`doings` has a run and a fault or None for each time that one thing was done. One of them needs none."""
+        faults = [fault for _, fault in doings if fault]
+        if len(faults) < len(doings) - 1:
+            self._report(f"{what} repeated with no fault", *(run for run, _ in doings))
+        else:
+            self.excused.update((what, fault.name) for fault in faults[: len(doings) - 1])
+
+    def _check_marks(self, runs):
+        cause = self._history.cause
+        if _marks(runs, "wrong"):
+            self._report("was given a wrong result", *runs)
+        if not any(run.outcome == "ok" for run in runs):
+            return
+        for what, kind, wanted in (("item", "cursor", range(rules.ITEMS)), ("step", "steps", rules.STEPS)):
+            if not runs[0].name.endswith(kind):
+                continue
+            self.checked[f"{what}s"] += len(wanted)
+            done = grouped(((run, mark) for run in runs for mark in run.marked(what)), lambda each: each[1].value)
+            if done.keys() != set(wanted):
+                self._report(f"{what}s skipped", *runs)
+            for times in done.values():
+                if len(times) > 1:
+                    self._excuse(f"{what}s", [(run, cause(run, CURSOR_LAG, mark.time)) for run, mark in times])
+        for saved in _marks(runs, "saved"):
+            for run in runs:
+                again = any(mark.value == saved.value and mark.time > saved.time for mark in run.marked("step"))
+                if again and not (self._history.fence(run) or self._history.undone(saved.time, saved.time)):
+                    self._report("a saved step ran again", *runs)
+
+    def _check_overlaps(self, name, most):
+        keyed = [run for run in self._by_name[name] if run.marks and not self._history.fence(run)]
+        self.checked[f"{name} runs"] += len(keyed)
+        for runs in grouped(keyed, lambda run: run.marks[0].value).values():
+            changes = [(run.start, 1) for run in runs] + [(self._history.last_moment(run), -1) for run in runs]
+            changes.sort()
+            for (moment, _), running in zip(changes, accumulate(change for _, change in changes), strict=True):
+                if running > most:
+                    there = [run for run in runs if run.start <= moment <= self._history.last_moment(run)]
+                    self._report(f"over {most} {name} at once", *there)
+
+    def _check_rate(self):
+        """Redis admits a job a moment before it starts, or if its process was frozen then, much earlier."""
+        stalled = self._history.stalled
+        runs = [run for run in self._by_name["rated"] if not stalled(run.host, run.pid, run.start, run.start)]
+        self.checked["rated runs"] += len(runs)
+        for periods in (1, 3):
+            for first, last in zip(runs, runs[periods * rules.RATE :], strict=False):
+                too_soon = last.start - first.start < periods * rules.RATE_PERIOD - START_LAG
+                if too_soon and not self._history.undone(first.start, last.start):
+                    self._report("over the rate", first, last)
+
+    def _check_ticks(self, times):
+        """A tick's job is made within its period. Some host always works, so only Redis can be the cause of a gap."""
+        self.checked["ticks"] += len(times)
+        periods = [math.floor(moment / rules.TICK) for moment in times]
+        for index in range(1, len(periods) - 1):  # One that was made in the last instant bears the next one's time.
+            if periods[index - 1] + 1 < periods[index] == periods[index + 1] and times[index] % rules.TICK < 0.1:
+                periods[index] -= 1
+        for earlier, later in pairwise(periods):
+            if earlier == later and not self._history.undone(later * rules.TICK, (later + 1) * rules.TICK):
+                self._report("tick doubled", later * rules.TICK)
+            for start in (period * rules.TICK for period in range(earlier + 1, later)):
+                end = start + rules.TICK
+                if self._history.in_touch(None, None, start, end) > rules.TICK / 2 and not self._history.undone(
+                    start, end
+                ):
+                    self._report("tick missed", start)
+
+
+def _marks(runs, what):
+    return [mark for run in runs for mark in run.marked(what)]

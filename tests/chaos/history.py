@@ -1,0 +1,111 @@
+"""The faults that were dealt, and what each of them can account for."""
+
+import math
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+# How late a healthy worker may be with an acknowledgement, a cursor and a start. The promises are 10 ms, a second
+# and 100 ms, but this runs a dozen processes flat out on as few as two cores.
+ACK_LAG, CURSOR_LAG, START_LAG = 0.5, 1.0, 0.5
+_RECONNECT = 1.0  # The longest pause between two tries.
+
+# "kill" ends processes. "deploy" asks them to end, by `deadline` if it has one. "stall" keeps them from Redis for a
+# while, which alone is no reason for any repeat. "fence" does so until they are taken for dead. "failover" is a
+# stall that may also undo the latest writes.
+Effect = Literal["kill", "deploy", "stall", "fence", "failover"]
+
+
+@dataclass(eq=False)
+class Fault:
+    name: str
+    effect: Effect
+    host: str | None = None  # None for one that hits a server, and so every link.
+    pids: set[int] | None = None  # None for the whole host.
+    start: float = 0.0
+    end: float = math.inf
+    deadline: float = math.inf
+
+    def hits(self, host, pid):
+        return self.host in (None, host) and (self.pids is None or pid in self.pids)
+
+    @property
+    def mended(self):
+        """When those that it hit have had the time to connect again."""
+        return self.end + min(self.end - self.start + 0.1, _RECONNECT)
+
+
+class History:
+    def __init__(self, faults=()):
+        self.faults = list(faults)
+        self._by_process = {}
+
+    @contextmanager
+    def during(self, *args, **kwargs):
+        self.faults.append(fault := Fault(*args, **kwargs, start=time.time()))
+        try:
+            yield fault
+        finally:
+            fault.end = time.time()
+
+    def cause(self, run, lag=ACK_LAG, since=None):
+        """The fault for which Redis may never have heard of a run's end; or of what the run did at `since`."""
+        ended = since or run.end or math.inf
+        stopped = since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
+        for fault in self._hitting(run.host, run.pid):
+            if fault.effect == "stall" or run.start > fault.mended + START_LAG:
+                continue
+            if fault.effect != "deploy":
+                found = self.in_touch(run.host, run.pid, ended, fault.start) < lag
+            elif stopped and ended >= fault.start:
+                found = True  # At a checkpoint.
+            else:
+                # It was cut short at the deadline, or the worker could not report it until then.
+                last_chance = min(fault.deadline, fault.end)
+                found = ended >= fault.deadline or (
+                    self.stalled(run.host, run.pid, last_chance - lag, fault.end)
+                    and self.in_touch(run.host, run.pid, ended, last_chance) < lag
+                )
+            if found:
+                return fault
+        return None
+
+    def fence(self, run):
+        """The fault for which a job may have been taken from a run that went on."""
+        for fault in self._hitting(run.host, run.pid):
+            began_in_time = fault.effect in ("fence", "failover") and run.start <= fault.mended + START_LAG
+            if began_in_time and self.last_moment(run) >= fault.start:
+                return fault
+        return None
+
+    def stalled(self, host, pid, start, end):
+        """A fault that kept a process from Redis at some time in that span."""
+        return next((fault for fault in self._stalls(host, pid) if fault.start <= end and fault.mended >= start), None)
+
+    def in_touch(self, host, pid, start, end):
+        """For how much of that span a process ran and could reach Redis."""
+        seconds = 0.0
+        for fault in self._stalls(host, pid):
+            if fault.start < end and fault.mended > start:
+                seconds, start = seconds + max(fault.start - start, 0), fault.mended
+        return seconds + max(end - start, 0)
+
+    def last_moment(self, run):
+        """Until when a run is known to have gone on."""
+        kills = [fault.start for fault in self._hitting(run.host, run.pid) if fault.effect == "kill"]
+        return run.end or min((moment for moment in kills if moment > run.start), default=run.start)
+
+    def undone(self, start, end):
+        """A failover that may have undone a write made in that span."""
+        failovers = (fault for fault in self._hitting(None, None) if fault.effect == "failover")
+        return next((fault for fault in failovers if fault.start - ACK_LAG <= end and fault.mended >= start), None)
+
+    def _stalls(self, host, pid):
+        return (fault for fault in self._hitting(host, pid) if fault.effect not in ("kill", "deploy"))
+
+    def _hitting(self, host, pid):
+        if (host, pid) not in self._by_process:
+            faults = (fault for fault in self.faults if fault.hits(host, pid))
+            self._by_process[host, pid] = sorted(faults, key=lambda fault: fault.start)
+        return self._by_process[host, pid]

@@ -1,0 +1,68 @@
+"""The machines of the fleet. Each has a link of its own to every server, through a proxy."""
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.chaos import rules
+from tests.support import Proxy, wait_until
+
+PROCESSES = 2
+PATIENCE = 60
+
+
+class Host:
+    def __init__(self, name, project, servers, sabotage=None):
+        self.name, self._project, self._stack = name, project, ExitStack()
+        self.proxies = {port: self._stack.enter_context(Proxy(port)) for port in servers.ports}
+        self.commands = []
+        self._environment = {
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "CHAOS_DIRECTORY": str(project.path),
+            "CHAOS_HOST": name,
+            "CHAOS_ROUTES": json.dumps({port: proxy.port for port, proxy in self.proxies.items()}),
+            "CHAOS_SABOTAGE": sabotage or "",
+            "CHAOS_URL": servers.url,
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self._stack.close()
+
+    @property
+    def command(self):
+        """The program that was started last."""
+        return self.commands[-1]
+
+    def spawn(self, module, *args, **environment):
+        command = self._project.spawn(sys.executable, "-m", module, *args, env=self._environment | environment)
+        self.commands.append(command)
+        return command
+
+    def start(self, *flags, **environment):
+        flags = ("-p", PROCESSES, "-c", 10, "-t", rules.STOP_TIMEOUT, *flags)
+        return self.spawn("tests.chaos.routes", "run", "tests.chaos.jobs:app", *flags, **environment)
+
+    def wait_ready(self, without=()):
+        """Wait for a whole pool with none of those pids in it."""
+
+        def ready():
+            time.sleep(0.1)  # Listing processes takes time from those under test.
+            assert self.command.running, f"The supervisor of {self.name} has ended:\n{self.command.output[-3000:]}"
+            pids = self.pids()
+            said = set(map(int, re.findall(r"pid=(\d+) sidework: Ready: \d", self.command.output)))
+            return len(pids & said) == PROCESSES and pids.isdisjoint(without)
+
+        wait_until(ready, PATIENCE, what=f"the workers of {self.name} to be ready")
+
+    def pids(self):
+        return {worker.pid for worker in self.command.workers()}
+
+    def signal_all(self, number):
+        os.killpg(self.command.pid, number)

@@ -1,0 +1,173 @@
+"""The app under test. Each job has a number of its own, by which the ledger knows it."""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import msgspec
+
+import sidework
+from sidework import Concurrency, Rate
+from tests.chaos import routes, rules, sabotage
+from tests.chaos.ledger import Ended, Marked, Started
+
+routes.install()
+sabotage.install()
+logging.getLogger("sidework.job").setLevel(logging.CRITICAL)
+
+app = sidework.App(os.environ["CHAOS_URL"])
+_runs = count()
+
+
+class Planned(Exception):
+    pass
+
+
+def soon(attempt, error):
+    return 0.2
+
+
+@contextmanager
+def recorded(number):
+    """Gives the job's context, and a function that marks what it does."""
+    job, run = sidework.current(), next(_runs)
+    Started(run, time.time(), job.name, number, job.id, job.attempt).write()
+    try:
+        yield job, lambda what, value: Marked(run, time.time(), what, value).write()
+    except BaseException as error:
+        Ended(run, time.time(), type(error).__name__).write()
+        raise
+    Ended(run, time.time(), "ok").write()
+
+
+@app.job(name="sync")
+def sync(number: int):
+    with recorded(number):
+        pass
+
+
+@app.job(name="async", queue="other")
+async def async_(number: int):
+    with recorded(number):
+        await asyncio.sleep(0)
+
+
+@app.job(name="slow")
+def slow(number: int, seconds: float):
+    with recorded(number):
+        for _ in range(round(seconds / 0.05)):
+            time.sleep(0.05)
+
+
+@app.job(name="failing", backoff=soon)
+def failing(number: int):
+    with recorded(number) as (job, _):
+        if job.attempt <= 1 + number % 2:
+            raise Planned
+
+
+@app.job(name="doomed", retry=1, backoff=soon)
+async def doomed(number: int):
+    with recorded(number):
+        raise Planned
+
+
+@app.job(name="cursor", backoff=soon)
+def cursor(number: int):
+    with recorded(number) as (job, mark):
+        for item in job.each(range(rules.ITEMS)):
+            if number % 3 == 0 and job.attempt == 1 and item == rules.ITEMS // 2:
+                raise Planned
+            time.sleep(0.1 if number % 5 == 0 else 0.005)
+            mark("item", item)
+
+
+@app.job(name="async cursor", queue="other", backoff=soon)
+async def async_cursor(number: int):
+    def after(last):
+        return range(0 if last is None else last + 1, rules.ITEMS)
+
+    with recorded(number) as (job, mark):
+        async for item in job.aeach(after, cursor=lambda item: item):
+            await asyncio.sleep(0.02)
+            mark("item", item)
+
+
+def _step(mark, name: str, number: int) -> str:
+    mark("step", name)
+    return f"{name} {number}"
+
+
+def _check_step(job, mark, name, number, result):
+    mark("saved" if result == f"{name} {number}" else "wrong", name)
+    if name == rules.STEPS[1] and number % 2 and job.attempt == 1:
+        raise Planned
+
+
+@app.job(name="steps", backoff=soon)
+def steps(number: int):
+    with recorded(number) as (job, mark):
+        for name in rules.STEPS:
+            _check_step(job, mark, name, number, job.step(name, _step, mark, name, number))
+            time.sleep(0.03)
+
+
+@app.job(name="async steps", queue="other", backoff=soon)
+async def async_steps(number: int):
+    with recorded(number) as (job, mark):
+        for name in rules.STEPS:
+            _check_step(job, mark, name, number, await job.astep(name, _step, mark, name, number))
+            await asyncio.sleep(0.03)
+
+
+def by_key(number, key):
+    return key
+
+
+@app.job(name="unique", unique=sidework.Unique(key=by_key))
+def unique(number: int, key: int):
+    with recorded(number) as (_, mark):
+        mark("key", key)
+        time.sleep(0.05)
+
+
+@app.job(name="limited", limit=Concurrency(rules.AT_ONCE["limited"], key=by_key), backoff=soon)
+def limited(number: int, key: int):
+    with recorded(number) as (job, mark):
+        mark("key", key)
+        time.sleep(0.03)
+        if number % 7 == 0 and job.attempt == 1:
+            raise Planned
+
+
+@app.job(name="rated", queue="other", limit=Rate(rules.RATE, per=rules.RATE_PERIOD))
+async def rated(number: int):
+    with recorded(number):
+        pass
+
+
+@app.job(name="callback")
+def callback(number: int):
+    with recorded(number):
+        pass
+
+
+@app.job(name="stage", backoff=soon)
+def stage(number: int, previous: int | list[int] | None) -> int:
+    with recorded(number) as (job, mark):
+        if job.previous != previous:
+            mark("wrong", f"previous is {job.previous}")
+        return number
+
+
+@app.job(name="tick")
+def tick():
+    with recorded(0) as (job, mark):
+        mark("tick", msgspec.json.decode(job._run.raw)["created_at"])
+
+
+if not os.environ.get("CHAOS_NO_TICKS"):
+    app.periodic(tick.bind(), rules.TICK)

@@ -1,0 +1,135 @@
+"""Enqueues the seeded mix at a steady rate: `python -m tests.chaos.producer SEED JOBS RATE`."""
+
+import random
+import sys
+import time
+from contextlib import contextmanager
+from itertools import count, islice
+
+import uvloop
+
+import sidework
+from tests.chaos import jobs, rules
+from tests.chaos.ledger import Offered
+
+# Calls a second. The rest of the rate is filled with quick jobs, in bulk.
+MIX = {
+    "single": 20,
+    "awaited": 20,
+    "slow": 4,
+    "failing": 2,
+    "doomed": 0.5,
+    "delayed": 2,
+    "cursor": 4,
+    "steps": 8,
+    "unique": 6,
+    "limited": 2,
+    "rated": 0.15,
+    "batch": 2,
+    "chain": 3,
+}
+
+
+class Producer:
+    def __init__(self, seed):
+        self.random, self.accepted = random.Random(seed), 0
+        self._numbers, self._loop = count(1), uvloop.new_event_loop()
+        self._doomed_batches = 20  # Each keeps its keys until the end, so their number must not grow with time.
+
+    @contextmanager
+    def offer(self, name, size=1, **expected):
+        offered = Offered(name, list(islice(self._numbers, size)), time.time(), **expected)
+        try:
+            yield offered
+            self.accepted += size - len(offered.never)
+        except sidework.Unavailable:
+            offered.raised = True
+        offered.end = time.time()
+        offered.write()
+
+    def many(self, job, size, *args, **options):
+        with self.offer(job.name, size, **options) as offered:
+            job.using(**options).enqueue_many((number, *args) for number in offered.numbers)
+
+    def one(self, job, *args):
+        with self.offer(job.name) as offered:
+            job.enqueue(*offered.numbers, *args)
+
+    def bulk(self):
+        self.many(self.random.choice([jobs.sync, jobs.async_]), self.random.randint(1, 400))
+
+    def single(self):
+        self.one(jobs.sync)
+
+    def awaited(self):
+        with self.offer("async") as offered:
+            self._loop.run_until_complete(jobs.async_.aenqueue(*offered.numbers))
+
+    def slow(self):
+        self.one(jobs.slow, self.random.choice([0.3, 1.0, 3 * rules.STOP_TIMEOUT]))
+
+    def failing(self):
+        self.many(jobs.failing, 20)
+
+    def doomed(self):
+        self.one(jobs.doomed)
+
+    def delayed(self):
+        self.many(jobs.sync, 30, delay=self.random.uniform(0.1, 4))
+
+    def cursor(self):
+        self.one(self.random.choice([jobs.cursor, jobs.async_cursor]))
+
+    def steps(self):
+        self.one(self.random.choice([jobs.steps, jobs.async_steps]))
+
+    def unique(self):
+        key = self.random.randrange(5)
+        for _ in range(3):
+            with self.offer("unique") as offered:
+                if (handle := jobs.unique.enqueue(*offered.numbers, key)).duplicate:
+                    offered.never, offered.holder = offered.numbers, handle.id
+
+    def limited(self):
+        self.many(jobs.limited, 12, self.random.randrange(4))
+
+    def rated(self):
+        self.many(jobs.rated, 4 * rules.RATE)
+
+    def batch(self):
+        doomed = self.random.random() < 0.2 and self._doomed_batches > 0
+        self._doomed_batches -= doomed
+        with self.offer("batch", 4 + self.random.randint(1, 40)) as offered:
+            on_success, on_complete, on_dead, first, *rest = offered.numbers
+            offered.never = [on_success if doomed else on_dead]
+            offered.after = {on_success: [first, *rest], on_complete: [first, *rest], on_dead: [first]}
+            bind = jobs.callback.bind
+            callbacks = {"on_success": bind(on_success), "on_complete": bind(on_complete), "on_dead": bind(on_dead)}
+            with jobs.app.batch(**callbacks) as batch:
+                batch.add((jobs.doomed if doomed else jobs.failing).bind(first))
+                batch.add_many(jobs.async_, ((number,) for number in rest))
+
+    def chain(self):
+        with self.offer("chain", 4) as offered:
+            a, b, c, d = offered.numbers
+            offered.after = {b: [a], c: [a], d: [b, c]}
+            bind = jobs.stage.bind
+            jobs.app.chain(bind(a, None), [bind(b, a), bind(c, a)], bind(d, [b, c])).enqueue()
+
+
+def main(seed, total, rate):
+    producer, calls = Producer(seed), sum(MIX.values())
+    clock = 0.0  # Where the mix has got to. It follows no real clock, so a seed gives the same calls each time.
+    started = time.monotonic()
+    while producer.accepted < total:
+        clock += 1 / calls
+        getattr(producer, *producer.random.choices(list(MIX), MIX.values()))()
+        if producer.accepted < min(clock * rate, total):
+            producer.bulk()
+        # After an outage it catches up on two seconds at most, so that the faults are not outrun.
+        started = max(started, time.monotonic() - clock - 2)
+        time.sleep(max(started + clock - time.monotonic(), 0))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,32 @@
+"""Breaks the worker from outside, to show that the audit notices."""
+
+import os
+
+
+def acknowledge_early():
+    """Acknowledge plain jobs as they arrive, before they have run."""
+    from sidework.worker.backlog import Backlog
+
+    accept = Backlog.accept
+
+    def accept_and_acknowledge(backlog, ledger, batch):
+        accept(backlog, ledger, batch)
+        ledger.acks += [number for number, raw, *_ in batch.claims if b'"ties"' not in raw]
+
+    Backlog.accept = accept_and_acknowledge
+
+
+def forget_claims():
+    """After a lost connection, give up the jobs that are still running."""
+    from sidework.storage.desk import Desk
+
+    join = Desk.join
+    Desk.join = lambda desk, held, grace: join(desk, [], grace)
+
+
+KINDS = {"acknowledge-early": acknowledge_early, "forget-claims": forget_claims}
+
+
+def install():
+    if kind := os.environ.get("CHAOS_SABOTAGE"):
+        KINDS[kind]()

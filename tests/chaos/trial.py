@@ -1,0 +1,108 @@
+"""One run from start to end: the storm, the calm after it, and the audit."""
+
+import re
+import time
+from contextlib import ExitStack, redirect_stdout, suppress
+
+import redis
+
+import sidework
+from tests.chaos import keyspace, ledger
+from tests.chaos.audit import Audit
+from tests.chaos.history import History
+from tests.chaos.hosts import PATIENCE, Host
+from tests.chaos.servers import TOPOLOGIES
+from tests.chaos.soak import Gauges
+from tests.chaos.storm import Storm
+from tests.support import Project
+
+_ALARMS = re.compile(r".*(Traceback|exited with status|tie failed|CRITICAL|killed by SIG(?!KILL)).*")
+
+
+class Trial:
+    def __init__(self, options, directory):
+        self._options, self._directory = options, directory
+        self.history, self.trends, self.poisoned = History(), [], 0
+
+    def run(self):
+        """Gives the audit."""
+        options = self._options
+        with ExitStack() as stack:
+            self._servers = servers = stack.enter_context(TOPOLOGIES[options.topology]())
+            project = Project(self._directory, servers.url).__enter__()
+            self._producer, *self._hosts = (
+                stack.enter_context(Host(name, project, servers, options.sabotage))
+                for name in ("producer", "ash", "birch", "cedar")
+            )
+            stack.callback(_close, project)
+            self._admin = sidework.App(servers.url).admin
+            for host in self._hosts:
+                host.start()
+            for host in self._hosts:
+                host.wait_ready()
+            self._storm()
+            settled = self._settle()
+            dead = [job["args"][0] for job in keyspace.dead(servers)]
+            self._wind_up()
+            found = {
+                "stuck in Redis": [] if settled else [keyspace.unfinished(servers)],
+                "key left over": keyspace.left_over(servers),
+                "grew": [line for line, flat in self.trends if not flat],
+                "alarm in a log": [found[0] for log in self._logs() for found in _ALARMS.finditer(log)],
+            }
+        audit = Audit(*ledger.read(self._directory), self.history, dead)
+        audit.problems.update({name: [(each,) for each in cases] for name, cases in found.items() if cases})
+        return audit
+
+    def _storm(self):
+        options, spared = self._options, self._hosts[:1] if self._options.soak else []
+        gauges = Gauges(self._servers, [self._producer, *spared])
+        producer = self._producer.spawn("tests.chaos.producer", options.seed, options.jobs, options.rate)
+        with Storm(options.seed, self.history, options.only, pause=5 if options.soak else 1) as storm:
+            storm.hit_hosts(self._hosts, spared)
+            storm.hit_links(self._producer)
+            storm.hit_servers(self._servers)
+            while producer.running or self._is_behind():
+                storm.check()
+                time.sleep(options.soak / 2 or 0.5)
+                if options.soak and producer.running:
+                    gauges.sample()
+        assert producer.wait() == 0, f"The producer failed:\n{producer.output}"
+        self.trends = list(gauges.trends()) if options.soak else []
+
+    def _is_behind(self):
+        with suppress(redis.RedisError):
+            return keyspace.queued(self._servers) > self._options.rate
+        return False
+
+    def _settle(self):
+        """Wait until the fleet has recovered and finished everything. False if it gets no further."""
+        servers, fewest, calm = self._servers, float("inf"), 0
+        while calm < 3:  # The count is not atomic, so it may miss a job on the move.
+            time.sleep(0.3)
+            keyspace.let_an_hour_pass(servers)
+            # Four kills in a row make any job look like poison.
+            if poisoned := [job["jid"] for job in keyspace.dead(servers) if "WorkerLost" in job["error_class"]]:
+                self.poisoned += self._admin.jobs("dead", ids=poisoned).retry().moved
+            missing = keyspace.workers(servers).difference(*(host.pids() for host in self._hosts))
+            left = keyspace.unfinished(servers) + len(missing)
+            calm = 0 if left else calm + 1
+            if left < fewest:
+                fewest, give_up = left, time.monotonic() + PATIENCE
+            if time.monotonic() > give_up:
+                return False
+        return True
+
+    def _wind_up(self):
+        for host in self._hosts:
+            assert host.command.stop(PATIENCE) == 0
+        self._admin.jobs("dead").delete()
+        assert self._hosts[0].start("--burst", CHAOS_NO_TICKS="1").wait(PATIENCE) == 0  # For a last tick's job.
+
+    def _logs(self):
+        return [self._servers.log(), *(command.output for host in self._hosts for command in host.commands)]
+
+
+def _close(project):
+    with redirect_stdout(None):  # It would print the logs, which are in the directory.
+        project.__exit__()
