@@ -10,7 +10,7 @@ from ..core.errors import Error
 from ..core.version import VERSION
 
 # Each command's module. It is imported only when needed, so that `sidework run` stays small.
-_COMMANDS = {"run": "run"}
+_COMMANDS = {"run": "run", "dev": "dev"}
 _COMMANDS |= dict.fromkeys(("stats", "queues", "metrics", "doctor"), "overview")
 _COMMANDS |= dict.fromkeys(("jobs", "show", "why", "errors"), "listing")
 _COMMANDS |= dict.fromkeys(("retry", "reschedule", "kill", "delete", "cancel", "clear"), "actions")

@@ -1,6 +1,8 @@
 """A throwaway Redis or Valkey server on the loopback interface, for development and tests."""
 
 import asyncio
+import hashlib
+import ipaddress
 import os
 import re
 import shutil
@@ -16,7 +18,8 @@ from typing import Self
 
 import psutil
 
-from sidework.core.errors import Error
+from ..core.errors import Error
+from .address import Address
 
 HOST = "127.0.0.1"
 OLDEST_VERSION = 7
@@ -98,6 +101,27 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def stand_in_for(address: Address) -> "LocalServer | None":
+    """A server to start at that address, with its login: only if it is plain loopback TCP, and nothing is there."""
+    try:
+        host = ipaddress.ip_address(HOST if address.host == "localhost" else address.host)
+    except ValueError:
+        return None
+    if not (host.is_loopback and address.url.lower().startswith(("redis://", "valkey://"))):
+        return None
+    try:
+        socket.create_connection((address.host, address.port), timeout=1).close()
+    except TimeoutError:
+        return None
+    except OSError:
+        config = [f"databases {max(16, address.db + 1)}"]
+        for *user, password in (words[1:] for words in address.greeting() if words[0] == "AUTH"):
+            name = "".join(f"\\x{byte:02x}" for byte in (user[0] if user else b"default"))
+            config.append(f'user "{name}" on #{hashlib.sha256(password).hexdigest()} ~* &* +@all')
+        return LocalServer(host=str(host), port=address.port, config="\n".join(config))
+    return None
+
+
 class LocalServer:
     """A server that lives as long as a `with` block. Extra arguments go to its command line.
 
@@ -111,13 +135,14 @@ class LocalServer:
     process: subprocess.Popen[bytes]
     directory: Path
 
-    def __init__(self, *extra_server_args: str, port: int | None = None) -> None:
-        self.port = port or free_port()
+    def __init__(self, *extra_server_args: str, port: int | None = None, host: str = HOST, config: str = "") -> None:
+        self.host, self.port = host, port or free_port()
         self._may_change_port = not port
         self._extra_args = extra_server_args
         self._binary = find_server()
         self._data = tempfile.TemporaryDirectory(prefix="sidework-server-")
         self.directory = Path(self._data.name)
+        (self.directory / "server.conf").write_text(config)  # Sentinel and CONFIG REWRITE need a file to write to
 
     def __enter__(self) -> Self:
         try:
@@ -132,7 +157,7 @@ class LocalServer:
 
     @property
     def url(self) -> str:
-        return f"redis://{HOST}:{self.port}/0"
+        return f"redis://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}/0"
 
     @property
     def running(self) -> bool:
@@ -176,12 +201,10 @@ class LocalServer:
         self._data.cleanup()
 
     def _spawn(self, log: Path) -> None:
-        config = self.directory / "server.conf"  # Sentinel and CONFIG REWRITE need a file to write to
-        config.touch()
-        options = ["--bind", HOST, "--port", str(self.port), "--save", "", *self._extra_args]
+        options = ["--bind", self.host, "--port", str(self.port), "--save", "", *self._extra_args]
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                [self._binary, config, *options],
+                [self._binary, self.directory / "server.conf", *options],
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -201,12 +224,12 @@ class LocalServer:
     def _owns_port(self) -> bool:
         # An answer alone proves nothing: it may come from another server that won the port.
         return any(
-            link.status == psutil.CONN_LISTEN and link.laddr == (HOST, self.port)
-            for link in psutil.Process(self.process.pid).net_connections("tcp4")
+            link.status == psutil.CONN_LISTEN and link.laddr == (self.host, self.port)
+            for link in psutil.Process(self.process.pid).net_connections("tcp")
         )
 
     def _has_loaded(self) -> bool:
-        with socket.create_connection((HOST, self.port), timeout=1) as link:
+        with socket.create_connection((self.host, self.port), timeout=1) as link:
             link.sendall(b"PING\r\n")
             try:
                 return not link.recv(64).startswith(b"-LOADING")

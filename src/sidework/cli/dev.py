@@ -1,0 +1,135 @@
+"""`sidework dev`: a server if there is none, and `sidework run` kept on the code as it changes."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from ..core.errors import Error
+from ..core.logs import printable
+from .run import run
+
+# In a process of its own, since code that is imported here could never be reloaded.
+_ASK_URL = """
+import os, sys
+from sidework.worker.loading import load_app
+os.write(int(sys.argv[2]), load_app(sys.argv[1]).producer.store.address.url.encode())
+os._exit(0)
+"""
+
+
+@click.command(context_settings={"ignore_unknown_options": True}, epilog="It also takes the flags of `sidework run`.")
+@click.argument("arguments", metavar="MODULE:APP", nargs=-1, type=click.UNPROCESSED)
+@click.option(
+    "--watch",
+    multiple=True,
+    default=["."],
+    envvar="SIDEWORK_WATCH",
+    type=click.Path(exists=True),
+    help="Where to look for changes to Python files; repeat for more.  [default: .]",
+)
+@click.pass_context
+def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ...]) -> None:
+    """Run a worker that reloads on a code change, and a server if there is none."""
+    given = run.make_context("run", list(arguments), context.parent).params
+    if given["daemon"]:
+        raise Error("sidework dev stays in the foreground. For the background, use sidework run -d.")
+    if sys.platform == "win32":
+        raise Error("Workers need POSIX signals, which Windows lacks: run this command under WSL.")
+    if importlib.util.find_spec("watchfiles") is None:
+        raise Error("sidework dev needs watchfiles. Install sidework with its `dev` extra.")
+    with ExitStack() as stack:
+        _Session(given["app"], arguments, stack).run(watch)
+
+
+class _Session:
+    def __init__(self, app: str, arguments: tuple[str, ...], stack: ExitStack) -> None:
+        self._app, self._arguments, self._stack = app, arguments, stack
+        self._ending = threading.Event()
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._asking: subprocess.Popen[bytes] | None = None
+
+    def run(self, paths: tuple[str, ...]) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, self._end)
+        try:
+            # The watch is on before the first import, so that no change is missed.
+            for turn, changed in enumerate(self._changes(paths)):
+                if self._supervisor is not None and self._supervisor.poll() is not None:
+                    if self._supervisor.returncode == 0:
+                        return
+                    self._supervisor = None
+                    _say("Waiting for a change to the code")
+                if changed or not turn:
+                    self._load(changed)
+        finally:
+            if self._supervisor is not None:  # It needs the server to put its jobs back.
+                self._supervisor.terminate()
+                self._supervisor.wait()
+
+    def _changes(self, paths: tuple[str, ...]) -> Iterator[list[str]]:
+        import watchfiles
+
+        for changes in watchfiles.watch(
+            *paths,
+            watch_filter=watchfiles.PythonFilter(),
+            stop_event=self._ending,
+            rust_timeout=100,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            yield sorted({path for _, path in changes})
+
+    def _load(self, changed: list[str]) -> None:
+        for path in changed:
+            # Bytecode passes for fresh if the size and the second are the same, as after a quick edit.
+            with suppress(OSError):
+                Path(importlib.util.cache_from_source(path)).unlink()
+        if changed:
+            _say(f"Reloading for {os.path.relpath(changed[0])}" + f" and {len(changed) - 1} more" * (len(changed) > 1))
+        if self._supervisor is not None:
+            self._supervisor.send_signal(signal.SIGHUP)  # The new worker waits for its server, should the URL be new.
+        if url := self._ask_url():
+            self._provide_server(url)
+        if self._supervisor is None and not self._ending.is_set():
+            self._supervisor = subprocess.Popen([sys.executable, "-P", "-m", "sidework", "run", *self._arguments])
+
+    def _ask_url(self) -> str:
+        """Empty if the app does not load, for which the worker will give the reason."""
+        with tempfile.TemporaryFile() as answer:
+            argv = [sys.executable, "-P", "-c", _ASK_URL, self._app, str(answer.fileno())]
+            quiet = subprocess.DEVNULL
+            self._asking = subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[answer.fileno()])
+            if self._ending.is_set():
+                self._asking.kill()
+            self._asking.wait()
+            answer.seek(0)
+            return answer.read().decode()
+
+    def _provide_server(self, url: str) -> None:
+        from ..storage.address import Address
+        from ..storage.local import stand_in_for
+
+        if server := stand_in_for(address := Address(url)):
+            self._stack.enter_context(server)
+            _say(f"Nothing answered at {address}, so a private server runs there. Its data ends with this command")
+
+    def _end(self, number: int, _: object) -> None:
+        self._ending.set()
+        if self._asking is not None:
+            self._asking.kill()
+        if self._supervisor is not None:  # A second Ctrl-C skips the wait.
+            self._supervisor.send_signal(signal.SIGINT if number == signal.SIGINT else signal.SIGTERM)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):
+        click.secho(f"sidework dev: {printable(text)}.", err=True, bold=True)
