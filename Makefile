@@ -6,13 +6,17 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Where a downloaded server is kept, on a machine that has none.
 export SIDEWORK_CACHE ?= $(CURDIR)/.cache
 
+# In CI, a test that cannot run must fail.
+NO_RUBY = $(if $(CI),,$(shell ruby -e 'gem "sidekiq"' >/dev/null 2>&1 || echo yes))
+
 .PHONY: demo test lint bench chaos
 
 demo: .venv/.has-sidework
 	$(BIN)/python examples/factors/demo.py
 
 test: .venv/.has-test-tools
-	$(BIN)/python -m pytest -n 3 $(ARGS)
+	$(if $(NO_RUBY),@echo "Ruby's sidekiq is not installed: leaving out the tests marked ruby (CI runs them).")
+	$(BIN)/python -m pytest -n 3 $(if $(NO_RUBY),-m "not ruby") $(ARGS)
 
 lint: .venv/.has-lint-tools
 	$(BIN)/ruff check .

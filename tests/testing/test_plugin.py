@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import sidework
+from sidework.testing import Jobs, Server
 from tests.support import connect
 
 USERS_TESTS = """
@@ -66,3 +68,12 @@ def test_the_server_fixture_is_what_the_app_and_subprocesses_use(app, sidework_s
 def test_a_recorder_beside_a_real_server_says_that_it_records_nothing(sidework_jobs, sidework_server):
     with pytest.raises(AttributeError, match="real server"):
         sidework_jobs.assert_not_enqueued()
+
+
+def test_admin_follows_the_app_to_a_real_server_and_says_when_it_has_none(app):
+    admin = app.admin
+    with Server(app):
+        app.push("work")
+        assert admin.stats().enqueued == 1
+    with Jobs(app), pytest.raises(sidework.Error, match="needs a real Redis"):
+        admin.stats()

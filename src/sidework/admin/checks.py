@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
+from ..core.active_job import unwrapped
 from ..core.definition import Definition
 from ..core.errors import ArgumentError, UnknownJob
 from ..core.payload import UNREADABLE, parse
@@ -67,7 +68,8 @@ def check(
 
 def _problem(definitions: Mapping[str, Definition], raw: bytes) -> str | None:
     try:
-        payload = parse(raw)
+        if (payload := parse(raw)).name not in definitions:
+            payload = unwrapped(payload, definitions)
         if (job := definitions.get(payload.name)) is None:
             return "The app has no job of this name. Keep it, or add the name to a job's aliases."
         job.signature.load(payload.args, payload.kwargs)

@@ -66,15 +66,16 @@ def with_stack(error: BaseException, lines: list[str]) -> BaseException:
     return error
 
 
-def backtrace(error: BaseException) -> str:
-    """The `error_backtrace` field."""
-    return _pack(trace(error))
+def backtrace(error: BaseException, lines: int | None = None) -> str:
+    """The `error_backtrace` field, with at most so many lines."""
+    return _pack(trace(error)[:lines])
 
 
 def unpack(packed: str | bytes) -> list[str]:
     """The lines of an `error_backtrace` field, or none if it is not one."""
     try:
-        return msgspec.json.decode(zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 20), type=list[str])
+        text = zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 20)
+        return msgspec.json.decode(text.replace(b"&lt;", b"<").replace(b"&amp;", b"&"), type=list[str])
     except (ValueError, zlib.error, msgspec.MsgspecError):
         return []
 
@@ -106,7 +107,9 @@ def frame_line(file: str, line: int, function: str) -> str:
 
 @lru_cache(256)
 def _pack(lines: tuple[str, ...]) -> str:
-    return base64.b64encode(zlib.compress(msgspec.json.encode(lines))).decode()
+    # Sidekiq's pages print these lines as HTML, and ours hold source code and the messages of causes.
+    text = msgspec.json.encode(lines).replace(b"&", b"&amp;").replace(b"<", b"&lt;")
+    return base64.b64encode(zlib.compress(text)).decode()
 
 
 def _storable(text: str) -> str:

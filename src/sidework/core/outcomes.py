@@ -27,7 +27,7 @@ def unknown(run: Run, error: UnknownJob, now: float) -> Move:
     raw = _rewrite(
         run,
         fields,
-        **_cause(error),
+        **_cause(error, fields),
         unknown_since=since,
         failed_at=fields.moment("failed_at") or now,
         retried_at=fields.moment("retried_at") or (now if fields.failures > 1 else None),
@@ -45,7 +45,7 @@ def failed(run: Run, error: BaseException, now: float, report: Callable[[BaseExc
     fields = Fields(run.raw)
     count = fields.failures
     failed_at = (fields.moment("failed_at") if count else None) or now
-    changes = _cause(error) | {
+    changes = _cause(error, fields) | {
         "retry_count": count,
         "failed_at": failed_at,
         "retried_at": now if count else None,
@@ -72,11 +72,12 @@ def failed(run: Run, error: BaseException, now: float, report: Callable[[BaseExc
     return Move("retrying", raw, delay, failed=True)
 
 
-def _cause(error: BaseException) -> dict[str, Any]:
+def _cause(error: BaseException, fields: Fields) -> dict[str, Any]:
+    lines = fields.get("backtrace", int | bool, True)  # Sidekiq's option: whether to keep it, or how much of it.
     return {
         "error_class": class_name(error),
         "error_message": message(error),
-        "error_backtrace": backtrace(error),
+        "error_backtrace": backtrace(error, None if lines is True else lines) if lines > 0 else None,
     }
 
 

@@ -13,7 +13,7 @@ from ..app import App
 from ..context import Context
 from ..core.board import Board
 from ..core.errors import UnknownJob
-from ..core.payload import Fields, parse
+from ..core.payload import Fields
 from ..core.run import Host, Run
 from ..features.resumable.journal import Journal
 from ..features.resumable.positions import Position
@@ -34,9 +34,7 @@ class Attempt:
         host = Host("sidework.testing", app.producer)
         host.clock_offset += memory.skew
         job = record.definition or NO_JOB
-        self.run = memory.running[record.id] = Run(
-            next(_claims), record.raw, record.queue, parse(record.raw), job, host
-        )
+        self.run = memory.running[record.id] = Run(next(_claims), record.raw, record.queue, record.parse(), job, host)
         self._app = copy(app)
         self._app.middleware = [self._observe, *app.middleware]
         self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}

@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
+from ..core.active_job import unwrapped
 from ..core.definition import Definition
 from ..core.errors import UnknownJob
 from ..core.keying import by_name
-from ..core.payload import Fields, parse
+from ..core.payload import Fields, Payload, parse
 from ..core.run import State
 
 
@@ -17,7 +18,8 @@ class Record:
     """It follows its job through every attempt. Arguments are read from the payload, as a worker reads them."""
 
     def __init__(self, raw: bytes, definitions: Mapping[str, Definition]) -> None:
-        self.raw, payload = raw, parse(raw)
+        self.raw, self._definitions = raw, definitions
+        payload = self.parse()
         self.definition = definitions.get(payload.name)
         self.id: str = payload.jid
         self.name = self.definition.name if self.definition else payload.name
@@ -56,7 +58,7 @@ class Record:
         """Every parameter's value by name, however it was passed. For a job defined elsewhere, just `kwargs`."""
         with suppress(UnknownJob):
             if self.definition is not None:
-                signature, payload = self.definition.signature, parse(self.raw)
+                signature, payload = self.definition.signature, self.parse()
                 return by_name(signature)(*signature.load(payload.args, payload.kwargs))
         return self.kwargs
 
@@ -83,11 +85,15 @@ class Record:
     def ties(self) -> dict[str, Any]:
         return parse(self.raw).ties or {}
 
+    def parse(self) -> Payload:
+        payload = parse(self.raw)
+        return payload if payload.name in self._definitions else unwrapped(payload, self._definitions)
+
     def rewrite(self, **changes: Any) -> None:
         self.raw = Fields(self.raw).rewrite(**changes)
 
     def _decode(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        payload = parse(self.raw)
+        payload = self.parse()
         with suppress(UnknownJob):
             if self.definition is not None:
                 return self.definition.signature.load(payload.args, payload.kwargs)

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from ..app import App
+from ..core.active_job import unwrapped
 from ..core.board import Board
 from ..core.errors import Interrupted
 from ..core.logs import log
@@ -119,7 +120,9 @@ class Slots:
             payload = parse(raw)
         except UNREADABLE:
             payload = NO_PAYLOAD
-        job = self._definitions.get(payload.name, NO_JOB)
+        if (job := self._definitions.get(payload.name)) is None:
+            payload = unwrapped(payload, self._definitions)
+            job = self._definitions.get(payload.name, NO_JOB)
         run = self.runs[slot] = Run(claim, raw, queue, shard, payload, job, self._host, slot)
         return run
 

@@ -1,15 +1,17 @@
 -- Keeps a job's state, progress and result. The tie is for how many seconds after its end.
+local function name_of(job) return field(job.raw, "wrapped", "string") or field(job.raw, "class", "string") end
+
 features.result = {
   noted = function(job, keep, note)
     local hash = key.result .. job.jid
-    if not keep then call("HSET", hash, "name", field(job.raw, "class", "string")) end
+    if not keep then call("HSET", hash, "name", name_of(job)) end
     if note.fields then call("HSET", hash, unpack(note.fields)) end
     return keep or note.keep
   end,
 
   moved = function(job, keep, state)
     local hash = key.result .. job.jid
-    if job.new then return call("HSET", hash, "state", state, "name", field(job.raw, "class", "string")) end
+    if job.new then return call("HSET", hash, "state", state, "name", name_of(job)) end
     -- Deleting a dead job changes nothing about how it ended.
     if state == "deleted" and call("PTTL", hash) ~= -1 then return end
     call("HSET", hash, "state", state)
@@ -20,7 +22,7 @@ features.result = {
     elseif not job.gone then
       -- It may be back from `dead`, even by Sidekiq's hand, and its record about to expire or gone.
       if job.revived or find(job.raw, '"error_class"', 1, true) then
-        call("HSET", hash, "name", field(job.raw, "class", "string"))
+        call("HSET", hash, "name", name_of(job))
         call("PERSIST", hash)
       end
       return
