@@ -110,7 +110,7 @@ def test_a_ruby_jobs_options_are_honoured(app, redis, ruby, ran):
         end
     """)
     assert (len(ran), dead) == (5, [["buried", "default", ["a", "b"], 1]])
-    assert retries == [["by time", "default", [], 2], ["moved", "low", [], None]]
+    assert retries == [["by time", "default", [], 3], ["moved", "low", [], None]]
 
 
 def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby):

@@ -77,3 +77,15 @@ def test_admin_follows_the_app_to_a_real_server_and_says_when_it_has_none(app):
         assert admin.stats().enqueued == 1
     with Jobs(app), pytest.raises(sidework.Error, match="needs a real Redis"):
         admin.stats()
+
+
+@pytest.mark.parametrize("url", ["redis+cluster://127.0.0.1:{}", "redis+sentinel://127.0.0.1:{}/main/0"])
+@pytest.mark.parametrize("place", [Jobs, Server])
+def test_an_app_on_any_topology_is_kept_away_from_it(server, redis, url, place):
+    app, connections = sidework.App(url.format(server.port)), redis.info("stats")["total_connections_received"]
+    double = app.job(lambda x: 2 * x, name="double", keep_result=60, unique=True)
+    with place(app) as there:
+        handle = double.enqueue(2)
+        there.drain()
+        assert handle.result(0) == 4
+    assert redis.info("stats")["total_connections_received"] == connections

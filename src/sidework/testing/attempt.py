@@ -34,7 +34,9 @@ class Attempt:
         host = Host("sidework.testing", app.producer)
         host.clock_offset += memory.skew
         job = record.definition or NO_JOB
-        self.run = memory.running[record.id] = Run(next(_claims), record.raw, record.queue, record.parse(), job, host)
+        self.run = memory.running[record.id] = Run(
+            next(_claims), record.raw, record.queue, host.store.keys, record.parse(), job, host
+        )
         self._app = copy(app)
         self._app.middleware = [self._observe, *app.middleware]
         self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}

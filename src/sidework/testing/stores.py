@@ -10,7 +10,7 @@ import msgspec
 
 from ..app import App
 from ..core.errors import ArgumentError, Error, StillRunning
-from ..storage.plans import Command, Expect, Plan, Script, Shared, T
+from ..storage.plans import Command, Expect, Pause, Plan, Script, Shared, T
 from ..storage.store import Store
 from .memory import Memory
 
@@ -45,7 +45,7 @@ class StandIn:
         self._searching = False
 
     def run(self, plan: Plan[T]) -> T:
-        resume: Callable[[Any], Command | Shared | Expect] = plan.send
+        resume: Callable[[Any], Command | Shared | Expect | Pause] = plan.send
         reply = None
         while True:
             try:
@@ -61,13 +61,15 @@ class StandIn:
     async def arun(self, plan: Plan[T]) -> T:
         return self.run(plan)
 
-    def _answer(self, request: Command | Shared | Expect) -> Any:
+    def _answer(self, request: Command | Shared | Expect | Pause) -> Any:
         if isinstance(request, Shared):
             return self.run(request.plan([request.item]))[0]
         if isinstance(request, Expect):
             if (found := self.run(request.sign_up(""))) is None:
                 raise StillRunning("The job has not ended, and under test nothing runs by itself. Call drain() first.")
             return found
+        if isinstance(request, Pause):
+            return None
         word, target, *args = request.words
         if word == b"EVALSHA" and target in _SCRIPTS:
             return getattr(self, f"_{_SCRIPTS[target]}")(*args[len(request.keys.declared) :])
