@@ -1,7 +1,7 @@
 """Each scenario runs in memory and on a real server with a real worker, and must come out the same."""
 
 import random
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import date
 
 import msgspec
@@ -116,6 +116,30 @@ def test_a_chain_hands_results_on(app, drain):
         chain.add(last.bind())
 
 
+def test_on_dead_waits_for_the_end_of_the_block_and_knows_its_batch(app, drain):
+    seen = []
+    fails = app.job(lambda: 1 / 0, name="fails", retry=0)
+    mourn = app.job(lambda: seen.append(current().callback_of.status().dead), name="mourn")
+    with app.batch(on_dead=mourn.bind()) as batch:
+        batch.add(fails.bind())
+        drain()
+        assert seen == []
+    drain()
+    assert seen == [1]
+    batch.cancel()
+    for late in (fails.bind(), app.chain(fails.bind())):
+        with pytest.raises(sidework.Error, match="has been cancelled"):
+            batch.add(late)
+
+
+def test_batches_nest_only_so_deep(app, drain):
+    with ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(app.batch())
+        with pytest.raises(sidework.Error, match="nest 100 deep at most"):
+            stack.enter_context(app.batch())
+
+
 def play(seed, place):
     """Random nested batches and chains. Gives what ran, and every status before and after."""
     app, ran, batches, dice = sidework.App(), [], [], random.Random(seed)
@@ -142,7 +166,8 @@ def play(seed, place):
                 if (roll := dice.random()) < 0.25 and depth < 2:
                     fill(depth + 1)
                 elif roll < 0.4:
-                    batches.append(app.chain(call(), [call() for _ in range(dice.randrange(3))], call()).enqueue())
+                    chain = app.chain(call(), [call() for _ in range(dice.randrange(3))], call())
+                    batches.append(batch.add(chain) if roll < 0.33 else chain.enqueue())
                 elif (handle := batch.add(call())) and roll > 0.93:
                     handle.cancel()
             if dice.random() < 0.1:

@@ -1,4 +1,4 @@
-"""Batches and chains while a test has no Redis. It follows features/batch.lua, less what only a crash needs."""
+"""Batches and chains while a test has no Redis. It follows the Lua, less what only a crash needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -8,9 +8,11 @@ from ..core.run import GONE
 from .record import Record
 
 _NOT_OPEN = "The batch is not open. Add to it inside its `with` block, or from one of its members."
+_DEEPEST = 100
+_TOO_DEEP = f"Batches and chains nest {_DEEPEST} deep at most. If each starts the next, pass detached=True."
 
 Hashes = defaultdict[tuple[str, str], dict[str, Any]]
-Enter = Callable[[str, bytes], object]
+Enter = Callable[[str, bytes, bool], object]
 
 
 class Batches:
@@ -24,6 +26,10 @@ class Batches:
         word, id = order["order"], order["id"]
         if word == "open":
             parent, shown = self._unfinished(order.get("parent")), self._hashes["batch", id]
+            if order.get("member") and parent is None:
+                return self.why_closed(order["parent"])
+            if parent is not None and parent.depth >= _DEEPEST:
+                return _TOO_DEEP
             shown.update(created=self._now(), description=order["description"], parent=parent and parent.id)
             self._batches[id] = _Batch(id, parent, order.get("stages", 0), shown, self._enter)
         if (batch := self._unfinished(id)) is None:
@@ -34,11 +40,16 @@ class Batches:
             if batch.state == "running":
                 batch.state = {"close": "running", "abandon": "abandoned", "cancel": "cancelled"}[word]
             batch.open = False
+            if batch.died:
+                batch.mourn()
         batch.review()
         return None
 
-    def refuses(self, record: Record) -> str | None:
-        return _NOT_OPEN if record.batch and not self._unfinished(record.batch) else None
+    def why_closed(self, id: str | None) -> str | None:
+        if id is None or self._unfinished(id):
+            return None
+        cancelled = id in self._batches and self._batches[id].state == "cancelled"
+        return "The batch has been cancelled." if cancelled else _NOT_OPEN
 
     def drops(self, record: Record) -> bool:
         return record.batch in self._batches and self._batches[record.batch].cancelled
@@ -48,10 +59,8 @@ class Batches:
             return
         state = record.state
         batch.count(record.id, state if state in ("dead", "succeeded") else "dropped" if state in GONE else "pending")
-        owner = batch if state in ("dead", "discarded") else None
-        while owner is not None:
-            owner.start("on_dead")
-            owner = owner.parent
+        if state in ("dead", "discarded"):
+            batch.mourn()
         batch.review()
 
     def _unfinished(self, id: str | None) -> "_Batch | None":
@@ -61,7 +70,8 @@ class Batches:
 class _Batch:
     def __init__(self, id: str, parent: "_Batch | None", stages: int, shown: dict[str, Any], enter: Enter) -> None:
         self.id, self.parent, self._shown, self._enter = id, parent, shown, enter
-        self.state, self.open, self.ended = "running", True, False
+        self.state, self.open, self.ended, self.died = "running", True, False, False
+        self.depth: int = parent.depth + 1 if parent else 1
         self.kept: defaultdict[str | int, list[tuple[str, bytes]]] = defaultdict(list)  # By callback or stage.
         self._stage, self._stages = 0, stages
         self._members: dict[str, str] = {}
@@ -79,7 +89,15 @@ class _Batch:
     def start(self, what: str | int) -> None:
         if self.state == "running" and not self.cancelled:
             for route, raw in self.kept.pop(what, ()):
-                self._enter(route, raw)
+                self._enter(route, raw, True)
+
+    def mourn(self) -> None:
+        """A member has died, here or in a batch within. The news waits for the producer, which may yet fail."""
+        self.died = True
+        if self.state == "running" and not self.open:
+            self.start("on_dead")
+            if self.parent is not None:
+                self.parent.mourn()
 
     def review(self) -> None:
         counted = self._advance()

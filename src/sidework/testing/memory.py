@@ -36,14 +36,14 @@ class Memory:
     def now(self) -> float:
         return time.time() + self.skew
 
-    def enter(self, route_json: bytes | str, raw: bytes) -> str | None:
-        """Take a new job, or an order to a batch. Gives why it is refused, if it is."""
+    def enter(self, route_json: bytes | str, raw: bytes, kept: bool = False) -> str | None:
+        """Take a new job, one that a batch has `kept`, or an order to a batch. Gives why it is refused, if it is."""
         if "feature" in (order := msgspec.json.decode(route_json)):
             return self._batches.obey(order, raw)
         route, record = msgspec.convert(order, Route), Record(raw, self._definitions)
         if route.expires_in is not None:
             record.rewrite(expires_at=self.now() + route.expires_in)
-        if refusal := self._batches.refuses(record) or self._lock(record):
+        if not kept and (refusal := self._batches.why_closed(record.batch) or self._lock(record)):
             return refusal
         self.records[record.id] = record
         delay = route.delay or (route.at or 0) - self.now()
@@ -83,9 +83,9 @@ class Memory:
         return None
 
     def dismiss(self) -> None:
-        """Cancel the members of cancelled batches."""
+        """Cancel the members of cancelled batches. As on a server, those in a queue go when they are claimed."""
         for id in [*self.waiting, *self.running]:
-            if self._batches.drops(self.records[id]):
+            if self.records[id].state != "queued" and self._batches.drops(self.records[id]):
                 self.cancel(id)
 
     def note(self, record: Record, notes: Mapping[str, Any]) -> None:

@@ -76,7 +76,7 @@ class StandIn:
         for kind in ("result", "state", "batch") if word in ("HGET", "HMGET", "HGETALL") else ():
             if target.startswith(prefix := request.keys(kind)):
                 return self._read(word, kind, target.removeprefix(prefix), *args)
-        if word == "ZRANGE" and target == request.keys("workers") and self.memory.running:
+        if word == "ZRANGE" and target == request.keys("workers"):
             return []  # A cancelled batch looks for its running members, which have been told already.
         if self._searching:  # For a job to cancel, which is known to be nowhere.
             return [0] if word == b"EVALSHA" else []
