@@ -61,7 +61,9 @@ def jobs(admin: "Admin", state: Where, limit: int, as_json: bool, **filters: Any
     shown = 0
     for page in pages:
         failed = any(entry.error_class for entry in page)
-        rows = [(e.id, e.queue, call_of(e), relative(e.at or e.enqueued_at), *[error_of(e)] * failed) for e in page]
+        rows = [
+            (e.id, e.queue, call_of(e), relative(e.at or e.enqueued_at), *[error_of(e, 160)] * failed) for e in page
+        ]
         print_table(headers + ["Error"] * failed, rows)
         shown += len(page)
     if not shown:
@@ -133,13 +135,13 @@ def errors(admin: "Admin", state: Where | None, limit: int, as_json: bool, **fil
             group.id or "",
             group.example.state,
             group.count,
-            cut(": ".join(filter(None, [group.error_class, group.message])), 100),
             cut(", ".join(group.names), 60),
             relative(group.latest),
+            ": ".join(filter(None, [group.error_class, group.message])),
         )
         for group in groups
     ]
-    print_table(["Group", "State", "Jobs", "Error", "Names", "Latest"], rows, "There are no failed jobs.")
+    print_table(["Group", "State", "Jobs", "Names", "Latest", "Error"], rows, "There are no failed jobs.")
     if len(found) > len(groups):
         say(f"{counted(len(found) - len(groups), 'smaller group')} left out. For all, add --limit 0.", err=True)
     if first := next((group for group in groups if group.id), None):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Cell = str | int | tuple[str, str]  # Text, a count, or text and its style.
 
 _WHOLE = ("Id", "Group", "Identity", "Example")  # Columns that are copied into other commands.
+_NARROWEST = 14
 
 
 def safe(text: object) -> str:
@@ -49,33 +50,54 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, width=None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], width: int, one_line: bool = False) -> "Table":
+    """Long columns share the room that the others leave. They wrap, or with `one_line` are cut."""
     from rich.table import Table
     from rich.text import Text
 
     rows = list(rows)
-    made = Table(box=None, pad_edge=False, show_header=any(headers))
-    for index, header in enumerate(headers):
-        counts = bool(rows) and isinstance(rows[0][index], int)
+    cells = [[Text(*_styled(cell)) for cell in row] for row in rows]
+    widths = [max(len(header), *(row[i].cell_len for row in cells), 0) for i, header in enumerate(headers)]
+    yielding = [i for i, header in enumerate(headers) if header not in _WHOLE]
+    while yielding and sum(widths) + 2 * (len(widths) - 1) > width:
+        if widths[widest := max(yielding, key=widths.__getitem__)] <= _NARROWEST:
+            break
+        widths[widest] = min(widths[widest] - 1, width)
+    made = Table(box=None, pad_edge=False, show_header=any(headers), width=sum(widths) + 2 * (len(widths) - 1))
+    for i, header in enumerate(headers):
+        counts = bool(rows) and isinstance(rows[0][i], int)
+        overflow: Any = "ellipsis" if one_line else "fold"
         made.add_column(
-            header, justify="right" if counts else "left", no_wrap=counts or header in _WHOLE, overflow="fold"
+            header, width=widths[i], justify="right" if counts else "left", no_wrap=one_line, overflow=overflow
         )
-    for row in rows:
-        cells = [
-            cell if isinstance(cell, tuple) else (f"{cell:,}" if isinstance(cell, int) else cell, "") for cell in row
-        ]
-        made.add_row(*(Text(safe(text), style) for text, style in cells))
+    for row in cells:
+        made.add_row(*row)
     return made
 
 
+def _styled(cell: Cell) -> tuple[str, str]:
+    text, style = cell if isinstance(cell, tuple) else (f"{cell:,}" if isinstance(cell, int) else cell, "")
+    return safe(text), style
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = "") -> None:
-    made = table(headers, rows)
-    if not made.row_count:
+    """On a terminal, a last column named Error gets a line of its own below each row."""
+    if not (rows := list(rows)):
         return say(empty)
     screen = console()
+    width, below = screen.width, headers[-1] == "Error" and sys.stdout.isatty()
+    made = table(headers[: len(headers) - below], [row[: len(row) - below] for row in rows], width, one_line=below)
+    screen.width = max(width, made.width or 0)
     with screen.capture() as captured:
         screen.print(made)
-    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    lines = [line.rstrip() for line in captured.get().splitlines()]
+    if below:
+        errors = ["", *(cut(_styled(row[-1])[0], width - 2) for row in rows)]
+        lines = [
+            line + click.style(f"\n  {error}", fg="red") * bool(error)
+            for line, error in zip(lines, errors, strict=True)
+        ]
+    click.echo("\n".join(lines))
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def _redraw(admin: "Admin") -> None:
     with Live(console=console(), auto_refresh=False) as live:
         for reading in _readings(admin):
             rows = _rows(reading) if isinstance(reading, dict) else [((str(reading), "red"), "")]
-            live.update(table(["", ""], rows), refresh=True)
+            live.update(table(["", ""], rows, live.console.width), refresh=True)
 
 
 def _log(admin: "Admin", as_json: bool) -> None:
@@ -117,7 +117,7 @@ def metrics(admin: "Admin", last: float, as_json: bool) -> None:
 
 @operator_command()
 def doctor(admin: "Admin", as_json: bool) -> None:
-    """Check the server's settings, and that every queue has a worker.
+    """Check the server's settings, and look for unserved queues.
 
     It exits with 1 if it finds a problem, and with 0 for warnings.
     """
