@@ -1,6 +1,6 @@
 """The measures by name. The first line of each one's docstring is its title."""
 
-from benchmarks.measures import admin, enqueueing, long_jobs, recovery, resources, throughput, timing
+from benchmarks.measures import admin, coordination, enqueueing, long_jobs, recovery, resources, throughput, timing
 
 MEASURES = {
     "sync": throughput.sync_jobs,
@@ -17,6 +17,8 @@ MEASURES = {
     "boot": resources.boot,
     "memory": resources.memory,
     "recovery": recovery.recovery,
+    "ties": coordination.ties,
+    "scale": coordination.scale,
     "admin": admin.operating,
     "help": admin.help_text,
     "cursors": long_jobs.cursors,
