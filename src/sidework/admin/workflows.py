@@ -5,14 +5,13 @@ from datetime import datetime
 
 import msgspec
 
-from ..batch import BatchStatus, status_of
+from ..batch import BatchStatus, Orders, status_of
 from ..core.errors import ArgumentError, suggest
 from ..core.ids import new_ids
 from ..core.options import whole_number
 from ..core.payload import UNREADABLE, Fields
 from ..handle import Handle
 from ..producer import Producer, _holder
-from ..storage import batches as orders
 from ..storage import coordination
 from ..storage.places import Place
 from ..storage.plans import Plan
@@ -69,7 +68,7 @@ def cancel_batch(site: Site, id: str) -> Plan[BatchStatus]:
     """As `batch.cancel()`. Gives its status afterwards."""
     if (yield from batch(site, id)).state == "unknown":
         raise ArgumentError(f"There is no batch {id!r}. One that has ended is forgotten after a day.")
-    yield from _producer(site).order(orders.order("cancel", id))
+    yield from Orders(_producer(site), id).cancel()
     return (yield from batch(site, id))
 
 

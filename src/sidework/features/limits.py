@@ -71,12 +71,15 @@ class Limits:
                 name += "'"
             self.sizes[name] = f"{limit.n} {per}"
             self._keyers.append((f"{name}|", limit.key and keyer(definition.signature, limit.key)))
+        self._fixed = None if any(key for _, key in self._keyers) else {"of": [prefix for prefix, _ in self._keyers]}
         for name, size in sizes_of(others).items():
             if self.sizes.get(name, size) != size:
                 raise ArgumentError(f"Two different limits go by the name {name!r}. Define it once, and share that.")
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        return {"of": [prefix + _shown(key(args, kwargs)) if key else prefix for prefix, key in self._keyers]}
+        return self._fixed or {
+            "of": [prefix + _shown(key(args, kwargs)) if key else prefix for prefix, key in self._keyers]
+        }
 
     def regate(self, run: Run) -> Move | None:
         """The move that sends a job through its limits, unless it has passed those that this worker knows."""

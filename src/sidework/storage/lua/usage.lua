@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- How full some limits are. ARGV has, for each, its "name|key" and its period. Returns {used, waiting} for each.
---include lib/base
+--include lib/ties
 
 -- The starts are in order, the latest first.
 local function recent(starts, period)
@@ -12,10 +12,22 @@ local function recent(starts, period)
   return low
 end
 
+-- Of jobs with the same several limits, only the first stands in a line. The count of the rest has a bound.
+local looks = 5000
+local function waiting_for(id)
+  local count = call("ZCARD", key.line .. id)
+  for _, ticket in ipairs(looks > 0 and call("ZRANGE", key.line .. id, 0, 99) or {}) do
+    local job = tied(call("HGET", key.waiting, ticket) or "")
+    local ids = job and job.ties.limit and job.ties.limit.of or {}
+    count, looks = count + math.max(call("ZCARD", key.party .. table.concat(ids, "\n")) - 1, 0), looks - 1
+  end
+  return count
+end
+
 local usage = {}
 for at = 1, #ARGV, 2 do
   local id = ARGV[at]
   local used = call("SCARD", key.holders .. id) + recent(key.starts .. id, ARGV[at + 1])
-  usage[#usage + 1] = { used, call("ZCARD", key.line .. id) }
+  usage[#usage + 1] = { used, waiting_for(id) }
 end
 return usage

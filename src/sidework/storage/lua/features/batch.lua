@@ -78,10 +78,10 @@ features.batch = {
 
   moved = function(job, id, state)
     local batch = unended(id)
-    if not batch or job.untracked then return end
+    if not batch or job.untracked or state == "running" and batch.dead == 0 then return end
     if job.new then
-      add(batch, "total", 1)
-      add(batch, "pending", 1)
+      add(batch, "total", "1")
+      add(batch, "pending", "1")
       renew(batch)
       return batch.pending == 1 and review(batch)
     end
@@ -96,7 +96,7 @@ features.batch = {
     if state == "dead" then call("SADD", batch.hash .. ":dead", job.jid) end
     if before == after then return end
     add(batch, after, 1)
-    add(batch, before, -1)
+    add(batch, before, "-1") -- As text: Redis is slow to print a number.
     if state == "dead" or state == "discarded" then mourn(batch) end
     review(batch)
   end,

@@ -10,16 +10,18 @@
 local LEASE = 120 -- seconds after which a limit that no worker has any more holds nobody back
 local LOOK_AGAIN = 60 -- in case the limit has been raised or removed
 
-local sizes = {}
+local sizes = {} -- By name and by id.
 -- {n, per}, where per is 0 for a concurrency limit; or false.
 local function size_of(id)
+  if sizes[id] ~= nil then return sizes[id] end
   local name = string.match(id, "^[^|]*")
   if sizes[name] == nil then
     local n, per, lease = string.match(call("HGET", key.limits, name) or "", "(%S+) (%S+) (%S+)")
     if n and tonumber(lease) < now() then n = nil; call("HDEL", key.limits, name) end
     sizes[name] = n ~= nil and { n = tonumber(n), per = tonumber(per) }
   end
-  return sizes[name]
+  sizes[id] = sizes[name]
+  return sizes[id]
 end
 
 local tickets_exist
@@ -109,24 +111,20 @@ local function let_in(id)
   watch(id)
 end
 
--- For a job that something else has taken out of `waiting`.
-local function stop_waiting(job, ids)
-  local ticket = any_waiting() and call("HGET", key.tickets, job.jid)
-  if not ticket or call("HEXISTS", key.waiting, ticket) == 1 then return end
-  for _, id in ipairs(ids) do call("ZREM", key.line .. id, ticket) end
-  leave_party(ids, ticket, ids[1])
-  forget_ticket(job.jid)
-  for _, id in ipairs(ids) do let_in(id) end
-end
-
 local function release(job, ids)
-  local freed = {}
-  for _, id in ipairs(ids) do
-    if call("SREM", key.holders .. id, job.jid) == 1 and any_waiting() then freed[#freed + 1] = id end
+  local freed = 0
+  for _, id in ipairs(ids) do freed = freed + call("SREM", key.holders .. id, job.jid) end
+  if not any_waiting() then return end
+  -- It has a ticket and no payload there if something else has taken it out of `waiting`.
+  local ticket = call("HGET", key.tickets, job.jid)
+  local leaves = ticket and call("HEXISTS", key.waiting, ticket) == 0
+  if leaves then
+    for _, id in ipairs(ids) do call("ZREM", key.line .. id, ticket) end
+    leave_party(ids, ticket, ids[1])
+    forget_ticket(job.jid)
   end
-  stop_waiting(job, ids)
-  for _, id in ipairs(freed) do
-    if call("EXISTS", key.line .. id) == 1 then let_in(id) end
+  for _, id in ipairs(ids) do
+    if leaves or freed > 0 and call("EXISTS", key.line .. id) == 1 then let_in(id) end
   end
 end
 
@@ -149,8 +147,8 @@ features.limit = {
   holds = function(job, tie, slot)
     local full = blocker(job, tie.of, math.huge)
     if full then return wait(job, tie.of, full) end
-    for _, id in ipairs(slot == "none" and tie.of or {}) do
-      if size_of(id) and size_of(id).per > 0 then return "slot" end
+    for _, id in ipairs(tie.of) do
+      if slot == "none" and size_of(id) and size_of(id).per > 0 then return "slot" end
     end
     for _, id in ipairs(tie.of) do
       local size = size_of(id)
@@ -177,8 +175,8 @@ features.limit = {
   tick = function(limits)
     for name, size in pairs(limits) do
       call("HSET", key.limits, name, size .. " " .. math.floor(now() + LEASE))
-      sizes[name] = nil
     end
+    sizes = {}
   end,
 
   due = let_in,

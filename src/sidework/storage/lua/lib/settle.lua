@@ -29,14 +29,27 @@ local function move(queue, held, raw, state, delay, notes)
   announce(job, state)
 end
 
+-- Ends claims that have succeeded with nothing to tell, in a few calls for them all. Returns how many were held.
+local function acknowledge(hash, numbers)
+  if #numbers == 0 then return 0 end
+  local jobs = {}
+  for _, held in ipairs(call("HMGET", hash, unpack(numbers))) do jobs[#jobs + 1] = held and tied(held) or nil end
+  local count = call("HDEL", hash, unpack(numbers))
+  announce_gone(jobs, "succeeded")
+  return count
+end
+
 -- order.moves has {claim, state, delay, failed, notes} for ARGV[2...], each a new payload or "".
 -- Returns how many attempts have ended, and how many of those failed.
 local function settle(hash, order)
-  local moves, processed, failures = order.moves, 0, 0
-  for i, each in ipairs(moves) do
+  local processed, failures, simple = 0, 0, {}
+  for i, each in ipairs(order.moves) do
     local number, state, delay, failed, notes = unpack(each)
-    local held = call("HGET", hash, number)
-    if held and state == "running" then
+    local is_simple = state == "succeeded" and not notes
+    local held = not is_simple and call("HGET", hash, number)
+    if is_simple then
+      simple[#simple + 1] = string.format("%d", number)
+    elseif held and state == "running" then
       keep_running(hash, number, held, notes)
     elseif held then
       move(order.queues[number % #order.queues + 1], held, ARGV[i + 1], state, delay, notes)
@@ -45,5 +58,5 @@ local function settle(hash, order)
       if failed or state == "succeeded" then processed = processed + 1 end
     end
   end
-  return processed, failures
+  return processed + acknowledge(hash, simple), failures
 end

@@ -39,8 +39,11 @@ end
 
 local decoded = {}
 local function decode_ties(text)
-  decoded[text] = decoded[text] or select(2, pcall(cjson.decode, text))
-  return type(decoded[text]) == "table" and decoded[text]
+  if decoded[text] == nil then
+    local _, ties = pcall(cjson.decode, text)
+    decoded[text] = type(ties) == "table" and ties
+  end
+  return decoded[text]
 end
 
 -- The job, if it has ties.
@@ -53,21 +56,23 @@ function tied(raw)
     jid, text = field(raw, "jid", "string"), first and sub(raw, first, last)
     ties = jid and text and decode_ties(text)
   end
-  return ties and { raw = raw, jid = jid, ties = ties, text = text } or nil
+  -- With room for what moves will set, since growing a table costs more than making it.
+  return ties and { raw = raw, jid = jid, ties = ties, text = text, gone = nil, queue = nil } or nil
 end
 
+local NO_FEATURE = {}
 -- A tie that a later version or a foreign hand wrote must not stop the move, nor all the moves behind it.
-local function react(kind, event, ...)
-  local handler = (all_features()[kind] or {})[event]
+local function react(kind, event, first, second, third)
+  local handler = ((loaded or all_features())[kind] or NO_FEATURE)[event]
   if not handler then return end
-  local ok, answer = pcall(handler, ...)
+  local ok, answer = pcall(handler, first, second, third)
   if ok then return answer end
   redis.log(redis.LOG_WARNING, "sidework: the " .. kind .. " tie failed: " .. cjson.encode(answer))
 end
 
 -- The first answer that one of the job's features gives.
 local function ask(job, event, detail)
-  for kind, tie in pairs(job.ties) do
+  for kind, tie in next, job.ties do
     local answer = react(kind, event, job, tie, detail)
     if answer then return answer end
   end
@@ -79,17 +84,32 @@ local function track(job)
   return call("HSET", key.tied, job.jid, stamp .. job.text)
 end
 
+local function tell(job, state)
+  for kind, tie in next, job.ties do react(kind, "moved", job, tie, state) end
+end
+
+-- Up to a thousand jobs of which nothing is left.
+local function announce_gone(jobs, state)
+  if #jobs == 0 then return end
+  local jids, seen = {}, {}
+  for i, job in ipairs(jobs) do jids[i] = job.jid end
+  local entries = call("HMGET", key.tied, unpack(jids))
+  call("HDEL", key.tied, unpack(jids))
+  for i, job in ipairs(jobs) do
+    job.gone, job.untracked, seen[job.jid] = true, seen[job.jid] or not entries[i], true
+    tell(job, state)
+  end
+end
+
 -- `job` may be nil, for one that has no ties.
 function announce(job, state)
   if not job then return end
-  job.gone = GONE[state]
-  if job.gone then
-    job.untracked = call("HDEL", key.tied, job.jid) == 0
-  elseif state ~= "running" and track(job) == 1 and not job.new then
+  if GONE[state] then return announce_gone({ job }, state) end
+  if state ~= "running" and track(job) == 1 and not job.new then
     -- A copy that a foreign hand has made, or one that the sweep has given up on. It must not count twice.
     job.untracked = call("HDEL", key.tied, job.jid) == 1
   end
-  for kind, tie in pairs(job.ties) do react(kind, "moved", job, tie, state) end
+  tell(job, state)
 end
 
 -- Hands a worker's notes, {kind: note}, to the features. Returns the job, whose payload has its ties as they are now.
