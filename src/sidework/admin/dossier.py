@@ -46,7 +46,7 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     steps = {name: veil.value(_decoded(stored[f"step:{name}"]), name) for name in names}
     ties = Fields(sighting.raw).get("ties", dict, {})
     batch, unique = ties.get("batch"), ties.get("unique")
-    locked = isinstance(unique, dict) and (yield from coordination.holds_lock(keys, job.id, str(unique.get("key"))))
+    locked = isinstance(unique, dict) and (yield from coordination.lock_holder(keys, str(unique.get("key")))) == job.id
     checkpoint = veil.value(_decoded(stored.get("c", b"null")))
     return Dossier(job, why, steps, checkpoint, batch if isinstance(batch, str) else None, locked)
 

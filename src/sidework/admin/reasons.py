@@ -1,6 +1,7 @@
 """Why a job is not running. The first function in REASONS that has an answer gives it."""
 
 from collections.abc import Callable, Generator
+from typing import Any
 
 import msgspec
 
@@ -10,6 +11,7 @@ from ..features import results
 from ..storage.keys import Keys
 from ..storage.plans import Plan
 from ..storage.several import each_shard
+from . import holdups
 from .entries import Entry, Sighting, describe
 from .finding import locate
 from .fleet import Process, processes
@@ -30,6 +32,9 @@ class Case(msgspec.Struct, frozen=True):
     @property
     def fields(self) -> Fields:
         return Fields(self.sighting.raw)
+
+    def tie(self, kind: str) -> Any:
+        return self.fields.get("ties", dict, {}).get(kind)
 
     @property
     def error(self) -> str:
@@ -71,8 +76,16 @@ def _not_due(case: Case) -> str | None:
     return f"Its attempt {case.job.failures + 1} is {when}; the last one failed with {case.error}."
 
 
-def _over_limit(case: Case) -> str | None:
-    return "It is over a limit, and waits for room." if case.job.state == "waiting" else None
+def _locked_out(case: Case) -> Plan[str | None] | None:
+    return holdups.lock(case.keys, case.job.id, case.tie("unique")) if case.job.state == "dead" else None
+
+
+def _over_limit(case: Case) -> Plan[str] | None:
+    return holdups.limit(case.keys, case.job.id, case.tie("limit"), case.now) if case.job.state == "waiting" else None
+
+
+def _in_cancelled_batch(case: Case) -> Plan[str | None]:
+    return holdups.membership(case.keys, case.tie("batch"))
 
 
 def _paused(case: Case) -> str | None:
@@ -105,7 +118,9 @@ def _in_line(case: Case) -> str | None:
 REASONS: list[Callable[[Case], Plan[str | None] | str | None]] = [
     _corrupt,
     _running,
+    _locked_out,
     _dead,
+    _in_cancelled_batch,
     _expired,
     _not_due,
     _over_limit,
@@ -117,12 +132,14 @@ REASONS: list[Callable[[Case], Plan[str | None] | str | None]] = [
 
 
 def why(site: Site, id: str, *, cursor: str | None = None) -> Plan[str]:
-    """One sentence on why a job is not running."""
+    """One sentence on why a job is not running, or what a batch waits for."""
     return (yield from explain(site, id, (yield from locate(site, id, cursor))))
 
 
 def explain(site: Site, id: str, found: tuple[Keys, Sighting] | None) -> Plan[str]:
     if found is None:
+        if sentence := (yield from holdups.batch(site.store.keys, id)):
+            return sentence
         for status in (yield from each_shard(site.store, results.status, id)):
             if status in ("succeeded", "cancelled", "expired"):
                 return f"It {'was' if status == 'cancelled' else 'has'} {status}."

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 
 import msgspec
 
@@ -15,6 +16,7 @@ from ..producer import Producer, _holder
 from ..storage import coordination
 from ..storage.places import Place
 from ..storage.plans import Plan
+from ..storage.several import each_shard
 from .entries import Entry, Sighting, describe
 from .site import Site, moment
 
@@ -100,7 +102,7 @@ def run_periodic(site: Site, id: str) -> Plan[Handle[object]]:
 
 def _schedules(site: Site) -> Plan[list[tuple[coordination.Schedule, _Description]]]:
     found = []
-    for each in (yield from coordination.schedules(site.store.keys)):
+    for each in chain.from_iterable((yield from each_shard(site.store, coordination.schedules))):
         with suppress(*UNREADABLE):
             found.append((each, msgspec.json.decode(each.description, type=_Description)))
     return found

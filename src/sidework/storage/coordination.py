@@ -67,14 +67,33 @@ def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[i
     return {id: (used, waiting) for id, (used, waiting) in zip(ids, counts, strict=True)}
 
 
+def blocking_limit(keys: Keys, jid: str, ids: list[str]) -> Plan[tuple[str, int, list[str]] | None]:
+    """The limit in whose line a job waits, how many are ahead of it, and some of the jobs that hold it."""
+    (ticket,) = yield from reads(keys, [("HGET", keys("tickets"), jid)])
+    for id in ids if ticket else ():
+        ahead, holders = yield from reads(
+            keys, [("ZRANK", keys("line", id), ticket), ("SRANDMEMBER", keys("holders", id), 3)]
+        )
+        if ahead is not None:
+            return id, ahead, sorted(_texts(holders or ()))
+    return None
+
+
+def dead_members(keys: Keys, batch: str) -> Plan[list[str]]:
+    """A few of them."""
+    (ids,) = yield from reads(keys, [("SRANDMEMBER", keys("batch", f"{batch}:dead"), 3)])
+    return sorted(_texts(ids or ()))
+
+
+def lock_holder(keys: Keys, key: str) -> Plan[str | None]:
+    (jid,) = yield from reads(keys, [("HGET", keys("locks"), key)])
+    return None if jid is None else _texts([jid])[0]
+
+
 def locks(keys: Keys, limit: int) -> Plan[tuple[dict[str, str], int]]:
     """About so many holders by unique key, and how many there are in all."""
     page, total = yield from reads(keys, [("HSCAN", keys("locks"), 0, "COUNT", limit), ("HLEN", keys("locks"))])
     return {key: jid.decode(errors="replace") for key, jid in pairs(page[1] if page else []).items()}, total or 0
-
-
-def holds_lock(keys: Keys, jid: str, key: str) -> Plan[bool]:
-    return bool((yield from reads(keys, [("HGET", keys("locks"), key)])) == [jid.encode()])
 
 
 def unlock(keys: Keys, jid: str) -> Plan[bool]:

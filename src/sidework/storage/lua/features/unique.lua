@@ -27,7 +27,10 @@ features.unique = {
     elseif (state == "queued" or state == "waiting") and tie.ends == "started" and not job.ties.state then
       call("HSETNX", key.locks, tie.key, job.jid) -- It will start afresh, so it stands for later calls again.
     elseif job.gone or state == "dead" or tie.ends == "started" and state == "running" or tie.debounce then
-      if call("HGET", key.locks, tie.key) ~= job.jid or state == "scheduled" then return end
+      if call("HGET", key.locks, tie.key) ~= job.jid then return end
+      if state == "scheduled" then -- An operator has moved it, and later calls must still find it.
+        return call("HEXISTS", key.debounced, tie.key) == 1 and call("HSET", key.debounced, tie.key, job.raw)
+      end
       if tie.debounce then call("HDEL", key.debounced, tie.key) end
       if job.gone or state == "dead" or tie.ends ~= "finished" then call("HDEL", key.locks, tie.key) end
     end
