@@ -20,7 +20,7 @@ from .core.options import Duration, EnqueueOptions, Options, positive_seconds, w
 from .features import limits, unique
 from .handle import Handle
 from .job import Job, JobOptions
-from .producer import Outgoing, Producer, Target
+from .producer import Outgoing, Producer, Target, session_of
 from .storage.store import TIMEOUT, Store
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ class App:
         self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
         self.middleware: list[middleware.Middleware] = []
         self.schedules: dict[str, Periodic] = {}
+        self.queues: dict[str, None] = {}  # Those that workers serve by default, beside the ones that jobs name.
         self._foreign: dict[str, Signature] = {}
 
     @overload
@@ -180,15 +181,18 @@ class App:
         on_dead: Call[Any] | None = None,
         description: str = "",
         detached: bool = False,
+        session: Any = None,
+        transactional: bool = True,
     ) -> Batch:
         """A batch, to fill in a `with` block. Each callback is enqueued once at most.
 
         `on_success` follows when every member has succeeded, `on_complete` when every one has ended in any way,
         and `on_dead` when the first is dead. A batch opened in another's block or member is part of that one,
-        unless it is `detached`.
+        unless it is `detached`. `session` and `transactional` are as for `job.using`, and hold for all its jobs.
         """
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
-        return Batch(self.producer, None, callbacks, str(description), detached)
+        options = Options().updated({"session": session, "transactional": transactional}, EnqueueOptions)
+        return Batch(self.producer, None, callbacks, str(description), detached, session_of(options))
 
     def chain(self, *stages: Stage, detached: bool = False) -> Chain:
         """Calls that run one after another, where a list of them runs side by side. It nests as a batch does."""

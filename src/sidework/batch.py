@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 import msgspec
 
 from .call import Call
-from .core.errors import ArgumentError, Error, Unavailable
+from .core.errors import ArgumentError, Error
 from .core.ids import new_ids
 from .core.run import CURRENT, Run
+from .core.tally import Tally
 from .handle import Handle
 from .producer import Producer, Target
 from .storage import batches
@@ -68,21 +69,31 @@ def status_of(keys: Keys, id: str) -> Plan[BatchStatus]:
 class Orders:
     """What a producer tells Redis about one batch, as plans."""
 
-    def __init__(self, producer: Producer, id: str | None = None) -> None:
-        self.producer, self.id = producer, id or new_ids(1, None)[0]
+    def __init__(self, producer: Producer, id: str | None = None, session: Any = None) -> None:
+        self.producer, self.id, self.session = producer, id or new_ids(1, None)[0], session
+        self._is_own = id is None
+        self._opening: Handle[None] = Handle(producer, self.id)  # Knows whether the batch waits for a commit.
+
+    def session_for(self, session: Any) -> Any:
+        """Whoever opens a batch writes all of it in one transaction. Later members choose for themselves."""
+        return self.session if self._is_own else session
 
     def give(self, order: str, **details: Any) -> Plan[None]:
-        return self.producer.order(batches.order(order, self.id, **details))
+        return self.producer.order(batches.order(order, self.id, **details), self.session)
 
     def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
         """Store jobs for the batch to start later."""
-        return self.producer.calls(calls, lambda route: batches.order("keep", self.id, route=route, **where))
+        calls = (call.within(self.session) for call in calls)
+        return self.producer.calls(calls, None, lambda route: batches.order("keep", self.id, route=route, **where))
 
     def open(self, kept: Iterable[Plan[Any]], parent: str | None, **details: Any) -> Plan[None]:
         """Open the batch and store what it is to start later, or leave nothing of it."""
         run = CURRENT.get()
         opener = run.payload.jid if run is not None and parent and run.tie("batch") == parent else None
-        yield from self.give("open", parent=parent, opener=opener, **details)
+        if (block := _block(self.producer)) and block.id == parent and self.session is None:
+            self.session = block.session
+        route = batches.order("open", self.id, parent=parent, opener=opener, **details)
+        yield from self.producer.order(route, self.session, self._opening)
         try:
             for plan in kept:
                 yield from plan
@@ -91,21 +102,31 @@ class Orders:
             raise
 
     def abandon(self) -> Plan[None]:
-        with suppress(Unavailable):  # Then its time runs out, to the same effect.
+        with suppress(Exception):  # Then its time runs out, or its transaction is rolled back, to the same effect.
             yield from self.give("abandon")
 
+    def status(self) -> Plan[BatchStatus]:
+        self._opening._check_committed()
+        return status_of(self.producer.store.keys, self.id)
+
     def cancel(self) -> Plan[None]:
-        yield from self.give("cancel")
+        self._opening._check_committed()
+        yield from self.producer.order(batches.order("cancel", self.id), False)
         yield from batches.dismiss(self.producer.store.keys, self.id)
 
 
 def enclosing(producer: Producer) -> str | None:
     """The batch whose block or member this code is in."""
+    if block := _block(producer):
+        return block.id
     run = CURRENT.get()
-    # A job may have inherited the context of a block, from a worker that was started in it.
-    if (block := _OPEN.get()) is not None and block[0].producer is producer and block[1] is run:
-        return block[0].id
     return run.tie("batch") if run is not None and run.host.producer is producer else None
+
+
+def _block(producer: Producer) -> Orders | None:
+    # A job may have inherited the context of a block, from a worker that was started in it.
+    block = _OPEN.get()
+    return block[0] if block and block[0].producer is producer and block[1] is CURRENT.get() else None
 
 
 def member(producer: Producer, call: Any) -> Call[Any]:
@@ -132,10 +153,11 @@ class Batch:
         callbacks: Mapping[str, Call[Any] | None] = {},
         description: str = "",
         detached: bool = False,
+        session: Any = None,
     ) -> None:
         self._producer, self._description, self._detached = producer, description, detached
         self._callbacks = {name: member(producer, call) for name, call in callbacks.items() if call is not None}
-        self._orders, self._is_new = Orders(producer, id), id is None
+        self._orders, self._is_new = Orders(producer, id, session), id is None
         self._token: Token[_Block | None]
         self.id = self._orders.id
         """The batch's id."""
@@ -170,11 +192,11 @@ class Batch:
 
     def status(self) -> BatchStatus:
         """Its counts. They are kept for a day after its end."""
-        return self._producer.store.run(status_of(self._producer.store.keys, self.id))
+        return self._producer.store.run(self._orders.status())
 
     async def astatus(self) -> BatchStatus:
         """`status`, for async code."""
-        return await self._producer.store.arun(status_of(self._producer.store.keys, self.id))
+        return await self._producer.store.arun(self._orders.status())
 
     def cancel(self) -> None:
         """Cancel every member, those of the batches within it too. No callback will be enqueued."""
@@ -220,13 +242,15 @@ class Batch:
 
         if isinstance(call, Chain):
             return call._enqueue(self._orders)
-        return self._producer.one(member(self._producer, call).tied(batch=self.id))
+        call = member(self._producer, call).tied(batch=self.id)
+        return self._producer.one(call.within(self._orders.session_for(call.target.session)))
 
-    def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]]) -> Plan[int]:
+    def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]], tally: Tally | None = None) -> Plan[int]:
         target: Target | None = getattr(job, "_target", None)
         if target is None:
             raise ArgumentError(f"add_many takes a job and its rows of arguments, not a {type(job).__name__}.")
         if target.producer is not self._producer:
             raise ArgumentError(f"{target.options.name} belongs to another App than this batch.")
         _check_member(target)
-        return self._producer.rows(target.tied(batch=self.id), rows)
+        target = target.within(self._orders.session_for(target.session))
+        return self._producer.rows(target.tied(batch=self.id), rows, tally)

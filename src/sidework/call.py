@@ -28,6 +28,13 @@ class Call(Generic[T_co]):
         call._tie(ties)
         return call
 
+    def within(self, session: Any) -> Self:
+        if (target := self.target.within(session)) is self.target:
+            return self
+        call = copy(self)
+        call.target = target
+        return call
+
     def _tie(self, ties: Mapping[str, Any]) -> None:
         self.ties = {**self.ties, **ties}
         self.envelope = Envelope(self.target.options, self.ties)

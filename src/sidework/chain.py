@@ -39,7 +39,10 @@ class Chain:
         if into is not None and into.producer is not producer:
             raise ArgumentError("This chain belongs to another App than the batch.")
         parent = into.id if into else None if self._detached else enclosing(producer)
-        orders = Orders(producer)
+        sessions = (call.target.session for stage in self._stages for call in stage)
+        session = next((each for each in sessions if each is not None), None)
+        batch = Batch(producer, session=into.session_for(session) if into else session)
+        batch._is_new, orders = False, batch._orders
 
         def keep(number: int) -> Plan[int]:
             previous = self._lengths[number - 2] if number > 1 else None
@@ -53,4 +56,4 @@ class Chain:
         kept = map(keep, range(1, count + 1))
         yield from orders.open(kept, parent, stages=count, description=names, member=True if into else None)
         yield from orders.give("close")
-        return Batch(producer, orders.id)
+        return batch

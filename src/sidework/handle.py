@@ -1,7 +1,7 @@
 """What an enqueue gives back."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from .core.errors import Error
 from .core.options import Duration, seconds
@@ -17,18 +17,31 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
 
+Fate = Literal["stored", "duplicate", "skipped", "uncommitted", "committed"]
+
 
 class Handle(Generic[T_co]):
     """One enqueued job. Any job can be cancelled; the rest needs `keep_result`."""
 
-    __slots__ = ("_producer", "duplicate", "id")
+    __slots__ = ("_fate", "_producer", "id")
 
-    def __init__(self, producer: "Producer", id: str, duplicate: bool = False) -> None:
-        self._producer = producer
+    def __init__(self, producer: "Producer", id: str, fate: Fate = "stored") -> None:
+        self._producer, self._fate = producer, fate
         self.id = id
-        """The job's id, which is Sidekiq's `jid`."""
-        self.duplicate = duplicate
+        """The job's id, which is Sidekiq's `jid`. For a duplicate it is the holder's, once that is known."""
+
+    @property
+    def duplicate(self) -> bool:
         """Whether nothing new was enqueued, because this job already held the unique key."""
+        self._check_committed()
+        if self._fate == "committed":
+            raise Error(f"The job {self.id} was left in the outbox for a worker to deliver, so this is not known.")
+        return self._fate == "duplicate"
+
+    @property
+    def skipped(self) -> bool:
+        """Whether nothing was enqueued, because `around_enqueue` middleware kept the job back."""
+        return self._fate == "skipped"
 
     def status(self) -> Status:
         """Where the job stands. It is "unknown" without `keep_result`, and once that time has passed."""
@@ -70,7 +83,15 @@ class Handle(Generic[T_co]):
         limit = None if timeout is None else seconds("timeout", timeout)
         return self._ask(lambda keys, id: results.result(keys, id, limit, self._producer.definitions.get))
 
+    def _check_committed(self) -> None:
+        if self._fate == "uncommitted":
+            raise Error(
+                f"{self.id} was enqueued in a transaction that has not committed, so Redis knows nothing of it. "
+                "Ask after the commit, or enqueue it with transactional=False."
+            )
+
     def _ask(self, question: Callable[[Keys, str], Plan[R]]) -> Plan[R]:
+        self._check_committed()
         store = self._producer.store
         keys = yield from shard_with_record(store, self.id)
         try:
@@ -81,6 +102,7 @@ class Handle(Generic[T_co]):
         return (yield from question(moved_to, self.id))
 
     def _cancel(self) -> Plan[Cancellation]:
+        self._check_committed()
         # A job can only move to the first shard, so that one comes last.
         for keys in reversed((yield from self._producer.store.shards())):
             if (outcome := (yield from results.cancel(keys, self.id))) != "unknown":

@@ -53,7 +53,7 @@ class Job(Generic[P, R, T]):
         return self._definition.fn(*args, **kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
-        """The same job with other options: `queue`, `retry`, `delay`, `at`, `expires`, `meta`."""
+        """The same job with other options: `queue`, `retry`, `delay`, `at`, `expires`, `meta`, `session`."""
         return Job(self._target.producer, self._definition, self._target.options.updated(options, EnqueueOptions))
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:

@@ -5,7 +5,9 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from copy import copy
 from functools import partial
-from typing import Any, TypeVar
+from itertools import groupby
+from operator import attrgetter
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -16,6 +18,7 @@ from .core.errors import ArgumentError, Error, Unavailable
 from .core.middleware import Chain, Middleware
 from .core.options import Options, queue_name
 from .core.payload import Envelope
+from .core.tally import Tally
 from .features import unique
 from .handle import Handle
 from .storage import push
@@ -28,10 +31,17 @@ _NO_KEYWORDS: Mapping[str, Any] = {}
 _ASYNC_CHUNK = 250  # Of items that are not yet encoded, so of unknown size.
 
 
+class Outbox(Protocol):
+    """Keeps entries in a database, as part of a transaction there."""
+
+    def hold(self, session: Any, entries: list[push.Entry], handle: Handle[Any] | None) -> Plan[bool]:
+        """Whether there is a transaction for this call, which then has the entries."""
+
+
 class Target:
     """A job under one set of options."""
 
-    __slots__ = ("dump", "envelope", "options", "producer", "tie_makers", "ties")
+    __slots__ = ("dump", "envelope", "options", "producer", "session", "tie_makers", "ties")
 
     def __init__(
         self, producer: "Producer", signature: Signature, options: Options, tie_makers: Mapping[str, TieMaker] = {}
@@ -39,13 +49,34 @@ class Target:
         self.producer, self.options, self.envelope = producer, options, Envelope(options)
         self.dump, self.tie_makers = signature.dump, tie_makers
         self.ties: Mapping[str, Any] = {}
+        self.session = session_of(options)
         if getattr(options.unique, "debounce", None) and (options.delay or options.at is not None):
             raise ArgumentError(f"{options.name} is debounced, which decides when it is due. Leave out delay and at.")
+
+    def within(self, session: Any) -> "Target":
+        """The same, as part of a batch or chain that is written in that session's transaction."""
+        if self.session is session:
+            return self
+        if self.session is not None:
+            raise ArgumentError(
+                f"{self.options.name} would not be in the same transaction as its batch or chain. "
+                "Give session= and transactional= to app.batch(...), or alike to every call of a chain."
+            )
+        target = copy(self)
+        target.session = session
+        return target
 
     def tied(self, **ties: Any) -> "Target":
         target = copy(self)
         target.ties, target.envelope = ties, Envelope(self.options, ties)
         return target
+
+
+def session_of(options: Options) -> Any:
+    """The session whose transaction a job is part of: None for whichever is open on the thread, False for none."""
+    if options.session is not None and not options.transactional:
+        raise ArgumentError("session= makes the job part of a transaction, and transactional=False forbids that.")
+    return options.session if options.transactional else False
 
 
 class Outgoing:
@@ -94,50 +125,72 @@ class Producer:
     def __init__(self, store: Store, definitions: Mapping[str, Definition], max_payload: int) -> None:
         self.definitions = definitions
         self.middleware: list[Middleware] = []
+        self.outboxes: list[Outbox] = []
         self.max_payload = max_payload
         self.store = store
 
     def one(self, call: Call[T]) -> Plan[Handle[T]]:
         """Enqueue one job."""
         (jid,) = call.envelope.new_ids(1)
-        holder = None
+        handle: Handle[T] = Handle(self, jid, "skipped")
         if not self.middleware:
-            holder = _holder((yield Shared(self._push_each, self.seal(call, call.envelope, jid))))
+            yield from self._send(call.target.session, self.seal(call, call.envelope, jid), handle)
         else:
             with Chain(self.middleware, outgoing := Outgoing(call, jid)) as chain:
                 if chain.open:
-                    holder = _holder((yield Shared(self._push_each, self.seal(call, outgoing._envelope(), jid))))
-        return Handle(self, holder or jid, holder is not None)
+                    yield from self._send(call.target.session, self.seal(call, outgoing._envelope(), jid), handle)
+        return handle
 
-    def rows(self, target: Target, rows: Iterable[Any]) -> Plan[int]:
+    def rows(self, target: Target, rows: Iterable[Any], tally: Tally | None = None) -> Plan[int]:
         """Enqueue a job for each tuple of arguments."""
         if self.middleware or target.tie_makers:
-            return self.calls(Call(target, _arguments(row), _NO_KEYWORDS) for row in rows)
-        return _counted(self._push_rows(target, bodies) for bodies in _chunks(self._bodies(target, rows), len))
+            return self.calls((Call(target, _arguments(row), _NO_KEYWORDS) for row in rows), tally)
+        return _counted(partial(self._push_rows, target), _chunks(self._bodies(target, rows), len), tally)
 
-    def calls(self, calls: Iterable[Any], defer: Callable[[str], bytes] | None = None) -> Plan[int]:
+    def calls(
+        self, calls: Iterable[Any], tally: Tally | None = None, defer: Callable[[str], bytes] | None = None
+    ) -> Plan[int]:
         """Enqueue a job for each call; or with `defer`, which wraps its route in an order, leave that to a feature."""
         chunks = _chunks(map(self.own, calls), lambda call: len(call.body))
-        return _counted(self._push_calls(chunk, defer) for chunk in chunks)
+        runs = (list(run) for chunk in chunks for _, run in groupby(chunk, attrgetter("target.session")))
+        return _counted(partial(self._push_calls, defer), runs, tally)
 
-    def order(self, route: bytes) -> Plan[None]:
+    def order(self, route: bytes, session: Any, handle: Handle[Any] | None = None) -> Plan[None]:
         """Give a feature an order."""
-        _holder((yield Shared(self._push_each, (route, b""))))
+        return self._send(session, (route, b""), handle or Handle(self, ""))
 
-    async def stream(self, plan: Callable[[Iterable[T]], Plan[int]], items: Iterable[T] | AsyncIterable[T]) -> int:
+    async def stream(
+        self, plan: Callable[[Iterable[T], Tally], Plan[int]], items: Iterable[T] | AsyncIterable[T]
+    ) -> int:
         """Run a bulk plan on the event loop, over items that may come from async code."""
+        tally, chunk = Tally(), []
         if not isinstance(items, AsyncIterable):
-            return await self.store.arun(plan(items))
-        count, chunk = 0, []
-        try:
+            return await self.store.arun(plan(items, tally))
+        with tally.reported():
             async for item in items:
                 chunk.append(item)
                 if len(chunk) == _ASYNC_CHUNK:
-                    count, chunk = count + await self.store.arun(plan(chunk)), []
-            return count + await self.store.arun(plan(chunk))
-        except Exception as error:
-            _note_progress(error, count + getattr(error, "enqueued", 0))
-            raise
+                    await self.store.arun(plan(chunk, tally))
+                    chunk = []
+            return await self.store.arun(plan(chunk, tally))
+
+    def _send(self, session: Any, entry: push.Entry, handle: Handle[Any]) -> Plan[None]:
+        if not ((self.outboxes or session is not None) and (yield from self._hold(session, [entry], handle))):
+            settle(handle, (yield Shared(self._push_each, entry)))
+
+    def _hold(self, session: Any, entries: list[push.Entry], handle: Handle[Any] | None = None) -> Plan[bool]:
+        """Whether a transaction has taken the entries. It is asked on the caller's own thread or task."""
+        if session is False:
+            return False
+        for outbox in self.outboxes:
+            if (yield from outbox.hold(session, entries, handle)):
+                return True
+        if session is not None:
+            raise ArgumentError(
+                f"This app has no outbox for a {type(session).__name__}. session= takes a SQLAlchemy session, "
+                "once you have made a sidework.contrib.sqlalchemy.Outbox(app, metadata, engine)."
+            )
+        return False
 
     def _push_each(self, jobs: list[tuple[bytes, bytes]]) -> Plan[list[push.Refusal]]:
         return self.store.pusher.push(jobs)
@@ -150,18 +203,19 @@ class Producer:
                 self.seal(Call(target, tuple(row), _NO_KEYWORDS), target.envelope, "0" * 24)
             yield body
 
-    def _push_rows(self, target: Target, bodies: list[bytes]) -> Plan[int]:
-        template = target.envelope.template()
+    def _push_rows(self, target: Target, bodies: list[bytes], tally: Tally) -> Plan[None]:
+        template, route, session = target.envelope.template(), target.envelope.route_json, target.session
         jids = map(str.encode, target.envelope.new_ids(len(bodies)))
         raws = list(map(template.__mod__, zip(jids, bodies, strict=True)))
-        for refusal in (yield from self.store.pusher.push_alike(target.envelope.route_json, raws)):
-            _holder(refusal)
-        return len(raws)
+        held = (self.outboxes or session is not None) and (
+            yield from self._hold(session, [(route, raw) for raw in raws])
+        )
+        _count(tally, len(raws), len(raws), {} if held else (yield from self.store.pusher.push_alike(route, raws)))
 
-    def _push_calls(self, calls: list[Call[Any]], defer: Callable[[str], bytes] | None) -> Plan[int]:
-        jobs = []
+    def _push_calls(self, defer: Callable[[str], bytes] | None, calls: list[Call[Any]], tally: Tally) -> Plan[None]:
+        jobs: dict[int, push.Entry] = {}
         with ExitStack() as stack:
-            for call in calls:
+            for position, call in enumerate(calls):
                 envelope = call.envelope
                 (jid,) = envelope.new_ids(1)
                 if self.middleware:
@@ -173,10 +227,12 @@ class Producer:
                         continue
                     envelope = outgoing._envelope()
                 route, raw = self.seal(call, envelope, jid)
-                jobs.append((defer(envelope.later_route()) if defer else route, raw))
-            holders = [_holder(refusal) for refusal in ((yield from self._push_each(jobs)) if jobs else ())]
-            count = holders.count(None)
-        return count
+                jobs[position] = (defer(envelope.later_route()) if defer else route, raw)
+            entries, refusals = list(jobs.values()), {}
+            if entries and not (yield from self._hold(calls[0].target.session, entries)):
+                answers = yield from self._push_each(entries)
+                refusals = {position: why for position, why in zip(jobs, answers, strict=True) if why}
+            _count(tally, len(calls), len(jobs), refusals)
 
     def seal(self, call: Call[Any], envelope: Envelope, jid: str) -> tuple[bytes, bytes]:
         raw = envelope.template() % (jid.encode(), call.body)
@@ -195,15 +251,31 @@ class Producer:
         return call
 
 
-def _holder(refusal: push.Refusal) -> str | None:
-    """The job that made this one a duplicate, if any. Any other refusal is raised."""
+def settle(handle: Handle[T], refusal: push.Refusal) -> Handle[T]:
+    """Tell a handle what Redis has made of its job. Any refusal but that of a duplicate is raised."""
     if refusal is None:
-        return None
+        handle._fate = "stored"
+    elif error := _error(refusal):
+        raise error
+    else:
+        handle.id, handle._fate = unique.holder_in(str(refusal)) or handle.id, "duplicate"
+    return handle
+
+
+def _error(refusal: str | Error) -> Error | None:
+    """What to raise for a refusal. To be a duplicate is no error."""
     if isinstance(refusal, Error):
-        raise copy(refusal)
-    if holder := unique.holder_in(refusal):
-        return holder
-    raise (Unavailable if refusal.startswith("Redis") else Error)(refusal)
+        return copy(refusal)
+    if unique.holder_in(refusal):
+        return None
+    return (Unavailable if refusal.startswith("Redis") else Error)(refusal)
+
+
+def _count(tally: Tally, size: int, sent: int, refusals: Mapping[int, Any]) -> None:
+    errors = {position: error for position, why in refusals.items() if (error := _error(why))}
+    tally.add(size, sent - len(refusals), list(errors))
+    for error in errors.values():
+        raise error
 
 
 def _leave(run: Callable[..., bool], chain: Chain, *failure: Any) -> None:
@@ -233,19 +305,9 @@ def _chunks(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
         yield chunk
 
 
-def _counted(plans: Iterable[Plan[int]]) -> Plan[int]:
-    count = 0
-    try:
-        for plan in plans:
-            count += yield from plan
-    except Exception as error:
-        _note_progress(error, count)
-        raise
-    return count
-
-
-def _note_progress(error: Exception, count: int) -> None:
-    if isinstance(error, Error):
-        error.enqueued = count
-    notes = [note for note in getattr(error, "__notes__", ()) if not note.endswith("enqueued before this error.")]
-    error.__notes__ = [*notes, f"The first {count:,} jobs were enqueued before this error."]
+def _counted(send: Callable[[T, Tally], Plan[None]], chunks: Iterable[T], tally: Tally | None) -> Plan[int]:
+    tally = tally or Tally()
+    with tally.reported():
+        for chunk in chunks:
+            yield from send(chunk, tally)
+    return tally.enqueued

@@ -85,3 +85,27 @@ def test_enqueue_all_takes_only_its_own_calls(app, job):
         app.enqueue_all([job])
     with pytest.raises(ArgumentError, match="another App"):
         App().enqueue_all([job.bind()])
+
+
+def test_error_tells_which_jobs_of_a_chunk_were_refused(app, job, redis):
+    redis.set("queue:broken", "no list")
+    calls = [job.using(queue="broken" if number in (1, 3, 5) else "default").bind(number) for number in range(6)]
+    with pytest.raises(Unavailable, match="refused the queue broken") as caught:
+        app.enqueue_all(calls)
+    assert queued_args(redis) == [[0], [2], [4]]
+    assert (caught.value.enqueued, caught.value.reached, caught.value.refused) == (3, 5, (1, 3))
+    assert caught.value.__notes__ == ["Of the first 5 jobs, 3 were enqueued before this error, and 2 were refused."]
+
+
+@every_way
+def test_error_counts_skipped_jobs_as_reached_but_not_as_enqueued(app, job, redis, bulk):
+    @app.around_enqueue
+    def only_even(outgoing):
+        if outgoing.args[0] % 2 == 0:
+            yield
+
+    with pytest.raises(ArgumentError) as caught:
+        bulk(app, job, ((number if number != 2100 else (),) for number in range(3000)))
+    assert queued_args(redis) == [[number] for number in range(0, caught.value.reached, 2)]
+    assert caught.value.enqueued == redis.llen("queue:default") > 0
+    assert (job.enqueue(1).skipped, job.enqueue(2).skipped) == (True, False)

@@ -12,7 +12,7 @@ from ..core.ids import new_ids
 from ..core.options import whole_number
 from ..core.payload import UNREADABLE, Fields
 from ..handle import Handle
-from ..producer import Producer, _holder
+from ..producer import Producer, settle
 from ..storage import coordination
 from ..storage.places import Place
 from ..storage.plans import Plan
@@ -96,8 +96,7 @@ def run_periodic(site: Site, id: str) -> Plan[Handle[object]]:
     (jid,), now = new_ids(1, None), (yield from site.now())
     raw = Fields(known[id].payload.encode()).rewrite(jid=jid, created_at=now, enqueued_at=now)
     (refusal,) = yield from site.store.pusher.push([(known[id].route.encode(), raw)])
-    holder = _holder(refusal)
-    return Handle(_producer(site), holder or jid, holder is not None)
+    return settle(Handle(_producer(site), jid), refusal)
 
 
 def _schedules(site: Site) -> Plan[list[tuple[coordination.Schedule, _Description]]]:

@@ -8,7 +8,11 @@ class Error(Exception):
     """The base of sidework's errors."""
 
     enqueued = 0
-    """If a bulk enqueue raised this: how many of its jobs, counted from the first, were stored."""
+    """If a bulk enqueue raised this: how many of its jobs were stored."""
+    reached = 0
+    """How many of its items, from the first, it had dealt with. Duplicates and skipped jobs count."""
+    refused: tuple[int, ...] = ()
+    """The positions, from 0, of those among them that failed."""
 
 
 class ArgumentError(Error, TypeError, ValueError):

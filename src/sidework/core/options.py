@@ -27,6 +27,8 @@ class EnqueueOptions(TypedDict, total=False):
     expires: Duration | datetime | None
     keep_result: Duration | None
     meta: Mapping[str, Any]
+    session: Any  # Of SQLAlchemy: the job is enqueued when that commits.
+    transactional: bool
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -45,6 +47,8 @@ class Options(msgspec.Struct, frozen=True):
     unique: Any = None
     limit: Any = None
     meta: Mapping[str, Any] = {}
+    session: Any = None
+    transactional: bool = True
 
     def updated(self, given: Mapping[str, Any], allowed: Any) -> "Options":
         """These options overridden by `given`, whose keys must be those of the TypedDict `allowed`."""
@@ -155,6 +159,12 @@ def _meta(name: str, value: object) -> dict[str, Any]:
     return dict(value)
 
 
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
 _DEFAULTS = Options()
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "name": job_name,
@@ -170,6 +180,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "unique": lambda name, value: value,  # The features check these two.
     "limit": lambda name, value: value,
     "meta": _meta,
+    "session": lambda name, value: value,  # The outbox checks it.
+    "transactional": _flag,
 }
 # What Celery, Dramatiq and RQ call our options.
 _ELSEWHERE = {

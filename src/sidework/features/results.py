@@ -37,6 +37,8 @@ class Keeper:
     def __init__(self, run: Run, keep: float) -> None:
         self._run, self._keep = run, keep
         self._fields: list[str] = []
+        self.history: str | None = None  # Any text about the job's attempts, to be kept with its result.
+        self._told: str | None = None
         self._noted: object = None if run.tie("result") else self  # So a job with no tie yet gets one.
 
     def succeed(self, result: Any, limit: int) -> None:
@@ -50,6 +52,8 @@ class Keeper:
 
     def note(self, final: bool) -> Any:
         progress, fields = self._run.progress, self._fields if final else []
+        if (history := self.history) is not None and (final or history is not self._told):
+            fields, self._told = [*fields, "history", history], history
         if progress is not None and (final or progress != self._noted):
             fields = [*fields, "progress", msgspec.json.encode(progress).decode()]
         elif progress == self._noted and not fields:
@@ -68,6 +72,11 @@ def progress(keys: Keys, jid: str) -> Plan[Progress | None]:
     return Progress(*msgspec.json.decode(raw)) if raw else None
 
 
+def record(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
+    """All that is kept. For a job with the tie "described", that includes the payload as it was enqueued."""
+    return results.read_all(keys, jid)
+
+
 def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str], Definition | None]) -> Plan[Any]:
     if (record := (yield from results.wait(keys, jid, timeout))) is None:
         raise StillRunning(f"The job {jid} has not ended after {timeout:g} s. It goes on: ask again, or cancel it.")
@@ -83,9 +92,13 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
             raise JobFailed(state)
         trace = "\n".join(f"  {line}" for line in unpack(record.get("error_backtrace", b"")))
         raise JobFailed(state, text.get("error_class", ""), text.get("error_message", ""), trace)
-    if "unstorable" in text:
-        raise Error(f"The job succeeded, but its result could not be kept. {text['unstorable']}")
-    definition = look_up(text.get("name", ""))
+    return value_in(record, jid, look_up(text.get("name", "")))
+
+
+def value_in(record: dict[str, bytes], jid: str, definition: Definition | None) -> Any:
+    """What a job that has succeeded returned."""
+    if why := record.get("unstorable"):
+        raise Error(f"The job succeeded, but its result could not be kept. {why.decode(errors='replace')}")
     try:
         return (result_codec(definition) if definition else Keepsake("The result")).load(record.get("result", _NONE))
     except MISFITS as error:

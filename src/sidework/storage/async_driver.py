@@ -16,7 +16,7 @@ from .connection import PENDING, keep_alive, new_reader, next_reply, timeout_for
 from .faults import explain, vetted
 from .inbox import Inbox
 from .keys import Keys
-from .plans import Command, Expect, Pause, Plan, Refused, Shared, T, checked
+from .plans import Command, Errand, Expect, Pause, Plan, Refused, Shared, T, checked
 from .topology import Topology
 
 _MAX_SHARED = 1000
@@ -154,6 +154,8 @@ class AsyncDriver:
                         reply = await self._inbox(request.keys).expect(request)
                     elif isinstance(request, Pause):
                         reply = await asyncio.sleep(request.seconds, None)
+                    elif isinstance(request, Errand):
+                        reply = await request.arun()
                     elif request.node is None and not self._topology.is_direct(request):
                         reply = await self.run(self._topology.deliver(request))
                     elif request.blocks and not request.then:

@@ -8,7 +8,7 @@ from typing import Any
 from .address import Node
 from .connection import Connection
 from .faults import explain, vetted
-from .plans import Command, Expect, Pause, Plan, Refused, Shared, T
+from .plans import Command, Errand, Expect, Pause, Plan, Refused, Shared, T
 from .topology import Topology
 
 
@@ -44,6 +44,8 @@ class Driver:
             return self.run(request.plan([request.item]))[0]
         if isinstance(request, Pause):
             return time.sleep(request.seconds)
+        if isinstance(request, Errand):
+            return request.run()
         return self.run(_expect(request))
 
     def _ask(self, command: Command, again: bool = False) -> Any:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -63,7 +63,14 @@ class Expect(msgspec.Struct, gc=False):
     seconds: float
 
 
-Plan: TypeAlias = Generator[Command | Shared | Expect | Pause, Any, T]
+class Errand(msgspec.Struct, gc=False):
+    """I/O with something other than Redis. The reply is what the function for the driver's colour gives."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Plan: TypeAlias = Generator[Command | Shared | Expect | Pause | Errand, Any, T]
 
 
 class Refused(Exception):

@@ -1,7 +1,6 @@
 """Putting new jobs in."""
 
 import random
-from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 from time import monotonic
@@ -50,12 +49,13 @@ class Pusher:
         """Store any number of entries, in order."""
         return self._spread(entries) if self._sharded else _to_shard(self._topology.known_shards[0], entries, False)
 
-    def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[Iterable[Refusal]]:
-        """Store one chunk of payloads that have the same route. Gives just the refusals."""
+    def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[dict[int, Refusal]]:
+        """Store one chunk of payloads that have the same route. Gives just the refusals, by position."""
         if self._sharded:
-            return filter(None, (yield from self._spread([(route, raw) for raw in raws])))
+            refusals = yield from self._spread([(route, raw) for raw in raws])
+            return {position: why for position, why in enumerate(refusals) if why}
         reply = yield from _PUSH.once(self._topology.known_shards[0], route, len(raws), *raws, durable=True)
-        return [why.decode(errors="replace") for _, why in reply or ()]
+        return {position: why.decode(errors="replace") for position, why in reply or ()}
 
     def _spread(self, entries: list[Entry]) -> Plan[list[Refusal]]:
         if monotonic() - self._counted_at > _COUNT_FOR:
@@ -91,8 +91,17 @@ class Pusher:
         return (yield from _to_shard(random.choice(shards), entries, False))
 
 
-def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refusal]]:
+def parcels(entries: list[Entry]) -> list[Any]:
+    """As a script takes them: for each run with one route, that route, a count, and so many payloads."""
     args: list[Any] = []
+    for route, group in groupby(entries, itemgetter(0)):
+        raws = [raw for _, raw in group]
+        args += (route, len(raws), *raws)
+    return args
+
+
+def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refusal]]:
+    args: list[Any]
     if len(entries) == 1:
         args = [entries[0][0], 1, entries[0][1]]
     elif len(entries) > CHUNK_JOBS or sum(len(raw) for _, raw in entries) > CHUNK_BYTES:
@@ -103,9 +112,7 @@ def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refu
         except Unreachable as error:
             return first + [error] * (len(entries) - half)
     else:
-        for route, group in groupby(entries, itemgetter(0)):
-            raws = [raw for _, raw in group]
-            args += (route, len(raws), *raws)
+        args = parcels(entries)
     refusals: list[Refusal] = [None] * len(entries)
     for position, why in (yield from _PUSH.call(keys, *args, once=True, durable=True, movable=movable)) or ():
         refusals[position] = why.decode(errors="replace")

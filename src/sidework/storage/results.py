@@ -34,6 +34,10 @@ def read(keys: Keys, jid: str, field: str) -> Plan[bytes | None]:
     return value
 
 
+def read_all(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
+    return pairs((yield from send(keys, "HGETALL", keys("result", jid))))
+
+
 def wait(keys: Keys, jid: str, timeout: float | None) -> Plan[dict[str, bytes] | None]:
     """A job's record once it has ended, which is empty if none is kept. None if the time runs out."""
     deadline = None if timeout is None else monotonic() + timeout

@@ -118,6 +118,8 @@ class Memory:
         if "result" in ties:
             cause = {name: value for name, value in record.payload.items() if name.startswith("error_")}
             self.hashes["result", record.id].update(cause, state=state, name=record.name)
+            if "described" in ties:
+                self.hashes["result", record.id].setdefault("payload", record.raw.decode())
         if "unique" in ties:
             self._unlock(record, ties["unique"])
         self._batches.moved(record)

@@ -1,8 +1,9 @@
 """Pointing an app somewhere else for the length of a test: at memory, or at another server."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -10,11 +11,11 @@ import msgspec
 
 from ..app import App
 from ..core.errors import ArgumentError, Error, StillRunning
-from ..storage.plans import Command, Expect, Pause, Plan, Script, Shared, T
+from ..storage.plans import Command, Errand, Expect, Pause, Plan, Script, Shared, T
 from ..storage.store import Store
 from .memory import Memory
 
-_SCRIPTS = {Script(name).sha: name for name in ("push", "save", "result", "cancel", "dismiss", "periodic")}
+_SCRIPTS = {Script(name).sha: name for name in ("push", "save", "result", "cancel", "dismiss", "periodic", "outbox")}
 
 
 def checked_app(app: object) -> App:
@@ -41,11 +42,20 @@ class StandIn:
         self.memory, self.lock = memory, threading.RLock()
         self.ticks: list[tuple[bytes, bytes]] = []  # The route and the payload of each periodic call that has fired.
         self.store = Store("unix:///sidework.testing.Jobs/has/no/server")
+        self._drivers = copy(self.store)
         vars(self.store).update(run=self.run, arun=self.arun)
         self._searching = False
+        self._delivered: dict[str, bytes] = {}
 
     def run(self, plan: Plan[T]) -> T:
-        resume: Callable[[Any], Command | Shared | Expect | Pause] = plan.send
+        return self._drivers.run(self._errands(plan))
+
+    async def arun(self, plan: Plan[T]) -> T:
+        return await self._drivers.arun(self._errands(plan))
+
+    def _errands(self, plan: Plan[T]) -> Generator[Errand, Any, T]:
+        """The plan, less all that it asks of Redis."""
+        resume: Callable[[Any], Any] = plan.send
         reply = None
         while True:
             try:
@@ -53,13 +63,13 @@ class StandIn:
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
             try:
+                if isinstance(request, Errand):
+                    resume, reply = plan.send, (yield request)
+                    continue
                 with self.lock:
                     resume, reply = plan.send, self._answer(request)
             except Exception as error:
                 resume, reply = plan.throw, error
-
-    async def arun(self, plan: Plan[T]) -> T:
-        return self.run(plan)
 
     def _answer(self, request: Command | Shared | Expect | Pause) -> Any:
         if isinstance(request, Shared):
@@ -96,6 +106,11 @@ class StandIn:
         args = iter(parcels)
         refusals = [self.memory.enter(route, raw) for route in args for raw in islice(args, next(args))]
         return [(position, why.encode()) for position, why in enumerate(refusals) if why]
+
+    def _outbox(self, step: str, id: str, *rest: Any) -> bytes | None:
+        if step == "deliver" and id not in self._delivered:
+            self._delivered[id] = dict(self._push(b"", 0, *rest[2:])).get(0, b"")
+        return self._delivered.get(id)
 
     def _save(self, _worker: str, claim: int, notes: bytes) -> bytes:
         for id, run in self.memory.running.items():

@@ -54,7 +54,8 @@ class Engine:
     """`run` blocks. `order` may be called from any thread, or from a signal handler."""
 
     def __init__(self, app: App, settings: Settings, owner: Owner, board: Board | None = None) -> None:
-        own_queues = dict.fromkeys(["default", *(job.options.queue for job in app.definitions.values())], 1)
+        named = (job.options.queue for job in app.definitions.values())
+        own_queues = dict.fromkeys(["default", *named, *app.queues], 1)
         self.settings = msgspec.structs.replace(settings, queues=settings.queues or own_queues)
         self.host = Host(new_identity(), app.producer)
         self.loop = Loop()

@@ -11,6 +11,7 @@ features.result = {
 
   moved = function(job, keep, state)
     local hash = key.result .. job.jid
+    if job.new and job.ties.described then call("HSET", hash, "payload", job.raw) end
     if job.new then return call("HSET", hash, "state", state, "name", name_of(job)) end
     -- Deleting a dead job changes nothing about how it ended.
     if state == "deleted" and call("PTTL", hash) ~= -1 then return end

@@ -1,0 +1,115 @@
+"""A backend for Django's tasks API. Each task is a job of the project's app, named by its module and function."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import msgspec
+from django.core.exceptions import ImproperlyConfigured
+from django.utils import timezone
+
+from ...call import Call
+from ...core.definition import Definition
+from ...core.errors import ArgumentError, suggest
+from ...core.options import EnqueueOptions, Options, queue_name
+from ...core.payload import Fields
+from ...features import results
+from ...job import JobOptions
+from ...producer import Target
+from .api import BaseTaskBackend, base, exceptions, signals
+from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
+from .outbox import in_transaction
+from .project import databases, get_app
+
+# A task is written for an API that has no retries, so it gets none unless the project asks.
+_DEFAULTS = {"retry": 0, "keep_result": 3600}
+_OPTIONS = ("retry", "backoff", "timeout", "expires", "keep_result")
+_STATUSES = {b"running": Status.RUNNING, b"succeeded": Status.SUCCESSFUL}
+_STATUSES |= dict.fromkeys((b"dead", b"discarded", b"cancelled", b"deleted", b"expired"), Status.FAILED)
+
+
+class Backend(BaseTaskBackend):
+    """Its OPTIONS are those of `@app.job`: retry, backoff, timeout, expires and keep_result."""
+
+    supports_defer = True
+    supports_async_task = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._options: Any = _DEFAULTS | self.options
+        try:
+            for name in self._options.keys() - _OPTIONS:
+                raise ArgumentError(f"There is no option {name!r} here. {suggest(name, _OPTIONS)}")
+            Options().updated(self._options, JobOptions)
+            self._queues = [queue_name("A queue", queue) for queue in sorted(self.queues)]
+        except ArgumentError as error:
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]: {error}") from None
+        self.supports_get_result = self._options["keep_result"] is not None
+
+    def validate_task(self, task: Task) -> None:
+        """Django calls it as each task is defined, which is how workers come to know the task."""
+        super().validate_task(task)
+        self._define(task)
+
+    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Result:
+        super().validate_task(task)
+        definition = self._define(task)
+        try:
+            result = result_of(task, "", args, kwargs, time.time(), History(), Status.READY)
+        except TypeError:
+            definition.signature.dump(tuple(args), kwargs)  # Ours is the error that names the argument and the cure.
+            raise
+        call: Call[Any] = Call(self._target(definition, task), tuple(result.args), result.kwargs)
+        object.__setattr__(result, "id", call.enqueue().id)
+        announce = partial(signals.task_enqueued.send, type(self), task_result=result)
+        if (connection := in_transaction(databases())) and connection.in_atomic_block:
+            connection.on_commit(announce)
+        else:
+            announce()
+        return result
+
+    def get_result(self, result_id: str) -> Result:
+        if not self.supports_get_result:
+            return super().get_result(result_id)
+        app, record = get_app(), {}
+        with suppress(ArgumentError):
+            record = app.producer.store.run(app.handle(result_id)._ask(results.record))
+        fields = Fields(record.get("payload", b"{}"))
+        definition = app.definitions.get(fields.get("class", str, ""))
+        if definition is None or not hasattr(definition.fn, "task"):
+            raise exceptions.TaskResultDoesNotExist(result_id)
+        noted = record.get("history") or msgspec.json.encode(fields.get("meta", dict, {}).get(META, {}))
+        history, status = msgspec.json.decode(noted, type=History), _STATUSES.get(record["state"], Status.READY)
+        if status is Status.FAILED and not (history.finished and record.get("error_class")):
+            # The task did not end by itself: it was cancelled, had expired, or killed its worker.
+            history.errors.append(("sidework.JobFailed", (record.get("error_message") or record["state"]).decode()))
+        task = as_enqueued(definition.fn.task, fields.get("queue", str), history)
+        args, kwargs = fields.get("args", list), fields.get("kwargs", dict, {})
+        value = results.value_in(record, result_id, definition) if status is Status.SUCCESSFUL else None
+        return result_of(task, result_id, args, kwargs, fields.moment("created_at"), history, status, value)
+
+    def adopt(self, modules: Sequence[ModuleType]) -> None:
+        """Define their tasks of other backends too, since `.using(backend=...)` can send any of them here."""
+        get_app().queues.update(dict.fromkeys(self._queues))
+        for task in [each for module in modules for each in vars(module).values()]:
+            if issubclass(type(task), base.Task):
+                self._define(task)
+
+    def _define(self, task: Task) -> Definition:
+        app, name = get_app(), task.module_path
+        if (known := app.definitions.get(name)) is None or not hasattr(known.fn, "task"):
+            app.job(job_function(task, type(self)), name=name, queue=task.queue_name, **self._options)
+        return app.definitions[name]
+
+    def _target(self, definition: Definition, task: Task) -> Target:
+        given = {name: self._options.get(name) for name in ("retry", "expires", "keep_result")}
+        if (at := task.run_after) is not None:
+            given["at"] = at if timezone.is_aware(at) else timezone.make_aware(at)
+        if task.backend != definition.fn.task.backend:  # type: ignore[attr-defined]
+            given["meta"] = {META: {"backend": task.backend}}
+        options = definition.options.updated({**given, "queue": task.queue_name}, EnqueueOptions)
+        target = Target(get_app().producer, definition.signature, options)
+        return target.tied(described=True) if self.supports_get_result else target

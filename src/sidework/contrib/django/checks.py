@@ -1,0 +1,48 @@
+"""What `manage.py check` looks for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core import checks
+from django.db import router
+
+from ...core.errors import ArgumentError
+from ...job import Job
+from .models import OutboxRow
+from .project import databases, get_app, job_modules
+
+
+def check_apps(**_: Any) -> list[checks.CheckMessage]:
+    return [*_unreadable_annotations(), *_strays()]
+
+
+def check_databases(**_: Any) -> list[checks.CheckMessage]:
+    return [
+        checks.Error(
+            f"A router keeps the outbox's table out of the database {alias!r}, so enqueueing in a transaction fails.",
+            hint="Let allow_migrate pass the app 'sidework', or take the database out of SIDEWORK['DATABASES'].",
+            id="sidework.E002",
+        )
+        for alias in databases()
+        if not router.allow_migrate_model(alias, OutboxRow)
+    ]
+
+
+def _unreadable_annotations() -> Iterator[checks.CheckMessage]:
+    for definition in dict.fromkeys(get_app().definitions.values()):
+        try:
+            definition.signature.check()
+        except ArgumentError as error:
+            yield checks.Error(str(error), id="sidework.E001")
+
+
+def _strays() -> Iterator[checks.CheckMessage]:
+    producer = get_app().producer
+    for module in job_modules():
+        for job in vars(module).values():
+            if type(job) is Job and job._target.producer is not producer:
+                yield checks.Warning(
+                    f"{job.name} belongs to another App, so it ignores transactions and manage.py does not run it.",
+                    hint="Use `from sidework.contrib.django import app`, or name yours in SIDEWORK['APP'].",
+                    id="sidework.W001",
+                )

@@ -1,0 +1,190 @@
+"""Enqueueing as part of a database transaction, whatever the database layer.
+
+An enqueue writes a row in the transaction. After the commit, its producer delivers the row to Redis and deletes it.
+Workers do the same for every row that they can see, which covers a producer that died or found Redis away.
+Delivery is harmless twice (storage/outbox.py), so nobody locks a row, or holds a transaction while Redis answers.
+"""
+
+import random
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any, Protocol
+
+import msgspec
+
+from ..app import App
+from ..core.errors import Error
+from ..core.logs import log
+from ..features import unique
+from ..handle import Handle
+from ..producer import settle
+from ..storage import outbox
+from ..storage.plans import Plan
+from ..storage.push import Entry
+from ..storage.store import Store
+
+TABLE = "sidework_outbox"
+ID_LENGTH = 40
+SWEEP_EVERY = 3.0
+_PAGE = 50  # Rows in memory at once. One can have a megabyte or more.
+_PATIENCE = 2.0  # For a sweep, when a worker starts or stops.
+
+Run = Callable[[Plan[Any]], Any]
+
+
+class Table(Protocol):
+    """The committed rows. Each call is a transaction of its own."""
+
+    def exists(self) -> bool: ...
+
+    def ids(self, limit: int) -> list[str]:
+        """The first so many, in order."""
+
+    def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
+        """Those of the rows that there are."""
+
+    def delete(self, ids: Sequence[str]) -> None: ...
+
+    def release(self) -> None:
+        """Let go of the calling thread's connection."""
+
+
+class Transaction:
+    """The rows that one transaction has written. Those of a savepoint that was rolled back will not be found."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # A batch's rows must be delivered in order. Digits sort alike under every collation.
+        self._prefix = f"{time.time_ns() // 1000:017d}{secrets.randbelow(10**15):015d}"
+        self._serials = count()
+        self._rows: dict[str, Handle[Any] | None] = {}
+
+    def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
+        id = f"{self._prefix}{next(self._serials):08d}"
+        insert(id, outbox.pack(self._store, entries))
+        self._rows[id] = handle
+        if handle is not None:
+            handle._fate = "uncommitted"
+
+    def committed(self, table: Table, run: Run) -> None:
+        """Deliver the rows. The caller's work is safe by now, so no failure here may pass for a failure of that."""
+        rows, self._rows = self._rows, {}
+        handles = {id: handle for id, handle in rows.items() if handle is not None}
+        try:
+            for id, why in deliver(self._store, table, list(rows), run).items():
+                if id in handles:
+                    _settle(handles.pop(id), why)
+            for id in list(handles):  # Rolled back, unless a worker was quicker.
+                handle, found = handles[id], run(outbox.recall(self._store, id))
+                del handles[id]
+                if found is not None:
+                    _settle(handle, found)
+        except Exception as error:
+            log.warning("Committed jobs stay in the outbox until a worker can deliver them: %s", error)
+            for handle in handles.values():
+                handle._fate = "committed"
+
+
+def _settle(handle: Handle[Any], why: str) -> None:
+    try:
+        settle(handle, why or None)
+    except Error as error:
+        log.error("Redis refused what a committed transaction had enqueued. A job goes to dead for that. %s", error)
+        handle._fate = "stored"
+
+
+def deliver(store: Store, table: Table, ids: Sequence[str], run: Run) -> dict[str, str]:
+    """Move those rows to Redis, in order. Gives for each that was there why its job was refused, or ""."""
+    refusals, at = {}, 0
+    while page := ids[at : at + _PAGE]:
+        stale_at = time.monotonic() + outbox.FRESH_FOR
+        bodies, markers = table.read(page), {}
+        for id in page:
+            if time.monotonic() > stale_at:
+                break
+            at += 1
+            if id in bodies:
+                row = outbox.unpack(bodies[id])
+                refusals[id], markers[id] = run(outbox.deliver(store, id, row, unique.REFUSAL))
+        if markers:
+            table.delete(list(markers))
+            run(outbox.forget(markers))
+    return refusals
+
+
+class Sweeper:
+    """Delivers what producers have left, on a thread of its own."""
+
+    def __init__(self, store: Store, table: Table) -> None:
+        self._store, self._table = store, table
+        self._stopping, self._swept = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="sidework-outbox", daemon=True)
+        self._exists = False
+        self._unreadable: set[str] = set()
+
+    def start(self) -> None:
+        """Waits for the first sweep, whose jobs a worker with --burst should not miss."""
+        self._thread.start()
+        self._swept.wait(_PATIENCE)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(_PATIENCE)
+
+    def sweep(self) -> None:
+        # Workers may well start before the migration has run.
+        self._exists = self._exists or self._table.exists()
+        while self._exists and not self._stopping.is_set():
+            # Always from the first: a transaction that commits meanwhile must not be entered in its middle.
+            ids = self._table.ids(len(self._unreadable) + 10 * _PAGE)
+            if not (ids := [id for id in ids if id not in self._unreadable]):
+                return
+            try:
+                deliver(self._store, self._table, ids, self._store.run)
+            except msgspec.DecodeError:
+                self._set_aside(ids)
+
+    def _set_aside(self, ids: list[str]) -> None:
+        for id in ids:
+            try:
+                deliver(self._store, self._table, [id], self._store.run)
+            except msgspec.DecodeError as error:
+                self._unreadable.add(id)
+                log.error("The row %a of %s cannot be read, and is left there: %s", id, TABLE, error)
+
+    def _serve(self) -> None:
+        failing_since = None
+        while not self._stopping.is_set():
+            try:
+                try:
+                    self.sweep()
+                finally:
+                    self._table.release()
+            except Exception as error:
+                self._exists = False
+                if failing_since is None:
+                    failing_since = time.monotonic()
+                    log.warning("The outbox cannot be swept, and its jobs wait there: %s", error)
+            else:
+                if failing_since is not None:
+                    log.info("The outbox is swept again, after %.0f s", time.monotonic() - failing_since)
+                failing_since = None
+            self._swept.set()
+            self._stopping.wait(SWEEP_EVERY * random.uniform(0.7, 1.3))
+
+
+def sweep_in_workers(app: App, table: Callable[[], Table]) -> None:
+    """Give each of the app's workers a sweeper."""
+    sweepers: list[Sweeper] = []
+
+    @app.on("startup")
+    def start_sweeper() -> None:
+        sweepers.append(sweeper := Sweeper(app.producer.store, table()))
+        sweeper.start()
+
+    @app.on("quiet")  # It comes before every "shutdown", whose hooks may close the database.
+    def stop_sweeper() -> None:
+        sweepers.pop().stop()

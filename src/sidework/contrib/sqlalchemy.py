@@ -1,0 +1,145 @@
+"""Enqueueing in a SQLAlchemy session's transaction: `job.using(session=session).enqueue(...)`."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+from sqlalchemy.orm import Session, SessionTransaction
+from sqlalchemy.util import await_only, greenlet_spawn
+
+from ..app import App
+from ..core.errors import ArgumentError
+from ..handle import Handle
+from ..storage.plans import Errand, Plan
+from ..storage.push import Entry
+from ..storage.store import Store
+from .outbox import ID_LENGTH, TABLE, Transaction, sweep_in_workers
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
+__all__ = ["Outbox"]
+
+T = TypeVar("T")
+
+
+class Outbox:
+    """Lets the app's jobs take `session=`, and adds the table that this needs to `metadata`.
+
+    Workers sweep that table through `engine`, which may be sync or async, so it must be the sessions' database.
+    """
+
+    def __init__(self, app: App, metadata: sa.MetaData, engine: "sa.Engine | AsyncEngine") -> None:
+        sync_engine = getattr(engine, "sync_engine", engine)
+        if not (isinstance(app, App) and isinstance(metadata, sa.MetaData) and isinstance(sync_engine, sa.Engine)):
+            given = ", ".join(type(each).__name__ for each in (app, metadata, engine))
+            raise ArgumentError(f"Outbox takes an App, a MetaData such as Base.metadata, and an engine, not {given}.")
+        self.table = sa.Table(
+            TABLE,
+            metadata,
+            sa.Column("id", sa.String(ID_LENGTH), primary_key=True),
+            sa.Column("body", sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb"), nullable=False),
+            keep_existing=True,
+        )
+        """Create it as you do your own: with `metadata.create_all`, or an Alembic revision."""
+        self._store, self._engine = app.producer.store, sync_engine
+        self._loop: asyncio.AbstractEventLoop | None = None
+        app.producer.outboxes.append(self)
+        if sync_engine.dialect.is_async:
+            app.on("startup")(self._note_loop)
+        sweep_in_workers(app, lambda: _Table(self.table, sync_engine, self._loop))
+
+    def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
+        if hasattr(session, "registry") and callable(session):  # A scoped_session of either colour.
+            session = session()
+        inner = getattr(session, "sync_session", session)
+        if not isinstance(inner, Session):
+            return False
+
+        def write(_: object = None) -> None:
+            self._write(inner, entries, handle)
+
+        def refuse() -> None:
+            raise ArgumentError("An AsyncSession can only be awaited: use aenqueue, or the a-form of this call.")
+
+        async def awrite() -> None:
+            if inner is session:
+                return write()
+            await session.run_sync(write)
+
+        yield Errand(write if inner is session else refuse, awrite)
+        return True
+
+    async def _note_loop(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def _write(self, session: Session, entries: list[Entry], handle: Handle[Any] | None) -> None:
+        insert = self.table.insert()
+        connection = session.connection(bind_arguments={"clause": insert})
+        if (pending := session.info.get(self)) is None:
+            pending = session.info[self] = _Pending(self._store)
+            sa.event.listen(session, "after_commit", pending.note_commit)
+            sa.event.listen(session, "after_transaction_end", pending.end)
+        pending.table = _Table(self.table, connection.engine)
+        pending.transaction.write(
+            lambda id, body: connection.execute(insert, {"id": id, "body": body}), entries, handle
+        )
+
+
+class _Pending:
+    """Follows one session from each transaction to the next."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._committed = store, False
+        self.transaction = Transaction(store)
+        self.table: _Table
+
+    def note_commit(self, session: Session) -> None:
+        self._committed = not session.in_nested_transaction()
+
+    def end(self, _: Session, ended: SessionTransaction) -> None:
+        # Only now has the session given its connection back. To take another before that could drain the pool.
+        if ended.parent is None:
+            transaction, committed = self.transaction, self._committed
+            self.transaction, self._committed = Transaction(self._store), False
+            if committed:
+                transaction.committed(self.table, self._run)
+
+    def _run(self, plan: Plan[T]) -> T:
+        store = self._store
+        return await_only(store.arun(plan)) if self.table.engine.dialect.is_async else store.run(plan)
+
+
+class _Table:
+    """An async engine's connections belong to one event loop, so a sweeper's thread hands its queries to that."""
+
+    def __init__(self, table: sa.Table, engine: sa.Engine, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._table, self.engine, self._loop = table, engine, loop
+
+    def exists(self) -> bool:
+        return self._do(lambda connection: sa.inspect(connection).has_table(TABLE, self._table.schema))
+
+    def ids(self, limit: int) -> list[str]:
+        query = sa.select(self._table.c.id).order_by(self._table.c.id).limit(limit)
+        return self._do(lambda connection: list(connection.scalars(query)))
+
+    def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
+        query = self._table.select().where(self._table.c.id.in_(ids))
+        return self._do(lambda connection: {row.id: row.body for row in connection.execute(query)})
+
+    def delete(self, ids: Sequence[str]) -> None:
+        self._do(lambda connection: connection.execute(self._table.delete().where(self._table.c.id.in_(ids))))
+
+    def release(self) -> None:
+        """The pool has it already."""
+
+    def _do(self, work: Callable[[sa.Connection], T]) -> T:
+        def transact() -> T:
+            with self.engine.begin() as connection:
+                return work(connection)
+
+        if self._loop is None:
+            return transact()
+        return asyncio.run_coroutine_threadsafe(greenlet_spawn(transact), self._loop).result()

@@ -1,0 +1,355 @@
+"""Enqueueing in a transaction, on both database layers and both databases."""
+
+import json
+import logging
+import random
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+
+import pytest
+
+import sidework
+from sidework.contrib import outbox
+from sidework.testing import Jobs
+from tests.contrib.layers import DjangoLayer, Rollback, SqlalchemyLayer
+from tests.support import wait_until
+from tests.support.topologies import ClusterGroup
+
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+
+def define(app, **options):
+    return app.job(name=options.pop("name", "job"), **options)(lambda value=None: value)
+
+
+@pytest.fixture
+def job(layer):
+    return define(layer.app)
+
+
+def queued(redis, queue="default"):
+    return [json.loads(raw)["args"][0] for raw in reversed(redis.lrange(f"queue:{queue}", 0, -1))]
+
+
+@contextmanager
+def failing(owner, name):
+    def fail(*args):
+        raise OSError("out of order")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(owner, name, fail)
+        yield
+
+
+def left_behind():
+    """Commits in this block deliver nothing."""
+    return failing(outbox, "deliver")
+
+
+def test_a_job_is_stored_by_the_commit_and_not_before(layer, job, redis):
+    with layer.transaction() as options:
+        handle = job.using(**options).enqueue(1)
+        assert redis.keys() == []
+        for question in (lambda: handle.duplicate, handle.status, handle.result, handle.cancel):
+            with pytest.raises(sidework.Error, match="has not committed"):
+                question()
+        with pytest.raises(sidework.ArgumentError, match="no argument 'valeu'"):
+            job.using(**options).enqueue(valeu=2)
+    assert [json.loads(raw)["jid"] for raw in redis.lrange("queue:default", 0, -1)] == [handle.id]
+    assert (handle.duplicate, handle.skipped, layer.rows()) == (False, False, 0)
+    assert [0 < redis.ttl(marker) <= 300 for marker in redis.keys("sidework:delivered:*")] == [True]
+
+
+def test_a_rollback_leaves_nothing(layer, job, redis):
+    with layer.transaction() as options:
+        handle = job.using(**options).enqueue(1)
+        job.using(**options).enqueue_many([(2,), (3,)])
+        with layer.app.batch(on_success=job.bind(4), **options) as batch:
+            batch.add(job.bind(5))
+        raise Rollback
+    layer.sweeper().sweep()
+    assert (redis.keys(), layer.rows()) == ([], 0)
+    with pytest.raises(sidework.Error, match="has not committed"):
+        handle.status()
+
+
+def test_any_nesting_of_savepoints_keeps_just_what_was_committed(layer, job, redis):
+    chance, numbers, expected = random.Random(8), iter(range(10**6)), []
+
+    def fill(job, depth):
+        kept = []
+        for _ in range(chance.randrange(5)):
+            if depth == 3 or chance.random() < 0.5:
+                job.enqueue(number := next(numbers))
+                kept.append(number)
+                continue
+            with layer.savepoint():
+                inner = fill(job, depth + 1)
+                if chance.random() < 0.5:
+                    raise Rollback
+                kept += inner
+            assert queued(redis) == expected
+        return kept
+
+    for _ in range(25):
+        with layer.transaction() as options:
+            kept = fill(job.using(**options), 0)
+            if chance.random() < 0.3:
+                raise Rollback
+            expected += kept
+        assert (queued(redis), layer.rows()) == (expected, 0)
+    assert len(expected) > 20
+
+
+@on_sqlite
+def test_outside_a_transaction_no_database_is_needed(layer, job, redis):
+    with closing(type(layer)(type(layer.database)("/nonexistent/db"), layer.app.producer.store.address.url)) as broken:
+        assert define(broken.app).enqueue(1).duplicate is False
+    assert queued(redis) == [1]
+
+
+@on_sqlite
+def test_a_job_can_stay_out_of_the_transaction(layer, job, redis):
+    with layer.transaction() as options:
+        layer.app.enqueue_all([job.using(**options).bind(1), job.using(transactional=False).bind(2)])
+        assert queued(redis) == [2]
+        raise Rollback
+    assert queued(redis) == [2]
+
+
+def test_bulk_enqueues_take_a_row_for_each_chunk(layer, job, redis):
+    with left_behind(), layer.transaction() as options:
+        assert job.using(**options).enqueue_many((number,) for number in range(2500)) == 2500
+        assert layer.app.enqueue_all(job.using(**options).bind(number) for number in range(2500, 2600)) == 100
+    assert layer.rows() == 4
+    layer.sweeper().sweep()
+    assert (queued(redis), layer.rows()) == (list(range(2600)), 0)
+
+
+@on_sqlite
+@pytest.mark.parametrize("swept", [False, True])
+def test_batches_and_chains_wait_for_the_commit(layer, redis, swept):
+    app, seen = layer.app, []
+    job = app.job(name="job")(lambda value: seen.append(value))
+    with left_behind() if swept else nullcontext(), layer.transaction() as options:
+        with app.batch(on_success=job.bind("done"), **options) as batch:
+            for number in range(60):
+                batch.add(job.bind(number))
+            batch.add_many(job, [(60,), (61,)])
+            app.chain(job.bind(62), job.bind(63)).enqueue()
+        chain = app.chain(job.using(**options).bind("first"), job.bind("second")).enqueue()
+        assert redis.keys() == []
+        for question in (batch.status, chain.cancel):
+            with pytest.raises(sidework.Error, match="has not committed"):
+                question()
+    sidework.Worker(app, burst=True, concurrency=1).run()
+    assert [each for each in seen if each not in ("first", "second")] == [*range(64), "done"]
+    assert seen.index("first") < seen.index("second")
+    assert (batch.status().state, chain.status().state) == ("succeeded", "succeeded")
+
+
+@on_sqlite
+def test_a_member_cannot_leave_the_transaction_of_its_batch(layer, job):
+    with (
+        layer.transaction() as options,
+        layer.app.batch(**options) as batch,
+        pytest.raises(sidework.ArgumentError, match="same transaction as its batch"),
+    ):
+        batch.add(job.using(transactional=False).bind())
+
+
+@on_sqlite
+def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(layer, redis, monkeypatch):
+    job = define(layer.app, unique=True)
+    holder, committed = job.enqueue(1), outbox.Transaction.committed
+    for quicker in (False, True):
+        if quicker:
+            monkeypatch.setattr(
+                outbox.Transaction, "committed", lambda *args: layer.sweeper().sweep() or committed(*args)
+            )
+        with layer.transaction() as options:
+            same, other = job.using(**options).enqueue(1), job.using(**options).enqueue(2 + quicker)
+        assert (same.duplicate, same.id, other.duplicate) == (True, holder.id, False)
+    assert (queued(redis), redis.zcard("dead")) == ([1, 2, 3], 0)
+
+
+@on_sqlite
+def test_a_job_that_redis_refuses_after_the_commit_goes_to_dead(layer, job, redis):
+    redis.set("queue:broken", "no list")
+    with layer.transaction() as options:
+        handle = job.using(queue="broken", keep_result=60, **options).enqueue(1)
+        job.using(**options).enqueue(2)
+    with pytest.raises(sidework.JobFailed, match="refused the queue broken"):
+        handle.result(1)
+    assert (queued(redis), redis.zcard("dead"), layer.rows()) == ([2], 1, 0)
+
+
+@on_sqlite
+def test_delay_and_expiry_count_from_the_call(layer, job, redis, monkeypatch):
+    now = time.time()
+    with monkeypatch.context() as patch, left_behind(), layer.transaction() as options:
+        patch.setattr(time, "time", lambda: now - 100)
+        job.using(delay=300, expires=500, **options).enqueue(1)
+    layer.sweeper().sweep()
+    ((raw, due),) = redis.zrange("schedule", 0, -1, withscores=True)
+    assert (due - now, json.loads(raw)["expires_at"] - now) == pytest.approx((200, 400), abs=1)
+
+
+def test_with_redis_down_the_commit_succeeds_and_a_worker_delivers(layer, job, server, redis, caplog):
+    server.stop()
+    with layer.transaction() as options:
+        handle = job.using(keep_result=60, **options).enqueue(1)
+    assert layer.rows() == 1
+    assert "stay in the outbox" in caplog.text
+    with pytest.raises(sidework.Error, match="left in the outbox"):
+        _ = handle.duplicate
+    server.start()
+    sidework.Worker(layer.app, burst=True).run()
+    assert (handle.result(0), layer.rows()) == (1, 0)
+
+
+KILLED = """
+import os, signal, sys
+from sidework.contrib import outbox
+from sidework.storage import outbox as storage
+from tests.contrib import layers
+
+name, host, url, moment = sys.argv[2:]
+layer = getattr(layers, sys.argv[1])(layers.Database(name, host), url)
+victim = (storage, "deliver") if moment == "before the push" else (type(layer.table), "delete")
+setattr(*victim, lambda *args: os.kill(os.getpid(), signal.SIGKILL))
+with layer.transaction() as options:
+    layer.app.push("job", [1], **options)
+"""
+
+
+@pytest.mark.parametrize("moment", ["before the push", "after the push"])
+def test_the_job_of_a_killed_producer_runs_once(layer, project, redis, moment, quick_sweeps):
+    seen, database = [], layer.database
+    layer.app.job(name="job")(lambda value: seen.append(value))
+    argv = [type(layer).__name__, database.name, database.host, project.url, moment]
+    producer = project.spawn(sys.executable, "-c", KILLED, *argv, env={"PYTHONPATH": str(Path(__file__).parents[2])})
+    assert producer.wait(60) == -signal.SIGKILL
+    assert (layer.rows(), len(queued(redis))) == (1, moment == "after the push")
+    # The marker has to outlast the row, however long the workers stay away.
+    assert all(redis.ttl(marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*"))
+    sidework.Worker(layer.app, burst=True).run()
+    assert (seen, layer.rows()) == ([1], 0)
+
+
+def test_racing_sweepers_and_committers_make_no_doubles(layer, job, redis):
+    with left_behind(), layer.transaction() as options:
+        for number in range(200):
+            job.using(**options).enqueue(number)
+    start, done = threading.Barrier(3), threading.Event()
+
+    def sweep():
+        start.wait()
+        while not done.wait(0.005):
+            layer.sweeper().sweep()
+        layer.table.release()
+
+    with ThreadPoolExecutor() as threads:
+        sweepers = [threads.submit(sweep) for _ in range(2)]
+        start.wait()
+        try:
+            for number in range(200, 240):
+                with layer.transaction() as options:
+                    job.using(queue="live", **options).enqueue(number)
+            wait_until(lambda: layer.rows() == 0)
+        finally:
+            done.set()
+    assert [sweeper.result() for sweeper in sweepers] == [None, None]
+    assert queued(redis) + queued(redis, "live") == list(range(240))
+
+
+@on_sqlite
+def test_a_row_that_was_read_too_long_ago_is_read_again(layer, job, redis, monkeypatch):
+    with left_behind(), layer.transaction() as options:
+        job.using(**options).enqueue(1)
+    read, clock = layer.table.read, time.monotonic
+
+    def read_and_stall(ids):
+        rows = read(ids)
+        monkeypatch.setattr(layer.table, "read", read)
+        layer.sweeper().sweep()
+        redis.delete(*redis.keys("sidework:delivered:*"))
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 600)
+        return rows
+
+    monkeypatch.setattr(layer.table, "read", read_and_stall)
+    layer.sweeper().sweep()
+    assert queued(redis) == [1]
+
+
+@pytest.mark.parametrize("kind", [DjangoLayer, SqlalchemyLayer])
+def test_a_worker_is_quiet_until_the_table_exists_and_then_sweeps(
+    kind, database, server, quick_sweeps, caplog, monkeypatch
+):
+    with closing(kind(database, server.url)) as layer:
+        job = define(layer.app, keep_result=60)
+        with sidework.Worker(layer.app):
+            layer.migrate()
+            monkeypatch.setattr(outbox.Transaction, "committed", lambda *args: None)
+            with layer.transaction() as options:
+                id = job.using(**options).enqueue(1).id
+            wait_until(lambda: layer.app.handle(id).status() == "succeeded")
+    assert [record.message for record in caplog.records if record.levelno > logging.INFO] == []
+    assert "sidework-outbox" not in [thread.name for thread in threading.enumerate()]
+
+
+@on_sqlite
+def test_an_outage_of_the_database_is_logged_once(layer, quick_sweeps, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    tries, ids = [], layer.table.ids
+    monkeypatch.setattr(layer.table, "ids", lambda limit: tries.append(1) or (ids(limit) if len(tries) > 3 else 1 / 0))
+    (sweeper := layer.sweeper()).start()
+    wait_until(lambda: "swept again" in caplog.text)
+    sweeper.stop()
+    assert caplog.text.count("cannot be swept") == 1
+
+
+@on_sqlite
+def test_an_unreadable_row_holds_up_no_other(layer, job, redis, caplog):
+    with sqlite3.connect(layer.database.name) as direct:
+        direct.execute("INSERT INTO sidework_outbox VALUES ('0', x'c1')")
+    direct.close()
+    with left_behind(), layer.transaction() as options:
+        job.using(**options).enqueue(1)
+    layer.sweeper().sweep()
+    assert (queued(redis), layer.rows(), caplog.text.count("cannot be read")) == ([1], 1, 1)
+
+
+@on_sqlite
+def test_on_a_cluster_each_try_of_a_row_goes_to_the_same_shards(database):
+    with ClusterGroup() as group, closing(SqlalchemyLayer(database, group.url)) as layer:
+        layer.migrate()
+        plain, unique = define(layer.app), define(layer.app, name="unique", unique=sidework.Unique(until="started"))
+        with failing(type(layer.table), "delete"), layer.transaction() as options:
+            for number in range(20):
+                layer.app.enqueue_all([plain.using(**options).bind(number), unique.using(**options).bind(20 + number)])
+        with closing(SqlalchemyLayer(database, group.url)) as other:
+            other.sweeper().sweep()
+        queues = group.keys("*queue:default")
+        found = [raw for key in queues for raw in group.client(group.primary(key)).lrange(key, 0, -1)]
+        assert sorted(json.loads(raw)["args"][0] for raw in found) == list(range(40))
+        assert (len(queues) > 3, layer.rows()) == (True, 0)
+
+
+@on_sqlite
+def test_the_recorder_of_an_apps_own_tests_sees_committed_jobs_only(layer, job):
+    with Jobs(layer.app) as jobs:
+        with layer.transaction() as options:
+            job.using(delay=60, **options).enqueue(1)
+            with layer.savepoint():
+                job.using(**options).enqueue(2)
+                raise Rollback
+            jobs.assert_not_enqueued()
+        assert jobs.assert_enqueued(job).args == (1,)
+    assert layer.rows() == 0

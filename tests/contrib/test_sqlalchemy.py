@@ -1,0 +1,137 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session, sessionmaker
+
+import sidework
+from sidework.contrib import outbox
+from sidework.contrib.sqlalchemy import Outbox
+from tests.contrib.layers import SqlalchemyLayer
+from tests.contrib.test_outbox import define, on_sqlite, queued
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+@pytest.fixture
+def layer(database, server):
+    with closing(SqlalchemyLayer(database, server.url)) as layer:
+        layer.migrate()
+        Base.metadata.create_all(layer.engine)
+        yield layer
+
+
+def test_an_async_session_commits_rolls_back_and_is_swept(app, database, redis, quick_sweeps, monkeypatch):
+    engine, metadata = create_async_engine(database.url(asynchronous=True)), sa.MetaData()
+    Outbox(app, metadata, engine)
+    job = define(app, keep_result=60)
+
+    async def main():
+        async with engine.begin() as connection:
+            await connection.run_sync(metadata.create_all)
+        async with AsyncSession(engine) as session:
+            mine = job.using(session=session)
+            handle = await mine.aenqueue(1)
+            await mine.aenqueue_many([(2,), (3,)])
+            async with app.batch(session=session) as batch:
+                await batch.aadd(job.bind(4))
+            with pytest.raises(sidework.ArgumentError, match="use aenqueue"):
+                mine.enqueue(0)
+            assert redis.keys() == []
+            await session.commit()
+            assert (queued(redis), handle.duplicate) == ([1, 2, 3, 4], False)
+            await mine.aenqueue(0)
+            await session.rollback()
+            monkeypatch.setattr(outbox.Transaction, "committed", lambda *args: None)
+            left = await mine.aenqueue(5)
+            await session.commit()
+        async with sidework.Worker(app):
+            while await app.handle(left.id).astatus() != "succeeded":
+                await asyncio.sleep(0.01)
+        await engine.dispose()
+
+    asyncio.run(asyncio.wait_for(main(), 30))
+    assert redis.get("stat:processed") == "5"
+
+
+@on_sqlite
+def test_a_session_is_followed_from_one_transaction_to_the_next(layer, redis):
+    job, session = define(layer.app), scoped_session(sessionmaker(layer.engine))
+    for number, end in enumerate([session.commit, session.rollback, session.commit, session.close, session.commit]):
+        job.using(session=session).enqueue(number)
+        end()
+    session.commit()
+    assert (queued(redis), layer.rows()) == ([0, 2, 4], 0)
+
+
+@on_sqlite
+def test_a_commit_that_fails_enqueues_nothing(layer, redis):
+    with Session(layer.engine) as session:
+        session.execute(sa.insert(Order).values(id=1))
+        define(layer.app).using(session=session).enqueue(1)
+        session.add(Order(id=1))
+        with pytest.raises(sa.exc.IntegrityError):
+            session.commit()
+    assert (redis.keys(), layer.rows()) == ([], 0)
+
+
+@on_sqlite
+def test_a_flush_event_can_enqueue(layer, redis):
+    job = define(layer.app)
+    with Session(layer.engine) as session:
+        sa.event.listen(session, "after_flush", lambda *_: job.using(session=session).enqueue(order.id))
+        session.add(order := Order(id=7))
+        session.commit()
+    assert queued(redis) == [7]
+
+
+def test_commits_need_no_second_connection_from_the_pool(layer, redis):
+    job, engine = (
+        define(layer.app),
+        sa.create_engine(layer.database.url(), pool_size=1, max_overflow=0, pool_timeout=10),
+    )
+
+    def request(number):
+        with Session(engine) as session, session.begin():
+            job.using(session=session).enqueue(number)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(request, range(12)))
+    engine.dispose()
+    assert sorted(queued(redis)) == list(range(12))
+
+
+@on_sqlite
+def test_a_session_inside_an_outer_transaction_does_not_deliver_before_that_commits(layer, redis):
+    with layer.engine.begin() as connection:
+        with Session(connection) as session:
+            define(layer.app).using(session=session).enqueue(1)
+            session.commit()
+        assert queued(redis) == []
+    layer.sweeper().sweep()
+    assert queued(redis) == [1]
+
+
+@on_sqlite
+def test_mistakes_are_named(layer, app):
+    job = define(layer.app)
+    with pytest.raises(sidework.ArgumentError, match="no outbox for a Engine"):
+        job.using(session=layer.engine).enqueue()
+    with pytest.raises(sidework.ArgumentError, match=r"Outbox\(app, metadata, engine\)"):
+        define(app).using(session=Session(layer.engine)).enqueue_many([(1,)])
+    with pytest.raises(sidework.ArgumentError, match="transactional=False forbids"):
+        job.using(session=Session(layer.engine), transactional=False)
+    with pytest.raises(sidework.ArgumentError, match=r"such as Base\.metadata"):
+        Outbox(app, Base, layer.engine)
+    with pytest.raises(sidework.ArgumentError, match="Pass its primary key"):
+        job.enqueue(Order(id=1))
