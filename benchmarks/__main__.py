@@ -6,9 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
-from benchmarks import environments
+from benchmarks import chart, environments
 from benchmarks.bench import Bench
+from benchmarks.cases import CASES
 from benchmarks.measures import MEASURES
 from benchmarks.processes import CORES, SERVER_CORE, Failed, pin
 from benchmarks.systems import PEERS, SIDEKIQ, SIDEWORK
@@ -28,11 +30,17 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, and 1 for the slow measures")
     parser.add_argument("--quick", action="store_true", help="one round of short runs")
     parser.add_argument("--python", help="for every Python system; default: a 3.12 or later that is at hand")
+    parser.add_argument(
+        "--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help="of wide: %(choices)s"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the no-op rates of sync and async as SVG")
     options = parser.parse_args()
     if unknown := [name for name in options.measures if name not in MEASURES]:
         parser.error(f"no measure is called {unknown[0]!r}; choose from {', '.join(MEASURES)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if options.chart and options.measures and not {"sync", "async"} & set(options.measures):
+        parser.error("--chart draws the figures of sync and async, so name one of those measures")
     return options
 
 
@@ -62,7 +70,7 @@ def main() -> int:
     pin(SERVER_CORE)  # the server inherits it
     with LocalServer() as server:
         python = options.python or environments.find_python()
-        bench = Bench(server.port, python, peers, options.rounds, options.quick)
+        bench = Bench(server.port, python, peers, options.rounds, options.quick, options.cases)
         describe(bench)
         for name in options.measures or MEASURES:
             print(f"\n{name}: {MEASURES[name].__doc__}")
@@ -70,6 +78,8 @@ def main() -> int:
                 MEASURES[name](bench)
             except Failed as error:
                 bench.fail(error)
+    if options.chart and bench.no_op_rates:
+        options.chart.write_text(chart.draw(bench.no_op_rates))
     return int(bench.failed)
 
 

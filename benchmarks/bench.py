@@ -20,7 +20,9 @@ class Bench:
     peers: list[System]
     rounds: int | None  # None: each measure's own number
     quick: bool
+    cases: list[str]  # of the wide measure
     failed: bool = False
+    no_op_rates: dict[str, float] = field(default_factory=dict)  # for the chart
     _fills: dict[tuple[str, str, int], dict[bytes, bytes]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -74,6 +74,13 @@ class Program:
     def wait_until_done(self, count: int) -> Report:
         return self.wait_for(lambda report: report.get("done") == count)
 
+    def wait_until_idle(self) -> None:
+        """Wait until it has booted, which shows in its using next to no CPU."""
+        before = -1.0
+        while (used := sum(sum(process.cpu_times()[:2]) for process in self.family())) - before > 0.015:
+            before = used
+            time.sleep(0.3)
+
     def finish(self) -> None:
         try:
             code = self.process.wait(60)

@@ -35,7 +35,7 @@ class Table:
         """Judge a figure by itself; `pick` chooses it from those of the rounds."""
         if label in self._rows:
             value = pick(self._rows[label][unit])
-            _verdict(f"{label}: {self._number(value)} {unit}", value, relation, target)
+            verdict(f"{label}: {self._number(value)} {unit}", value, relation, target)
 
     def ratio(self, label: str, unit: str, relation: str, target: float, peers: list[System]) -> None:
         """Judge a figure against that of the best of these peers."""
@@ -45,7 +45,10 @@ class Table:
             return
         best = (min if relation == "<=" else max)(figures, key=figures.__getitem__)
         value = self._median(label, unit) / figures[best]
-        _verdict(f"{label}: {number(value)}x {best} in {unit}", value, relation, target, "x")
+        verdict(f"{label}: {number(value)}x {best} in {unit}", value, relation, target, "x")
+
+    def medians(self, unit: str) -> dict[str, float]:
+        return {label: self._median(label, unit) for label in self._rows}
 
     def _median(self, label: str, unit: str) -> float:
         return median(self._rows[label][unit])
@@ -59,6 +62,6 @@ class Table:
         return f"{self._number(median(values)):>9} {unit}{spread}"
 
 
-def _verdict(text: str, value: float, relation: str, target: float, suffix: str = "") -> None:
+def verdict(text: str, value: float, relation: str, target: float, suffix: str = "") -> None:
     word = "met" if RELATIONS[relation](value, target) else "MISSED"
     print(f"  {word:<8}{text}, target {relation} {number(target)}{suffix}")

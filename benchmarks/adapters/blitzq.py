@@ -3,7 +3,7 @@ import itertools
 import os
 
 import uvloop
-from blitzq import Queue
+from blitzq import Queue, RetryPolicy
 
 from benchmarks.adapters import jobs
 
@@ -26,3 +26,21 @@ def enqueue_in(job, argument, seconds):
 async def enqueue_many(job, rows):
     for chunk in itertools.batched(rows, 1000):
         await tasks[job].enqueue_many(chunk)
+
+
+def define(job, name, queue, delay):
+    task = app.task(job, name=name, queue=queue, retries=25, retry_policy=RetryPolicy(initial_delay=30))
+    return task.options(delay=delay or None)
+
+
+def asend(task, args, kwargs):
+    return task.enqueue(*args, **kwargs)
+
+
+send = asend
+
+
+async def send_all(calls):
+    """What its enqueue_many does, for calls of several tasks and with keywords."""
+    for chunk in itertools.batched(calls, 1000):
+        await app.broker.publish([bound.task._build(args, kwargs, bound.call)[0] for bound, args, kwargs in chunk])

@@ -1,6 +1,7 @@
 import os
+from functools import partial
 
-from celery import Celery
+from celery import Celery, signals
 
 from benchmarks.adapters import jobs
 
@@ -15,3 +16,17 @@ def enqueue(job, argument):
 
 def enqueue_in(job, argument, seconds):
     return tasks[job].apply_async((argument,), countdown=seconds)
+
+
+def define(job, name, queue, delay):
+    task = app.task(job, name=name, queue=queue, autoretry_for=(ConnectionError,))
+    return partial(task.apply_async, countdown=delay or None)
+
+
+def send(task, args, kwargs):
+    return task(args, kwargs)
+
+
+def add_middleware():
+    for signal in (signals.task_prerun, signals.task_postrun):
+        signal.connect(lambda **_: None, weak=False)

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
@@ -15,3 +16,16 @@ def enqueue(job, argument):
 
 def enqueue_in(job, argument, seconds):
     return tasks[job].send_with_options(args=(argument,), delay=round(seconds * 1000))
+
+
+def define(job, name, queue, delay):
+    actor = dramatiq.actor(job, actor_name=name, queue_name=queue)
+    return partial(actor.send_with_options, delay=round(delay * 1000) or None)
+
+
+def send(task, args, kwargs):
+    return task(args=args, kwargs=kwargs)
+
+
+def add_middleware():
+    dramatiq.get_broker().add_middleware(dramatiq.Middleware())

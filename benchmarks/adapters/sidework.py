@@ -21,3 +21,26 @@ def enqueue_in(job, argument, seconds):
 
 def enqueue_many(job, rows):
     return tasks[job].enqueue_many(rows)
+
+
+def define(job, name, queue, delay):
+    task = app.job(job, name=name, queue=queue)
+    return task.using(delay=delay) if delay else task
+
+
+def send(task, args, kwargs):
+    return task.enqueue(*args, **kwargs)
+
+
+def asend(task, args, kwargs):
+    return task.aenqueue(*args, **kwargs)
+
+
+def send_all(calls):
+    return app.enqueue_all(task.bind(*args, **kwargs) for task, args, kwargs in calls)
+
+
+def add_middleware():
+    @app.around_run
+    def middleware(job):
+        yield

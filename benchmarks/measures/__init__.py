@@ -1,6 +1,16 @@
 """The measures by name. The first line of each one's docstring is its title."""
 
-from benchmarks.measures import admin, coordination, enqueueing, long_jobs, recovery, resources, throughput, timing
+from benchmarks.measures import (
+    admin,
+    coordination,
+    enqueueing,
+    long_jobs,
+    recovery,
+    resources,
+    throughput,
+    timing,
+    wide,
+)
 
 MEASURES = {
     "sync": throughput.sync_jobs,
@@ -25,4 +35,5 @@ MEASURES = {
     "steps": long_jobs.steps,
     "results": long_jobs.results,
     "kept": long_jobs.kept,
+    "wide": wide.wide,
 }

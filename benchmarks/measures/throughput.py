@@ -30,6 +30,7 @@ def sync_jobs(bench: Bench) -> None:
     """No-op def jobs (async def for BlitzQ, which stands in for Sidekiq 8)"""
     table = bench.compare(trials(bench, [SIDEWORK, *bench.peers], "noop"))
     table.ratio("sidework", RATE, ">=", 6, [BLITZQ])
+    bench.no_op_rates |= table.medians(RATE)
 
 
 def async_jobs(bench: Bench) -> None:
@@ -37,6 +38,8 @@ def async_jobs(bench: Bench) -> None:
     ours = {"sidework": partial(drain, bench, SIDEWORK, "anoop")}
     table = bench.compare(ours | trials(bench, bench.among(BLITZQ), "noop"))
     table.ratio("sidework", RATE, ">=", 4, [BLITZQ])
+    rates = {name.replace("sidework", "sidework, async"): rate for name, rate in table.medians(RATE).items()}
+    bench.no_op_rates = rates | bench.no_op_rates
 
 
 def distant(bench: Bench) -> None:
