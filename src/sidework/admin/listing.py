@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import repeat
 from time import monotonic
@@ -18,6 +18,7 @@ from .query import Match, Query, cursor_of, sighting
 from .site import Progress
 
 _SEARCH_FOR = 0.05  # Seconds for one page.
+_SKIM_BYTES = 8 * 2**20
 _MAX_GROUPS = 1000
 _MAX_NAMES = 100
 _REST = ("(other errors)", "")
@@ -99,8 +100,11 @@ def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:
     return total
 
 
-def errors(query: Query, *, progress: Progress | None = None) -> Plan[list[ErrorGroup]]:
-    """The jobs grouped by the cause of their last failure, the largest group first."""
+def errors(query: Query, *, sample: int | None = None, progress: Progress | None = None) -> Plan[list[ErrorGroup]]:
+    """The jobs grouped by the cause of their last failure, the largest group first.
+
+    With `sample`, it reads only about so many from the top of the list, and fewer if they are large.
+    """
     names: dict[tuple[str, str], Counter[str]] = {}
     examples: dict[tuple[str, str], Sighting] = {}
 
@@ -113,9 +117,10 @@ def errors(query: Query, *, progress: Progress | None = None) -> Plan[list[Error
             counts, name = names[cause], head.name if head else ""
             counts[name if name in counts or len(counts) < _MAX_NAMES else "…"] += 1
             last[cause] = index
-        examples.update((cause, sighting(walk, index)) for cause, index in last.items())
+        newer = [cause for cause in last if not (walk.downwards and cause in examples)]
+        examples.update((cause, sighting(walk, last[cause])) for cause in newer)
 
-    yield from query.sweep(add, progress)
+    yield from query.sweep(add, progress) if sample is None else _skim(query, add, sample)
     entries = yield from describe(query.site, [examples[cause] for cause in names])
     groups = [
         ErrorGroup(
@@ -130,3 +135,14 @@ def errors(query: Query, *, progress: Progress | None = None) -> Plan[list[Error
         for (cause, counts), entry in zip(names.items(), entries, strict=True)
     ]
     return sorted(groups, key=lambda group: -group.count)
+
+
+def _skim(query: Query, visit: Callable[[Walk, list[Match]], None], sample: int) -> Plan[None]:
+    whole_number("sample", sample, least=1)
+    walks = [walk for walk in (yield from query.walks()) if not walk.done]
+    for walk in walks:
+        left, room = -(-sample // len(walks)), _SKIM_BYTES // len(walks)
+        while left > 0 and room > 0 and not walk.done:
+            left -= yield from walk.read(min(left, PAGE))
+            room -= sum(map(len, walk.raws))
+            visit(walk, query.matches(walk)[:: -1 if walk.downwards else 1])

@@ -1,0 +1,46 @@
+"""The jobs in a state, their failures by cause, and one job."""
+
+from starlette.responses import Response
+
+from ..admin import Filters, State
+from .task import Task
+from .visit import PAGE, Visit
+
+SAMPLE = 2000  # So many jobs are grouped by their error, unless the reader asks for all.
+
+_FAILED: dict[str, State] = {"retry": "retry", "dead": "dead"}
+
+
+def filters_of(visit: Visit) -> Filters:
+    given = {name: visit.query.get(name) or None for name in ("q", "queue", "name", "group")}
+    return Filters(text=given["q"], queue=given["queue"], name=given["name"], group=given["group"])
+
+
+def listed(state: State, visit: Visit) -> Response:
+    filters, stats = filters_of(visit), visit.admin.stats()
+    page = visit.admin.jobs(state, **filters).page(PAGE, visit.query.get("cursor") or None)
+    queue = filters["queue"] if state == "queued" else None
+    return visit.page(
+        "jobs.html",
+        stats=stats,
+        state=state,
+        page=page,
+        total=visit.admin.jobs(state, queue=queue).count() if queue else stats.states[state],
+        searching=sum(map(bool, filters.values())) > bool(queue),
+        start=visit.number("from"),
+        searched=visit.number("searched") + page.searched,
+    )
+
+
+def errors(visit: Visit) -> Response:
+    stats = visit.admin.stats()
+    state = visit.choice("state", _FAILED if stats.retry or not stats.dead else dict(reversed(_FAILED.items())))
+    sample = None if visit.query.get("all") else SAMPLE
+    task = Task(lambda progress: visit.admin.jobs(state).errors(sample=sample, progress=progress))
+    return visit.page("errors.html", stats=stats, task=task, state=state, sample=sample)
+
+
+def one(visit: Visit) -> Response:
+    id, cursor = visit.query.get("id", "").strip(), visit.query.get("cursor") or None
+    task = Task(lambda _: visit.admin.dossier(id, cursor=cursor))
+    return visit.page("job.html", 200 if task.is_slow or task.result.job else 404, task=task, id=id)

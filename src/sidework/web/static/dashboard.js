@@ -1,0 +1,157 @@
+// Every page works without this. It adds local times, questions, the live refresh, and keys.
+"use strict";
+
+const one = (selector, root = document) => root.querySelector(selector);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+const TIMES = {
+  clock: { hour: "numeric", minute: "2-digit" },
+  day: { weekday: "short", hour: "numeric", minute: "2-digit" },
+  full: { dateStyle: "medium", timeStyle: "long" },
+};
+const formats = Object.fromEntries(Object.entries(TIMES).map(([name, how]) => [name, new Intl.DateTimeFormat([], how)]));
+
+function localize(root) {
+  for (const time of all("time", root)) {
+    const moment = new Date(time.dateTime);
+    time.title = formats.full.format(moment);
+    if (time.dataset.style in formats) time.textContent = formats[time.dataset.style].format(moment);
+  }
+  return root;
+}
+
+async function load(url) {
+  // The address may have a password in it, which fetch refuses.
+  const { pathname, search } = new URL(url);
+  const options = { headers: { "X-Sidework-Refresh": "1" }, signal: AbortSignal.timeout(15000) };
+  const response = await fetch(location.origin + pathname + search, options);
+  if (!response.ok) throw new Error(response.statusText);
+  return localize(new DOMParser().parseFromString(await response.text(), "text/html"));
+}
+
+// Selecting jobs
+
+function selected() {
+  const count = all("[name=id]:checked").length;
+  if (one("[name=all]:checked")) return `${one(".toolbar label span").textContent.toLowerCase()} (on every page)`;
+  return count ? `${count} job${count === 1 ? "" : "s"}` : "";
+}
+
+function showSelection() {
+  if (!one(".toolbar")) return;
+  const boxes = all(".pick [name=id]"), count = boxes.filter((box) => box.checked).length, page = one("#whole-page");
+  page.checked = count > 0 && count === boxes.length;
+  page.indeterminate = count > 0 && count < boxes.length;
+  one(".toolbar output").textContent = selected() && `Selected: ${selected()}`;
+  for (const button of all(".toolbar button")) button.disabled = !selected();
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "whole-page" || target.name === "all") {
+    for (const box of all(".pick [name=id]")) box.checked = target.checked;
+  }
+  if (target.closest(".pick")) one("[name=all]").checked = false;
+  showSelection();
+});
+
+document.addEventListener("submit", (event) => {
+  const button = event.submitter, everything = event.target.querySelector("[name=all]:checked");
+  const question = button?.dataset.ask ?? (everything && `${button.textContent}: {}?`);
+  if (question && !confirm(event.target.id === "jobs" ? question.replace("{}", selected()) : question)) event.preventDefault();
+});
+
+// Enter on a checkbox would press the form's first button.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.type === "checkbox") event.preventDefault();
+});
+
+// The server searches for a moment at a time. This asks on until the page is full.
+async function searchOn() {
+  let next;
+  while ((next = one("[data-searching]")) && all("#jobs tbody tr").length < 25) {
+    next.textContent = "Searching…";
+    const more = await load(next.href).finally(() => (next.textContent = "Next"));
+    if (!one("#jobs [rel=first]")) one("#jobs [rel=first]", more)?.remove();
+    one("#jobs tbody").append(...all("#jobs tbody tr", more));
+    one("#jobs footer").replaceWith(one("#jobs footer", more));
+    if (!one("#jobs tbody tr") && one("#jobs .empty", more)) {
+      one(".toolbar")?.remove();
+      one("#jobs table").replaceWith(one("#jobs .empty", more));
+    }
+    showSelection();
+  }
+}
+
+// The live refresh
+
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeName !== fresh.nodeName || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  const olds = [...old.childNodes], freshes = [...fresh.childNodes];
+  freshes.forEach((child, index) => (olds[index] ? patch(olds[index], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+// A part that the reader is using holds still, or a button could come to mean another row.
+function isInUse(part) {
+  const text = getSelection();
+  return Boolean(one(":checked, :focus-visible, :active", part)) || (!text.isCollapsed && text.containsNode(part, true));
+}
+
+const live = one("#live");
+const isOn = () => sessionStorage.getItem("sidework-live") !== "off";
+
+function showLive(state) {
+  live.setAttribute("aria-pressed", isOn());
+  live.textContent = live.dataset.state = isOn() ? state : "Paused";
+}
+
+async function refresh() {
+  if (isOn() && !document.hidden) {
+    try {
+      const fresh = await load(location.href), parts = all("[data-live]");
+      if (one("[data-away]")) return location.reload();
+      if (!fresh.getElementById("live")) throw new Error("This is not the dashboard: a sign-in page, perhaps.");
+      for (const part of parts) if (!isInUse(part)) patch(part, fresh.getElementById(part.id) ?? part);
+      showSelection();
+      showLive(parts.some(isInUse) ? "Held" : "Live");
+    } catch {
+      showLive("Offline");
+    }
+  }
+  setTimeout(refresh, 2000);
+}
+
+live.addEventListener("click", () => {
+  sessionStorage.setItem("sidework-live", isOn() ? "off" : "on");
+  showLive("Live");
+});
+
+one("#theme").addEventListener("click", () => {
+  const root = document.documentElement, usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const chosen = (root.dataset.theme || usual) === "dark" ? "light" : "dark";
+  localStorage.setItem("sidework-theme", (root.dataset.theme = chosen === usual ? "" : chosen));
+});
+
+// "/" searches, "j" and "k" go through the rows, and "x" selects one.
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.type === "search") return;
+  const rows = all("main tbody tr").filter((row) => one("a, button", row)), row = event.target.closest("tr");
+  const step = { j: 1, k: -1 }[event.key];
+  if (event.key === "/") (one("main [type=search]") ?? one("[type=search]")).select();
+  else if (step) rows[Math.max(rows.indexOf(row) + step, 0)]?.querySelector("a, button").focus();
+  else if (event.key === "x") row?.querySelector("[type=checkbox]")?.click();
+  else return;
+  event.preventDefault();
+});
+
+localize(document);
+showSelection();
+showLive("Live");
+one("#theme").hidden = false;
+one("aside [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+live.hidden = !one("main:not([data-still]) :is([data-live], [data-away])");
+if (!live.hidden) setTimeout(refresh, 2000);
+searchOn().catch(() => {}); // The link is still there to follow.

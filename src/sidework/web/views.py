@@ -1,0 +1,78 @@
+"""The pages that list no jobs of a state."""
+
+from starlette.responses import Response
+
+from ..admin import Period
+from .charts import Chart, Point, Pulse
+from .visit import PAGE, Visit
+
+_SPANS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
+_ROWS = 100  # Of a table whose rows are small.
+
+
+def overview(pulse: Pulse, visit: Visit) -> Response:
+    admin = visit.admin
+    stats, days, lines = admin.stats(), admin.history(30), admin.queues()
+    return visit.page(
+        "overview.html",
+        stats=stats,
+        live=pulse.chart(stats),
+        days=days,
+        month=Chart([Point(f"{day.date.day} {day.date:%b}", day.processed, day.failed) for day in days]),
+        queues=sorted(lines, key=lambda queue: (-queue.latency, -queue.size))[:8],
+        unserved=[queue for queue in lines if queue.size and not queue.workers],
+    )
+
+
+def queues(visit: Visit) -> Response:
+    text = visit.query.get("q", "").lower()
+    found = [queue for queue in visit.admin.queues() if text in queue.name.lower()]
+    start = visit.number("from")
+    return visit.page("queues.html", queues=found[start : start + _ROWS], window=(start, _ROWS, len(found)))
+
+
+def busy(visit: Visit) -> Response:
+    text, start = visit.query.get("q", "").lower(), visit.number("from")
+    fleet = visit.admin.processes(jobs=False)
+    found = [each for each in fleet if text in " ".join([each.identity, each.tag, *each.queues]).lower()]
+    shown = {each.identity for each in found[start : start + PAGE]}
+    processes = [each for each in visit.admin.processes(jobs=shown) if each.identity in shown]
+    running = sorted((job for each in processes for job in each.jobs), key=lambda job: (job.at is None, job.at))
+    window = start, PAGE, len(found)
+    return visit.page("busy.html", processes=processes, jobs=running[:_ROWS], running=len(running), window=window)
+
+
+def batches(visit: Visit) -> Response:
+    if id := visit.query.get("id"):
+        return visit.page("batches.html", batches=[visit.admin.batch(id)], window=None)
+    found = visit.admin.batches(PAGE, start := visit.number("from"))
+    return visit.page("batches.html", batches=found.entries, window=(start, PAGE, found.total))
+
+
+def periodic(visit: Visit) -> Response:
+    calls, start = visit.admin.periodic(), visit.number("from")
+    return visit.page("periodic.html", calls=calls[start : start + _ROWS], window=(start, _ROWS, len(calls)))
+
+
+def limits(visit: Visit) -> Response:
+    return visit.page("limits.html", limits=visit.admin.limits(), locks=visit.admin.locks(PAGE))
+
+
+def performance(visit: Visit) -> Response:
+    last, name, start = visit.choice("last", _SPANS), visit.query.get("name"), visit.number("from")
+    periods = visit.admin.timeline(last)
+    jobs = [job for job in visit.admin.metrics(last) if name in (None, "", job.name)]
+
+    def point(period: Period) -> Point:
+        chosen = [job for job in period.jobs if name in (None, "", job.name)]
+        return Point("", sum(job.processed for job in chosen), sum(job.failed for job in chosen))
+
+    return visit.page(
+        "performance.html",
+        spans=_SPANS,
+        last=last,
+        periods=periods,
+        chart=Chart(list(map(point, periods))),
+        jobs=jobs[start : start + _ROWS],
+        window=(start, _ROWS, len(jobs)),
+    )
