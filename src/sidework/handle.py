@@ -103,11 +103,7 @@ class Handle(Generic[T_co]):
 
     def _cancel(self) -> Plan[Cancellation]:
         self._check_committed()
-        # A job can only move to the first shard, so that one comes last.
-        for keys in reversed((yield from self._producer.store.shards())):
-            if (outcome := (yield from results.cancel(keys, self.id))) != "unknown":
-                return outcome
-        return "unknown"
+        return (yield from results.cancel_anywhere(self._producer.store, self.id))
 
     def __repr__(self) -> str:
         return f"<Handle {self.id}>"

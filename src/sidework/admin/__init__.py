@@ -7,7 +7,7 @@ from ..core.definition import Definition
 from ..storage.metrics import BOUNDS
 from ..storage.places import Where as State
 from ..storage.store import Store
-from . import checks, figures, finding, fleet, gates, health, listing, moves, overview, reasons, workflows
+from . import checks, figures, finding, fleet, gates, health, listing, moves, overview, reasons, sharding, workflows
 from .checks import Misfit
 from .dossier import Dossier, dossier
 from .entries import Entry
@@ -19,6 +19,7 @@ from .listing import ErrorGroup, Page
 from .moves import Outcome
 from .overview import Day, Queue, Stats
 from .query import STATES, Filters, Query
+from .sharding import Primary
 from .site import Site
 from .twins import Twinned, twins
 from .workflows import Batches, PeriodicCall
@@ -42,6 +43,7 @@ __all__ = [
     "Page",
     "Period",
     "PeriodicCall",
+    "Primary",
     "Process",
     "Queue",
     "Selection",
@@ -103,6 +105,9 @@ class Admin(Twinned):
     limits, alimits = twins(gates.limits)
     locks, alocks = twins(gates.locks)
     unlock, aunlock = twins(gates.unlock)
+
+    shards, ashards = twins(sharding.shards)
+    grow, agrow = twins(sharding.grow)
 
     check, acheck = twins(checks.check)
     doctor, adoctor = twins(health.doctor)

@@ -24,8 +24,7 @@ def job(site: Site, id: str, *, cursor: str | None = None, reveal: bool = False)
 
 def cancel(site: Site, id: str) -> Plan[Cancellation]:
     """As `handle.cancel()`."""
-    outcomes = yield from each_shard(site.store, results.cancel, checked_id(id))
-    return next((outcome for outcome in outcomes if outcome != "unknown"), "unknown")
+    return results.cancel_anywhere(site.store, checked_id(id))
 
 
 def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting] | None]:

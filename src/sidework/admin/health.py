@@ -6,12 +6,12 @@ from time import perf_counter
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from ..core.wording import counted, span
 from ..storage import survey
 from ..storage.keys import Keys
 from ..storage.plans import Plan
-from ..storage.several import each_shard
 from .overview import Queue, queues
 from .site import Site
 
@@ -20,6 +20,7 @@ _Verdict = tuple[Level, str]
 
 _SLOW_LINK = 0.005
 _NEARLY_FULL = 0.8
+_UNEVEN = 0.2
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -32,8 +33,17 @@ class Finding(msgspec.Struct, frozen=True):
 
 def doctor(site: Site) -> Plan[list[Finding]]:
     """Findings on the server's version, eviction policy, persistence, memory and distance, and on the queues."""
-    shards = yield from each_shard(site.store, _examine)
-    found = list(dict.fromkeys(finding for shard in shards for finding in shard))
+    placement = yield from site.store.topology.placement()
+    by_node = {}
+    for node, shards in placement.items():
+        if shards:
+            by_node[node] = yield from _examine(shards[0])
+    found: list[Finding] = []
+    for alike in zip(*by_node.values(), strict=True):
+        named = [replace(each, text=f"{node}: {each.text}") for node, each in zip(by_node, alike, strict=True)]
+        found += alike[:1] if len(set(alike)) == 1 else named
+    if site.store.keys.prefix:
+        found.append(Finding("shards", *_spread([len(shards) for shards in placement.values()])))
     if any(finding.topic == "version" and finding.level == "problem" for finding in found):
         return found  # It could not run the scripts that read the queues.
     return [*found, Finding("queues", *_served((yield from queues(site))))]
@@ -42,7 +52,7 @@ def doctor(site: Site) -> Plan[list[Finding]]:
 def _examine(keys: Keys) -> Plan[list[Finding]]:
     facts = yield from survey.server_facts(keys)
     findings = []
-    for topic, judge in _JUDGES.items():
+    for topic, judge in (_CLUSTER_JUDGES if keys.prefix else _JUDGES).items():
         try:
             findings.append(Finding(topic, *judge(facts)))
         except (KeyError, ValueError):
@@ -88,6 +98,20 @@ def _memory(facts: Mapping[str, str]) -> _Verdict:
     return "ok", text
 
 
+def _coverage(facts: Mapping[str, str]) -> _Verdict:
+    if facts["cluster-require-full-coverage"] == "no":
+        return "ok", "cluster-require-full-coverage is no."
+    return "warning", "cluster-require-full-coverage is yes, so one lost node stops all the others. Set it to no."
+
+
+def _spread(counts: list[int]) -> _Verdict:
+    text = f"{sum(counts)} shards on {counted(len(counts), 'node')}"
+    if max(abs(count * len(counts) / sum(counts) - 1) for count in counts) <= _UNEVEN:
+        return "ok", f"{text}."
+    cure = "Give the nodes equal ranges of slots, or add shards with: sidework shards COUNT."
+    return "warning", f"{text}, from {min(counts)} to {max(counts)} each, so the load is uneven. {cure}"
+
+
 def _served(found: list[Queue]) -> _Verdict:
     def named(chosen: list[Queue]) -> str:
         more = f" and {len(chosen) - 10} more" * (len(chosen) > 10)
@@ -106,3 +130,4 @@ _JUDGES: dict[str, Callable[[Mapping[str, str]], _Verdict]] = {
     "persistence": _persistence,
     "memory": _memory,
 }
+_CLUSTER_JUDGES = {**_JUDGES, "coverage": _coverage}

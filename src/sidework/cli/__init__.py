@@ -16,6 +16,7 @@ _COMMANDS |= dict.fromkeys(("jobs", "show", "why", "errors"), "listing")
 _COMMANDS |= dict.fromkeys(("retry", "reschedule", "kill", "delete", "cancel", "clear"), "actions")
 _COMMANDS |= dict.fromkeys(("ps", "pause", "resume", "quiet", "stop", "dump"), "workers")
 _COMMANDS |= dict.fromkeys(("batches", "periodic", "limits", "unlock"), "coordination")
+_COMMANDS |= {"shards": "sharding"}
 _COMMANDS |= {name: name for name in ("enqueue", "check", "web", "completion")}
 
 

@@ -15,7 +15,8 @@ from ..core.shapes import MISFITS
 from ..storage import cancel as cancelling
 from ..storage import results
 from ..storage.keys import Keys
-from ..storage.plans import Plan
+from ..storage.plans import Plan, Unreachable
+from ..storage.store import Store
 
 Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
 Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
@@ -103,6 +104,23 @@ def value_in(record: dict[str, bytes], jid: str, definition: Definition | None) 
         return (result_codec(definition) if definition else Keepsake("The result")).load(record.get("result", _NONE))
     except MISFITS as error:
         raise Error(f"The result of the job {jid} does not fit its return annotation here: {error}.") from None
+
+
+def cancel_anywhere(store: Store, jid: str) -> Plan[Cancellation]:
+    """A job can only move to the first shard, so that one is asked last."""
+    missed = None
+    for keys in sorted((yield from store.shards())[::-1], key=store.topology.is_away):
+        try:
+            if (
+                not (missed and store.topology.is_away(keys))
+                and (outcome := (yield from cancel(keys, jid))) != "unknown"
+            ):
+                return outcome
+        except Unreachable as error:
+            missed = error
+    if missed:
+        raise missed
+    return "unknown"
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Cancellation]:

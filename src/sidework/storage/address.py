@@ -41,6 +41,9 @@ class Node(NamedTuple):
     port: int
     sentinel: bool = False
 
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
 
 class Address:
     """A server, a Sentinel service or a Cluster, and how to greet it. `str()` gives a form that is safe to log."""

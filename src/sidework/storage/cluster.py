@@ -27,10 +27,13 @@ class Cluster(Topology):
         return False
 
     def shards(self) -> Plan[list[Keys]]:
-        home = self.known_shards[0]
-        with suppress(Unavailable):  # The others can be used without the first.
-            stored = yield from send(home, "GET", home("shards"), movable=True)
-            self.learn(int(stored or (yield from _SHARDS.call(home, BASE, movable=True))))
+        """Each of the first dozen has the count once it has been raised, so no one node is needed for it."""
+        deadline = monotonic() + 2 * self.timeout
+        for keys in self.known_shards[:BASE]:
+            if monotonic() < deadline and not self.is_away(keys):
+                with suppress(Unavailable):
+                    self.learn(int((yield from send(keys, "GET", keys("shards"), movable=True)) or BASE))
+                    break
         return self.known_shards
 
     def learn(self, count: int) -> None:
@@ -39,11 +42,21 @@ class Cluster(Topology):
 
     def grow(self, count: int) -> Plan[None]:
         """Raise the number of shards. Jobs stay where they are, so it cannot be lowered."""
-        if not BASE <= count <= MOST:
-            raise ArgumentError(f"A Cluster has from {BASE} to {MOST} shards. Twelve times a power of two is best.")
-        self.learn(stored := (yield from _SHARDS.call(self.known_shards[0], count, durable=True)))
-        if stored > count:
-            raise ArgumentError(f"There are {stored} shards, which may hold jobs, so their number cannot be lowered.")
+        if count < (present := len((yield from self.shards()))):
+            raise ArgumentError(f"There are {present} shards, which may hold jobs, so their number cannot be lowered.")
+        if count > MOST:
+            raise ArgumentError(f"A Cluster has at most {MOST} shards. Twelve times a power of two is best.")
+        yield from self._spread_pauses(count, present)
+        for keys in self.known_shards[:BASE]:
+            self.learn((yield from _SHARDS.call(keys, count, durable=True)))
+        yield from self._spread_pauses(count, present)  # For a queue that was paused meanwhile.
+
+    def placement(self) -> Plan[dict[Node, list[Keys]]]:
+        yield from self._map()
+        found: dict[Node, list[Keys]] = {nodes[0]: [] for _, nodes in self._ranges}
+        for keys in (yield from self.shards()):
+            found.setdefault(self._nodes_of(keys)[0], []).append(keys)
+        return found
 
     def locate(self, keys: Keys) -> Plan[Node]:
         if not self._ranges or (self._doubted and monotonic() - self._mapped_at > _FRESH_FOR):
@@ -53,25 +66,39 @@ class Cluster(Topology):
         return node
 
     def is_away(self, keys: Keys) -> bool:
-        return self.is_avoided(self._primaries.get(keys))
+        if (node := self._primaries.get(keys)) is not None:
+            return self.is_avoided(node) or self.is_avoided(keys)
+        slot = slot_of(keys)
+        owners = [nodes[0] for slots, nodes in self._ranges if slot in slots]
+        return self.is_avoided(keys) or all(map(self.is_avoided, owners or self.address.seeds))
 
-    def doubt(self, node: Node, error: Unreachable) -> None:
-        super().doubt(node, error)
+    def doubt(self, node: Node, keys: Keys, error: Unreachable) -> None:
+        super().doubt(node, keys, error)
         self._doubted = True
 
     def still_reigns(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
         """Any other node names the slot's owner when asked for one of its keys. Replicas know first."""
-        others = dict.fromkeys([*self._nodes_of(keys), *(nodes[0] for _, nodes in self._ranges)])
+        primaries = list(self.expected_replicas)
+        others = dict.fromkeys([*self._nodes_of(keys), *random.sample(primaries, len(primaries))])
         others.pop(node, None)
-        for other in sorted(others, key=self.is_avoided):
+        for other in sorted(others, key=self._suspicion):
             try:
                 _, answer = yield Command(keys, ("PING",), node=other, then=(("EXISTS", keys("script")),))
             except Unreachable as error:
-                self.doubt(other, error)
+                self.doubt(other, keys, error)
                 continue
             if str(answer).startswith("MOVED") or not isinstance(answer, Exception):
                 return str(answer).endswith((f" {node.host}:{node.port}", f" :{node.port}"))
         return not others
+
+    def _suspicion(self, node: Node) -> tuple[bool, bool]:
+        return node in self._silent, self.is_avoided(node)
+
+    def _spread_pauses(self, count: int, present: int) -> Plan[None]:
+        first = self.known_shards[0]
+        if paused := (yield from send(first, "SMEMBERS", first("paused"))):
+            for keys in map(shard, range(present, count)):
+                yield from send(keys, "SADD", keys("paused"), *paused)
 
     def _nodes_of(self, keys: Keys) -> list[Node]:
         slot = slot_of(keys)
@@ -85,12 +112,18 @@ class Cluster(Topology):
         self._mapped_at, self._doubted = monotonic(), False
         known = list({node for _, nodes in self._ranges for node in nodes})
         candidates = dict.fromkeys([*random.sample(known, len(known)), *self.address.seeds])
-        failure: Unavailable | None = None
-        for asked in sorted(candidates, key=self.is_avoided):
+        failure = Unreachable(f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`.")
+        deadline = monotonic() + 2 * self.timeout
+        for asked in sorted(candidates, key=self._suspicion):
+            if monotonic() > deadline:
+                break
             try:
                 reply = yield Command(self.known_shards[0], ("CLUSTER", "SLOTS"), node=asked)
             except Unreachable as error:
-                self.doubt(asked, failure := error)
+                self.doubt(asked, self.known_shards[0], failure := error)
+                continue
+            self._silent.discard(asked)
+            if not reply:  # It has left the Cluster, or has yet to join.
                 continue
             self._ranges = [
                 (range(low, high + 1), [Node((host or b"").decode() or asked.host, port) for host, port, *_ in nodes])
@@ -99,5 +132,5 @@ class Cluster(Topology):
             self._primaries = {}
             self.expected_replicas = {nodes[0]: len(nodes) - 1 for _, nodes in self._ranges}
             return
-        assert failure is not None
+        self._doubted = True
         raise failure

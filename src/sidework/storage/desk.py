@@ -13,7 +13,7 @@ from ..core.settings import Settings
 from .address import Node
 from .connection import Connection
 from .keys import Keys
-from .plans import Command, Plan, Refused, Script, ScriptMissing, T, checked
+from .plans import Command, Plan, Refused, Script, ScriptMissing, T, Unreachable, checked
 from .release import RELEASE, Recovery
 from .several import AT_ONCE, WRITES, Words, flat
 from .store import Store
@@ -113,7 +113,7 @@ class Desk:
     def check_primary(self) -> None:
         """Raises if the shard has moved. The old primary may not know it yet."""
         if self.store.run(self.store.topology.locate(self.keys)) != self.node:
-            raise ConnectionError("another node has become the primary")
+            raise Unreachable(f"Redis at {self.store.address} has a new primary.")
 
     def now(self) -> float:
         """The time by this shard's clock."""

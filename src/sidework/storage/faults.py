@@ -16,6 +16,7 @@ _ONLY_IN_CLUSTER = (*_ELSEWHERE_IN_CLUSTER, "CROSSSLOT", "ERR SELECT is not allo
 
 _CREDENTIALS = "Check the user and the password in the URL: redis://user:password@host."
 _ACL = "Give the user the ACL line in docs/redis.md."
+_SENTINEL = "If that is a Sentinel, the URL must be redis+sentinel://host:port/service."
 _LASTING = {
     "WRONGPASS": _CREDENTIALS,
     "NOAUTH": _CREDENTIALS,
@@ -25,6 +26,9 @@ _LASTING = {
     "ERR ACL failure in script": _ACL,
     "ERR DB index": "Choose a database that the server has, such as /0.",
     "ERR This instance has cluster support disabled": "Start the URL with redis://, without +cluster.",
+    "ERR unknown command 'SENTINEL'": "List the Sentinels in the URL, not the servers that they watch.",
+    "ERR unknown command 'EVALSHA'": _SENTINEL,
+    "ERR unknown command 'SCRIPT'": _SENTINEL,
     "ERR Error compiling script": "sidework needs Redis 7.0 or later, or Valkey.",
     "FORMAT": "Upgrade sidework on this machine.",
 }
@@ -41,7 +45,9 @@ def explain(address: Address, error: Exception, sent: bool = False) -> Unavailab
     """The public error for a connection that failed or a command that was refused."""
     fault = _explain(address, error)
     if isinstance(fault, Unreachable):
-        fault.landed, fault.timed_out = sent and not isinstance(error, Refused), isinstance(error, TimeoutError)
+        # UNBLOCKED ends the wait for replicas, which comes after the write.
+        fault.landed = sent and (not isinstance(error, Refused) or str(error).startswith("UNBLOCKED"))
+        fault.timed_out = isinstance(error, TimeoutError)
     return fault
 
 
@@ -52,6 +58,11 @@ def _explain(address: Address, error: Exception) -> Unavailable:
         if address.layout != "cluster" and text.startswith(_ONLY_IN_CLUSTER):
             url = f"{'rediss' if address.tls else 'redis'}+cluster://{address.hosts}"
             return Misconfigured(f"Redis at {address} is a node of a Cluster, so the URL must be {url}.")
+        if text.startswith(("MOVED ", "ASK ")):
+            slot, _, node = text.partition(" ")[2].partition(" ")
+            fault = Unreachable(f"Redis at {address} is moving the slot {slot} to {node}, or has just done so.")
+            fault.redirected = True
+            return fault
         if text.startswith(STALE + _ELSEWHERE_IN_CLUSTER):
             return Unreachable(said)
         for start, cure in _LASTING.items():

@@ -18,7 +18,7 @@ NAMES = {
     # Ours.
     "format": "sidework:format",  # the version of this layout
     "script": "sidework:script",  # never exists; see Keys
-    "shards": "sidework:shards",  # in a Cluster's first shard: how many there are
+    "shards": "sidework:shards",  # in a Cluster's first dozen shards: how many there are, if more
     "workers": "sidework:workers",  # zset: identity by last heartbeat
     "worker": "sidework:worker:",  # + identity: hash of payloads by claim number, and a few named fields
     "landing": "sidework:landing:",  # + queue: list that a job passes through as it wakes a worker

@@ -86,6 +86,7 @@ class Unreachable(Unavailable):
 
     landed = False  # Whether the command may have been carried out all the same.
     timed_out = False
+    redirected = False  # The node is well, but the shard has left it or is leaving.
 
 
 def send(keys: Keys, *words: Any, blocks: float = 0.0, movable: bool = False) -> Plan[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..core.errors import Unavailable
 from .keys import Keys
 from .plans import Plan, Script, Unreachable
 from .shards import BASE
@@ -21,7 +22,7 @@ _LEAST_SHARE = 40  # Fewer jobs than this are not worth a call to another shard.
 _COUNT_FOR = 10.0  # Seconds for which a producer goes by the number of shards that it knows.
 
 Entry = tuple[bytes, bytes]  # A Route as JSON, and a payload.
-Refusal = str | Unreachable | None
+Refusal = str | Unavailable | None
 
 
 class _Pin(msgspec.Struct, gc=False):
@@ -66,29 +67,42 @@ class Pusher:
         for index, (route, _) in enumerate(entries):
             groups.setdefault(pins[route], []).append(index)
         free = groups.pop(None, [])
-        share = max(-(-len(free) // len(self._topology.known_shards)), _LEAST_SHARE)
+        parts = min(-(-len(free) // _LEAST_SHARE), len(self._topology.known_shards))
+        shares = [(None, free[len(free) * at // parts : len(free) * (at + 1) // parts]) for at in range(parts)]
         refusals: list[Refusal] = [None] * len(entries)
-        for keys, indexes in [*groups.items(), *((None, free[at : at + share]) for at in range(0, len(free), share))]:
+        failure, deadline = None, monotonic() + 2 * self._topology.timeout
+        for keys, indexes in [*groups.items(), *shares]:
             part = [entries[index] for index in indexes]
             try:
-                answers = yield from _to_shard(keys, part, False) if keys else self._to_any_shard(part)
-            except Unreachable as error:  # The other shards' jobs are stored all the same.
-                answers = [error] * len(part)
+                # Once one part has used up the time, the others do not each wait for a node that is away.
+                hurried = failure is not None and monotonic() > deadline
+                if failure and hurried and self._is_away(keys):
+                    raise failure
+                answers = yield from _to_shard(keys, part, hurried) if keys else self._to_any_shard(part, hurried)
+            except Unavailable as error:  # The other shards' jobs are stored all the same.
+                answers = [failure := error] * len(part)
             for index, answer in zip(indexes, answers, strict=True):
                 refusals[index] = answer
         return refusals
 
-    def _to_any_shard(self, entries: list[Entry]) -> Plan[list[Refusal]]:
+    def _is_away(self, keys: Keys | None) -> bool:
+        return all(map(self._topology.is_away, [keys] if keys else self._topology.known_shards))
+
+    def _to_any_shard(self, entries: list[Entry], hurried: bool) -> Plan[list[Refusal]]:
+        deadline = monotonic() + 2 * self._topology.timeout
+        while True:
+            try:
+                return (yield from _to_shard(self._next_shard(), entries, True))
+            except Unreachable as error:
+                if error.landed or hurried or monotonic() > deadline:
+                    raise
+
+    def _next_shard(self) -> Keys:
         for _ in (shards := self._topology.known_shards):
             self._turn += 1
-            keys = shards[self._turn % len(shards)]
-            try:
-                if not self._topology.is_away(keys):
-                    return (yield from _to_shard(keys, entries, True))
-            except Unreachable as error:
-                if error.landed:
-                    raise
-        return (yield from _to_shard(random.choice(shards), entries, False))
+            if not self._topology.is_away(keys := shards[self._turn % len(shards)]):
+                return keys
+        return random.choice(shards)
 
 
 def parcels(entries: list[Entry]) -> list[Any]:
@@ -109,7 +123,7 @@ def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refu
         first = yield from _to_shard(keys, entries[:half], movable)
         try:
             return first + (yield from _to_shard(keys, entries[half:], False))
-        except Unreachable as error:
+        except Unavailable as error:
             return first + [error] * (len(entries) - half)
     else:
         args = parcels(entries)

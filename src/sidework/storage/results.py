@@ -17,7 +17,7 @@ def shard_with_record(store: Store, jid: str) -> Plan[Keys]:
     """The shard that has the job's record, or else the first."""
     first, *others = yield from store.shards()
     missed = None
-    for keys in others:
+    for keys in sorted(others, key=store.topology.is_away):
         try:
             if (yield from send(keys, "EXISTS", keys("result", jid), movable=True)):
                 return keys

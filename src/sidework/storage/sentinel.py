@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ..core.errors import Misconfigured
 from .address import Address, Node
+from .faults import explain
 from .keys import Keys
-from .plans import Command, Plan, Unreachable, pairs
+from .plans import Command, Plan, Refused, Unreachable, pairs
 from .topology import Topology
 
 # After a manual failover the old primary goes on taking writes for some ten seconds, so clients keep asking.
@@ -46,8 +47,8 @@ class Sentinel(Topology):
         self._trusted_until = monotonic() + 5 * _TRUSTED_FOR  # With no Sentinel there is no failover either.
         return self._primary
 
-    def doubt(self, node: Node, error: Unreachable) -> None:
-        super().doubt(node, error)
+    def doubt(self, node: Node, keys: Keys, error: Unreachable) -> None:
+        super().doubt(node, keys, error)
         if not node.sentinel:
             self._trusted_until = 0.0
             self._sentinels = self._sentinels[1:] + self._sentinels[:1]  # The first may be out of date.
@@ -73,15 +74,19 @@ class Sentinel(Topology):
         try:
             named, about = yield Command(self.known_shards[0], words, node=sentinel, then=then)
         except Unreachable as error:
-            self.doubt(sentinel, error)
+            self.doubt(sentinel, self.known_shards[0], error)
             raise
         except Misconfigured as error:
+            if "password" not in str(error):
+                raise
             raise Misconfigured(f"{error} For the Sentinels themselves, that is ?sentinel_password=...") from None
         if named is None:
             raise Misconfigured(
-                f"The Sentinel at {sentinel.host}:{sentinel.port} watches no service named {service!r}. "
+                f"The Sentinel at {sentinel} watches no service named {service!r}. "
                 "Put the name from its `sentinel monitor` line in the URL."
             )
+        if isinstance(about, Exception):
+            raise explain(self.address, Refused(str(about)))
         self._avoided.pop(sentinel, None)
         facts = pairs(about)
         promoted = named != [facts["ip"], facts["port"]]

@@ -115,12 +115,13 @@ def parameters(keys: Keys, jobs: Collection[str]) -> Plan[dict[str, bytes]]:
 
 
 def server_facts(keys: Keys) -> Plan[dict[str, str]]:
-    """The fields of INFO and the `save` setting, as far as the server will say."""
+    """The fields of INFO and a few settings, as far as the server will say."""
     facts: dict[str, str] = {}
     if info := (yield from _if_allowed(keys, "INFO")):
         facts |= (line.partition(":")[::2] for line in info.decode(errors="replace").splitlines())
-    if save := (yield from _if_allowed(keys, "CONFIG", "GET", "save")):
-        facts["save"] = save[1].decode()
+    for name in ("save", "cluster-require-full-coverage"):
+        if setting := (yield from _if_allowed(keys, "CONFIG", "GET", name)):
+            facts[name] = setting[1].decode()
     return facts
 
 

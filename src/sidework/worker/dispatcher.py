@@ -82,10 +82,7 @@ class Dispatcher:
 
     def _open_stations(self) -> None:
         store = self._host.store
-        if self._stations and self._stations[0].shards <= len(self._stations):
-            return
-        if self._stations:
-            store.topology.learn(self._stations[0].shards)
+        store.topology.learn(max([station.shards for station in self._stations], default=0))
         for keys in store.topology.known_shards[len(self._stations) :]:
             desk = Desk(store, keys, self._host, self._settings)
             report = self._report if keys is store.keys else None

@@ -68,7 +68,8 @@ class Exchange:
                     break
         for station in up:
             due = now - station.sent_at >= _ACK_EVERY or not backlog.unfinished
-            if station is chosen or (due and station.ledger.owes):
+            # One that finds its node silent takes its neighbours down with it.
+            if station.link.up and (station is chosen or (due and station.ledger.owes)):
                 with station:
                     # With no shard known to have jobs, the first acknowledgement asks for some anyway.
                     station.send(want if station is (chosen := chosen or station) else 0)
@@ -85,7 +86,7 @@ class Exchange:
         for station in up:
             until = min(until, station.chores.tick_at, station.chores.promote_at if mode == "working" else math.inf)
             # While other shards have jobs, an empty one is watched too, so that it gets its turn again.
-            if mode == "working" and not station.ledger.more and (backlog.free > 0 or any_more):
+            if mode == "working" and station.link.up and not station.ledger.more and (backlog.free > 0 or any_more):
                 with station:
                     until = min(until, station.lookout.watch() or math.inf)
             if now - station.sent_at < _ACK_EVERY or station.ledger.owes:

@@ -62,7 +62,7 @@ class Link:
         self.error = error if isinstance(error, Unavailable) else explain(desk.store.address, error)
         self.failures += 1
         if isinstance(self.error, Unreachable) and desk.node is not None:
-            desk.store.topology.doubt(desk.node, self.error)
+            desk.store.topology.doubt(desk.node, desk.keys, self.error)
         if self._down_since is None:
             self._down_since = now
             if self.ever_up or not isinstance(self.error, Misconfigured):  # Or else the worker ends with it.

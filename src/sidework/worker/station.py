@@ -44,7 +44,7 @@ class Station:
     def drop(self, error: Exception) -> None:
         self._sent = None
         self.link.broke(error)
-        if not isinstance(error, Rejoin):
+        if self.ledger.held and self.link.failures == 1 and not isinstance(error, Rejoin):
             self._backlog.give_back()  # By the time that a slot is free, they may be another worker's.
 
     def attend(self, now: float, mode: str) -> None:

@@ -1,0 +1,26 @@
+"""`sidework shards`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from .common import confirm, operator_command, yes_option
+from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from ..admin import Admin
+
+
+@operator_command(click.argument("count", type=int, required=False), yes_option)
+def shards(admin: "Admin", count: int | None, yes: bool, as_json: bool) -> None:
+    """Show a Cluster's shards by node, or raise their number to COUNT.
+
+    Workers and producers follow by themselves. The number can never be lowered.
+    """
+    if count is not None:
+        confirm(lambda: f"Raise the number of shards to {count}, for good?", yes, destroys=False)
+    found = admin.shards() if count is None else admin.grow(count)
+    if as_json:
+        return print_json(found)
+    rows = [(each.address, each.shards) for each in found]
+    print_table(["Primary", "Shards"], [*rows, ("all", sum(each.shards for each in found))])
