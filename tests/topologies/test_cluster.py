@@ -75,7 +75,7 @@ def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group,
         grown = project.cli("shards", "24", "--json")
         assert [primary["shards"] for primary in json.loads(grown.stdout)] == [8, 8, 8]
         later = sidework.App(group.url)
-        for number in range(1, 25):
+        for _ in range(24):
             later.push("note", ["paused"], queue="paused")
         for number in range(1, 25):
             later.push("note", [-number])

@@ -20,7 +20,7 @@ FOLLOWS_WITHIN = 3
 def test_all_follow_a_failover_under_load_with_the_first_sentinel_down(crash, caplog):
     with SentinelGroup(down_after=1) as group, Gate() as gate:
         app, starts = sidework.App(group.url), []
-        note, ran = recorder(app)
+        _, ran = recorder(app)
         long = app.job(lambda: starts.append(True) or gate.wait(), name="long")
         group.stop(group.sentinels[0])
         with Worker(app, timeout=0), Worker(app, timeout=0):

@@ -108,8 +108,8 @@ def value_in(record: dict[str, bytes], jid: str, definition: Definition | None) 
 
 def cancel_anywhere(store: Store, jid: str) -> Plan[Cancellation]:
     """A job can only move to the first shard, so that one is asked last."""
-    missed = None
-    for keys in sorted((yield from store.shards())[::-1], key=store.topology.is_away):
+    missed, last_first = None, (yield from store.shards())[::-1]
+    for keys in sorted(last_first, key=store.topology.is_away):
         try:
             if (
                 not (missed and store.topology.is_away(keys))

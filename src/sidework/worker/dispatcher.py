@@ -3,11 +3,12 @@
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from ..app import App
 from ..core.board import CONNECTED, EXCHANGED, Board
-from ..core.errors import Misconfigured
+from ..core.errors import Misconfigured, Unavailable
 from ..core.run import Host
 from ..core.settings import Settings
 from ..storage.desk import Desk
@@ -67,6 +68,8 @@ class Dispatcher:
 
     def _run(self) -> None:
         try:
+            with suppress(Unavailable):  # Once for all the links, which report it if it fails.
+                self._host.store.run(self._host.store.topology.locate(self._host.store.keys))
             while not self._ending:
                 self._open_stations()
                 self._exchange.step(self._mode, 1.0)
