@@ -4,6 +4,7 @@ from datetime import date
 import pytest
 
 from sidework import ArgumentError, current
+from sidework.storage.release import release
 from tests.support import wait_until
 
 
@@ -40,6 +41,30 @@ def test_a_stage_reads_the_results_of_the_one_before_in_their_types(rig):
     page = {day: Page(date(2026, 1, day)) for day in range(1, 10)}
     assert rig.seen == [None, page[1], page[1], [page[2], page[9]], [page[4]], []]
     assert rig.leftovers() == []
+
+
+def test_a_run_that_the_chain_has_gone_on_without_stops_rather_than_read_nothing(sync):
+    rig, store = sync, sync.app.producer.store
+
+    @rig.job
+    async def first() -> int:
+        return 7
+
+    @rig.job
+    async def second() -> None:
+        if rig.once():
+            rig.seen.append("stalled")
+            wait_until(lambda: chain.status().state == "succeeded")
+        rig.seen.append(current().previous)
+
+    chain = rig.app.chain(first.bind(), second.bind()).enqueue()
+    rig.start()
+    rig.saw("stalled")
+    (worker,) = rig.app.admin.processes()
+    store.run(release(store.keys, worker.identity, {}))
+    rig.saw(7)
+    rig.finish()
+    assert rig.seen == ["stalled", 7]
 
 
 def test_a_dead_stage_holds_the_chain_and_retrying_it_resumes_it(rig):

@@ -8,7 +8,7 @@ from ..core.errors import Error
 from ..core.failures import message
 from ..core.keepsakes import Keepsake, result_codec
 from ..core.run import Run
-from ..storage import batches
+from ..storage import batches, release
 from ..storage.plans import Plan
 
 
@@ -43,8 +43,14 @@ class Link:
 
     def load(self) -> Plan[None]:
         if self._previous is None and self._tie["stage"] > 1:
-            keys = self._run.shard
-            self._previous = yield from batches.results(keys, self._tie["batch"], self._tie["stage"] - 1)
+            run = self._run
+            stored = yield from batches.results(run.shard, self._tie["batch"], self._tie["stage"] - 1)
+            # If this worker was taken for dead, the chain may have gone on without it and dropped those results.
+            dropped = not stored and self._tie["previous"] != 0
+            if dropped and not (yield from release.claimed(run.shard, run.host.identity, [run.claim])):
+                run.halt = run.halt or "fenced"
+                run.stop_if_asked(at_checkpoint=False)
+            self._previous = stored
 
     def previous(self, definitions: Mapping[str, Definition]) -> Any:
         if (stored := self._previous) is None:
