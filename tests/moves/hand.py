@@ -1,0 +1,60 @@
+"""A worker with no threads, whose calls to Redis are made by hand."""
+
+from sidework.core.payload import Fields
+from sidework.core.run import Host, Move
+from sidework.core.settings import Settings
+from sidework.features.limits import sizes_of
+from sidework.storage.desk import Desk
+from sidework.storage.release import release
+
+QUEUES = ("default", "other")
+_NEVER = 1e6  # Seconds.
+
+
+class Hand:
+    def __init__(self, app, name, alone=False):
+        self._app, self._store, self.name = app, app.producer.store, name
+        settings = Settings(queues=dict.fromkeys(QUEUES, 1), alone=alone)
+        self._desk = Desk(self._store, self._store.keys, Host(name, app.producer), settings)
+        self._desk.connect()
+        self.held = {}  # Payloads by claim number, as far as this worker knows.
+        self.join()
+        self.tick()
+
+    def close(self):
+        self._desk.close()
+
+    def join(self):
+        """Gives the claims that are no longer its own."""
+        return set(self._desk.join(self.held, grace=_NEVER))
+
+    def tick(self, max_dead=None):
+        limits = sizes_of(self._app.definitions.values())
+        self._desk.tick(features={"limit": limits}, leaving=False, keep_dead=_NEVER, max_dead=max_dead)
+
+    def promote(self):
+        self._desk.promote()
+
+    def exchange(self, endings, want):
+        """`endings` has a state for some claims. Gives the new claims, which the caller may or may not keep."""
+        acks = [claim for claim, state in endings.items() if state == "succeeded" and b'"ties"' not in self.held[claim]]
+        moves = [(claim, _move(self.held[claim], state)) for claim, state in endings.items() if claim not in acks]
+        self._desk.send(acks, moves, want, free=want)
+        batch = self._desk.receive()
+        return {number: raw for number, raw, *_ in (batch.claims if batch else ())}
+
+    def call_for_later(self):
+        """The words of an exchange of this session, which acknowledges all that is held and claims more."""
+        return self._desk.words(self._desk.order(5, free=5), *self.held)
+
+    def recover(self, blamed):
+        """What a supervisor does for a worker that has died."""
+        self._store.run(release(self._store.keys, self.name, dict.fromkeys(blamed, True)))
+
+
+def _move(raw, state):
+    if state == "running":
+        return Move(state, notes={"state": {"version": 1, "cursors": ["c", "1"], "steps": []}})
+    if state in ("retrying", "dead"):
+        return Move(state, Fields(raw).rewrite(retry_count=Fields(raw).failures), _NEVER, failed=True)
+    return Move(state, delay=_NEVER)
