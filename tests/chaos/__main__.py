@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.chaos import sabotage
+from tests.chaos import namespaces, sabotage
 from tests.chaos.servers import TOPOLOGIES
 from tests.chaos.trial import Trial
 
@@ -24,6 +24,7 @@ def parse(argv=None):
     add("--soak", type=float, default=0, metavar="MINUTES", help="run so long, and check that nothing grows")
     add("--only", nargs="+", metavar="FAULT", help="functions of faults.py or methods of servers.py: kill_worker")
     add("--sabotage", choices=sabotage.KINDS, help="break the worker, to see the audit fail")
+    add("--namespaces", action="store_true", help="instead, cut off one host in a network namespace")
     options = parser.parse_args(argv)
     options.rate = options.rate or (500 if options.soak else 4000)
     options.jobs = round(options.soak * 60 * options.rate) or options.jobs
@@ -38,9 +39,22 @@ def show(title, counts):
 
 def main():
     options, started = parse(), time.monotonic()
+    if options.namespaces:
+        namespaces.enter()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers and workers are ended.
     directory = Path(tempfile.mkdtemp(prefix="sidework-chaos-"))
-    print(f"Seed {options.seed}, {options.topology}: {options.jobs:,} jobs. Ledger and logs: {directory}", flush=True)
+    print(f"Topology: {options.topology}. Seed: {options.seed}. Ledger and logs: {directory}", flush=True)
+    if options.namespaces:
+        took = namespaces.cut_one_off(options.topology, directory)
+        verdict = f"its jobs started elsewhere after {took:.0f} s, and its late acknowledgements changed nothing"
+    else:
+        run_trial(options, directory)
+        verdict = "0 lost, 0 repeats unexplained, 0 keys left over"
+    print(f"\nPassed in {time.monotonic() - started:.0f} s: {verdict}.")
+    shutil.rmtree(directory)
+
+
+def run_trial(options, directory):
     trial = Trial(options, directory)
     try:
         audit = trial.run()
@@ -58,8 +72,6 @@ def main():
             print(*(f"    {each}"[:600] for each in evidence[:6]), sep="\n", end="\n\n")
     if audit.problems:
         sys.exit(f"The ledger, the logs and the faults are kept in {directory}")
-    print(f"\nPassed in {time.monotonic() - started:.0f} s: 0 lost, 0 repeats unexplained, 0 keys left over.")
-    shutil.rmtree(directory)
 
 
 if __name__ == "__main__":

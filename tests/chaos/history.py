@@ -3,8 +3,10 @@
 import math
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from tests.chaos.rules import STOP_TIMEOUT
 
 # How late a healthy worker may be with an acknowledgement, a cursor and a start. The promises are 10 ms, a second
 # and 100 ms, but this runs a dozen processes flat out on as few as two cores.
@@ -26,6 +28,7 @@ class Fault:
     start: float = 0.0
     end: float = math.inf
     deadline: float = math.inf
+    shards: set[str] | None = None  # Those whose writes a failover may have undone.
 
     def hits(self, host, pid):
         return self.host in (None, host) and (self.pids is None or pid in self.pids)
@@ -52,30 +55,24 @@ class History:
     def cause(self, run, lag=ACK_LAG, since=None):
         """The fault for which Redis may never have heard of a run's end; or of what the run did at `since`."""
         ended = since or run.end or math.inf
-        stopped = since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
-        for fault in self._hitting(run.host, run.pid):
-            if fault.effect == "stall" or run.start > fault.mended + START_LAG:
-                continue
+        at_checkpoint = since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
+        for fault in self._suspects(run):
             if fault.effect != "deploy":
-                found = self.in_touch(run.host, run.pid, ended, fault.start) < lag
-            elif stopped and ended >= fault.start:
-                found = True  # At a checkpoint.
-            else:
-                # It was cut short at the deadline, or the worker could not report it until then.
-                last_chance = min(fault.deadline, fault.end)
-                found = ended >= fault.deadline or (
-                    self.stalled(run.host, run.pid, last_chance - lag, fault.end)
-                    and self.in_touch(run.host, run.pid, ended, last_chance) < lag
-                )
-            if found:
+                if self.in_touch(run.host, run.pid, ended, fault.start) < lag:
+                    return fault
+            elif ended >= (fault.start if at_checkpoint else fault.deadline):
                 return fault
+            else:
+                gives_up = min(fault.deadline, max(ended, fault.start) + STOP_TIMEOUT)
+                was_stalled = self.stalled(run.host, run.pid, gives_up - lag, gives_up)
+                if was_stalled and self.in_touch(run.host, run.pid, ended, gives_up) < lag:
+                    return replace(fault, name=f"{fault.name}, with Redis out of reach until -t ran out")
         return None
 
     def fence(self, run):
         """The fault for which a job may have been taken from a run that went on."""
-        for fault in self._hitting(run.host, run.pid):
-            began_in_time = fault.effect in ("fence", "failover") and run.start <= fault.mended + START_LAG
-            if began_in_time and self.last_moment(run) >= fault.start:
+        for fault in self._suspects(run):
+            if fault.effect in ("fence", "failover") and self.last_moment(run) >= fault.start:
                 return fault
         return None
 
@@ -100,6 +97,13 @@ class History:
         """A failover that may have undone a write made in that span."""
         failovers = (fault for fault in self._hitting(None, None) if fault.effect == "failover")
         return next((fault for fault in failovers if fault.start - ACK_LAG <= end and fault.mended >= start), None)
+
+    def _suspects(self, run):
+        """The faults that can undo a claim, hit the run's process and shard, and were not over before it began."""
+        for fault in self._hitting(run.host, run.pid):
+            in_time = run.start <= fault.mended + START_LAG
+            if in_time and fault.effect != "stall" and (fault.shards is None or run.shard in fault.shards):
+                yield fault
 
     def _stalls(self, host, pid):
         return (fault for fault in self._hitting(host, pid) if fault.effect not in ("kill", "deploy"))

@@ -5,20 +5,33 @@ import os
 import re
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from tests.chaos import rules
-from tests.support import Proxy, wait_until
+from tests.support import Project, Proxy, wait_until
 
 PROCESSES = 2
 PATIENCE = 60
 
 
+@contextmanager
+def open_project(directory, url):
+    """Owns the processes. Their logs stay in the directory, and are not printed."""
+    project = Project(directory, url).__enter__()
+    try:
+        yield project
+    finally:
+        with redirect_stdout(None):
+            project.__exit__()
+
+
 class Host:
-    def __init__(self, name, project, servers, sabotage=None):
-        self.name, self._project, self._stack = name, project, ExitStack()
-        self.proxies = {port: self._stack.enter_context(Proxy(port)) for port in servers.ports}
+    """`ports` are those to put a proxy before, and `prefix` goes before each of its commands."""
+
+    def __init__(self, name, project, url, ports=(), sabotage=None, prefix=()):
+        self.name, self._project, self._prefix, self._stack = name, project, prefix, ExitStack()
+        self.proxies = {port: self._stack.enter_context(Proxy(port)) for port in ports}
         self.commands = []
         self._environment = {
             "PYTHONPATH": str(Path(__file__).parents[2]),
@@ -26,7 +39,7 @@ class Host:
             "CHAOS_HOST": name,
             "CHAOS_ROUTES": json.dumps({port: proxy.port for port, proxy in self.proxies.items()}),
             "CHAOS_SABOTAGE": sabotage or "",
-            "CHAOS_URL": servers.url,
+            "CHAOS_URL": url,
         }
 
     def __enter__(self):
@@ -41,7 +54,9 @@ class Host:
         return self.commands[-1]
 
     def spawn(self, module, *args, **environment):
-        command = self._project.spawn(sys.executable, "-m", module, *args, env=self._environment | environment)
+        command = self._project.spawn(
+            *self._prefix, sys.executable, "-m", module, *args, env=self._environment | environment
+        )
         self.commands.append(command)
         return command
 

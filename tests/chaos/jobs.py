@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 
 import msgspec
 
@@ -34,7 +35,7 @@ def soon(attempt, error):
 def recorded(number):
     """Gives the job's context, and a function that marks what it does."""
     job, run = sidework.current(), next(_runs)
-    Started(run, time.time(), job.name, number, job.id, job.attempt).write()
+    Started(run, time.time(), job.name, number, job.id, job.attempt, job._run.shard.prefix).write()
     try:
         yield job, lambda what, value: Marked(run, time.time(), what, value).write()
     except BaseException as error:
@@ -161,6 +162,16 @@ def stage(number: int, previous: int | list[int] | None) -> int:
         if job.previous != previous:
             mark("wrong", f"previous is {job.previous}")
         return number
+
+
+def _hold(number: int):
+    with recorded(number):
+        while not Path(os.environ["CHAOS_DIRECTORY"], f"{os.environ['CHAOS_HOST']}.open").exists():
+            time.sleep(0.05)
+
+
+held = app.job(_hold, name="held")
+unique_held = app.job(_hold, name="unique held", unique=True)
 
 
 @app.job(name="tick")

@@ -3,11 +3,11 @@
 import json
 import re
 
-from tests.support import connect
+from tests.support.keys import PERMANENT
 
-_PERMANENT = re.compile(r"queues|stat:\w+|sidework:(format|shards|metrics|parameters|limits|periodic|schedules)")
+_SHARD = re.compile(r"^\{.*?\}")
 _SIZES = {
-    "LLEN": re.compile(r"queue:.*|sidework:(landing|suspects|outbox).*"),
+    "LLEN": re.compile(r"queue:.*|sidework:(landing|suspects).*"),
     "ZCARD": re.compile(r"schedule|retry"),
     "HLEN": re.compile(r"sidework:waiting"),
 }
@@ -15,10 +15,9 @@ _SIZES = {
 
 def _each_key(servers, pattern="*"):
     """A client, the key, and its name within its shard."""
-    for node in servers.primaries():
-        with connect(node.url) as redis:
-            for key in redis.keys(pattern):
-                yield redis, key, re.sub(r"^\{.*?\}", "", key)
+    for redis in map(servers.group.client, servers.group.primaries()):
+        for key in redis.keys(pattern):
+            yield redis, key, _SHARD.sub("", key)
 
 
 def queued(servers):
@@ -64,4 +63,4 @@ def lasting(servers):
 
 
 def left_over(servers):
-    return [key for key in lasting(servers) if not _PERMANENT.fullmatch(re.sub(r"^\{.*?\}", "", key))]
+    return [key for key in lasting(servers) if not _SHARD.sub("", key).startswith(PERMANENT)]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+_BORN = time.time_ns()  # Tells this process from an earlier one with its pid.
+
 
 class Entry(msgspec.Struct, array_like=True, tag=True, gc=False):
     def write(self):
@@ -20,6 +22,7 @@ class Started(Entry):
     number: int
     jid: str
     attempt: int
+    shard: str
 
 
 class Marked(Entry):
@@ -64,6 +67,7 @@ class Run(msgspec.Struct, gc=False, eq=False):
     end: float | None = None
     outcome: str | None = None
     marks: tuple[Marked, ...] = ()
+    shard: str = ""
 
     def marked(self, what):
         return [mark for mark in self.marks if mark.what == what]
@@ -71,7 +75,7 @@ class Run(msgspec.Struct, gc=False, eq=False):
 
 @cache
 def _file():
-    name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{time.time_ns()}.ledger"
+    name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{_BORN}.ledger"
     return os.open(Path(os.environ["CHAOS_DIRECTORY"], name), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
 
@@ -85,7 +89,8 @@ def read(directory):
         for entry in map(decode, path.read_bytes().split(b"\n")[:-1]):
             match entry:
                 case Started():
-                    own[entry.run] = Run(host, int(pid), entry.name, entry.number, entry.jid, entry.attempt, entry.time)
+                    job = (entry.name, entry.number, entry.jid, entry.attempt)
+                    own[entry.run] = Run(host, int(pid), *job, entry.time, shard=entry.shard)
                 case Ended():
                     own[entry.run].end, own[entry.run].outcome = entry.time, entry.outcome
                 case Marked():

@@ -2,7 +2,7 @@
 
 import re
 import time
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 
 import redis
 
@@ -10,11 +10,10 @@ import sidework
 from tests.chaos import keyspace, ledger
 from tests.chaos.audit import Audit
 from tests.chaos.history import History
-from tests.chaos.hosts import PATIENCE, Host
+from tests.chaos.hosts import PATIENCE, Host, open_project
 from tests.chaos.servers import TOPOLOGIES
 from tests.chaos.soak import Gauges
 from tests.chaos.storm import Storm
-from tests.support import Project
 
 _ALARMS = re.compile(r".*(Traceback|exited with status|tie failed|CRITICAL|killed by SIG(?!KILL)).*")
 
@@ -29,12 +28,11 @@ class Trial:
         options = self._options
         with ExitStack() as stack:
             self._servers = servers = stack.enter_context(TOPOLOGIES[options.topology]())
-            project = Project(self._directory, servers.url).__enter__()
+            project = stack.enter_context(open_project(self._directory, servers.url))
             self._producer, *self._hosts = (
-                stack.enter_context(Host(name, project, servers, options.sabotage))
+                stack.enter_context(Host(name, project, servers.url, servers.ports, options.sabotage))
                 for name in ("producer", "ash", "birch", "cedar")
             )
-            stack.callback(_close, project)
             self._admin = sidework.App(servers.url).admin
             for host in self._hosts:
                 host.start()
@@ -101,8 +99,3 @@ class Trial:
 
     def _logs(self):
         return [self._servers.log(), *(command.output for host in self._hosts for command in host.commands)]
-
-
-def _close(project):
-    with redirect_stdout(None):  # It would print the logs, which are in the directory.
-        project.__exit__()
