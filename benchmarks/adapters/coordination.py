@@ -15,6 +15,7 @@ unique = job(name="unique", unique=True)
 concurrency = job(name="concurrency", limit=Concurrency(10**6))
 rate = job(name="rate", limit=Rate(10**7, per=1))
 keyed = job(name="keyed", limit=Concurrency(1, key=lambda number: number // 2))
+throttled = job(name="throttled", limit=Rate(1, per=3600, key=lambda number: number // 2))
 
 
 def batch(rows):
@@ -27,7 +28,7 @@ def beside(rows):
     plain.enqueue_many(rows)
 
 
-FILLS = {each.name: each.enqueue_many for each in (plain, unique, concurrency, rate, keyed)}
+FILLS = {each.name: each.enqueue_many for each in (plain, unique, concurrency, rate, keyed, throttled)}
 FILLS |= {"batch": batch, "beside": beside}
 
 if __name__ == "__main__":

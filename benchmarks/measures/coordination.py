@@ -11,6 +11,7 @@ from benchmarks.table import Figures
 
 MODULE = "benchmarks.adapters.coordination"
 SERVER, ENQUEUED = "µs Redis/job", "enqueued/s"
+PATIENCE = 300
 
 
 def drain(bench: Bench, kind: str, count: int, slots: int = 10) -> Figures:
@@ -20,16 +21,17 @@ def drain(bench: Bench, kind: str, count: int, slots: int = 10) -> Figures:
 
     bench.redis.flushall()
     with bench.launch(SIDEWORK, f"python -m {MODULE} {kind} {count}", WORKER_CORE) as producer:
-        enqueued = producer.wait_for(bool)["rate"]
-    before = server_cpu()
+        enqueued = producer.wait_for(bool, PATIENCE)["rate"]
+    before, runs = server_cpu(), count // 2 if kind == "throttled" else count
     command = f"sidework run {MODULE}:app --log-level warning -c {slots} --burst"
-    with bench.launch(SIDEWORK, command, WORKER_CORE, count) as worker:
-        first, last = worker.wait_until_done(count // 10), worker.wait_until_done(count)
+    with bench.launch(SIDEWORK, command, WORKER_CORE, runs) as worker:
+        last = worker.wait_for(lambda report: report["done"] == runs, PATIENCE)
+        first = worker.wait_until_done(runs // 10)
         worker.finish()
     if kind == "batch" and bench.redis.llen("queue:done") != 1:
         raise Failed(f"A batch of {count:,} did not enqueue its callback once.")
-    if left := bench.redis.keys("sidework:holders:*") + bench.redis.keys("sidework:line:*"):
-        raise Failed(f"{len(left):,} keys of limits were left.")
+    if (waiting := bench.redis.hlen("sidework:waiting")) != count - runs or bench.redis.keys("sidework:holders:*"):
+        raise Failed(f"{waiting:,} jobs wait where {count - runs:,} should, or some limit is still held.")
     jobs = last["done"] - first["done"]
     return {
         RATE: jobs / (last["time"] - first["time"]),
@@ -57,8 +59,12 @@ def ties(bench: Bench) -> None:
 
 
 def scale(bench: Bench) -> None:
-    """A batch of a million members, and 100,000 limit keys that two jobs each contend for, against a tenth as many"""
-    for kind, unit, size, jobs in (("batch", "members", 1_000_000, 1), ("keyed", "limit keys", 100_000, 2)):
+    """A batch of a million members, and 100,000 limit keys with two jobs each, against a tenth as many"""
+    for kind, unit, size, jobs in (
+        ("batch", "members", 1_000_000, 1),
+        ("keyed", "keys in turn", 100_000, 2),
+        ("throttled", "keys waiting", 100_000, 2),
+    ):
         sizes = {f"{each:,} {unit}": each * jobs for each in (size // 10, size)}
         table = bench.compare({label: partial(drain, bench, kind, count) for label, count in sizes.items()}, rounds=1)
         few, many = sizes
