@@ -296,6 +296,7 @@ def test_waiting_jobs_are_counted_listed_and_cancellable(rig):
     rig.until(waiting=3)
     assert {each.id for each in rig.app.admin.jobs("waiting").page().entries} == {each.id for each in handles[1:]}
     assert sum(key.waiting for limit in rig.app.admin.limits() for key in limit.keys) == 3
+    assert handles[0].id in rig.app.admin.why(handles[3].id)
     assert [rig.call(handles[n], "cancel") for n in (1, 3)] == ["cancelled"] * 2
     rig.release()
     rig.finish()

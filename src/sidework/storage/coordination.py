@@ -70,12 +70,16 @@ def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[i
 def blocking_limit(keys: Keys, jid: str, ids: list[str]) -> Plan[tuple[str, int, list[str]] | None]:
     """The limit in whose line a job waits, how many are ahead of it, and some of the jobs that hold it."""
     (ticket,) = yield from reads(keys, [("HGET", keys("tickets"), jid)])
-    for id in ids if ticket else ():
+    if not ticket:
+        return None
+    party = keys("party", "\n".join(ids))  # Only its first stands in a line.
+    first, behind = yield from reads(keys, [("ZRANGE", party, 0, 0), ("ZRANK", party, ticket)])
+    for id in ids:
         ahead, holders = yield from reads(
-            keys, [("ZRANK", keys("line", id), ticket), ("SRANDMEMBER", keys("holders", id), 3)]
+            keys, [("ZRANK", keys("line", id), first[0] if behind else ticket), ("SRANDMEMBER", keys("holders", id), 3)]
         )
         if ahead is not None:
-            return id, ahead, sorted(_texts(holders or ()))
+            return id, ahead + (behind or 0), sorted(_texts(holders or ()))
     return None
 
 
