@@ -10,6 +10,7 @@ class Case:
     jobs: tuple[str, ...] = ("take",)  # of adapters/wide.py, enqueued in turn
     argument: str | int = "number"  # a kind, or the length of a text
     slots: int = 0  # 0: what suits each system best
+    bulky: bool = False  # peers fetch few jobs ahead, or they would have them all before the clock starts
     queues: int = 1
     delay: float = 0
     middleware: bool = False
@@ -29,7 +30,7 @@ KINDS = ("keywords", "dataclass", "pydantic")
 
 CASES = {
     "plain": Case(),
-    **{name: Case(argument=size, seconds=size * 8e-9) for name, size in SIZES.items()},
+    **{name: Case(argument=size, seconds=size * 3e-9, bulky=size > 1000) for name, size in SIZES.items()},
     **{kind: Case(jobs=(f"take_{kind}",), argument=kind, seconds=1e-5) for kind in KINDS},
     "1ms": Case(jobs=("wait_1ms",), slots=100, seconds=2e-5),
     "100ms": Case(jobs=("wait_100ms",), slots=100, seconds=1e-3, scale=2),

@@ -25,6 +25,7 @@ SLOTS = {
     "dramatiq": "--threads {0}",
     "celery": "--pool threads --concurrency {0}",
 }
+FEW_AHEAD = {"blitzq": " --concurrency 10 --batch-size 10", "celery": " --prefetch-multiplier 10"}
 
 
 def wide(bench: Bench) -> None:
@@ -124,6 +125,8 @@ def worker(system: System, case: Case) -> str:
     command = system.worker.replace(f"adapters.{system.name}", "adapters.wide")
     if case.slots and not (system is CELERY and case.slots == 1):
         command += " " + SLOTS[system.name].format(case.slots, min(case.slots, 500))
+    if case.bulky:
+        command = command.replace("prefetch=1000", "prefetch=10") + FEW_AHEAD.get(system.name, "")
     queues = [f"q{queue}" for queue in range(case.queues)]
     if system is SIDEWORK:
         return command + "".join(f" -q {queue},1" for queue in queues)
