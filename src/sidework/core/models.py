@@ -1,7 +1,7 @@
 """pydantic models as JSON. pydantic is never imported here: an app that has a model has done that."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 # Every field is written, as a default may differ in the worker. This key lists those that were not set,
 # or `model_dump(exclude_unset=True)` in a job would turn a partial update into a full one.
 _UNSET = "$unset"
+_SCALARS = {str, int, float, bool, type(None)}
 
 
 def is_model(kind: Any) -> bool:
@@ -19,7 +20,12 @@ def is_model(kind: Any) -> bool:
 def dump_model(model: Any) -> Any:
     """The model as plain JSON values."""
     data = model.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
-    unset = [path for path, owner, name in _fields(model, "") if name not in owner.model_fields_set]
+    unset = [
+        path + name
+        for path, owner in _models(model, "")
+        for name in owner.__pydantic_fields__
+        if name not in owner.__pydantic_fields_set__
+    ]
     return {**data, _UNSET: unset} if unset and isinstance(data, dict) else data
 
 
@@ -35,19 +41,22 @@ def load_model(kind: Any, data: Any) -> Any:
         # pydantic's own text quotes the input, which must stay out of logs.
         causes = (f"{each['msg']} - at `{'.'.join(map(str, ('$', *each['loc'])))}`" for each in error.errors())
         raise ValueError("; ".join(causes)) from None
-    for path, owner, name in _fields(model, "") if unset else ():
-        if path in unset:
-            owner.model_fields_set.discard(name)
+    for path, owner in _models(model, "") if unset else ():
+        for name in owner.__pydantic_fields__:
+            if path + name in unset:
+                owner.__pydantic_fields_set__.discard(name)
     return model
 
 
-def _fields(value: Any, path: str) -> Iterator[tuple[str, Any, str]]:
-    """The path, model and name of each field of each model inside `value`."""
-    if isinstance(value, list | tuple | dict):
-        for place, part in enumerate(value.values() if isinstance(value, dict) else value):
-            if not isinstance(part, str | int | float):
-                yield from _fields(part, f"{path}{place}.")
+def _models(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each model inside `value`, with the path that leads to its fields."""
+    parts: Iterable[tuple[Any, Any]] = ()
+    if isinstance(value, (list, tuple, dict)):
+        parts = enumerate(value.values() if isinstance(value, dict) else value)
     elif hasattr(value, "__pydantic_fields_set__"):
-        for name in type(value).model_fields:
-            yield path + name, value, name
-            yield from _fields(value.__dict__.get(name), f"{path}{name}.")
+        yield path, value
+        names = value.__pydantic_fields__
+        parts = zip(names, map(value.__dict__.get, names))  # noqa: B905
+    for place, part in parts:
+        if type(part) not in _SCALARS:
+            yield from _models(part, f"{path}{place}.")
