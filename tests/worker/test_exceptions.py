@@ -104,6 +104,16 @@ def test_endless_recursion_keeps_its_innermost_frames(app, redis):
     assert (entry["error_class"], len(backtrace(entry))) == ("RecursionError", 100)
 
 
+def test_equal_code_in_two_files_is_traced_to_its_own_file(app, redis):
+    for name in ("first", "second"):
+        scope = {"__name__": name}
+        exec(compile("def job(): raise ValueError", f"{name}.py", "exec"), scope)
+        app.job(scope["job"], name=name).enqueue()
+    burst(app)
+    traces = {entry["class"]: backtrace(entry) for entry in entries(redis, "retry")}
+    assert traces == {"first": ["first.py:1:in job"], "second": ["second.py:1:in job"]}
+
+
 def test_an_async_job_cannot_end_the_loop(app):
     ran = []
 

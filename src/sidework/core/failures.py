@@ -5,7 +5,6 @@ import linecache
 import os
 import zlib
 from functools import lru_cache
-from types import CodeType
 
 import msgspec
 
@@ -14,7 +13,7 @@ _MAX_FRAMES = 100
 _MAX_CAUSES = 10
 _OWN_CODE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
-Frames = tuple[tuple[CodeType, int], ...]
+Frames = tuple[tuple[str, int, str], ...]  # File, line and function.
 
 
 def class_name(error: BaseException) -> str:
@@ -45,7 +44,7 @@ def readable(error: BaseException) -> BaseException:
 def trace(error: BaseException) -> tuple[str, ...]:
     """The traceback in Sidekiq's order, innermost frame first, followed by those of its causes."""
     lines: list[str] = list(getattr(error, "__dict__", {}).get("sidework_stack", ()))
-    pending, seen = [error], set[int]()
+    pending, seen = [error], set()
     while pending and len(seen) < _MAX_CAUSES:
         if id(each := readable(pending.pop(0))) in seen:
             continue
@@ -83,7 +82,8 @@ def unpack(packed: str | bytes) -> list[str]:
 def _frames(error: BaseException) -> Frames:
     frames, link = [], error.__traceback__
     while link is not None:
-        frames.append((link.tb_frame.f_code, link.tb_lineno))
+        if is_users((code := link.tb_frame.f_code).co_filename):
+            frames.append((code.co_filename, link.tb_lineno, code.co_qualname))
         link = link.tb_next
     return tuple(frames[: -_MAX_FRAMES - 1 : -1])
 
@@ -91,7 +91,7 @@ def _frames(error: BaseException) -> Frames:
 # When one job fails, thousands often fail in the same place.
 @lru_cache(256)
 def _frame_lines(frames: Frames) -> list[str]:
-    return [frame_line(code.co_filename, line, code.co_qualname) for code, line in frames if is_users(code.co_filename)]
+    return [frame_line(*frame) for frame in frames]
 
 
 def is_users(file: str) -> bool:

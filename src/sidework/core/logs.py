@@ -159,7 +159,7 @@ def _handled_by_app(name: str) -> bool:
 class _Output(logging.Handler):
     """Writes to standard output what the app has no handler for.
 
-    A success waits for the next `flush`, which saves it a system call.
+    The line of a job that succeeded or will be retried waits for the next `flush`, which saves it a system call.
     """
 
     def __init__(self) -> None:
@@ -170,7 +170,7 @@ class _Output(logging.Handler):
         try:
             if not _handled_by_app(record.name) and self.filter(record):
                 self.lines.append(self.format(record) + "\n")
-                if record.name != job_log.name or record.levelno > logging.INFO:
+                if record.name != job_log.name or record.levelno > logging.WARNING:
                     self.flush()
         except Exception:
             self.handleError(record)

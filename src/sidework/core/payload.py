@@ -6,6 +6,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -33,6 +34,7 @@ class Payload(msgspec.Struct, gc=False):
 
 parse = msgspec.json.Decoder(Payload).decode
 _parse_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decoder = cache(lambda kind: msgspec.json.Decoder(kind).decode)
 
 # What reading bytes that are no job can raise.
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
@@ -46,8 +48,10 @@ class Fields:
 
     def get(self, name: str, kind: Any = Any, default: Any = None) -> Any:
         """A field's value, or `default` if it is absent or not of that type."""
+        if name not in self._fields:
+            return default
         try:
-            return msgspec.json.decode(self._fields[name], type=kind) if name in self._fields else default
+            return _decoder(kind)(self._fields[name])
         except UNREADABLE:
             return default
 
