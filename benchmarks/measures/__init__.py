@@ -7,6 +7,7 @@ from benchmarks.measures import (
     long_jobs,
     recovery,
     resources,
+    scaling,
     throughput,
     timing,
     wide,
@@ -36,4 +37,6 @@ MEASURES = {
     "results": long_jobs.results,
     "kept": long_jobs.kept,
     "wide": wide.wide,
+    "nodes": scaling.per_job,
+    "fleet": scaling.idle_fleet,
 }

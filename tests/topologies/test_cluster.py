@@ -38,7 +38,7 @@ def test_a_queue_spreads_evenly_one_by_one_and_in_bulk(app, group):
         note.enqueue(number)
     assert list(lengths(group).values()) == [10] * BASE
     note.enqueue_many((number,) for number in range(12_000))
-    assert all(1000 <= length <= 1020 for length in lengths(group).values())
+    assert all(abs(length - 1010) <= 101 for length in lengths(group).values())
     assert [primary.shards for primary in app.admin.shards()] == [4, 4, 4]
 
 

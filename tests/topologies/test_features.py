@@ -5,11 +5,13 @@ import json
 import signal
 import threading
 import time
+from wsgiref.util import setup_testing_defaults
 
 import pytest
 
 import sidework
-from sidework import Concurrency, Rate, Unique, Worker, current
+from sidework import Concurrency, Rate, Unique, Worker, current, web
+from sidework.web.visit import LISTS
 from tests.support import wait_until
 from tests.topologies.support import held, recorder
 from tests.worker.helpers import Gate, burst
@@ -239,6 +241,28 @@ def test_an_operator_sees_and_changes_the_whole_of_a_queue(app):
     note.enqueue_many((number,) for number in range(500))
     assert admin.clear("default").moved == 500
     assert admin.queues() == []
+
+
+def test_the_dashboard_and_its_metrics_count_every_shard(app):
+    dashboard = web.wsgi(app, auth=lambda environ: True)
+
+    def get(path):
+        setup_testing_defaults(environ := {"PATH_INFO": path, "QUERY_STRING": ""})
+        statuses = []
+        body = b"".join(dashboard(environ, lambda status, *_: statuses.append(status))).decode()
+        assert statuses == ["200 OK"]
+        return body
+
+    note, _ = recorder(app)
+    for number in MANY:
+        note.enqueue(number)
+    burst(app)
+    ids = [note.enqueue(number).id for number in range(12)]
+    assert "sidework_processed_total 24.0" in get("/metrics")
+    assert 'sidework_queue_size{queue="default"} 12.0' in get("/metrics")
+    assert "default" in get("/queues") and get("/")
+    listing = get(LISTS["queued"])
+    assert all(id in listing for id in ids)
 
 
 def test_a_worker_is_listed_once_and_obeys_remote_orders(app, group):

@@ -44,7 +44,7 @@ def find_server() -> Path:
         if (path := shutil.which(name)) and _is_recent_server(path):
             return Path(path).absolute()
     try:
-        return _download_once()
+        return download(CONDA_PACKAGE)
     except ImportError as error:
         raise Error(
             f"No Valkey or Redis 7.0+ server is on PATH. {HOW_TO_INSTALL} "
@@ -65,30 +65,31 @@ def _is_recent_server(path: str) -> bool:
     return major is not None and int(major[1]) >= OLDEST_VERSION
 
 
-def _download_once() -> Path:
+def download(package: str) -> Path:
+    """The binary of a conda-forge package, such as "valkey-server=9.1". It is fetched once."""
     import fcntl
 
     import platformdirs
 
     cache = Path(os.environ.get("SIDEWORK_CACHE") or platformdirs.user_cache_dir("sidework")).absolute()
-    prefix = cache / CONDA_PACKAGE.replace("=", "-")
+    prefix = cache / package.replace("=", "-")
     complete = prefix / ".complete"
     cache.mkdir(parents=True, exist_ok=True)
     with open(cache / "download.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # parallel test runners all arrive here at once
         if not complete.exists():
             with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
-                thread.submit(asyncio.run, _download(prefix, cache)).result()
+                thread.submit(asyncio.run, _download(package, prefix, cache)).result()
             complete.touch()
-    return prefix / "bin" / "valkey-server"
+    return prefix / "bin" / package.partition("=")[0]
 
 
-async def _download(prefix: Path, cache: Path) -> None:
+async def _download(package: str, prefix: Path, cache: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
     records = await solve(
         ["conda-forge"],
-        [CONDA_PACKAGE],
+        [package],
         gateway=Gateway(cache_dir=cache / "repodata"),
         virtual_packages=VirtualPackage.detect(),
     )

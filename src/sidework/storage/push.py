@@ -45,6 +45,7 @@ class Pusher:
         self._topology = topology
         self._sharded = len(topology.known_shards) > 1
         self._turn, self._counted_at = random.randrange(1 << 16), -_COUNT_FOR
+        self._lately = 0  # Jobs spread since then.
 
     def push(self, entries: list[Entry]) -> Plan[list[Refusal]]:
         """Store any number of entries, in order."""
@@ -60,14 +61,16 @@ class Pusher:
 
     def _spread(self, entries: list[Entry]) -> Plan[list[Refusal]]:
         if monotonic() - self._counted_at > _COUNT_FOR:
-            self._counted_at = monotonic()
+            self._counted_at, self._lately = monotonic(), 0
             yield from self._topology.shards()
         pins = {route: pinned(self._topology, route) for route in set(map(itemgetter(0), entries))}
         groups: dict[Keys | None, list[int]] = {}
         for index, (route, _) in enumerate(entries):
             groups.setdefault(pins[route], []).append(index)
         free = groups.pop(None, [])
-        parts = min(-(-len(free) // _LEAST_SHARE), len(self._topology.known_shards))
+        # A long stream evens out by taking turns, so its shares grow, up to a tenth of what each shard has had.
+        count, self._lately = len(self._topology.known_shards), self._lately + len(free)
+        parts = min(-(-len(free) // max(_LEAST_SHARE, self._lately // count // 10)), count)
         shares = [(None, free[len(free) * at // parts : len(free) * (at + 1) // parts]) for at in range(parts)]
         refusals: list[Refusal] = [None] * len(entries)
         failure, deadline = None, monotonic() + 2 * self._topology.timeout
