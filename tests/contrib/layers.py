@@ -41,7 +41,8 @@ def set_up_django():
             DATABASES={"default": Database(":memory:").settings()},
             TASKS={
                 "default": {"BACKEND": BACKEND, "QUEUES": ["default", "mail"]},
-                "patient": {"BACKEND": BACKEND, "OPTIONS": {"retry": 2, "backoff": lambda *_: 0, "timeout": 0.5}},
+                "patient": {"BACKEND": BACKEND, "OPTIONS": {"retry": 2, "backoff": lambda *_: 0}},
+                "hasty": {"BACKEND": BACKEND, "OPTIONS": {"timeout": 0.5}},
             },
         )
         django.setup()

@@ -49,7 +49,7 @@ def dump_custom(value: Any) -> Any:
         return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, abc.Mapping):
         return dict(value)
-    if hasattr(type(value), "pk") or hasattr(value, "_sa_instance_state"):  # Of Django, or of SQLAlchemy.
+    if hasattr(value.__class__, "pk") or hasattr(value, "_sa_instance_state"):  # Of Django, or of SQLAlchemy.
         raise TypeError(
             f"a {value.__class__.__name__} is a database row, which may change before the job runs. "
             "Pass its primary key, and load it in the job"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from traceback import format_exception
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 from django.conf import settings
@@ -21,8 +21,8 @@ from .api import base, normalize_json, signals
 META = "django_task"  # In a job's meta: its backend, if that is not the task's own, and after a failure its history.
 _TRACEBACK = 8000  # Characters. A job carries that of each attempt.
 
-Task = base.Task[..., Any]
-Result = base.TaskResult[Any]
+Task: TypeAlias = "base.Task[..., Any]"  # Django's own classes are not generic.
+Result: TypeAlias = "base.TaskResult[Any]"
 Status = base.TaskResultStatus
 
 
@@ -80,8 +80,8 @@ def job_function(task: Task, sender: type) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         attempt = _Attempt(task, args, kwargs)
-        signals.task_started.send(sender, task_result=attempt.started)
         try:
+            signals.task_started.send(sender, task_result=attempt.started)
             value = attempt.returned(attempt.call())
         except BaseException as error:
             if failed := attempt.failed(error):
@@ -92,8 +92,8 @@ def job_function(task: Task, sender: type) -> Callable[..., Any]:
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
         attempt = _Attempt(task, args, kwargs)
-        await signals.task_started.asend(sender, task_result=attempt.started)
         try:
+            await signals.task_started.asend(sender, task_result=attempt.started)
             value = attempt.returned(await attempt.call())
         except BaseException as error:
             if failed := attempt.failed(error):
@@ -134,7 +134,7 @@ class _Attempt:
         self._history.finished = self._run.host.now()
         return self._noted(status, value)
 
-    def failed(self, error: BaseException) -> Result | None:
+    def failed(self, error: BaseException) -> "Result | None":
         """None if the task has not failed, but was put off or interrupted."""
         if isinstance(error, Snooze) or self._run.halt not in (None, "timeout"):
             return None

@@ -100,7 +100,10 @@ class Backend(BaseTaskBackend):
 
     def _define(self, task: Task) -> Definition:
         app, name = get_app(), task.module_path
-        if (known := app.definitions.get(name)) is None or not hasattr(known.fn, "task"):
+        known = getattr(app.definitions[name].fn, "task", None) if name in app.definitions else None
+        if known is None or known.func is not task.func:
+            if known is not None:  # Its module has been reloaded.
+                del app.definitions[name]
             app.job(job_function(task, type(self)), name=name, queue=task.queue_name, **self._options)
         return app.definitions[name]
 

@@ -14,7 +14,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import import_string, module_has_submodule
 
 from ...app import App
-from ...core.errors import ArgumentError, suggest
+from ...core.errors import ArgumentError, Error, suggest
 from ..outbox import sweep_in_workers
 from .connections import fresh_connections
 from .outbox import Outbox, Table
@@ -72,12 +72,18 @@ def _default_app() -> App:
 
 @cache
 def _equipped(app: App) -> App:
+    app.on("startup")(_check_set_up)
     if aliases := databases():
         app.producer.outboxes.append(Outbox(app.producer.store, aliases))
     for alias in aliases:
         sweep_in_workers(app, partial(Table, alias))
     app.middleware.insert(0, fresh_connections)
     return app
+
+
+def _check_set_up() -> None:
+    if not apps.ready:
+        raise Error("Django has not been set up, so its jobs are unknown. Start workers with `manage.py sidework run`.")
 
 
 def job_modules() -> Iterator[ModuleType]:
