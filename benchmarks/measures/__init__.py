@@ -3,6 +3,7 @@
 from benchmarks.measures import (
     admin,
     coordination,
+    django_tasks,
     enqueueing,
     long_jobs,
     recovery,
@@ -28,6 +29,7 @@ MEASURES = {
     "boot": resources.boot,
     "memory": resources.memory,
     "recovery": recovery.recovery,
+    "django": django_tasks.drain_rate,
     "ties": coordination.ties,
     "scale": coordination.scale,
     "admin": admin.operating,
