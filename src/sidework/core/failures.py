@@ -44,7 +44,7 @@ def readable(error: BaseException) -> BaseException:
 def trace(error: BaseException) -> tuple[str, ...]:
     """The traceback in Sidekiq's order, innermost frame first, followed by those of its causes."""
     lines: list[str] = list(getattr(error, "__dict__", {}).get("sidework_stack", ()))
-    pending, seen = [error], set()
+    pending, seen = [error], set[int]()
     while pending and len(seen) < _MAX_CAUSES:
         if id(each := readable(pending.pop(0))) in seen:
             continue
