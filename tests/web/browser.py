@@ -4,8 +4,6 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-PATHS = ("", "performance", "busy", "queues", "queued", "waiting", "scheduled", "retries", "dead", "errors")
-PATHS += ("batches", "periodic", "limits")
 
 # It has no business with any other machine.
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

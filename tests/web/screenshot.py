@@ -15,7 +15,8 @@ from pathlib import Path
 from sidework.storage.local import LocalServer
 from sidework.web.server import Server
 from tests.support import Project, connect, wait_until
-from tests.web.browser import PATHS, chromium
+from tests.web.browser import chromium
+from tests.web.support import PATHS
 
 HERE = Path(__file__).parent
 LOOKS = {"light": (1280, 800, "light"), "dark": (1280, 800, "dark"), "phone": (390, 800, "light")}

@@ -29,6 +29,8 @@ class Dossier(msgspec.Struct, frozen=True):
     batch: str | None = None
     locked: bool = False
     """Whether it holds a unique key."""
+    parameters: list[str] = []
+    """The names of its positional parameters, if they are known."""
 
 
 def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
@@ -48,7 +50,8 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     batch, unique = ties.get("batch"), ties.get("unique")
     locked = isinstance(unique, dict) and (yield from coordination.lock_holder(keys, str(unique.get("key")))) == job.id
     checkpoint = veil.value(_decoded(stored.get("c", b"null")))
-    return Dossier(job, why, steps, checkpoint, batch if isinstance(batch, str) else None, locked)
+    parameters = (yield from site.parameters([job.name])).get(job.name, [])
+    return Dossier(job, why, steps, checkpoint, batch if isinstance(batch, str) else None, locked, parameters)
 
 
 def _decoded(raw: bytes) -> Any:

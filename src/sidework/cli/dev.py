@@ -16,6 +16,7 @@ import click
 from ..core.errors import Error
 from ..core.logs import printable
 from .run import run
+from .web import PORT
 
 # In a process of its own, since code that is imported here could never be reloaded.
 _ASK_URL = """
@@ -36,9 +37,15 @@ os._exit(0)
     type=click.Path(exists=True),
     help="Where to look for changes to Python files; repeat for more.  [default: .]",
 )
+@click.option(
+    "--web-port",
+    envvar="SIDEWORK_WEB_PORT",
+    type=click.IntRange(0, 65535),
+    help=f"The dashboard's port.  [default: {PORT}, or else any that is free]",
+)
 @click.pass_context
-def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ...]) -> None:
-    """Run a worker that reloads on a code change, and a server if there is none."""
+def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ...], web_port: int | None) -> None:
+    """Run a worker that reloads on a code change, the dashboard, and a server if there is none."""
     given = run.make_context("run", list(arguments), context.parent).params
     if given["daemon"]:
         raise Error("sidework dev stays in the foreground. For the background, use sidework run -d.")
@@ -47,12 +54,13 @@ def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ..
     if importlib.util.find_spec("watchfiles") is None:
         raise Error("sidework dev needs watchfiles. Install sidework with its `dev` extra.")
     with ExitStack() as stack:
-        _Session(given["app"], arguments, stack).run(watch)
+        _Session(given["app"], arguments, stack, web_port).run(watch)
 
 
 class _Session:
-    def __init__(self, app: str, arguments: tuple[str, ...], stack: ExitStack) -> None:
+    def __init__(self, app: str, arguments: tuple[str, ...], stack: ExitStack, web_port: int | None) -> None:
         self._app, self._arguments, self._stack = app, arguments, stack
+        self._web_port, self._web_url, self._dashboard = web_port, "", stack.enter_context(ExitStack())
         self._ending = threading.Event()
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._asking: subprocess.Popen[bytes] | None = None
@@ -101,6 +109,8 @@ class _Session:
             self._provide_server(url)
         if self._supervisor is None and not self._ending.is_set():
             self._supervisor = subprocess.Popen([sys.executable, "-P", "-m", "sidework", "run", *self._arguments])
+        if url and url != self._web_url:
+            self._serve_dashboard(url)
 
     def _ask_url(self) -> str:
         """Empty if the app does not load, for which the worker will give the reason."""
@@ -121,6 +131,21 @@ class _Session:
         if server := stand_in_for(address := Address(url)):
             self._stack.enter_context(server)
             _say(f"Nothing answered at {address}, so a private server runs there. Its data ends with this command")
+
+    def _serve_dashboard(self, url: str) -> None:
+        from ..admin import Admin
+        from ..web.server import Server
+
+        self._dashboard.close()
+        try:
+            server = Server(Admin(url), "127.0.0.1", PORT if self._web_port is None else self._web_port)
+        except Error:
+            if self._web_port is not None:
+                raise
+            server = Server(Admin(url), "127.0.0.1", 0)
+        self._dashboard.enter_context(server.in_background())
+        self._web_url = url
+        _say(f"The dashboard is at {server.url} on this machine")
 
     def _end(self, number: int, _: object) -> None:
         self._ending.set()

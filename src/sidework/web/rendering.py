@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from datetime import datetime
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +41,11 @@ def as_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
-def keyword(item: tuple[str, Any]) -> str:
-    return f"{item[0]}={as_json(item[1], 2)}"
+def named_arguments(job: Entry, parameters: list[str]) -> str:
+    """One to a line, by name where that is known."""
+    names = chain((name for name in parameters if not name.startswith("*")), repeat(""))
+    pairs = islice(chain(zip(names, job.args, strict=False), job.kwargs.items()), 50_000)
+    return "\n".join(f"{name} = " * bool(name) + as_json(value, 2) for name, value in pairs)
 
 
 def arguments(job: Entry) -> str:
@@ -84,6 +88,6 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals |= {"assets": ASSETS, "version": VERSION, "percent": percent}
-_FILTERS = (arguments, as_json, clip, compact, counted, keyword, moment, relative, stamp)
+_FILTERS = (arguments, as_json, clip, compact, counted, moment, named_arguments, relative, stamp)
 templates.filters |= {each.__name__: each for each in _FILTERS}
 templates.filters |= {"number": "{:,}".format, "span": lambda seconds: "—" if seconds is None else span(seconds)}

@@ -57,7 +57,8 @@ document.addEventListener("change", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const button = event.submitter, everything = event.target.querySelector("[name=all]:checked");
   const question = button?.dataset.ask ?? (everything && `${button.textContent}: {}?`);
-  if (question && !confirm(event.target.id === "jobs" ? question.replace("{}", selected()) : question)) event.preventDefault();
+  if (!question) return;
+  if (!confirm(event.target.matches("#jobs") ? question.replace("{}", selected()) : question)) event.preventDefault();
 });
 
 // Enter on a checkbox would press the form's first button.
@@ -114,7 +115,10 @@ async function refresh() {
       const fresh = await load(location.href), parts = all("[data-live]");
       if (one("[data-away]")) return location.reload();
       if (!fresh.getElementById("live")) throw new Error("This is not the dashboard: a sign-in page, perhaps.");
-      for (const part of parts) if (!isInUse(part)) patch(part, fresh.getElementById(part.id) ?? part);
+      for (const part of parts) {
+        // On a form, `id` would give the fields of that name.
+        if (!isInUse(part)) patch(part, fresh.getElementById(part.getAttribute("id")) ?? part);
+      }
       showSelection();
       showLive(parts.some(isInUse) ? "Held" : "Live");
     } catch {

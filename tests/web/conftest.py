@@ -1,0 +1,57 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from sidework import web
+from tests.support import wait_until
+from tests.web.browser import CHROMIUM
+from tests.web.support import anyone, under_asgi, under_wsgi
+
+
+def pytest_collection_modifyitems(config, items):
+    if not CHROMIUM and not os.environ.get("CI"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("browser")])
+        items[:] = [item for item in items if not item.get_closest_marker("browser")]
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def connect_to(stack):
+    def connect_to(url):
+        return stack.enter_context(httpx.Client(base_url=url, follow_redirects=True, timeout=30, trust_env=False))
+
+    return connect_to
+
+
+@pytest.fixture
+def mount(app, stack, connect_to):
+    """`mount(kind, **options)` gives a client of a dashboard under a path prefix."""
+
+    def mount(kind="asgi", of=app, **options):
+        served = under_asgi(web.asgi(of, **options)) if kind == "asgi" else under_wsgi(web.wsgi(of, **options))
+        return connect_to(stack.enter_context(served))
+
+    return mount
+
+
+@pytest.fixture
+def client(mount):
+    return mount(auth=anyone)
+
+
+@pytest.fixture
+def shop(project):
+    """shop.py, with a real worker and jobs in every state."""
+    shop = project.write(Path(__file__).with_name("shop.py").read_text(), prelude="")
+    shop.pool = project.start("-t", "0.1", *shop.QUEUES).wait_ready()
+    shop.stock()
+    wait_until(shop.has_settled)
+    return shop

@@ -1,0 +1,253 @@
+import json
+import re
+import time
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+import sidework
+from sidework import web
+from tests.admin.support import KEYS, failure, numbers, payload, put, register
+from tests.support import wait_until
+from tests.web.browser import chromium
+from tests.web.support import PATHS, anyone, start_command, under_asgi, under_wsgi
+
+pytestmark = pytest.mark.browser
+expect.set_options(timeout=20_000)
+
+
+def at_the_root_and_under(mount):
+    return pytest.mark.parametrize("url", ["command", mount], indirect=True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def url(request, app, project, stack):
+    kind = getattr(request, "param", "asgi")
+    if kind == "command":
+        return start_command(project)[1]
+    return stack.enter_context(
+        under_asgi(web.asgi(app, auth=anyone)) if kind == "asgi" else under_wsgi(web.wsgi(app, auth=anyone))
+    )
+
+
+@pytest.fixture
+def page(browser, url):
+    """It agrees to every question, and fails the test on any error or any request outside the dashboard."""
+    with browser.new_context(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB") as context:
+        page = context.new_page()
+        page.faults, page.questions, page.agrees = [], [], True
+
+        def answer(dialog):
+            page.questions.append(dialog.message)
+            dialog.accept() if page.agrees else dialog.dismiss()
+
+        page.on("dialog", answer)
+        page.on("console", lambda line: line.type in ("error", "warning") and page.faults.append(line.text))
+        page.on("pageerror", lambda error: page.faults.append(error))
+        page.on("request", lambda request: request.url.startswith(url) or page.faults.append(request.url))
+        yield page
+        assert page.faults == []
+
+
+def press(page, label, said, row=None):
+    within = page.locator("tr", has_text=row).first if row else page
+    with page.expect_navigation():
+        within.get_by_role("button", name=label, exact=True).first.click()
+    expect(page.locator(".notice[role=status]")).to_contain_text(said)
+
+
+def follow(page, link):
+    with page.expect_navigation():
+        page.locator("main").get_by_role("link", name=link).first.click()
+
+
+def search(page, text):
+    page.keyboard.press("/")
+    page.keyboard.type(text)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+@at_the_root_and_under("asgi")
+def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
+    wait_until(lambda: len(shop.app.admin.metrics()) == 5)
+    shown = {
+        "": r"No worker serves search.*Busy\s*3\s*of 10 slots.*Retries\s*30.*33 failed",
+        "performance": r"hooks.deliver\s+30\s+0.5\s+100%.*crm.sync\s+5\s+0.08\s+0%\s+[\d.]+ m?s",
+        "busy": r"3 / 10.*reports.export\s+\"acme\"\s+[\d.]+%",
+        "queues": r"search\s+No worker\s+2\s",
+        "queued": r"search.reindex\s+\"products\".*\"customers\"",
+        "waiting": r"crm.sync.*1.5 of 5",
+        "scheduled": r"5201, \"customer1@example.com\"\s+mail\s+in (89|90) min",
+        "retries": r"TimeoutError\s*No answer from.*1.25 of 30",
+        "dead": r"4812, \"\*\*\*\", cents=2999",
+        "errors": r"No answer from … within … s\s+hooks.deliver\s+20",
+        "batches": r"Chain, at stage 2 of 3.*January's invoices\s+Stalled.*12 / 15",
+        "periodic": r"images.resize.*0 9 \* \* MON \(Europe/Berlin\)",
+        "limits": r"5 / 5\s+3.*globex\s+2 / 2\s+2.*Unique keys 2",
+    }
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in PATHS:
+        page.goto(path or ".")
+        expect(page.locator("main")).to_contain_text(re.compile(shown[path], re.S))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+    page.goto("dead")
+    follow(page, "billing.charge")
+    for text in ("It is dead", 'card_token = "***"', "in charge: raise CardDeclined", "reserve stock", "Cursor481"):
+        expect(page.locator("main")).to_contain_text(text)
+    assert "tok_9f8e7d6c" not in page.content()
+
+
+@at_the_root_and_under("wsgi")
+def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(page, redis):
+    put(redis, "retry", [failure(n, "Odd" if n % 2 else "Even", f"shard {n % 3}") for n in range(60)])
+    put(redis, "scheduled", [payload(100)])
+    page.goto("retries")
+    expect(page.get_by_role("button", name="Delete")).to_be_disabled()
+    follow(page, "Next")
+    for box in page.locator("tbody [name=id]").all()[1:3]:
+        box.check()
+    press(page, "Retry now", "Enqueued 2 jobs.")
+    assert numbers(redis, "queued") == [26, 27]
+
+    search(page, "shard 0")
+    page.get_by_label("All that match").check()
+    press(page, "Kill", "Killed 19 jobs.")
+    assert numbers(redis, "dead") == [n for n in range(0, 60, 3) if n != 27]
+
+    page.goto("errors")
+    follow(page, "Odd")
+    page.get_by_label("Select this page").check()
+    press(page, "Delete", "Deleted 20 jobs.")
+    assert page.questions[-1] == "Delete 20 jobs for good?"
+    assert numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
+
+    page.goto("scheduled")
+    follow(page, "Job")
+    press(page, "Run now", "Enqueued 1 job.")
+    page.get_by_label("Find a job by id").fill(f" {100:024x} ")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("#why")).to_have_text("No worker serves its queue default.")
+    press(page, "Delete", "Deleted 1 job.")
+    assert numbers(redis, "queued") == [26, 27]
+
+
+@at_the_root_and_under("asgi")
+def test_queues_batches_periodic_calls_locks_and_processes_obey_their_buttons(page, shop):
+    admin = shop.app.admin
+    page.goto("queues")
+    press(page, "Pause", "Paused the queue mail.", row="mail")
+    page.goto("periodic")
+    press(page, "Run now", "Enqueued the job", row="mail.send_receipt")
+    assert admin.jobs("queued", queue="mail").page().entries[0].args == [0, "audit@example.com"]
+    page.goto("queues")
+    press(page, "Resume", "Resumed the queue mail.")
+    wait_until(lambda: admin.jobs("queued", queue="mail").count() == 0)
+
+    page.goto("limits")
+    press(page, "Free", "Freed")
+    follow(page, admin.locks().holders[0])
+    press(page, "Free its unique key", "Freed")
+    assert admin.locks().total == 0
+    page.goto("queues")
+    press(page, "Clear", "Deleted 2 jobs.", row="search")
+
+    page.goto("batches")
+    press(page, "Cancel", "The batch is now cancelled.", row="January")
+    page.goto("busy")
+    follow(page, "reports.export")
+    press(page, "Cancel", "told to stop")
+    press(page, "Quiet", "Told 1 process to take no more jobs.")
+    expect(page.locator("#processes .badge", has_text="Quiet")).to_be_visible()
+    press(page, "Stop all", "Told 1 process to stop.")
+    assert shop.pool.wait() == 0
+
+
+def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis):
+    put(redis, "dead", [failure(n) for n in range(30)])
+    page.goto("dead")
+    page.agrees = False
+    page.get_by_label("All 30").check()
+    page.keyboard.press("Enter")
+    for label in ("Delete", "Retry now"):
+        page.get_by_role("button", name=label).click()
+    assert page.questions == ["Delete all 30 (on every page) for good?", "Retry now: all 30 (on every page)?"]
+    assert redis.zcard("dead") == 30
+
+
+def test_a_refresh_brings_new_jobs_but_never_drops_a_selection_made_by_keyboard(page, redis):
+    put(redis, "dead", [failure(1), failure(2)])
+    page.goto("dead")
+    for key in "jjx":
+        page.keyboard.press(key)
+    page.locator("h1").click()
+    redis.zadd("dead", {failure(3): time.time()})
+    expect(page.locator("#count-dead")).to_have_text("3")
+    expect(page.locator("#live")).to_have_text("Held")
+    expect(page.locator("tbody :checked")).to_have_value(f"{1:024x}")
+
+    page.locator("tbody :checked").click()
+    expect(page.locator("tbody tr")).to_have_count(3)
+    expect(page.locator("#live")).to_have_text("Live")
+
+
+def test_a_long_search_goes_on_by_itself(page, redis):
+    put(redis, "dead", [failure(n, message="hay" if n % 20_000 else "needle") for n in range(60_000)])
+    page.goto("dead?q=needle")
+    expect(page.locator("footer")).to_have_text("3 found in 60,000 of 60,000 jobs")
+    page.get_by_label("Select this page").check()
+    press(page, "Delete", "Deleted 3 jobs.")
+    page.goto("dead?q=needle")
+    expect(page.get_by_text("No job matches")).to_be_visible()
+
+
+def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
+    bait = "\"'></title><u id=bait>{{7*7}}</u>"
+    fields = {"args": [bait, {bait: bait}], "kwargs": {bait: 1}, "queue": bait, "jid": bait, "error_backtrace": [bait]}
+    job = failure(1, bait, bait, name=bait, **fields, **{bait: bait})
+    for state in KEYS:
+        put(redis, state, [job, bait])
+    redis.sadd("queues", bait)
+    redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{bait}|f", 1)
+    redis.hset(f"it-{bait}", mapping={f"step:{bait}": json.dumps(bait), "c": json.dumps(bait)})
+    info = json.dumps({"hostname": bait, "tag": bait, "queues": [bait]})
+    register(redis, bait, work={"t": json.dumps({"payload": job, "queue": bait})}, info=info, busy=1)
+
+    limited = app.job(lambda text: None, name="limited", limit=sidework.Rate(1, per=600, key=str, name="rate"))
+    app.periodic(limited.bind(bait), "@yearly")
+    with app.batch(description=bait) as batch:
+        batch.add_many(limited.using(queue="own"), [(bait,)] * 2)
+    with sidework.Worker(app, queues=["own"]):
+        wait_until(lambda: app.admin.periodic() and app.admin.stats().states["waiting"])
+
+    text = quote(bait)
+    for path in (*PATHS[1:], ".", f"job?id={text}", f"dead?q={text}&queue={text}", f"performance?name={text}"):
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text("<u id=bait>{{7*7}}</u>")
+        assert page.locator("u").count() == 0, path
+    page.goto("queues")
+    press(page, "Pause", bait, row="bait")
+    assert redis.smembers("paused") == {bait}
+
+
+def test_times_are_in_the_readers_zone_and_the_theme_follows_the_system_until_it_is_chosen(page, redis):
+    redis.zadd("schedule", {payload(1): 4_102_444_800})  # The year 2100 begins in UTC.
+    page.goto(f"job?id={1:024x}")
+    expect(page.locator("dd time")).to_contain_text("1 Jan 2100, 09:00:00")
+
+    light, dark = "rgb(246, 246, 244)", "rgb(17, 20, 19)"
+    expect(page.locator("body")).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", dark)
+    page.get_by_label("Switch between light and dark").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", light)
