@@ -3,8 +3,8 @@
 from benchmarks.measures import (
     admin,
     coordination,
-    django_tasks,
     dashboard,
+    django_tasks,
     enqueueing,
     long_jobs,
     recovery,

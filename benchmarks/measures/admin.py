@@ -23,9 +23,9 @@ for n = ARGV[1], ARGV[2] do
     .. '"retry":true,"created_at":1798880383.5,"args":[%d,"text"],"error_class":"TimeoutError","error_message":'
     .. '"no answer for order %d","error_backtrace":"%s","retry_count":25,"failed_at":1798880383.5}',
     n, n % 10 == 0 and "shop.refund" or "shop.charge", n, n, trace)
-  if KEYS[1] == "dead" then redis.call("ZADD", "dead", 1.7e9 + n / 1000, raws[#raws]) end
+  if KEYS[1] ~= "queue:default" then redis.call("ZADD", KEYS[1], 1.7e9 + n / 1000, raws[#raws]) end
 end
-if KEYS[1] ~= "dead" then redis.call("LPUSH", KEYS[1], unpack(raws)); redis.call("SADD", "queues", "default") end
+if KEYS[1] == "queue:default" then redis.call("LPUSH", KEYS[1], unpack(raws)); redis.call("SADD", "queues", "default") end
 """
 
 
@@ -95,6 +95,10 @@ def help_text(bench: Bench) -> None:
 
 def _fill(bench: Bench, key: str, count: int) -> None:
     bench.redis.flushall()
+    add_failed_jobs(bench, key, count)
+
+
+def add_failed_jobs(bench: Bench, key: str, count: int) -> None:
     for first in range(0, count, 5000):
         bench.redis.eval(FILL, 1, key, first, first + 4999)
 

@@ -12,7 +12,9 @@ from ..core.payload import UNREADABLE, Fields
 from ..storage import survey
 from ..storage.places import Place
 from ..storage.plans import Plan
+from ..storage.walk import Position
 from .entries import Entry, Sighting, describe
+from .query import cursor_of
 from .site import Site, moment
 
 _SILENT_AFTER = 30  # Seconds. Sidekiq beats every ten.
@@ -52,7 +54,7 @@ def processes(site: Site, *, jobs: bool | Container[str] = True) -> Plan[list[Pr
     found = {identity: each for identity, each in registered.items() if "info" in each.fields}
     now = yield from site.now()
     running: dict[str, list[Entry]] = {identity: [] for identity in found}
-    work = [_sighting(identity, raw) for identity, each in found.items() for raw in each.work]
+    work = [_sighting(site, identity, raw) for identity, each in found.items() for raw in each.work]
     for entry in (yield from describe(site, work)):
         running[entry.worker].append(entry)
     return [_process(identity, found[identity].fields, running[identity], now) for identity in sorted(found)]
@@ -101,7 +103,7 @@ def _number(raw: bytes | None) -> float:
     return 0
 
 
-def _sighting(identity: str, raw: bytes) -> Sighting:
+def _sighting(site: Site, identity: str, raw: bytes) -> Sighting:
     work = _fields(raw)
     payload = work.get("payload", str | dict, "")
     known = {
@@ -110,7 +112,8 @@ def _sighting(identity: str, raw: bytes) -> Sighting:
         "progress": work.get("progress", tuple[float, float | None]),
     }
     raw = payload.encode() if isinstance(payload, str) else msgspec.json.encode(payload)
-    return Sighting(Place("running", "hash", "", identity), raw, known=known)
+    place = Place("running", "hash", site.store.keys("worker", identity), identity)
+    return Sighting(place, raw, cursor=cursor_of(place, Position()), known=known)
 
 
 def _process(identity: str, fields: dict[str, bytes], jobs: list[Entry], now: float) -> Process:

@@ -9,7 +9,7 @@ import msgspec
 
 from ..core.errors import ArgumentError, suggest
 from ..storage import survey
-from ..storage.places import Where
+from ..storage.places import Place, Where
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from ..storage.walk import Position, Walk
@@ -111,14 +111,14 @@ class Query:
                     progress(min(seen, total), total)
 
 
-def cursor_of(walk: Walk, position: Position) -> str:
-    return f"{position.mark}~{position.skip}~{walk.place.key}"
+def cursor_of(place: Place, position: Position) -> str:
+    return f"{position.mark}~{position.skip}~{place.key}"
 
 
 def sighting(walk: Walk, index: int) -> Sighting:
     mark = walk.marks[index]
     position = Position(mark.decode()) if walk.place.kind == "zset" else Position()
-    return Sighting(walk.place, walk.raws[index], mark, cursor_of(walk, position))
+    return Sighting(walk.place, walk.raws[index], mark, cursor_of(walk.place, position))
 
 
 def _parse(cursor: object) -> tuple[Position, str]:
