@@ -25,7 +25,9 @@ for n = ARGV[1], ARGV[2] do
     n, n % 10 == 0 and "shop.refund" or "shop.charge", n, n, trace)
   if KEYS[1] ~= "queue:default" then redis.call("ZADD", KEYS[1], 1.7e9 + n / 1000, raws[#raws]) end
 end
-if KEYS[1] == "queue:default" then redis.call("LPUSH", KEYS[1], unpack(raws)); redis.call("SADD", "queues", "default") end
+if KEYS[1] ~= "queue:default" then return end
+redis.call("LPUSH", KEYS[1], unpack(raws))
+redis.call("SADD", "queues", "default")
 """
 
 

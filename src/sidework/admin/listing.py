@@ -73,7 +73,7 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
         walks = [walk for walk in walks if not walk.done]
         if walks and (len(found) == limit or (monotonic() > deadline and not whole)):
             last = last if merged else walks[0]
-            following = cursor_of(last, last.position)
+            following = cursor_of(last.place, last.position)
     return Page((yield from describe(query.site, found)), following, searched)
 
 
