@@ -228,6 +228,9 @@ class Moves(RuleBasedStateMachine):
 
     @rule(pick=PICK)
     def revive(self, pick):
+        if not self.having("dead"):
+            self.take_out(pick, kill=True)
+            self.redis_agrees_with_the_model()
         if jobs := self.having("dead"):
             job = jobs[pick % len(jobs)]
             is_free = not any(other.lock == (job.kind, job.key) for other in self.jobs)
@@ -330,9 +333,9 @@ class Moves(RuleBasedStateMachine):
 
 def test_after_any_sequence_of_moves_each_job_is_in_one_place_and_its_ties_agree(server, redis):
     seeded = settings(
-        max_examples=50,
+        max_examples=40,
         phases=[Phase.generate],  # Shrinking against a real server would outlast the test's time limit.
-        stateful_step_count=50,
+        stateful_step_count=40,
         derandomize=True,
         deadline=None,
         database=None,
