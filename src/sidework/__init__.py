@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .features.unique import Unique as Unique
     from .handle import Handle as Handle
     from .job import Job as Job
-    from .producer import Outgoing as Outgoing
+    from .outgoing import Outgoing as Outgoing
     from .worker.embedded import Worker as Worker
 else:
     # Names load on first use, so that a web app imports no worker and a supervisor no app.
@@ -38,7 +38,7 @@ else:
         "features.unique": "Unique",
         "handle": "Handle",
         "job": "Job",
-        "producer": "Outgoing",
+        "outgoing": "Outgoing",
         "worker.embedded": "Worker",
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from .batch import Batch
+from .bulk import Bulk
 from .call import Call
 from .chain import Chain, Stage
 from .context import Context
@@ -20,8 +21,10 @@ from .core.options import Duration, EnqueueOptions, Options, positive_seconds, w
 from .features import limits, unique
 from .handle import Handle
 from .job import Job, JobOptions
-from .producer import Outgoing, Producer, Target, session_of
+from .outgoing import Outgoing
+from .producer import Producer
 from .storage.store import TIMEOUT, Store
+from .target import Target, session_of
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
@@ -207,11 +210,12 @@ class App:
 
     def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
         """Enqueue calls of any jobs, a chunk at a time. Gives the count."""
-        return self.producer.store.run(self.producer.calls(calls))
+        return self.producer.store.run(Bulk(self.producer).calls(calls))
 
     async def aenqueue_all(self, calls: Iterable[Call[Any]] | AsyncIterable[Call[Any]]) -> int:
         """`enqueue_all`, for async code."""
-        return await self.producer.stream(self.producer.calls, calls)
+        bulk = Bulk(self.producer)
+        return await bulk.stream(bulk.calls, calls)
 
     @cached_property
     def admin(self) -> "Admin":

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import msgspec
 
+from .bulk import Bulk
 from .call import Call
 from .core.errors import ArgumentError, Error
 from .core.ids import new_ids
 from .core.run import CURRENT, Run
 from .core.tally import Tally
 from .handle import Handle
-from .producer import Producer, Target
+from .producer import Producer
 from .storage import batches
 from .storage.keys import Keys
 from .storage.plans import Plan
+from .target import Target
 
 if TYPE_CHECKING:
     from .chain import Chain
@@ -84,7 +86,9 @@ class Orders:
     def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
         """Store jobs for the batch to start later."""
         calls = (call.within(self.session) for call in calls)
-        return self.producer.calls(calls, None, lambda route: batches.order("keep", self.id, route=route, **where))
+        return Bulk(self.producer).calls(
+            calls, None, lambda route: batches.order("keep", self.id, route=route, **where)
+        )
 
     def open(self, kept: Iterable[Plan[Any]], parent: str | None, **details: Any) -> Plan[None]:
         """Open the batch and store what it is to start later, or leave nothing of it."""
@@ -188,7 +192,7 @@ class Batch:
         self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]
     ) -> int:
         """`add_many`, for async code."""
-        return await self._producer.stream(partial(self._rows, job), rows)
+        return await Bulk(self._producer).stream(partial(self._rows, job), rows)
 
     def status(self) -> BatchStatus:
         """Its counts. They are kept for a day after its end."""
@@ -243,7 +247,7 @@ class Batch:
         if isinstance(call, Chain):
             return call._enqueue(self._orders)
         call = member(self._producer, call).tied(batch=self.id)
-        return self._producer.one(call.within(self._orders.session_for(call.target.session)))
+        return self._producer.one(call.within(self._orders.session_for(call.target.session)), shared=True)
 
     def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]], tally: Tally | None = None) -> Plan[int]:
         target: Target | None = getattr(job, "_target", None)
@@ -253,4 +257,4 @@ class Batch:
             raise ArgumentError(f"{target.options.name} belongs to another App than this batch.")
         _check_member(target)
         target = target.within(self._orders.session_for(target.session))
-        return self._producer.rows(target.tied(batch=self.id), rows, tally)
+        return Bulk(self._producer).rows(target.tied(batch=self.id), rows, tally)

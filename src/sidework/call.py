@@ -8,7 +8,7 @@ from .core.payload import Envelope
 from .handle import Handle, T_co
 
 if TYPE_CHECKING:
-    from .producer import Target
+    from .target import Target
 
 
 class Call(Generic[T_co]):
@@ -47,7 +47,7 @@ class Call(Generic[T_co]):
     async def aenqueue(self) -> Handle[T_co]:
         """`enqueue`, for async code. Concurrent calls share round trips."""
         producer = self.target.producer
-        return await producer.store.arun(producer.one(self))
+        return await producer.store.arun(producer.one(self, shared=True))
 
     def __repr__(self) -> str:
         return f"<Call {self.target.options.name}>"

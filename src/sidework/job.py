@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
 
+from .bulk import Bulk
 from .call import Call
 from .context import Context
 from .core.definition import Definition
@@ -12,7 +13,8 @@ from .core.options import Backoff, Duration, EnqueueOptions, Options
 from .features.limits import Concurrency, Rate
 from .features.unique import Unique
 from .handle import Handle
-from .producer import Producer, Target
+from .producer import Producer
+from .target import Target
 
 P = ParamSpec("P")
 R = TypeVar("R")  # What a plain call returns.
@@ -68,17 +70,17 @@ class Job(Generic[P, R, T]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
         """`enqueue`, for async code. Concurrent calls share round trips."""
         producer = self._target.producer
-        return await producer.store.arun(producer.one(Call(self._target, args, kwargs)))
+        return await producer.store.arun(producer.one(Call(self._target, args, kwargs), shared=True))
 
     def enqueue_many(self, rows: Iterable[Sequence[Any]]) -> int:
         """Enqueue a job for each tuple of arguments, a chunk at a time. Gives the count."""
         producer = self._target.producer
-        return producer.store.run(producer.rows(self._target, rows))
+        return producer.store.run(Bulk(producer).rows(self._target, rows))
 
     async def aenqueue_many(self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]) -> int:
         """`enqueue_many`, for async code."""
-        producer = self._target.producer
-        return await producer.stream(partial(producer.rows, self._target), rows)
+        bulk = Bulk(self._target.producer)
+        return await bulk.stream(partial(bulk.rows, self._target), rows)
 
     def on_dead(self, hook: OnFailure) -> OnFailure:
         """Decorates a function that is called with `(context, error)` when this job goes to `dead`."""

@@ -3,6 +3,7 @@
 `jid`, `ties` and `queue` are written first and `args` last, since scripts look for a field from the front.
 """
 
+import os
 import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -120,12 +121,16 @@ class Envelope:
         if ties and (quiet_time := ties.get("unique", {}).get("debounce")):
             delay, at = quiet_time, None
         self.route = Route(options.queue, delay, at, expires_in, bool(ties), _shard_for(ties or {}))
+        self._at_once = delay is None and at is None
         self.route_json = encode(self.route)
 
     def later_route(self) -> str:
         """The route for when a script enqueues the job, which then sets `enqueued_at`."""
         route = self.route
         return encode(route if route.delay or route.at else msgspec.structs.replace(route, at=0.0)).decode()
+
+    def new_id(self) -> str:
+        return os.urandom(12).hex() if self._at_once else self.new_ids(1)[0]
 
     def new_ids(self, count: int) -> list[str]:
         route = self.route
@@ -134,7 +139,7 @@ class Envelope:
     def template(self) -> bytes:
         """The payload as of now, with a `%b` for the jid and one for the arguments."""
         stamp = b"%.6f" % time.time()
-        if self.route.delay is None and self.route.at is None:
+        if self._at_once:
             return b'%b%b,"enqueued_at":%b,"args":%%b}' % (self._head, stamp, stamp)
         return b'%b%b,"args":%%b}' % (self._head, stamp)
 

@@ -51,13 +51,21 @@ class Pusher:
         """Store any number of entries, in order."""
         return self._spread(entries) if self._sharded else _to_shard(self._topology.known_shards[0], entries, False)
 
+    def push_one(self, entry: Entry) -> Plan[Refusal]:
+        """`push`, with fewer steps."""
+        if self._sharded:
+            return (yield from self._spread([entry]))[0]
+        keys = self._topology.known_shards[0]
+        reply = yield from _PUSH.call(keys, entry[0], 1, entry[1], once=True, durable=True)
+        return _refusals(reply)[0] if reply else None
+
     def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[dict[int, Refusal]]:
         """Store one chunk of payloads that have the same route. Gives just the refusals, by position."""
         if self._sharded:
             refusals = yield from self._spread([(route, raw) for raw in raws])
             return {position: why for position, why in enumerate(refusals) if why}
         reply = yield from _PUSH.once(self._topology.known_shards[0], route, len(raws), *raws, durable=True)
-        return {position: why.decode(errors="replace") for position, why in reply or ()}
+        return _refusals(reply)
 
     def _spread(self, entries: list[Entry]) -> Plan[list[Refusal]]:
         if monotonic() - self._counted_at > _COUNT_FOR:
@@ -118,19 +126,16 @@ def parcels(entries: list[Entry]) -> list[Any]:
 
 
 def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refusal]]:
-    args: list[Any]
-    if len(entries) == 1:
-        args = [entries[0][0], 1, entries[0][1]]
-    elif len(entries) > CHUNK_JOBS or sum(len(raw) for _, raw in entries) > CHUNK_BYTES:
+    if len(entries) > 1 and (len(entries) > CHUNK_JOBS or sum(len(raw) for _, raw in entries) > CHUNK_BYTES):
         half = len(entries) // 2
         first = yield from _to_shard(keys, entries[:half], movable)
         try:
             return first + (yield from _to_shard(keys, entries[half:], False))
         except Unavailable as error:
             return first + [error] * (len(entries) - half)
-    else:
-        args = parcels(entries)
-    refusals: list[Refusal] = [None] * len(entries)
-    for position, why in (yield from _PUSH.call(keys, *args, once=True, durable=True, movable=movable)) or ():
-        refusals[position] = why.decode(errors="replace")
-    return refusals
+    reply = yield from _PUSH.call(keys, *parcels(entries), once=True, durable=True, movable=movable)
+    return list(map(_refusals(reply).get, range(len(entries))))
+
+
+def _refusals(reply: Any) -> dict[int, Refusal]:
+    return {position: why.decode(errors="replace") for position, why in reply or ()}

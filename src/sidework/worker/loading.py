@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import sysconfig
 import traceback
 
 from ..app import App
@@ -43,7 +44,8 @@ def explain_failure(error: BaseException) -> str:
         if is_users(frame.filename) and "importlib" not in frame.filename
     ]
     if isinstance(error, Error):
-        return f"{error} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else str(error)
+        own = [frame for frame in frames if not frame.filename.startswith(sysconfig.get_path("stdlib") + os.sep)]
+        return f"{error} ({own[-1].filename}, line {own[-1].lineno})" if own else str(error)
     report = traceback.TracebackException.from_exception(error)
     report.stack = traceback.StackSummary.from_list(frames)
     return "The app did not start.\n" + "".join(report.format()).rstrip()

@@ -18,7 +18,7 @@ from ...core.options import EnqueueOptions, Options, queue_name
 from ...core.payload import Fields
 from ...features import results
 from ...job import JobOptions
-from ...producer import Target
+from ...target import Target
 from .api import BaseTaskBackend, base, exceptions, signals
 from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
 from .outbox import in_transaction

@@ -1,0 +1,50 @@
+"""What `around_enqueue` middleware is given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from .call import Call
+from .core.options import queue_name
+from .core.payload import Envelope
+
+
+class Outgoing:
+    """A job that is being enqueued, as `around_enqueue` middleware sees it."""
+
+    __slots__ = ("_call", "_id", "meta", "queue")
+
+    def __init__(self, call: Call[Any], id: str) -> None:
+        self._call, self._id = call, id
+        self.queue = call.target.options.queue
+        """Set it to send the job elsewhere."""
+        self.meta = dict(call.target.options.meta)
+        """Plain JSON that travels with the job."""
+
+    @property
+    def id(self) -> str:
+        """The job's id."""
+        return self._id
+
+    @property
+    def name(self) -> str:
+        """The job's name."""
+        return self._call.target.options.name
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """The positional arguments. They are encoded already, so changing them has no effect."""
+        return self._call.args
+
+    @property
+    def kwargs(self) -> Mapping[str, Any]:
+        """The keyword arguments."""
+        return self._call.kwargs
+
+    def _envelope(self) -> Envelope:
+        target = self._call.target
+        if self.queue == target.options.queue and not self.meta and not target.options.meta:
+            return self._call.envelope
+        queue = queue_name("queue", self.queue)
+        return Envelope(msgspec.structs.replace(target.options, queue=queue, meta=self.meta), self._call.ties)
