@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 import msgspec
 
 from .bulk import Bulk
-from .call import Call
+from .call import Call, tied, within
 from .core.errors import ArgumentError, Error
 from .core.ids import new_ids
 from .core.run import CURRENT, Run
@@ -85,7 +85,7 @@ class Orders:
 
     def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
         """Store jobs for the batch to start later."""
-        calls = (call.within(self.session) for call in calls)
+        calls = (within(call, self.session) for call in calls)
         return Bulk(self.producer).calls(
             calls, None, lambda route: batches.order("keep", self.id, route=route, **where)
         )
@@ -233,7 +233,7 @@ class Batch:
         self._is_new = False
         orders, parent = self._orders, None if self._detached else enclosing(self._producer)
         ties = {"callback": self.id} | ({"batch": parent} if parent else {})  # The parent waits for them too.
-        kept = (orders.keep([call.tied(**ties)], callback=name) for name, call in self._callbacks.items())
+        kept = (orders.keep([tied(call, **ties)], callback=name) for name, call in self._callbacks.items())
         yield from orders.open(kept, parent, description=self._description)
         self._token = _OPEN.set((orders, CURRENT.get()))
 
@@ -246,8 +246,8 @@ class Batch:
 
         if isinstance(call, Chain):
             return call._enqueue(self._orders)
-        call = member(self._producer, call).tied(batch=self.id)
-        return self._producer.one(call.within(self._orders.session_for(call.target.session)), shared=True)
+        call = tied(member(self._producer, call), batch=self.id)
+        return self._producer.one(within(call, self._orders.session_for(call.target.session)), shared=True)
 
     def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]], tally: Tally | None = None) -> Plan[int]:
         target: Target | None = getattr(job, "_target", None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Generic
 
 from .core.payload import Envelope
 from .handle import Handle, T_co
@@ -23,18 +23,6 @@ class Call(Generic[T_co]):
         if target.tie_makers:
             self._tie({kind: make(args, kwargs) for kind, make in target.tie_makers.items()})
 
-    def tied(self, **ties: Any) -> Self:
-        call = copy(self)
-        call._tie(ties)
-        return call
-
-    def within(self, session: Any) -> Self:
-        if (target := self.target.within(session)) is self.target:
-            return self
-        call = copy(self)
-        call.target = target
-        return call
-
     def _tie(self, ties: Mapping[str, Any]) -> None:
         self.ties = {**self.ties, **ties}
         self.envelope = Envelope(self.target.options, self.ties)
@@ -51,3 +39,16 @@ class Call(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<Call {self.target.options.name}>"
+
+
+def tied(call: Call[T_co], **ties: Any) -> Call[T_co]:
+    """The same call with more ties."""
+    (call := copy(call))._tie(ties)
+    return call
+
+
+def within(call: Call[T_co], session: Any) -> Call[T_co]:
+    """The same call, as part of that session's transaction."""
+    if (target := call.target.within(session)) is not call.target:
+        (call := copy(call)).target = target
+    return call

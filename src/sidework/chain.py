@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .batch import Batch, Orders, enclosing, member
-from .call import Call
+from .call import Call, tied
 from .core.errors import ArgumentError
 from .features import chains
 from .producer import Producer
@@ -47,7 +47,7 @@ class Chain:
         def keep(number: int) -> Plan[int]:
             previous = self._lengths[number - 2] if number > 1 else None
             calls = (
-                call.tied(batch=orders.id, chain=chains.tie(orders.id, number, index, number == count, previous))
+                tied(call, batch=orders.id, chain=chains.tie(orders.id, number, index, number == count, previous))
                 for index, call in enumerate(self._stages[number - 1])
             )
             return orders.keep(calls, stage=number)

@@ -63,7 +63,9 @@ def freeze(url, redis):
     ids |= {"batch": batch.id, "chain": chain.enqueue().id}
 
     admin.pause("held")
-    shop.plain.using(queue="held", meta={"tenant": 5}).enqueue("typed", [source.Line("é", Decimal("1.10"))], owner=UUID(int=1))
+    shop.plain.using(queue="held", meta={"tenant": 5}).enqueue(
+        "typed", [source.Line("é", Decimal("1.10"))], owner=UUID(int=1)
+    )
     shop.plain.using(at=datetime(2060, 1, 1, tzinfo=UTC)).enqueue("scheduled")
     ids |= {"unique": shop.once.using(queue="held").enqueue("unique").id, "debounced": shop.debounced.enqueue("old").id}
     suspect = {"class": "plain", "args": ["suspect"], "jid": "5" * 24, "queue": "held", "crashes": 3}

@@ -21,6 +21,9 @@ _SENT, _TRIED = "otel", "otel_attempt"
 _W3C = TraceContextTextMapPropagator()
 
 
+__all__ = ["instrument"]
+
+
 def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None, new_trace: bool = False) -> None:
     """Trace the app's jobs. Call it before adding other middleware, so that the spans cover that too.
 

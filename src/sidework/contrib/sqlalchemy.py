@@ -52,6 +52,7 @@ class Outbox:
         sweep_in_workers(app, lambda: _Table(self.table, sync_engine, self._loop))
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
+        """How the app hands over the jobs of a session. It is not for your code to call."""
         if hasattr(session, "registry") and callable(session):  # A scoped_session of either colour.
             session = session()
         inner = getattr(session, "sync_session", session)

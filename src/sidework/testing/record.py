@@ -15,7 +15,7 @@ from ..core.run import State
 
 
 class Record:
-    """It follows its job through every attempt. Arguments are read from the payload, as a worker reads them."""
+    """One enqueued job, which it follows through every attempt. Arguments are read from the payload, as a worker reads them."""
 
     def __init__(self, raw: bytes, definitions: Mapping[str, Definition]) -> None:
         self.raw, self._definitions = raw, definitions
@@ -43,14 +43,17 @@ class Record:
 
     @property
     def queue(self) -> str:
+        """The queue that it is in, or will go to."""
         return str(Fields(self.raw).get("queue"))
 
     @property
     def args(self) -> tuple[Any, ...]:
+        """The positional arguments."""
         return self._decode()[0]
 
     @property
     def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments."""
         return self._decode()[1]
 
     @property
@@ -64,6 +67,7 @@ class Record:
 
     @property
     def meta(self) -> dict[str, Any]:
+        """What travels with the job."""
         return dict(Fields(self.raw).get("meta", dict, {}))
 
     @property
@@ -83,13 +87,16 @@ class Record:
 
     @property
     def ties(self) -> dict[str, Any]:
+        """The features that it uses, as its payload lists them."""
         return parse(self.raw).ties or {}
 
     def parse(self) -> Payload:
+        """The payload as a worker reads it."""
         payload = parse(self.raw)
         return payload if payload.name in self._definitions else unwrapped(payload, self._definitions)
 
     def rewrite(self, **changes: Any) -> None:
+        """Set fields of the payload, or with None remove them."""
         self.raw = Fields(self.raw).rewrite(**changes)
 
     def _decode(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
