@@ -68,7 +68,7 @@ class Lookout:
         self._desk, self._selector = desk, waiter.selector
         self._watches: list[_Watch] = []
         self._radio: Connection | None = None
-        self._unheard = 0
+        self._unheard, self._checked_at = 0, 0.0
         self.news: list[bytes] = []
         self.stop_watching()
 
@@ -89,8 +89,9 @@ class Lookout:
     def check(self) -> None:
         """Call once a tick, after a `wait`. Raises if a connection has gone silent."""
         self._unheard += self._radio is not None
-        now = time.monotonic()
-        if self._unheard > _UNHEARD_TICKS or any(watch.overdue and watch.overdue < now for watch in self._watches):
+        # By the time of the last check: if this process has just been frozen, the replies may be there, unread.
+        then, self._checked_at = self._checked_at, time.monotonic()
+        if self._unheard > _UNHEARD_TICKS or any(watch.overdue and watch.overdue < then for watch in self._watches):
             raise TimeoutError
 
     def watch(self) -> float | None:
