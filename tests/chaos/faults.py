@@ -9,7 +9,7 @@ import psutil
 
 from tests.chaos import rules
 from tests.chaos.hosts import PATIENCE
-from tests.support import wait_until
+from tests.support import Proxy, wait_until
 
 
 def kill_worker(host, history, random):
@@ -97,26 +97,26 @@ def lose_replies(host, history, random):
 
 def black_hole(host, history, random):
     with history.during("silence connections", "stall", host.name):
-        for proxy in host.proxies.values():
-            proxy.black_hole()
-        time.sleep(random.uniform(0.5, 3))
-        for proxy in host.proxies.values():
-            proxy.cut()
+        _break_links(host, Proxy.black_hole, random.uniform(0.5, 3), Proxy.cut)
 
 
 def cut_off(host, history, random):
     with history.during("cut a host off", "fence", host.name):
-        for proxy in host.proxies.values():
-            proxy.refuse()
-        time.sleep(random.uniform(6, 8))
-        for proxy in host.proxies.values():
-            proxy.restore()
+        _break_links(host, Proxy.refuse, random.uniform(6, 8), Proxy.restore)
 
 
 LINK = [drop_connections, lose_replies, black_hole]
 SURVIVABLE = [*LINK, freeze_worker, freeze_host, cut_off]
 ALL = [*SURVIVABLE, *[kill_worker] * 4, *[kill_pool] * 2, kill_supervisor, term, quiet_then_term, hup, lose_replies]
 ALL.append(freeze_host_for_long)
+
+
+def _break_links(host, begin, seconds, end):
+    for proxy in host.proxies.values():
+        begin(proxy)
+    time.sleep(seconds)
+    for proxy in host.proxies.values():
+        end(proxy)
 
 
 def _freeze(host, seconds):
