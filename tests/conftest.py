@@ -22,7 +22,7 @@ def isolated_environment(monkeypatch):
     """Keep every test away from the developer's own Redis and settings."""
     monkeypatch.setenv("REDIS_URL", NOWHERE)
     for name in os.environ.keys() - {"SIDEWORK_SERVER", "SIDEWORK_CACHE"}:
-        if name.startswith("SIDEWORK_") or name in ("DYNO", "NOTIFY_SOCKET"):
+        if name.startswith("SIDEWORK_") or name in ("DYNO", "NOTIFY_SOCKET", "SENTRY_DSN"):
             monkeypatch.delenv(name)
 
 

@@ -15,6 +15,7 @@ from sidework.storage import metrics
 from sidework.storage.keys import Keys
 from sidework.web.server import Server
 
+CPU = "ms of CPU"
 PROCESSES, SLOTS, NAMES = 500, 10, 20
 PATHS = ["", "queues", "busy", "queued", "scheduled", "retries", "dead", "dead?q=no+such+text", "errors"]
 PATHS += ["batches", "periodic", "limits", "performance", "performance?last=7d", "metrics"]
@@ -44,15 +45,21 @@ def pages(bench: Bench) -> None:
                 paths[f"a job from /{path}"] = html.unescape(re.findall(r'href="/(job\?[^"]*)', get(path))[-1])
             for _ in bench.each_round(5):
                 for label, path in paths.items():
-                    started = time.perf_counter()
+                    used, started = _cpu(bench), time.perf_counter()
                     get(path)
-                    table.add(label, {WAIT: (time.perf_counter() - started) * 1000})
+                    table.add(label, {WAIT: (time.perf_counter() - started) * 1000, CPU: (_cpu(bench) - used) * 1000})
     finally:
         pin(SERVER_CORE)
         bench.redis.flushall()
     table.show()
     for label in paths:
         table.check(label, WAIT, "<=", 150)
+
+
+def _cpu(bench: Bench) -> float:
+    """Of the dashboard and Redis together. Other work on the machine hardly changes it."""
+    info = bench.redis.info("cpu")
+    return time.process_time() + info["used_cpu_sys"] + info["used_cpu_user"]
 
 
 def _add_processes(bench: Bench) -> None:

@@ -62,7 +62,7 @@ def main(folder=None):
         wait_until(shop.has_settled)
         dashboard = Server(shop.app.admin, "127.0.0.1", 0)
         with dashboard.in_background(), chromium() as browser:
-            page = browser.new_page(viewport={"width": 1280, "height": 880}, device_scale_factor=2)
+            page = browser.new_page(viewport={"width": 1280, "height": 868}, device_scale_factor=2)
             page.goto(dashboard.url)
             if folder:
                 trade(shop, 10)

@@ -80,7 +80,7 @@ def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
     wait_until(lambda: len(shop.app.admin.metrics()) == 5)
     shown = {
         "": r"No worker serves search.*Busy\s*3\s*of 10 slots.*Retries\s*30.*33 failed",
-        "performance": r"hooks.deliver\s+30\s+0.5\s+100%.*crm.sync\s+5\s+0.08\s+0%\s+[\d.]+ m?s",
+        "performance": r"33 failed.*hooks.deliver\s+30\s+0.5\s+100%.*crm.sync\s+5\s+0.08\s+0%\s+[\d.]+ m?s",
         "busy": r"3 / 10.*reports.export\s+\"acme\"\s+[\d.]+%",
         "queues": r"search\s+No worker\s+2\s",
         "queued": r"search.reindex\s+\"products\".*\"customers\"",
@@ -165,6 +165,7 @@ def test_queues_batches_periodic_calls_locks_and_processes_obey_their_buttons(pa
     press(page, "Cancel", "The batch is now cancelled.", row="January")
     page.goto("busy")
     follow(page, "reports.export")
+    expect(page.locator("dl")).to_contain_text(re.compile(r"Progress.*%.*Started", re.S))
     press(page, "Cancel", "told to stop")
     press(page, "Quiet", "Told 1 process to take no more jobs.")
     expect(page.locator("#processes .badge", has_text="Quiet")).to_be_visible()

@@ -147,6 +147,15 @@ def test_the_live_chart_shows_the_rate_between_samples_and_starts_anew_after_a_r
     assert sample(112, 0) == []
 
 
+def test_performance_is_shown_for_all_jobs_or_one(client, app):
+    app.job(lambda n: 1 / n, name="divide", retry=0).enqueue_many([(0,), (1,), (2,), (3,)])
+    app.job(lambda: None, name="rest").enqueue()
+    sidework.Worker(app, burst=True).run()
+    assert re.search("5 processed 1 failed.*divide 4 0.07 25% .* rest 1 0.02 0%", text_of(client.get("performance")))
+    one = text_of(client.get("performance?name=rest&last=7d"))
+    assert ("Each hour 1 processed 0 failed" in one, "divide" in one) == (True, False)
+
+
 def test_metrics_are_what_prometheus_reads(client, shop):
     def scrape():
         families = text_string_to_metric_families(client.get("metrics").text)

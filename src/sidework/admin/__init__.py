@@ -11,7 +11,7 @@ from . import checks, figures, finding, fleet, gates, health, listing, moves, ov
 from .checks import Misfit
 from .dossier import Dossier, dossier
 from .entries import Entry
-from .figures import JobMetrics, Period
+from .figures import JobMetrics, Period, Trend
 from .fleet import Process
 from .gates import Limit, Locks, Usage
 from .health import Finding
@@ -49,6 +49,7 @@ __all__ = [
     "Selection",
     "State",
     "Stats",
+    "Trend",
     "Usage",
 ]
 
@@ -86,6 +87,7 @@ class Admin(Twinned):
     history, ahistory = twins(overview.history)
     metrics, ametrics = twins(figures.metrics)
     timeline, atimeline = twins(figures.timeline)
+    trend, atrend = twins(figures.trend)
 
     queues, aqueues = twins(overview.queues)
     pause, apause = twins(overview.pause)

@@ -10,6 +10,7 @@ from ..storage import coordination, state
 from ..storage.plans import Plan
 from .entries import Entry, describe
 from .finding import locate
+from .fleet import processes
 from .masking import Veil
 from .reasons import explain
 from .site import Site
@@ -43,6 +44,9 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     (job,) = yield from describe(site, [sighting], brief=False)
     if job.corrupt is not None:
         return Dossier(job, why)
+    for process in (yield from processes(site, jobs={job.worker})) if job.worker else ():
+        for running in (each for each in process.jobs if each.id == job.id):
+            job = msgspec.structs.replace(job, at=running.at, progress=running.progress)
     stored, veil = (yield from state.load(keys, job.id)), Veil(brief=True, reveal=False)
     names = sorted(name.removeprefix("step:") for name in stored if name.startswith("step:"))[:_MOST_STEPS]
     steps = {name: veil.value(_decoded(stored[f"step:{name}"]), name) for name in names}

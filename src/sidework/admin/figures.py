@@ -38,6 +38,15 @@ class Period(msgspec.Struct, frozen=True):
     jobs: list[JobMetrics]
 
 
+class Trend(msgspec.Struct, frozen=True):
+    """The figures of a span of time, and the start and the attempts processed and failed of each period in it."""
+
+    jobs: list[JobMetrics]
+    seconds: int
+    """The length of a period."""
+    counts: list[tuple[datetime, int, int]]
+
+
 def metrics(site: Site, last: Duration | None = HOUR) -> Plan[list[JobMetrics]]:
     """Each job's figures over the `last` so long, or with None for all time. The busiest job comes first."""
     if last is None:
@@ -50,6 +59,19 @@ def timeline(site: Site, last: Duration = HOUR) -> Plan[list[Period]]:
     """The same by minute, or by hour for over three hours. The last period is the present one."""
     length, periods = yield from _periods(site, last)
     return [Period(datetime.fromtimestamp(start, UTC), length, _merged(parts)) for start, parts in periods.items()]
+
+
+def trend(site: Site, last: Duration = HOUR, *, name: str | None = None) -> Plan[Trend]:
+    """`metrics` with the counts of `timeline`, for all jobs or one, in half the time that the two would take."""
+    length, periods = yield from _periods(site, last)
+    chosen: list[dict[str, Tally]] = []
+    counts = []
+    for start, parts in periods.items():
+        chosen += (parts := tuple({job: part[job] for job in part if name in (None, job)} for part in parts))
+        failed = sum(tally.failed for part in parts for tally in part.values())
+        succeeded = sum(tally.buckets.total() for part in parts for tally in part.values())
+        counts.append((datetime.fromtimestamp(start, UTC), succeeded + failed, failed))
+    return Trend(_merged(chosen), length, counts)
 
 
 def _periods(site: Site, last: Duration) -> Plan[tuple[int, dict[int, tuple[dict[str, Tally], ...]]]]:

@@ -2,7 +2,6 @@
 
 from starlette.responses import Response
 
-from ..admin import Period
 from .charts import Chart, Point, Pulse
 from .visit import PAGE, Visit
 
@@ -59,20 +58,14 @@ def limits(visit: Visit) -> Response:
 
 
 def performance(visit: Visit) -> Response:
-    last, name, start = visit.choice("last", _SPANS), visit.query.get("name"), visit.number("from")
-    periods = visit.admin.timeline(last)
-    jobs = [job for job in visit.admin.metrics(last) if name in (None, "", job.name)]
-
-    def point(period: Period) -> Point:
-        chosen = [job for job in period.jobs if name in (None, "", job.name)]
-        return Point("", sum(job.processed for job in chosen), sum(job.failed for job in chosen))
-
+    last, start = visit.choice("last", _SPANS), visit.number("from")
+    trend = visit.admin.trend(last, name=visit.query.get("name") or None)
     return visit.page(
         "performance.html",
         spans=_SPANS,
         last=last,
-        periods=periods,
-        chart=Chart(list(map(point, periods))),
-        jobs=jobs[start : start + _ROWS],
-        window=(start, _ROWS, len(jobs)),
+        trend=trend,
+        chart=Chart([Point("", processed, failed) for _, processed, failed in trend.counts]),
+        jobs=trend.jobs[start : start + _ROWS],
+        window=(start, _ROWS, len(trend.jobs)),
     )
