@@ -10,7 +10,7 @@ from ..core.errors import ArgumentError, Snooze
 from ..core.extras import extra
 from ..core.failures import class_name
 from ..core.version import VERSION
-from ..producer import Outgoing
+from ..outgoing import Outgoing
 
 with extra("otel", "sidework.contrib.otel"):
     from opentelemetry import context, propagate, trace

@@ -15,7 +15,7 @@ from ..core.run import State
 
 
 class Record:
-    """One enqueued job, which it follows through every attempt. Arguments are read from the payload, as a worker reads them."""
+    """One enqueued job, followed through every attempt. Its arguments are read as a worker reads them."""
 
     def __init__(self, raw: bytes, definitions: Mapping[str, Definition]) -> None:
         self.raw, self._definitions = raw, definitions
