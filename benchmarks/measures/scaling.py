@@ -28,6 +28,13 @@ def cpu(group: Group) -> list[float]:
     return [info["used_cpu_user"] + info["used_cpu_sys"] for info in infos]
 
 
+def at_rest(group: Group) -> float:
+    """The share of a core that a node uses with no clients, for its timers and a Cluster's gossip."""
+    before = sum(cpu(group))
+    time.sleep(3)
+    return (sum(cpu(group)) - before) / 3 / len(group.nodes)
+
+
 def at_most(times: float, table: Table, unit: str, label: str, base: str) -> None:
     if {label, base} <= (medians := table.medians(unit)).keys():
         ratio = medians[label] / medians[base]
@@ -41,6 +48,7 @@ def per_job(bench: Bench) -> None:
         group.flush()
         url = group.url + options
         job, before = App(url).job(lambda index: None, name="benchmarks.adapters.jobs.noop"), cpu(group)
+        started = time.monotonic()
         if in_bulk:
             job.enqueue_many((index,) for index in range(count))
         else:
@@ -48,7 +56,8 @@ def per_job(bench: Bench) -> None:
                 job.enqueue(index)
         with bench.worker(SIDEWORK, count, url=url) as worker:
             worker.wait_for(lambda report: report.get("done") == count, timeout=300)
-            used = [after - start for after, start in zip(cpu(group), before, strict=True)]
+            rest = resting[group] * (time.monotonic() - started)
+            used = [after - start - rest for after, start in zip(cpu(group), before, strict=True)]
         uneven = max(abs(each * len(used) / sum(used) - 1) for each in used)
         return {TOTAL: sum(used) / count * 1e6, UNEVEN: uneven * 100}
 
@@ -56,6 +65,7 @@ def per_job(bench: Bench) -> None:
         groups = {"single": stack.enter_context(Group())}
         for nodes in NODES:
             groups[f"cluster of {nodes}"] = stack.enter_context(ClusterGroup(primaries=nodes, down_after=15))
+        resting = {group: at_rest(group) for group in groups.values()}
         for title, *load in [
             ("In bulk", 400_000, True, ""),
             ("One by one", 6_000, False, ""),
@@ -108,9 +118,7 @@ def idle_fleet(bench: Bench) -> None:
 
     def trial(group: Group, size: int) -> Figures:
         group.flush()
-        (before,) = cpu(group)
-        time.sleep(seconds / 4)
-        at_rest = (cpu(group)[0] - before) * 4
+        resting = at_rest(group)
         with ExitStack() as stack:
             app, waiter = App(group.url), Waiter()
             stack.callback(waiter.close)
@@ -121,7 +129,7 @@ def idle_fleet(bench: Bench) -> None:
             run(fleet, waiter, 1)
             (before,) = cpu(group)
             run(fleet, waiter, seconds)
-            used = (cpu(group)[0] - before - at_rest) / seconds
+            used = (cpu(group)[0] - before) / seconds - resting
         return {IDLE: used * 1e3, EACH: used / size * 1e6}
 
     with Group() as single, ClusterGroup(primaries=1) as cluster:

@@ -12,7 +12,8 @@ from .plans import Command, Refused, ScriptMissing, Unreachable
 # The server is no longer, or not yet, the one to talk to: a new connection may reach the right one.
 STALE = ("READONLY", "LOADING", "MASTERDOWN", "UNBLOCKED")
 _ELSEWHERE_IN_CLUSTER = ("MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN")
-_ONLY_IN_CLUSTER = (*_ELSEWHERE_IN_CLUSTER, "CROSSSLOT", "ERR SELECT is not allowed in cluster", "ERR Script attempted")
+_OTHER_SLOT = ("CROSSSLOT", "ERR Script attempted", "ERR Attempted to access")  # The last is Valkey's wording.
+_ONLY_IN_CLUSTER = (*_ELSEWHERE_IN_CLUSTER, *_OTHER_SLOT, "ERR SELECT is not allowed in cluster")
 
 _CREDENTIALS = "Check the user and the password in the URL: redis://user:password@host."
 _ACL = "Give the user the ACL line in docs/redis.md."
