@@ -79,9 +79,10 @@ def test_the_documented_users_can_do_everything(group, caplog):
 
 
 def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_one(shared):
-    for node in shared("cluster").nodes:
+    for node in (group := shared("cluster")).nodes:
         right = f"so the URL must be redis+cluster://127.0.0.1:{node.port}."
-        for url in (node.url, node.url.replace("/0", "/1")):
+        has_databases = group.client(node).config_get("cluster-databases")  # Valkey 9 has.
+        for url in [node.url] if has_databases else [node.url, node.url.replace("/0", "/1")]:
             app = sidework.App(url)
             for attempt in (lambda app: app.push("note", [1]), lambda app: app.admin.stats(), burst):
                 with pytest.raises(sidework.Unavailable) as raised:
