@@ -10,7 +10,7 @@ import msgspec
 
 from .bulk import Bulk
 from .call import Call, tied, within
-from .core.errors import ArgumentError, Error
+from .core.errors import ArgumentError, Error, Unavailable
 from .core.ids import new_ids
 from .core.run import CURRENT, Run
 from .core.tally import Tally
@@ -19,6 +19,7 @@ from .producer import Producer
 from .storage import batches
 from .storage.keys import Keys
 from .storage.plans import Plan
+from .storage.store import Store
 from .target import Target
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Orders:
         self.producer, self.id, self.session = producer, id or new_ids(1, None)[0], session
         self._is_own = id is None
         self._opening: Handle[None] = Handle(producer, self.id)  # Knows whether the batch waits for a commit.
+        self.overtakes = False  # Whether an order could now reach Redis before jobs that were committed earlier.
 
     def session_for(self, session: Any) -> Any:
         """Whoever opens a batch writes all of it in one transaction. Later members choose for themselves."""
@@ -105,6 +107,18 @@ class Orders:
             yield from self.abandon()
             raise
 
+    def close(self) -> Plan[None]:
+        if self.overtakes:
+            raise Unavailable(
+                f"The batch {self.id} cannot be closed, since jobs that were committed in its block have not reached "
+                "Redis. Workers will deliver them, but no callback will run. Put the block inside the transaction."
+            )
+        # A session that has committed within the block may never commit again.
+        committed = self.session and self._opening._fate == "stored"
+        if committed and not any(outbox.awaits_commit(self.session) for outbox in self.producer.outboxes):
+            return self.producer.order(batches.order("close", self.id), False)
+        return self.give("close")
+
     def abandon(self) -> Plan[None]:
         with suppress(Exception):  # Then its time runs out, or its transaction is rolled back, to the same effect.
             yield from self.give("abandon")
@@ -125,6 +139,12 @@ def enclosing(producer: Producer) -> str | None:
         return block.id
     run = CURRENT.get()
     return run.tie("batch") if run is not None and run.host.producer is producer else None
+
+
+def note_undelivered(store: Store) -> None:
+    """A commit has left jobs in an outbox. They may be members of the batch whose block this code is in."""
+    if (block := _OPEN.get()) and block[0].producer.store is store and block[1] is CURRENT.get():
+        block[0].overtakes = True
 
 
 def _block(producer: Producer) -> Orders | None:
@@ -239,7 +259,7 @@ class Batch:
 
     def _leave(self, failed: bool) -> Plan[None]:
         _OPEN.reset(self._token)
-        return self._orders.abandon() if failed else self._orders.give("close")
+        return self._orders.abandon() if failed else self._orders.close()
 
     def _add(self, call: Any) -> Plan[Any]:
         from .chain import Chain

@@ -25,6 +25,9 @@ class Outbox(Protocol):
     def hold(self, session: Any, entries: list[push.Entry], handle: Handle[Any] | None) -> Plan[bool]:
         """Whether there is a transaction for this call, which then has the entries."""
 
+    def awaits_commit(self, session: Any) -> bool:
+        """Whether it has taken entries in the transaction that this session has open."""
+
 
 class Producer:
     """An app's way into Redis."""

@@ -16,6 +16,7 @@ import pytest
 
 import sidework
 from sidework.contrib import outbox
+from sidework.storage.plans import Unreachable
 from sidework.testing import Jobs
 from tests.contrib.layers import DjangoLayer, Rollback, SqlalchemyLayer
 from tests.support import wait_until
@@ -152,6 +153,43 @@ def test_batches_and_chains_wait_for_the_commit(layer, redis, swept):
     assert [each for each in seen if each not in ("first", "second")] == [*range(64), "done"]
     assert seen.index("first") < seen.index("second")
     assert (batch.status().state, chain.status().state) == ("succeeded", "succeeded")
+
+
+def test_a_batch_does_not_close_ahead_of_members_that_are_left_in_the_outbox(django):
+    app, seen = django.app, []
+    job = app.job(name="job")(lambda value: seen.append(value))
+    with (
+        pytest.raises(sidework.Unavailable, match="cannot be closed"),
+        app.batch(on_success=job.bind("done")) as batch,
+        failing(outbox.outbox, "deliver"),
+        django.transaction(),
+    ):
+        batch.add(job.bind("member"))
+    sidework.Worker(app, burst=True).run()
+    assert (seen, batch.status().succeeded) == (["member"], 1)
+
+
+@on_sqlite
+def test_a_member_does_not_end_before_the_members_that_it_committed_are_delivered(layer, monkeypatch):
+    app, seen, deliver = layer.app, [], outbox.outbox.deliver
+    job = app.job(name="job")(lambda value: seen.append(value))
+    outage = [Unreachable("Redis is away.")] * 2
+
+    def deliver_after_the_outage(*args):
+        if outage:
+            raise outage.pop()
+        return deliver(*args)
+
+    @app.job(name="parent")
+    def parent():
+        with layer.transaction() as options:
+            sidework.current().batch.add(job.using(**options).bind("child"))
+
+    with app.batch(on_success=job.bind("done")) as batch:
+        batch.add(parent.bind())
+    monkeypatch.setattr(outbox.outbox, "deliver", deliver_after_the_outage)
+    sidework.Worker(app, burst=True).run()
+    assert seen == ["child", "done"]
 
 
 @on_sqlite

@@ -75,6 +75,23 @@ def test_a_session_is_followed_from_one_transaction_to_the_next(layer, redis):
 
 
 @on_sqlite
+def test_a_batch_closes_when_its_session_has_committed_within_the_block(layer):
+    app, job = layer.app, define(layer.app)
+    with Session(layer.engine) as session, app.batch(session=session) as batch:
+        batch.add(job.bind(1))
+        session.commit()
+    assert batch.status().state == "running"
+
+    with Session(layer.engine) as session:
+        with app.batch(session=session) as batch:
+            session.commit()
+            batch.add(job.bind(2))
+        assert batch.status().state == "open"
+        session.commit()
+    assert (batch.status().state, batch.status().total) == ("running", 1)
+
+
+@on_sqlite
 def test_a_commit_that_fails_enqueues_nothing(layer, redis):
     with Session(layer.engine) as session:
         session.execute(sa.insert(Order).values(id=1))

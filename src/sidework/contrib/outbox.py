@@ -16,13 +16,15 @@ from typing import Any, Protocol
 import msgspec
 
 from ..app import App
+from ..batch import note_undelivered
 from ..core.errors import Error
 from ..core.logs import log
+from ..core.run import CURRENT
 from ..features import unique
 from ..handle import Handle
 from ..producer import settle
 from ..storage import outbox
-from ..storage.plans import Plan
+from ..storage.plans import Pause, Plan, Unreachable
 from ..storage.push import Entry
 from ..storage.store import Store
 
@@ -31,6 +33,7 @@ ID_LENGTH = 40
 SWEEP_EVERY = 3.0
 _PAGE = 50  # Rows in memory at once. One can have a megabyte or more.
 _PATIENCE = 2.0  # For a sweep, when a worker starts or stops.
+_RETRY_PAUSE = 0.5
 
 Run = Callable[[Plan[Any]], Any]
 
@@ -60,21 +63,21 @@ class Transaction:
         # A batch's rows must be delivered in order. Digits sort alike under every collation.
         self._prefix = f"{time.time_ns() // 1000:017d}{secrets.randbelow(10**15):015d}"
         self._serials = count()
-        self._rows: dict[str, Handle[Any] | None] = {}
+        self.rows: dict[str, Handle[Any] | None] = {}
 
     def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
         id = f"{self._prefix}{next(self._serials):08d}"
         insert(id, outbox.pack(self._store, entries))
-        self._rows[id] = handle
+        self.rows[id] = handle
         if handle is not None:
             handle._fate = "uncommitted"
 
     def committed(self, table: Table, run: Run) -> None:
         """Deliver the rows. The caller's work is safe by now, so no failure here may pass for a failure of that."""
-        rows, self._rows = self._rows, {}
+        rows, self.rows = self.rows, {}
         handles = {id: handle for id, handle in rows.items() if handle is not None}
         try:
-            for id, why in deliver(self._store, table, list(rows), run).items():
+            for id, why in self._deliver(table, list(rows), run).items():
                 if id in handles:
                     _settle(handles.pop(id), why)
             for id in list(handles):  # Rolled back, unless a worker was quicker.
@@ -86,6 +89,21 @@ class Transaction:
             log.warning("Committed jobs stay in the outbox until a worker can deliver them: %s", error)
             for handle in handles.values():
                 handle._fate = "committed"
+            note_undelivered(self._store)
+
+    def _deliver(self, table: Table, ids: list[str], run: Run) -> dict[str, str]:
+        """A batch's member waits for Redis: if its own end got there first, the batch would end without these."""
+        while True:
+            try:
+                return deliver(self._store, table, ids, run)
+            except Unreachable:
+                if (job := CURRENT.get()) is None or job.halt or not job.tie("batch"):
+                    raise
+            run(_pause())
+
+
+def _pause() -> Plan[None]:
+    yield Pause(_RETRY_PAUSE)
 
 
 def _settle(handle: Handle[Any], why: str) -> None:

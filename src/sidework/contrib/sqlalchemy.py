@@ -53,9 +53,7 @@ class Outbox:
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
         """How the app hands over the jobs of a session. It is not for your code to call."""
-        if hasattr(session, "registry") and callable(session):  # A scoped_session of either colour.
-            session = session()
-        inner = getattr(session, "sync_session", session)
+        session, inner = _unwrapped(session)
         if not isinstance(inner, Session):
             return False
 
@@ -73,6 +71,11 @@ class Outbox:
         yield Errand(write if inner is session else refuse, awrite)
         return True
 
+    def awaits_commit(self, session: Any) -> bool:
+        """Like `hold`, it is for the app to call."""
+        _, inner = _unwrapped(session)
+        return self in inner.info and bool(inner.info[self].transaction.rows)
+
     async def _note_loop(self) -> None:
         self._loop = asyncio.get_running_loop()
 
@@ -87,6 +90,13 @@ class Outbox:
         pending.transaction.write(
             lambda id, body: connection.execute(insert, {"id": id, "body": body}), entries, handle
         )
+
+
+def _unwrapped(session: Any) -> tuple[Any, Any]:
+    """The session, and the sync one that does its work."""
+    if hasattr(session, "registry") and callable(session):  # A scoped_session of either colour.
+        session = session()
+    return session, getattr(session, "sync_session", session)
 
 
 class _Pending:

@@ -33,6 +33,9 @@ class Outbox:
         # Async code has its queries, and so its transaction, on another thread.
         return bool((yield Errand(write, lambda: sync_to_async(write)())))
 
+    def awaits_commit(self, session: Any) -> bool:
+        return False  # It takes no session.
+
     def _write(self, entries: list[Entry], handle: Handle[Any] | None) -> bool:
         if (connection := in_transaction(self.aliases)) is None:
             return False
