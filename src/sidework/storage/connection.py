@@ -19,6 +19,7 @@ from .faults import STALE
 from .plans import Refused, checked
 
 PENDING: Any = object()  # In place of a reply that has not arrived whole.
+_LARGEST_READ = 1 << 19
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
@@ -60,7 +61,7 @@ class Connection:
     def __init__(self, address: Address, timeout: float, node: Node) -> None:
         timeout = timeout_for(node, timeout)
         self._reader, self._timeout = new_reader(), timeout
-        self._buffer = bytearray(1 << 15)
+        self._buffer = bytearray(1 << 14)
         if address.path:
             self._socket = socket.socket(socket.AF_UNIX)
         else:
@@ -136,6 +137,8 @@ class Connection:
         if not (size := self._socket.recv_into(self._buffer)):
             raise ConnectionResetError("the server closed the connection")
         self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
+        if size == len(self._buffer) < _LARGEST_READ:
+            self._buffer = bytearray(2 * size)
 
     def _write(self, data: bytes) -> None:
         # Unlike with sendall, the deadline is on progress, so a large write can cross a slow link.
