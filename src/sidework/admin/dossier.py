@@ -44,7 +44,7 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     (job,) = yield from describe(site, [sighting], brief=False)
     if job.corrupt is not None:
         return Dossier(job, why)
-    for process in (yield from processes(site, jobs={job.worker})) if job.worker else ():
+    for process in (yield from processes(site, only=[job.worker])) if job.worker else ():
         for running in (each for each in process.jobs if each.id == job.id):
             job = msgspec.structs.replace(job, at=running.at, progress=running.progress)
     stored, veil = (yield from state.load(keys, job.id)), Veil(brief=True, reveal=False)

@@ -1,7 +1,7 @@
 """The processes that work on this server, Ruby's too, and orders to them."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -48,9 +48,9 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
         return not (self.quiet or self.silent)
 
 
-def processes(site: Site, *, jobs: bool | Container[str] = True) -> Plan[list[Process]]:
-    """Every process, with the jobs that it runs. `jobs` may be false, or the identities whose jobs are wanted."""
-    registered = yield from survey.registrations(site.store.keys, jobs)
+def processes(site: Site, *, jobs: bool = True, only: Collection[str] | None = None) -> Plan[list[Process]]:
+    """Every process, or `only` those with these identities, with the jobs that it runs unless `jobs` is false."""
+    registered = yield from survey.registrations(site.store.keys, jobs, only)
     found = {identity: each for identity, each in registered.items() if "info" in each.fields}
     now = yield from site.now()
     running: dict[str, list[Entry]] = {identity: [] for identity in found}

@@ -1,6 +1,6 @@
 """What an operator reads of one shard beside its jobs, and the switches that an operator sets there."""
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -78,15 +78,15 @@ def forget_queue(keys: Keys, queue: str) -> Plan[None]:
     yield from _FORGET.call(keys, queue)
 
 
-def registrations(keys: Keys, with_work: bool | Container[str]) -> Plan[dict[str, Registration]]:
+def registrations(keys: Keys, with_work: bool, only: Collection[str] | None = None) -> Plan[dict[str, Registration]]:
     """By identity. A member of `processes` whose hash has expired is left out."""
     (members,) = yield from reads(keys, [("SMEMBERS", keys("processes"))])
     names = [member.decode(errors="replace") for member in members or ()]
+    names = names if only is None else [name for name in names if name in only]
     hashes = yield from reads(keys, [("HGETALL", keys("process", name)) for name in names])
     found = {name: Registration(pairs(reply), []) for name, reply in zip(names, hashes, strict=True) if reply}
     for suffix in (":work", ":workers") if with_work else ():  # Sidekiq renamed this hash in 6.4.2.
         busy = [name for name, each in found.items() if not each.work and each.fields.get("busy") != b"0"]
-        busy = busy if isinstance(with_work, bool) else [name for name in busy if name in with_work]
         replies = yield from reads(keys, [("HVALS", keys("process", name + suffix)) for name in busy])
         for name, work in zip(busy, replies, strict=True):
             found[name].work = work or []

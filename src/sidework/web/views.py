@@ -34,8 +34,7 @@ def busy(visit: Visit) -> Response:
     text, start = visit.query.get("q", "").lower(), visit.number("from")
     fleet = visit.admin.processes(jobs=False)
     found = [each for each in fleet if text in " ".join([each.identity, each.tag, *each.queues]).lower()]
-    shown = {each.identity for each in found[start : start + PAGE]}
-    processes = [each for each in visit.admin.processes(jobs=shown) if each.identity in shown]
+    processes = visit.admin.processes(only={each.identity for each in found[start : start + PAGE]})
     running = sorted((job for each in processes for job in each.jobs), key=lambda job: (job.at is None, job.at))
     window = start, PAGE, len(found)
     return visit.page("busy.html", processes=processes, jobs=running[:_ROWS], running=len(running), window=window)
