@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import sidework
+from sidework.admin import moves
 from tests.admin.support import KEYS, SETS, failure, leftovers, listed, numbers, payload, put, stored
 from tests.support import wait_until
 
@@ -178,6 +179,21 @@ def test_a_queue_that_changes_meanwhile_is_swept_whole(admin, redis, seed):
     assert not [n for n in left if n < 4000 and n % 2]
     everywhere = [*left, *numbers(redis, "dead"), *(json.loads(raw)["args"][0] for raw in claimed)]
     assert sorted(n for n in everywhere if n < 4000) == list(range(4000))
+
+
+def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_with_them(admin, redis, monkeypatch):
+    put(redis, "queued", [payload(n) for n in range(4)])
+    identity = moves._identity
+
+    def give_back_in_another_order(place, head):
+        if head.jid == f"{0:024x}":
+            redis.delete("queue:default")
+            put(redis, "queued", [payload(0), payload(9, "Other"), payload(2), payload(1)])
+        return identity(place, head)
+
+    monkeypatch.setattr(moves, "_identity", give_back_in_another_order)
+    assert admin.jobs("queued", name="Job").kill().moved == 3
+    assert (numbers(redis, "queued"), sorted(numbers(redis, "dead"))) == ([9], [0, 1, 2])
 
 
 def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):

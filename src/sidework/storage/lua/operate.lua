@@ -46,7 +46,7 @@ local function take_all_out(moves)
     take_out(kind, place, moves[1].held, moves[1].mark)
   elseif kind == "zset" then
     call("ZREM", place, unpack(each(moves, "held")))
-  elseif moves[#moves].mark == #moves - 1 then
+  elseif math.max(unpack(each(moves, "mark"))) == #moves - 1 then -- Give-backs may have changed their order.
     call("LTRIM", place, 0, -#moves - 1)
   else
     -- Each LREM walks the list, so one removes them all.
