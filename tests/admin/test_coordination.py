@@ -109,3 +109,15 @@ def test_jobs_count_as_recovered_after_a_death_and_not_after_a_stop(project, adm
     project.wait_for("started", 2)
     assert pool.stop() == 0
     assert admin.stats().recovered == 1
+
+
+@pytest.mark.parametrize("key", [lambda api_key: api_key, lambda first, second: second])
+def test_the_key_of_a_limit_is_masked_if_it_is_made_of_a_secret(app, admin, key):
+    @app.job(limit=[Rate(1, per=3600, key=key, name="calls"), Rate(9, per=3600, key=lambda shop: shop, name="shops")])
+    def call(shop, api_key): ...
+
+    handle = [call.enqueue("tea", "s3cret-key") for _ in range(2)][1]
+    Worker(app, burst=True).run()
+    assert [[usage.key for usage in limit.keys] for limit in admin.limits()] == [["***"], ["tea"]]
+    assert "'calls' with the key '***'" in admin.why(handle.id)
+    assert "s3cret" not in repr(admin.dossier(handle.id))

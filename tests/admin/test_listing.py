@@ -243,6 +243,22 @@ def test_secrets_are_masked_by_the_names_that_a_worker_has_published(app, admin)
     assert admin.job(handle.id, reveal=True).args[1] == "s3cret-word"
 
 
+def test_secrets_are_masked_in_queries_in_escaped_quotes_and_in_steps(app, admin):
+    @app.job(retry=0)
+    def fetch(url, private_key):
+        job = sidework.current()
+        job.step("sign", lambda: [private_key])
+        job.checkpoint(private_key)
+        raise ValueError(f"{private_key!r} is refused at {url}")
+
+    handle = fetch.enqueue("https://host/a?page=2&access_token=s3cret&b=1", "s3cret\nlines")
+    sidework.Worker(app, burst=True).run()
+    found = admin.dossier(handle.id)
+    assert found.job.error_message == "'***' is refused at https://host/a?page=2&access_token=***&b=1"
+    assert found.steps == {"sign": ["***"]}
+    assert "s3cret" not in repr(found)
+
+
 def test_an_active_job_shows_its_own_name_and_arguments(admin, redis):
     wrapper = [{"job_class": "MailJob", "arguments": [1, {"token": "abc"}]}]
     put(redis, "queued", [payload(1, "Sidekiq::ActiveJob::Wrapper", wrapped="MailJob", args=wrapper)])

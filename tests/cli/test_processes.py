@@ -81,6 +81,13 @@ def test_ctrl_c_in_a_bulk_action_loses_nothing(project, redis):
     assert sorted(json.loads(raw)["args"][0] for raw in queued + dead) == list(range(60_000))
 
 
+def test_a_password_in_the_query_is_hidden_too(project):
+    url = f"redis+sentinel://{project.url.split('/')[2]}/jobs?sentinel_password=hunter2"
+    command = project.spawn(SIDEWORK, "web", "--port", "0", "--url", url)
+    command.wait_for_log("The dashboard is at")
+    assert "hunter2" not in " ".join(psutil.Process(command.pid).cmdline())
+
+
 def test_watch_outlives_a_refusal_and_hides_the_password(project, redis):
     redis.execute_command("ACL SETUSER ops on >hunter2 ~* &* +@all")
     command = project.spawn(

@@ -8,10 +8,9 @@ import msgspec
 from ..core.payload import UNREADABLE, Fields
 from ..storage import coordination, state
 from ..storage.plans import Plan
-from .entries import Entry, describe
+from .entries import Entry, describe, veil_of
 from .finding import locate
 from .fleet import processes
-from .masking import Veil
 from .reasons import explain
 from .site import Site
 
@@ -47,14 +46,14 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     for process in (yield from processes(site, only=[job.worker])) if job.worker else ():
         for running in (each for each in process.jobs if each.id == job.id):
             job = msgspec.structs.replace(job, at=running.at, progress=running.progress)
-    stored, veil = (yield from state.load(keys, job.id)), Veil(brief=True, reveal=False)
+    parameters = (yield from site.parameters([job.name])).get(job.name, [])
+    stored, veil = (yield from state.load(keys, job.id)), veil_of(sighting.raw, parameters)
     names = sorted(name.removeprefix("step:") for name in stored if name.startswith("step:"))[:_MOST_STEPS]
     steps = {name: veil.value(_decoded(stored[f"step:{name}"]), name) for name in names}
     ties = Fields(sighting.raw).get("ties", dict, {})
     batch, unique = ties.get("batch"), ties.get("unique")
     locked = isinstance(unique, dict) and (yield from coordination.lock_holder(keys, str(unique.get("key")))) == job.id
     checkpoint = veil.value(_decoded(stored.get("c", b"null")))
-    parameters = (yield from site.parameters([job.name])).get(job.name, [])
     return Dossier(job, why, steps, checkpoint, batch if isinstance(batch, str) else None, locked, parameters)
 
 

@@ -115,6 +115,14 @@ def describe(site: Site, sightings: Sequence[Sighting], brief: bool = True, reve
     ]
 
 
+def veil_of(raw: bytes, names: Sequence[str]) -> Veil:
+    """A brief one that knows the secrets in a job's arguments, for other values that may repeat them."""
+    veil = Veil(brief=True, reveal=False)
+    if head := head_of(raw):
+        _contents(raw, head, names, veil, brief=True)
+    return veil
+
+
 def _entry(sighting: Sighting, head: Head | None, names: Sequence[str], veil: Veil, brief: bool) -> Entry:
     place, raw = sighting.place, sighting.raw
     known: dict[str, Any] = {

@@ -1,5 +1,7 @@
 """What holds jobs back: limits and unique locks."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from ..core.options import whole_number
@@ -7,6 +9,7 @@ from ..storage import coordination
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from .finding import checked_id
+from .masking import MASK, is_secret
 from .site import Site
 
 
@@ -40,11 +43,18 @@ def limits(site: Site) -> Plan[list[Limit]]:
     sizes = yield from coordination.limit_sizes(keys, (yield from site.now()))
     usage = yield from coordination.limit_usage(keys, {name: per for name, (_, per) in sizes.items()})
     found = {name: Limit(name, size, per or None, []) for name, (size, per) in sorted(sizes.items())}
+    secret = yield from keyed_by_secrets(site, found)
     for id, (used, waiting) in sorted(usage.items(), key=lambda item: (-item[1][1], -item[1][0], item[0])):
         name, _, key = id.partition("|")
         if used or waiting:
-            found[name].keys.append(Usage(key, used, waiting))
+            found[name].keys.append(Usage(MASK if key and name in secret else key, used, waiting))
     return list(found.values())
+
+
+def keyed_by_secrets(site: Site, names: Iterable[str]) -> Plan[set[str]]:
+    """Those of the limits whose keys must be masked."""
+    sources = yield from site.parameters([f"{name}|" for name in names])
+    return {prefix[:-1] for prefix, parameters in sources.items() if any(map(is_secret, parameters))}
 
 
 def locks(site: Site, limit: int = 100) -> Plan[Locks]:

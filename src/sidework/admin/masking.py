@@ -14,6 +14,7 @@ _SECRET = re.compile(
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)")
+_URL_PARAMETER = re.compile(r"""([?&]([\w.%\[\]-]{1,100})=)[^\s&#'"]+""")
 _DEEPEST = 100
 _SHORTEST_ECHO = 4  # Masking every "1" in a message would hide nothing and spoil it.
 
@@ -25,7 +26,13 @@ def is_secret(name: str) -> bool:
 def before_secrets(text: str) -> str:
     """Text of no known structure, up to the first word that may announce a secret."""
     found = _SECRET.search(text.lower())
-    return _URL_PASSWORD.sub(rf"\1{MASK}", text[: found.end()] + MASK if found else text)
+    return _mask_urls(text[: found.end()] + MASK if found else text)
+
+
+def _mask_urls(text: str) -> str:
+    if "?" in text:
+        text = _URL_PARAMETER.sub(lambda found: found[1] + MASK if is_secret(found[2]) else found[0], text)
+    return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
 
 
 class Veil:
@@ -67,12 +74,12 @@ class Veil:
         if not self._reveal:
             for secret in sorted(self._hidden, key=len, reverse=True):
                 text = text.replace(secret, MASK)
-            text = _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
+            text = _mask_urls(text)
         return text if length is None or len(text) <= length else text[:length] + "…"
 
     def _remember(self, value: Any, depth: int) -> None:
         if isinstance(value, list | dict):
             for item in islice(value.values() if isinstance(value, dict) else value, 20 * (depth < _DEEPEST)):
                 self._remember(item, depth + 1)
-        elif not isinstance(value, bool | None) and len(str(value)) >= _SHORTEST_ECHO and len(self._hidden) < 100:
-            self._hidden.add(str(value))
+        elif not isinstance(value, bool | None) and len(str(value)) >= _SHORTEST_ECHO and len(self._hidden) < 200:
+            self._hidden |= {str(value), repr(str(value))[1:-1]}

@@ -22,6 +22,7 @@ from .site import Site
 class Case(msgspec.Struct, frozen=True):
     """What a reason has to go by. One that needs more gives a plan, which reads it from `keys`."""
 
+    site: Site
     keys: Keys
     sighting: Sighting
     job: Entry
@@ -81,7 +82,9 @@ def _locked_out(case: Case) -> Plan[str | None] | None:
 
 
 def _over_limit(case: Case) -> Plan[str] | None:
-    return holdups.limit(case.keys, case.job.id, case.tie("limit"), case.now) if case.job.state == "waiting" else None
+    if case.job.state != "waiting":
+        return None
+    return holdups.limit(case.site, case.keys, case.job.id, case.tie("limit"), case.now)
 
 
 def _in_cancelled_batch(case: Case) -> Plan[str | None]:
@@ -146,7 +149,7 @@ def explain(site: Site, id: str, found: tuple[Keys, Sighting] | None) -> Plan[st
         return "No such job is waiting, running or dead: it has finished or been deleted, or the id is wrong."
     (job,) = yield from describe(site, [found[1]])
     paused = any(queue.paused and queue.name == job.queue for queue in (yield from queues(site)))
-    case = Case(*found, job, (yield from site.now()), paused, (yield from processes(site, jobs=False)))
+    case = Case(site, *found, job, (yield from site.now()), paused, (yield from processes(site, jobs=False)))
     for reason in REASONS:
         answer = reason(case)
         if sentence := (yield from answer) if isinstance(answer, Generator) else answer:

@@ -67,7 +67,7 @@ def connect(url: str | None) -> "Admin":
 
 def hide(url: str | None) -> None:
     """Take a URL that has a password out of what `ps` shows."""
-    if url and "@" in url:
+    if url and ("@" in url or "?" in url):  # A Sentinel's is in the query.
         set_title("", click.get_current_context().info_name or "")
 
 

@@ -28,13 +28,23 @@ def by_name(signature: Signature) -> Callable[[tuple[Any, ...], Mapping[str, Any
     return lambda args, kwargs: {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
+def _signature_of(key: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(key)
+    except ValueError:  # A builtin, such as str.
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+def sources(signature: Signature, key: Callable[..., Any]) -> set[str]:
+    """The names of the parameters that a key may be made of."""
+    takes, given = set(_signature_of(key).parameters), set(signature.inspected.parameters)
+    return takes if takes <= given else takes | given
+
+
 def keyer(signature: Signature, key: Callable[..., Any]) -> Keyer:
     """`key` may take all the job's arguments, or name just those that it needs."""
     named, job = by_name(signature), signature.inspected
-    try:
-        takes = inspect.signature(key)
-    except ValueError:  # A builtin, such as str.
-        takes = inspect.signature(lambda *args, **kwargs: None)
+    takes = _signature_of(key)
     plain = [
         name for name, each in takes.parameters.items() if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
     ]

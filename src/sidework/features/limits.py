@@ -7,7 +7,7 @@ from uuid import UUID
 
 from ..core.definition import Definition
 from ..core.errors import ArgumentError
-from ..core.keying import digest, keyer
+from ..core.keying import digest, keyer, sources
 from ..core.options import Duration, function, job_name, positive_seconds, whole_number
 from ..core.run import Move, Run
 
@@ -56,6 +56,7 @@ class Limits:
     def __init__(self, definition: Definition, others: Iterable[Definition]) -> None:
         given = definition.options.limit
         self.sizes: dict[str, str] = {}  # By name, as the Lua reads them.
+        self.sources: dict[str, set[str]] = {}
         self._keyers = []
         for limit in given if isinstance(given, list | tuple) else [given]:
             if not isinstance(limit, Concurrency | Rate):
@@ -70,6 +71,8 @@ class Limits:
                     raise ArgumentError(f"{definition.name} has the limit {name!r} twice. Give each its own name.")
                 name += "'"
             self.sizes[name] = f"{limit.n} {per}"
+            if limit.key:
+                self.sources[name] = sources(definition.signature, limit.key)
             self._keyers.append((f"{name}|", limit.key and keyer(definition.signature, limit.key)))
         self._fixed = None if any(key for _, key in self._keyers) else {"of": [prefix for prefix, _ in self._keyers]}
         for name, size in sizes_of(others).items():
@@ -94,8 +97,20 @@ class Limits:
 
 def sizes_of(definitions: Iterable[Definition]) -> dict[str, str]:
     """What a worker publishes."""
-    limits = (definition.ties.get("limit") for definition in definitions)
-    return {name: size for each in limits if isinstance(each, Limits) for name, size in each.sizes.items()}
+    return {name: size for each in _limits_of(definitions) for name, size in each.sizes.items()}
+
+
+def sources_of(definitions: Iterable[Definition]) -> dict[str, list[str]]:
+    """By "name|", which is no job's name: the parameters that a limit's keys are made of, which may be secrets."""
+    found: dict[str, list[str]] = {}
+    for each in _limits_of(definitions):
+        for name, parameters in each.sources.items():
+            found[f"{name}|"] = sorted(parameters.union(found.get(f"{name}|", ())))
+    return found
+
+
+def _limits_of(definitions: Iterable[Definition]) -> list[Limits]:
+    return [each for definition in definitions if isinstance(each := definition.ties.get("limit"), Limits)]
 
 
 def _shown(key: Any) -> str:

@@ -7,6 +7,7 @@ from time import monotonic
 
 from ..core.definition import Definition
 from ..core.run import Run
+from ..features.limits import sources_of
 from ..storage import metrics, survey
 from ..storage.desk import Desk
 from ..storage.metrics import BOUNDS, Tally
@@ -41,7 +42,7 @@ class Metrics:
         """Publish the jobs' parameter names if Redis may lack them, and the sums if they are due."""
         if not self.introduced:
             names = {name: job.parameters for name, job in self._definitions.items()}
-            desk.write(survey.publish_parameters(desk.keys, names))
+            desk.write(survey.publish_parameters(desk.keys, names | sources_of(self._definitions.values())))
             self.introduced = True
         if monotonic() >= self._flush_at:
             self.flush(desk)
