@@ -114,6 +114,17 @@ def test_a_job_that_dies_again_is_not_retried_again(app):
     assert sorted(runs) == sorted([*range(1100)] * 2)
 
 
+def test_a_dead_job_that_a_worker_would_drop_as_expired_stays_dead(admin, redis):
+    past, future = int(time.time()) - 600, time.time() + 600
+    jobs = [failure(0, expires_at=past), failure(1, expires_at=future), failure(2, expires_at=past, ties={"state": 1})]
+    put(redis, "dead", jobs)
+    assert admin.jobs("dead", ids=[f"{1:024x}"]).reschedule(delay=3600).refused == 1
+    outcome = admin.jobs("dead").retry()
+    assert (numbers(redis, "dead"), numbers(redis, "queued")) == ([0], [1, 2])
+    assert "expires" in outcome.reasons[f"{0:024x}"]
+    assert "expired" not in admin.why(f"{2:024x}")
+
+
 def test_a_dead_job_whose_unique_key_is_held_stays_dead(app, redis):
     @app.job(unique=True)
     def sync(n): ...

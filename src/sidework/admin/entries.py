@@ -57,6 +57,7 @@ class Head(msgspec.Struct, gc=False):
     jid: Any = None
     queue: Any = None
     enqueued_at: Any = None
+    expires_at: Any = None
     retry_count: Any = None
     error_class: Any = None
     error_message: Any = None
@@ -104,6 +105,12 @@ def queue_of(place: Place, head: Head | None) -> str:
     if place.kind == "list":
         return place.name
     return (text(head.queue) or "default") if head else ""
+
+
+def lateness(raw: bytes, start: float) -> float:
+    """By how many seconds a start at that time misses the job's `expires`. One that has saved state never does."""
+    fields = Fields(raw)
+    return 0 if fields.get("ties", dict, {}).get("state") else max(start - fields.get("expires_at", float, start), 0)
 
 
 def describe(site: Site, sightings: Sequence[Sighting], brief: bool = True, reveal: bool = False) -> Plan[list[Entry]]:

@@ -15,16 +15,21 @@ from ..core.payload import UNREADABLE, patched
 from ..storage.places import Place
 from ..storage.plans import Plan
 from ..storage.walk import NewState, Step, Walk
-from .entries import Head, id_of, queue_of
+from .entries import Head, id_of, lateness, queue_of
 from .query import Match, Query
 from .site import Progress
 
 _MAX_REASONS = 100
 _NO_JOB = "It is not a job, so no worker could run it. Delete it."
+_EXPIRED = "It would start after its `expires`, so a worker would drop it. Enqueue it anew, or delete it."
 # What a worker's death or ignorance left on a job, and would send it straight back to `dead`.
 _MARKS = ("crashes", "verdict", "unknown_since")
 
 _Prepare = Callable[[Place, bytes, Head | None], tuple[bytes, str | float]]
+
+
+class _Unfit(Exception):
+    """Why a job must stay where it is."""
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -95,13 +100,16 @@ def _identity(place: Place, head: Head) -> dict[str, Any]:
 def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
     def prepare(place: Place, raw: bytes, head: Head | None) -> tuple[bytes, str | float]:
         if head is None:
-            raise ValueError
+            raise _Unfit(_NO_JOB)
+        due = next(dues) if dues else None
+        if place.where == "dead" and head.expires_at is not None and lateness(raw, max(due or now, now)):
+            raise _Unfit(_EXPIRED)
         changes = _identity(place, head)
         changes["enqueued_at"] = now
         if refund and type(head.retry_count) is int:
             changes["retry_count"] = max(head.retry_count - 1, -1)
         raw = patched(raw, changes, _MARKS if place.where == "dead" else ())
-        return raw, next(dues) if dues else queue_of(place, head)
+        return raw, queue_of(place, head) if due is None else due
 
     return prepare
 
@@ -123,6 +131,8 @@ def _act(
             try:
                 if stamp is None or head is None or head.enqueued_at != stamp:
                     steps.append((index, *prepare(walk.place, walk.raws[index], head)))
+            except _Unfit as why:
+                unfit[index] = str(why)
             except UNREADABLE:
                 unfit[index] = _NO_JOB
         done, refusals = yield from walk.move(state, steps)

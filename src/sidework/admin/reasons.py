@@ -12,7 +12,7 @@ from ..storage.keys import Keys
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from . import holdups
-from .entries import Entry, Sighting, describe
+from .entries import Entry, Sighting, describe, lateness
 from .finding import locate
 from .fleet import Process, processes
 from .overview import queues
@@ -62,7 +62,7 @@ def _dead(case: Case) -> str | None:
 
 
 def _expired(case: Case) -> str | None:
-    late = case.now - case.fields.get("expires_at", float, case.now)
+    late = lateness(case.sighting.raw, case.now)
     return f"It expired {span(late)} ago, so the worker that takes it will drop it." if late > 0 else None
 
 
