@@ -63,13 +63,16 @@ QUEUES = ("-q", "critical", "-q", "default", "-q", "mail", "-q", "webhooks")  # 
 
 def stock():
     """Enqueue jobs that will stay in each state."""
+    # While slots are free, since a job that is claimed and given back has spent a start of its rate.
+    sync.enqueue_many((n,) for n in range(8))
+    while app.admin.stats().states["waiting"] < 3:
+        time.sleep(0.01)
     with app.batch(description="January's invoices") as batch:
         batch.add_many(send_receipt, [(n, f"customer{n}@example.com") for n in range(12)])
         for n in range(3):
             batch.add(charge.bind(4810 + n, "tok_9f8e7d6c", cents=1999 + 500 * n))
     app.chain(resize.bind("covers/12.png", 640), export.bind("acme"), send_receipt.bind(1, "ann@example.com")).enqueue()
     export.enqueue_many([("globex",)] * 4)
-    sync.enqueue_many((n,) for n in range(8))
     deliver.enqueue_many((f"https://example.com/hooks/{n}", ("order.paid", "refund")[n % 3 == 0]) for n in range(30))
     reindex.enqueue_many([("products",), ("customers",)])
     for n in range(1, 8):
