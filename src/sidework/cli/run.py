@@ -140,19 +140,20 @@ def _supervise(launch: Launch, values: dict[str, Any], notices: list[str]) -> No
         click.echo("With -d and no -L, the log is discarded.", err=True)
     daemon = Daemon() if values.get("daemon") else None
     report = daemon.report if daemon else lambda failure=None: None
-    terminal = os.dup(2)
+    terminal, logging_to_file = os.dup(2), False
     try:
         with ExitStack() as stack:
             if values.get("pidfile"):
                 stack.enter_context(pidfile(values["pidfile"]))
             if launch.logfile:
                 _open_log(launch.logfile)
+                logging_to_file = True
             logs.configure(launch.log_level, launch.log_format)
             for notice in notices:
                 logs.log.warning("%s", notice)
             Supervisor(launch, values.get("processes", 1), values.get("health"), report).run()
     except Error as error:
-        if launch.logfile and logs.log.level:
+        if logging_to_file:
             logs.log.error("%s", error)
         report(str(error))
         os.dup2(terminal, 2)

@@ -10,11 +10,12 @@ from .definition import Definition
 from .errors import Interrupted
 from .payload import Payload
 
-# "running" only delivers notes. "queued" is the front of the job's own queue, and "waiting" is that too
-# unless a feature holds the job.
+# "running" only delivers notes. "queued" is the front of the job's own queue. So is "unstarted", for a job that
+# is given back, and "waiting" unless a feature holds the job.
 State = Literal[
     "running",
     "queued",
+    "unstarted",
     "waiting",
     "scheduled",
     "retrying",
@@ -45,7 +46,7 @@ class Move(msgspec.Struct, gc=False):
     notes: dict[str, Any] | None = None  # By kind of tie.
 
 
-PUT_BACK = Move("queued")
+PUT_BACK = Move("unstarted")
 
 
 class Run(msgspec.Struct, eq=False):

@@ -37,7 +37,7 @@ NAMES = {
     "debounced": "sidework:debounced",  # hash: that job's payload, while later calls can still replace it
     "limits": "sidework:limits",  # hash: each limit's size, period and lease, by name
     "holders": "sidework:holders:",  # + limit and key: set of the jids that have been let in
-    "starts": "sidework:starts:",  # + limit and key: list of recent admissions
+    "starts": "sidework:starts:",  # + limit and key: list of recent admissions, as "time jid"
     "line": "sidework:line:",  # + limit and key: zset of the tickets that wait for it
     "party": "sidework:party:",  # + several of those: zset of the tickets that need them all; the first is in a line
     "waiting": "sidework:waiting",  # hash: the payloads of jobs over a limit, by ticket

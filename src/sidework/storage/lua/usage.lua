@@ -7,7 +7,7 @@ local function recent(starts, period)
   local low, high = 0, call("LLEN", starts)
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if call("LINDEX", starts, middle) + period > now() then low = middle + 1 else high = middle end
+    if string.match(call("LINDEX", starts, middle), "^%S+") + period > now() then low = middle + 1 else high = middle end
   end
   return low
 end

@@ -37,7 +37,7 @@ local function room_at(id)
   local left = size.n - call("SCARD", key.holders .. id)
   if left <= 0 then return now() + LOOK_AGAIN end
   local start = size.per > 0 and call("LINDEX", key.starts .. id, left - 1)
-  return start and start + size.per or 0
+  return start and string.match(start, "^%S+") + size.per or 0
 end
 
 -- The first limit that keeps this job out.
@@ -155,9 +155,23 @@ features.limit = {
       if size and (size.per == 0 or not slot) then
         call("SADD", key.holders .. id, job.jid)
       elseif size then
-        if call("LPUSH", key.starts .. id, decimal(now())) > size.n then call("LTRIM", key.starts .. id, 0, size.n - 1) end
+        local count = call("LPUSH", key.starts .. id, decimal(now()) .. " " .. job.jid)
+        if count > size.n then call("LTRIM", key.starts .. id, 0, size.n - 1) end
         call("PEXPIRE", key.starts .. id, math.ceil(size.per * 1000) + 1)
         if call("SREM", key.holders .. id, job.jid) == 1 then watch(id) end
+      end
+    end
+  end,
+
+  -- Its slot was taken after all, so its start is a holder again.
+  unclaimed = function(job, tie)
+    for _, id in ipairs(tie.of) do
+      for _, start in ipairs(call("LRANGE", key.starts .. id, 0, 99)) do
+        if string.match(start, " (.*)") == job.jid then
+          call("SADD", key.holders .. id, job.jid)
+          call("LREM", key.starts .. id, 1, start)
+          break
+        end
       end
     end
   end,

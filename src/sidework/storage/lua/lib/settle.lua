@@ -16,6 +16,10 @@ local function move(queue, held, raw, state, delay, notes)
     raw = with_field(raw, "ties", job.text)
     job.raw = raw
   end
+  if state == "unstarted" then
+    if job then ask(job, "unclaimed") end
+    state = "queued"
+  end
   if not GONE[state] and (is_cancelled(held) or job and ask(job, "drops")) then state = "cancelled" end
   if state == "waiting" then
     job.queue = queue

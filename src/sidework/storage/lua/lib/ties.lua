@@ -5,6 +5,7 @@
 --   admits(job, tie)          before the job enters, new or back from `dead`: a reason to refuse it, or nil
 --   drops(job, tie)           as it is claimed or put aside: true if it is not to run at all
 --   holds(job, tie, slot)     then: true if the feature has taken it to wait, or "slot" if it needs a free one
+--   unclaimed(job, tie)       as its worker gives it back without having started it
 --   noted(job, tie, note)     a worker's note about the job: returns the tie, which the job may not have had
 --   moved(job, tie, state)    after any move; job.gone says whether nothing is left of the job
 -- and for itself:
