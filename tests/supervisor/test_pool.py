@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from itertools import pairwise
 from signal import SIGKILL, SIGQUIT, SIGTERM, SIGTSTP
 
@@ -260,3 +261,11 @@ def test_auto_respects_the_cpu_limit_of_a_container(tmp_path, monkeypatch, files
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cpus(tmp_path) == limit
+
+
+def test_it_runs_on_a_python_that_was_built_without_memfd(project):
+    jobs = project.write("@app.job\ndef job(): record('ran')")
+    jobs.job.enqueue()
+    program = "import os; vars(os).pop('memfd_create', None); from sidework.__main__ import main; main()"
+    assert project.spawn(sys.executable, "-c", program, "run", "jobs:app", "--burst").wait() == 0
+    assert len(project.events("ran")) == 1

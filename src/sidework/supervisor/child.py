@@ -148,7 +148,7 @@ def _spawn(launch: Launch, fds: list[int]) -> int:
 
 
 def _shared_file(size: int) -> int:
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # Portable builds of Python lack it even on Linux.
         fd = os.memfd_create("sidework")  # Needs no writable directory.
     else:
         with tempfile.TemporaryFile() as file:
