@@ -121,7 +121,10 @@ class Connection:
             with suppress(ssl.SSLWantReadError):
                 self._read()
             self._socket.settimeout(self._timeout)
-        return list(iter(lambda: next_reply(self._reader), PENDING))
+        replies = []
+        while (reply := next_reply(self._reader)) is not PENDING:
+            replies.append(reply)
+        return replies
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -66,6 +66,7 @@ class Lookout:
 
     def __init__(self, desk: Desk, waiter: Waiter) -> None:
         self._desk, self._selector = desk, waiter.selector
+        self.index = desk.store.topology.known_shards.index(desk.keys)
         self._watches: list[_Watch] = []
         self._radio: Connection | None = None
         self._unheard, self._checked_at = 0, 0.0

@@ -118,8 +118,7 @@ class Exchange:
     def _wait(self, timeout: float) -> None:
         backlog, slots, woken = self._backlog, self._slots, False
         for lookout, source in self._waiter.wait(timeout):
-            station = next(each for each in self.stations if each.lookout is lookout)
-            with station:
+            with (station := self.stations[lookout.index]):
                 if station.read(source):
                     # A wait that began while a slot was free may end when none is.
                     if backlog.free + len(slots.finished) + backlog.pace.ahead < 0:
