@@ -97,11 +97,17 @@ def test_enqueue_works_while_a_program_cancels_all_its_tasks(job, redis, steps):
     assert queued_args(redis) == [["farewell"]]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
-def test_loop_with_eager_tasks(job, redis):
+def test_the_sender_bypasses_a_task_factory_which_may_be_eager(job, redis):
+    made = []
+
+    def factory(loop, coro, **options):
+        made.append(coro.__name__)
+        return asyncio.Task(coro, loop=loop, **options | ({"eager_start": True} if sys.version_info >= (3, 12) else {}))
+
     async def main():
-        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        asyncio.get_running_loop().set_task_factory(factory)
         await asyncio.wait_for(asyncio.gather(job.aenqueue(1), job.aenqueue(2)), 10)
+        assert made.count("aenqueue") == 2 and "_send" not in made
 
     asyncio.run(main())
     assert queued_args(redis) == [[1], [2]]
