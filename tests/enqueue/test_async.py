@@ -101,7 +101,7 @@ def test_the_sender_bypasses_a_task_factory_which_may_be_eager(job, redis):
     made = []
 
     def factory(loop, coro, **options):
-        made.append(coro.__name__)
+        made.append(getattr(coro, "__name__", ""))
         return asyncio.Task(coro, loop=loop, **options | ({"eager_start": True} if sys.version_info >= (3, 12) else {}))
 
     async def main():

@@ -221,7 +221,7 @@ def test_a_daemon_that_is_stopped_before_it_is_ready_has_failed(project):
 
 def test_as_pid_1_it_reaps_orphans_and_obeys_term(project):
     if not psutil.LINUX or subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
-        pytest.skip("this machine allows no pid namespaces")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this machine allows no pid namespaces")
     source = """
     import subprocess
 
