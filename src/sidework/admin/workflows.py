@@ -95,7 +95,7 @@ def run_periodic(site: Site, id: str) -> Plan[Handle[object]]:
         raise ArgumentError(f"There is no periodic call {id!r}. {hint}")
     (jid,), now = new_ids(1, None), (yield from site.now())
     raw = Fields(known[id].payload.encode()).rewrite(jid=jid, created_at=now, enqueued_at=now)
-    (refusal,) = yield from site.store.pusher.push([(known[id].route.encode(), raw)])
+    refusal = yield from site.store.pusher.push_one((known[id].route.encode(), raw))
     return settle(Handle(_producer(site), jid), refusal)
 
 

@@ -91,7 +91,7 @@ def _move_to_first_shard(run: Run, move: Move) -> Plan[None]:
     ties = {**(run.payload.ties or {}), "limit": move.notes["limit"]}
     raw = Fields(run.raw).rewrite(jid=run.payload.jid, ties=ties, queue=run.queue)
     route = msgspec.json.encode(Route(run.queue, tied=True, shard=0))
-    (refusal,) = yield from run.host.store.pusher.push([(route, raw)])
+    refusal = yield from run.host.store.pusher.push_one((route, raw))
     run.riders = {}
     raise Skipped(Move("moved") if refusal is None or holder_in(str(refusal)) else Move("scheduled", delay=1.0))
 

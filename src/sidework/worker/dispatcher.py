@@ -72,7 +72,7 @@ class Dispatcher:
                 self._host.store.run(self._host.store.topology.locate(self._host.store.keys))
             while not self._ending:
                 self._open_stations()
-                self._exchange.step(self._mode, 1.0)
+                self._exchange.step(self._mode)
                 self._take_stock()
             self._sign_off()
         except BaseException as error:

@@ -14,6 +14,7 @@ from .station import Station
 _ACK_EVERY = 0.003
 _NOTES_EVERY = 0.4
 _PATIENCE = 0.05  # A claimed job that has not started by then goes back to its queue.
+_LONGEST_WAIT = 1.0  # So that the loop goes round even while every shard is away.
 _HEAD_START = 0.001  # For a job that has just woken the worker: it needs the GIL more than the exchange does.
 
 
@@ -34,7 +35,7 @@ class Exchange:
             with (station := self._calling.pop()):
                 station.receive()
 
-    def step(self, mode: str, longest: float) -> None:
+    def step(self, mode: str) -> None:
         self.receive()
         backlog, now = self._backlog, monotonic()
         for station in self.stations:
@@ -53,7 +54,7 @@ class Exchange:
         self._send(up, 0 if mode == "quiet" else backlog.pace.want(backlog.unfinished, now), now)
         self._slots.wake()
         logs.flush()
-        self._wait(0.0 if self._calling else min(self._rest(up, mode, since) - monotonic(), longest))
+        self._wait(0.0 if self._calling else min(self._rest(up, mode, since) - monotonic(), _LONGEST_WAIT))
 
     def _send(self, up: list[Station], want: int, now: float) -> None:
         backlog = self._backlog
