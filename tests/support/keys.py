@@ -17,8 +17,8 @@ PERMANENT = (
 def leftovers(redis):
     """The keys that are neither permanent nor bound to expire, and those of workers."""
     keys = (key for key in redis.scan_iter() if not key.startswith(PERMANENT))
-    return sorted(key for key in keys if redis.ttl(key) == -1 or "info" in _fields(redis, key))
+    return sorted(key for key in keys if redis.ttl(key) == -1 or _is_a_workers(redis, key))
 
 
-def _fields(redis, key):
-    return redis.hkeys(key) if redis.type(key) == "hash" else ()
+def _is_a_workers(redis, key):
+    return key.endswith((":work", ":workers", "-signals")) or (redis.type(key) == "hash" and redis.hexists(key, "info"))
