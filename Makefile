@@ -10,7 +10,7 @@ export SIDEWORK_CACHE ?= $(CURDIR)/.cache
 unexport PYTHONDONTWRITEBYTECODE
 
 # In CI, a test that cannot run must fail.
-NO_RUBY = $(if $(CI),,$(shell ruby -e 'gem "sidekiq"' >/dev/null 2>&1 || echo yes))
+NO_RUBY = $(if $(CI),,$(shell ruby -e 'gem "sidekiq"; gem "activejob"' >/dev/null 2>&1 || echo yes))
 
 .PHONY: demo test lint bench chaos
 
@@ -18,7 +18,7 @@ demo: .venv/.has-sidework
 	$(BIN)/python examples/factors/demo.py
 
 test: .venv/.has-test-tools
-	$(if $(NO_RUBY),@echo "Ruby's sidekiq is not installed: leaving out the tests marked ruby (CI runs them).")
+	$(if $(NO_RUBY),@echo "Ruby's sidekiq or activejob is not installed: leaving out the tests marked ruby (CI runs them).")
 	$(BIN)/python -m pytest -n 3 $(if $(NO_RUBY),-m "not ruby") $(ARGS)
 
 lint: .venv/.has-lint-tools

@@ -15,7 +15,7 @@ from .core import middleware
 from .core.arguments import Signature
 from .core.codec import UnresolvedAnnotation
 from .core.definition import Definition, default_name
-from .core.errors import ArgumentError, suggest
+from .core.errors import ArgumentError, Error, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.keepsakes import result_codec
 from .core.options import Duration, EnqueueOptions, Options, positive_seconds, whole_number
@@ -84,6 +84,7 @@ class App:
         self.schedules: dict[str, Periodic] = {}
         self.queues: dict[str, None] = {}  # Those that workers serve by default, beside the ones that jobs name.
         self._foreign: dict[str, Signature] = {}
+        self._running_workers = 0
 
     @overload
     def job(
@@ -122,6 +123,8 @@ class App:
         hooks = self.hooks[checked_event(event)]
 
         def register(hook: F) -> F:
+            if event == "startup":
+                self._refuse_if_frozen('A "startup" hook')
             hooks.append(checked_hook(event, hook))
             return hook
 
@@ -217,6 +220,8 @@ class App:
         from .periodic import Periodic
 
         periodic = Periodic(self.producer.own(call), when, tz)
+        if periodic.id not in self.schedules:
+            self._refuse_if_frozen("A periodic call")
         self.schedules[periodic.id] = periodic
 
     def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
@@ -234,6 +239,20 @@ class App:
         from .admin import Admin
 
         return Admin(self.producer.store, self.definitions)
+
+    def freeze(self) -> None:
+        # A worker in this process has read the startup hooks and the periodic calls.
+        self._running_workers += 1
+
+    def unfreeze(self) -> None:
+        self._running_workers -= 1
+
+    def _refuse_if_frozen(self, what: str) -> None:
+        if self._running_workers:
+            raise Error(
+                f"{what} cannot be added now, because this app's worker has already started. "
+                "Register it in a module that is imported with the app."
+            )
 
     def __repr__(self) -> str:
         return f"<App {self.producer.store.address}>"

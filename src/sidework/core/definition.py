@@ -1,12 +1,12 @@
 """A registered job, as enqueuing and workers both see it."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from . import callables
 from .arguments import Signature
 from .codec import UnresolvedAnnotation
 from .errors import ArgumentError
@@ -19,10 +19,15 @@ class Definition:
     """A function with its options."""
 
     def __init__(self, fn: Callable[..., Any], options: Options) -> None:
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        if callables.is_generator(fn):
             raise ArgumentError(f"{options.name} is a generator, so calling it does no work. Remove the yield.")
+        if callables.is_unbound_method(fn):
+            raise ArgumentError(
+                f"{fn.__qualname__} is a method, and its instance cannot be sent to a worker. "
+                "Make the job a function outside the class that takes an id and calls the method."
+            )
         self.fn, self.options, self.name = fn, options, options.name
-        self.is_async = inspect.iscoroutinefunction(fn)
+        self.is_async = callables.is_async(fn)
         self.signature = Signature(self.name, fn)
         self.ties: dict[str, TieMaker] = {}  # By kind: those that depend on the arguments.
         self.on_dead: list[Callable[..., Any]] = []

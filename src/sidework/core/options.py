@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from . import callables
 from .errors import ArgumentError, suggest
 
 Duration = float | timedelta
@@ -159,6 +160,13 @@ def _aliases(name: str, value: object) -> tuple[str, ...]:
     return tuple(job_name("An alias", alias) for alias in value)
 
 
+def _backoff(name: str, value: object) -> Any:
+    backoff = callables.plain_function(name, value)
+    if not callables.accepts(backoff, 2):
+        raise ArgumentError(f"{name} is called as {name}(attempt, error). Give it those two parameters.")
+    return backoff
+
+
 def _expiry(name: str, value: object) -> float | datetime:
     if isinstance(value, datetime):
         moment(name, value)
@@ -172,7 +180,8 @@ def _meta(name: str, value: object) -> dict[str, Any]:
     return dict(value)
 
 
-def _flag(name: str, value: object) -> bool:
+def flag(name: str, value: object) -> bool:
+    """True or False."""
     if not isinstance(value, bool):
         raise ArgumentError(f"{name} must be True or False, not {value!r}.")
     return value
@@ -184,7 +193,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "aliases": _aliases,
     "queue": queue_name,
     "retry": whole_number,
-    "backoff": function,
+    "backoff": _backoff,
     "timeout": positive_seconds,
     "delay": seconds,
     "at": moment,
@@ -194,7 +203,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "limit": lambda name, value: value,
     "meta": _meta,
     "session": lambda name, value: value,  # The outbox checks it.
-    "transactional": _flag,
+    "transactional": flag,
 }
 # What Celery, Dramatiq and RQ call our options.
 _SYNONYMS = {

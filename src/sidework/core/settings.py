@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from .errors import ArgumentError, suggest
-from .options import Duration, queue_name, seconds, whole_number
+from .options import Duration, flag, queue_name, seconds, whole_number
 
 MAX_CONCURRENCY = 100_000
 
@@ -44,7 +44,7 @@ class Settings(msgspec.Struct, frozen=True):
         if concurrency > MAX_CONCURRENCY:
             raise ArgumentError(f"concurrency is at most {MAX_CONCURRENCY:,}. Run more processes instead.")
         idle_exit = given.get("idle_exit")
-        if idle_exit is None and given.get("burst"):
+        if idle_exit is None and flag("burst", given.get("burst") or False):
             idle_exit = 0
         return cls(
             queues=weights(given.get("queues") or ()),
