@@ -289,3 +289,12 @@ def test_results_steps_and_items_are_typed_for_mypy(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
     check = subprocess.run([sys.executable, "-m", "mypy", "--strict", "typed.py"], cwd=tmp_path, capture_output=True)
     assert check.returncode == 0, check.stdout.decode()
+
+
+def test_the_timeout_of_a_wait_is_not_a_job_timeout(app):
+    @app.job(keep_result=60)
+    def work(): ...
+
+    with pytest.raises(TimeoutError) as caught:
+        work.enqueue().result(timeout=0)
+    assert not isinstance(caught.value, sidework.JobTimeout)

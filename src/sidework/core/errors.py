@@ -53,7 +53,7 @@ class JobTimeout(Error):
 
 
 @shown_as(TimeoutError)
-class StillRunning(JobTimeout, TimeoutError):
+class StillRunning(Error, TimeoutError):
     """The `timeout` of `result()` has passed, and the job has not ended."""
 
 
