@@ -18,7 +18,7 @@ from .core.definition import Definition, default_name
 from .core.errors import ArgumentError, Error, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.keepsakes import result_codec
-from .core.options import Duration, EnqueueOptions, Options, positive_seconds, whole_number
+from .core.options import Duration, EnqueueOptions, Options, flag, positive_seconds, whole_number
 from .core.signposts import signposts
 from .features import limits, unique
 from .handle import Handle
@@ -39,6 +39,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 AroundRun = TypeVar("AroundRun", bound=Callable[[Context], Iterable[None] | Generator[None, Any, Any]])
 AroundEnqueue = TypeVar("AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]])
+
+# What a job that is enqueued by its name takes from its definition, if the app has one.
+_INHERITED_BY_NAME = ("queue", "retry", "expires", "keep_result")
 
 
 class _JobDecorator(Protocol):
@@ -153,9 +156,11 @@ class App:
             cure = "Write" if isinstance(name, Job) else "Decorate it with @app.job, and write"
             raise ArgumentError(f"This takes a job's name, not its function. {cure} {own}.enqueue(...) or .bind(...).")
         checked = Options().updated({"name": name}, JobOptions)
-        if (known := self.definitions.get(name)) and "keep_result" not in options:
-            options["keep_result"] = known.options.keep_result
-        checked = checked.updated(options, EnqueueOptions)
+        if known := self.definitions.get(name):
+            inherited = {option: getattr(known.options, option) for option in _INHERITED_BY_NAME}
+            checked = checked.updated(inherited, JobOptions).for_enqueue(options, known.options)
+        else:
+            checked = checked.updated(options, EnqueueOptions)
         if not isinstance(args, list | tuple):
             raise ArgumentError(f"args must be a list, not a {type(args).__name__}. Write a single one as [value].")
         if kwargs is not None and not (isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)):
@@ -209,11 +214,11 @@ class App:
         """
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
         options = Options().updated({"session": session, "transactional": transactional}, EnqueueOptions)
-        return Batch(self.producer, None, callbacks, str(description), detached, session_of(options))
+        return Batch(self.producer, None, callbacks, str(description), flag("detached", detached), session_of(options))
 
     def chain(self, *stages: Stage, detached: bool = False) -> Chain:
         """Calls that run one after another, where a list of them runs side by side. It nests as a batch does."""
-        return Chain(self.producer, stages, detached)
+        return Chain(self.producer, stages, flag("detached", detached))
 
     def periodic(self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None) -> None:
         """Have the workers enqueue `call` by a cron expression, in UTC unless `tz` is given, or at an interval."""

@@ -65,7 +65,8 @@ class Job(Generic[P, R, T]):
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
         """The same job with other options for its enqueue."""
-        return Job(self._target.producer, self._definition, self._target.options.updated(options, EnqueueOptions))
+        checked = self._target.options.for_enqueue(options, self._definition.options)
+        return Job(self._target.producer, self._definition, checked)
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
         """The job with these arguments, to be enqueued later."""

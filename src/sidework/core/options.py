@@ -67,6 +67,16 @@ class Options(msgspec.Struct, frozen=True):
         options._check_that_it_can_start()
         return options
 
+    def for_enqueue(self, given: Mapping[str, Any], defined: "Options") -> "Options":
+        """These options overridden for one enqueue of a job that has the options `defined`."""
+        options = self.updated(given, EnqueueOptions)
+        if defined.keep_result and not options.keep_result:
+            raise ArgumentError(
+                f"Workers keep every result of {defined.name}, so keep_result=None would do nothing. "
+                "Remove keep_result from @app.job, and give it to the enqueues that need it."
+            )
+        return options
+
     def _check_that_it_can_start(self) -> None:
         if self.expires is None or (self.delay is None and self.at is None):
             return
