@@ -35,6 +35,7 @@ NAMES = {
     "inbox": "sidework:inbox:",  # + id: list of jids whose end someone waits for
     "cancels": "sidework:cancels",  # hash: the jids that are being looked for, to be cancelled
     "timers": "sidework:timers",  # zset: "kind id" by when that feature wants to be called
+    "expired": "sidework:expired",  # exists for a moment after a job has expired outside a worker
     "sweep": "sidework:sweep",  # hash: who looks for ties that have lost their job, and when the last pass began
     "locks": "sidework:locks",  # hash: the jid that holds each unique key
     "debounced": "sidework:debounced",  # hash: that job's payload, while later calls can still replace it
@@ -54,6 +55,9 @@ NAMES = {
     "swept": "sidework:swept:",  # + an outbox's name: exists for a day after a worker has swept it
     "periodic": "sidework:periodic",  # hash: the last tick of each call, and a description of each schedule
     "schedules": "sidework:schedules",  # zset: schedules by when a worker last had them
+    "scheduled_calls": "sidework:schedules:calls",  # zset: the same for the calls of those schedules
+    "schedule_sets": "sidework:schedules:sets",  # zset: workers' sets of schedules by last heartbeat
+    "schedule_set": "sidework:schedules:set:",  # + digest: set of the schedules that some workers have
     "metrics": "sidework:metrics",  # hash of counts and times by job; then + ":", a period's length, ":", its start
     "parameters": "sidework:parameters",  # hash: parameter names, by job or keyed "limit|"; and each "job|queue"
     # Channels.
