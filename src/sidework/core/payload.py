@@ -1,6 +1,7 @@
 """A job as Redis holds it: Sidekiq's JSON object, with a few fields of our own.
 
-`jid`, `ties` and `queue` are written first and `args` last, since scripts look for a field from the front.
+`jid`, `ties` and `queue` are written first and the arguments last. Scripts look for a field from
+either end, and pass over nothing large.
 """
 
 import time
@@ -21,6 +22,7 @@ LARGE = 1 << 14  # Bytes from which each pass over a payload is worth saving.
 
 _LAST_FIELDS = {b"]}": ("args", b',"args":['), b"}}": ("kwargs", b',"kwargs":{')}
 _FIRST = dict.fromkeys(("jid", "ties", "queue", "enqueued_at"))
+_MAY_BE_LARGE = ("meta", "zones", "args", "kwargs")
 _ABSENT = msgspec.Raw()
 _META = Codec("meta", Any)
 
@@ -99,6 +101,8 @@ class Fields:
     def rewrite(self, changes: Mapping[str, Any]) -> bytes:
         """The payload with these fields set, or removed where the value is None."""
         fields: dict[str, Any] = {**_FIRST, **self._fields, **changes}
+        for name in _MAY_BE_LARGE:
+            fields[name] = fields.pop(name, None)
         return encode({name: value for name, value in fields.items() if value is not None})
 
 
@@ -169,7 +173,8 @@ class Envelope:
 
     def template(self) -> bytes:
         """The payload as of now, with a `%b` for the jid and one for the arguments."""
-        stamp = b"%.6f" % time.time()
+        # Ruby would drop a trailing zero, and Sidekiq finds a job by encoding it again.
+        stamp = b"%.5f1" % time.time()
         if self._at_once:
             return b'{"jid":"%%b",%b,"created_at":%b,"enqueued_at":%b,"args":%%b}' % (self._head, stamp, stamp)
         return b'{"jid":"%%b",%b,"created_at":%b,"args":%%b}' % (self._head, stamp)

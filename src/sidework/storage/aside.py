@@ -6,7 +6,7 @@ from .connection import Connection
 from .plans import checked
 
 _BYTES_AT_ONCE = 1 << 22
-_MOST = 64  # Their sizes are only guessed.
+_MOST = 64
 
 
 def room_after(claims: list[Claim]) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from hiredis import ReplyError
 
+from ..core.errors import Unavailable
 from ..core.run import Host, Move
 from ..core.settings import Settings
 from . import aside
@@ -67,6 +68,7 @@ class Tick(msgspec.Struct):
     cancelled: list[int]  # Claims.
     any_tied: bool
     shards: int
+    unfinished: bool  # There was more to recover or trim than one call may do.
 
 
 class Desk:
@@ -89,6 +91,7 @@ class Desk:
         self._day, self._day_ends = "", 0.0
         self._sent: Order
         self._aside_room = self._last_stub = 0
+        self._recovering: dict[bytes, Recovery] = {}
 
     def connect(self) -> None:
         self.node = None
@@ -108,7 +111,13 @@ class Desk:
 
     def check_primary(self) -> None:
         """Raises if the shard has moved. The old primary may not know it yet."""
-        if self.store.run(self.store.topology.locate(self.keys)) != self.node:
+        try:
+            node = self.store.run(self.store.topology.locate(self.keys))
+        except Unavailable:
+            if _has_spare_descriptor():
+                raise
+            return  # Nobody could be asked, and the open connection could not be replaced.
+        if node != self.node:
             raise Unreachable(f"Redis at {self.store.address} has a new primary.")
 
     def now(self) -> float:
@@ -120,10 +129,16 @@ class Desk:
             self._open.close()
             self._open = None
 
-    def join(self, held: Collection[int], grace: float) -> list[int]:
-        """Start a session. Gives the held claims that have been taken away."""
+    def join(self, held: Collection[int], grace: float, blame: bool = False) -> list[int]:
+        """Start a session. Gives the held claims that have been taken away.
+
+        Claims that are not in `held` go back to their queues, and with `blame` that counts as a crash.
+        """
         self._session += 1
-        now, lost = self._ask(_JOIN, held=list(held), grace=grace, stopping=self.host.excused, alone=self.alone)
+        order = {"grace": grace, "stopping": self.host.excused, "alone": self.alone, "blame": blame}
+        unfinished = True
+        while unfinished:
+            now, lost, unfinished = self._ask(_JOIN, held=list(held), **order)
         self._set_clock(now)
         return list(lost)
 
@@ -161,8 +176,9 @@ class Desk:
         # A job with ties must be seen as it is claimed, and one that has been opened may be cancelled.
         if len(batch.claims) < len(stubs) or any(aside.has_ties(raw) for _, raw, _, _ in batch.claims):
             batch.claims, batch.more = [], True
-            self.send([], [(claim[0], Move("queued")) for claim in reversed(stubs)], 0)
-            self.receive()
+            for claim in reversed(stubs):  # Singly, since this reads them.
+                self.send([], [(claim[0], Move("queued"))], 0)
+                self.receive()
 
     def order(self, want: int, **more: Any) -> Order:
         """An order for up to `want` jobs, with claim numbers set aside for them."""
@@ -195,17 +211,36 @@ class Desk:
         """See tick.lua."""
         started = time.monotonic()
         reply = self._ask(_TICK, watched=self.watched, bells=self.watched < len(self.queues), **order)
-        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, signals, cancelled, tied, shards = (
-            reply
-        )
+        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, *rest = reply
+        signals, cancelled, tied, shards, unfinished = rest
         self.round_trip = min(self.round_trip, time.monotonic() - started)  # Longer ones waited for the GIL.
         self._set_clock(now)
-        recoveries = [Recovery.of(who.decode(), named, count) for who, named, count in recovered]
-        signals = [name.decode(errors="replace") for name in signals]
-        due = next_due and float(next_due)
         return Tick(
-            due, lengths, suspects, bool(missing), workers, recoveries, signals, cancelled, bool(tied), int(shards or 0)
+            next_due=next_due and float(next_due),
+            lengths=lengths,
+            suspects=suspects,
+            missing=bool(missing),
+            workers=workers,
+            recovered=self._finished_recoveries(recovered),
+            signals=[name.decode(errors="replace") for name in signals],
+            cancelled=cancelled,
+            any_tied=bool(tied),
+            shards=int(shards or 0),
+            unfinished=bool(unfinished),
         )
+
+    def _finished_recoveries(self, steps: list[Any]) -> list[Recovery]:
+        """Adds up the steps of each recovery. One that another worker has finished counts as finished."""
+        earlier, self._recovering, finished = self._recovering, {}, []
+        for who, named, count, done in steps:
+            recovery = Recovery.of(who.decode(), named, count)
+            if who in earlier:
+                recovery = earlier.pop(who).extend(recovery)
+            if done:
+                finished.append(recovery)
+            else:
+                self._recovering[who] = recovery
+        return [*earlier.values(), *finished]
 
     def promote(self) -> float | None:
         """Move due jobs to their queues. Gives when the next one is due."""
@@ -231,7 +266,8 @@ class Desk:
 
     def leave(self) -> None:
         """Put back whatever is still claimed, and sign off."""
-        self._call(RELEASE, self.host.identity, "{}")
+        while not self._call(RELEASE, self.host.identity, "{}")[2]:
+            pass
 
     def eviction_policy(self) -> str | None:
         """None if the server will not say."""
@@ -253,6 +289,14 @@ class Desk:
 
     def _set_clock(self, now: bytes) -> None:
         self._clock_offset = self.host.clock_offset = float(now) - time.monotonic()
+
+
+def _has_spare_descriptor() -> bool:
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 def _vetted(reply: Any) -> Any:

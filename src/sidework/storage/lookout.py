@@ -16,10 +16,16 @@ from hiredis import ReplyError
 from .claims import Batch
 from .connection import Connection
 from .desk import Desk
+from .plans import Refused
 
 _BLOCK = 4  # Seconds. After that the wait starts anew, which proves the connection.
 _REFUSED_PAUSE = 0.1  # A full server refuses BLMOVE, so the worker polls.
+_FAILED_PAUSE = 0.5  # After a waiting connection could not be opened, or was closed.
 _UNHEARD_TICKS = 3
+
+
+class WatchLost(Exception):
+    """A waiting connection has failed. It may have just claimed a job, so the worker must join again."""
 
 
 class _Watch:
@@ -71,22 +77,24 @@ class Lookout:
         self._watches: list[_Watch] = []
         self._radio: Connection | None = None
         self._unheard, self._checked_at = 0, 0.0
+        self._may_subscribe, self._opens_at = True, 0.0
         self.news: list[bytes] = []
         self.stop_watching()
 
     def subscribe(self) -> bool:
         """Show other workers that this one lives, and listen for news. False if the server forbids it."""
-        if self._radio is None:
+        if self._radio is None and self._may_subscribe:
             desk = self._desk
             radio = desk.new_connection()
             for channel in (desk.keys("presence", desk.host.identity), desk.keys("news")):
                 reply = radio.ask(("SSUBSCRIBE", channel))
                 if type(reply) is ReplyError:
                     radio.close()
+                    self._may_subscribe = False
                     return False
             self._radio, self._unheard = radio, 0
             self._selector.register(radio, selectors.EVENT_READ, (self, radio))
-        return True
+        return self._may_subscribe
 
     def check(self) -> None:
         """Call once a tick, after a `wait`. Raises if a connection has gone silent."""
@@ -106,7 +114,10 @@ class Lookout:
                 again = watch.rests_until
                 continue
             if watch.connection is None:
-                watch.connection = desk.new_connection()
+                watch.connection = self._open(now)
+                if watch.connection is None:
+                    again = self._opens_at
+                    continue
                 self._selector.register(watch.connection, selectors.EVENT_READ, (self, watch))
             if watch.index is None:
                 queue = None
@@ -125,13 +136,29 @@ class Lookout:
             watch.connection.send([block, desk.words(desk.order(1, free=1, woken_by=queue))])
         return again
 
+    def _open(self, now: float) -> Connection | None:
+        """None if no connection can be had just now. The worker then learns of jobs from its heartbeat."""
+        if now >= self._opens_at:
+            try:
+                return self._desk.new_connection()
+            except TimeoutError:
+                raise
+            except (OSError, Refused):
+                self._opens_at = now + _FAILED_PAUSE
+        return None
+
     def read(self, source: Any) -> Batch | None:
         """Gives the job that has come, if one has. Messages are left in `news`."""
         if self._radio is not None and source is self._radio:
             self._unheard = 0
             self.news += [message[2] for message in self._radio.arrived() if message[0] == b"smessage"]
         elif isinstance(source, _Watch) and source in self._watches and source.connection is not None:
-            source.replies += source.connection.arrived()
+            try:
+                source.replies += source.connection.arrived()
+            except OSError:
+                self._opens_at = time.monotonic() + _FAILED_PAUSE
+                self.stop_watching()
+                raise WatchLost from None
             if len(source.replies) == 2:
                 (blocked, reply), source.replies, source.overdue = source.replies, [], None
                 if type(blocked) is ReplyError:
@@ -151,6 +178,7 @@ class Lookout:
         self.stop_watching()
         self._drop(self._radio)
         self._radio, self._unheard = None, 0
+        self._may_subscribe, self._opens_at = True, 0.0
 
     def _drop(self, connection: Connection | None) -> None:
         if connection is not None:

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from .keys import Keys
-from .plans import Plan, pairs
-from .several import Words, reads
+from .plans import Plan
+from .scans import hashes
+from .several import Words
 
 _FINE = (1, 2, 5, 10)
 _SIDEKIQ = (20, 30, 45, 65, 100, 150, 225, 335, 500, 750, 1100, 1700, 2500, 3800, 5750, 8500, 13000, 20000, 30000)
@@ -51,8 +52,8 @@ def record(keys: Keys, now: float, tallies: Mapping[str, Tally]) -> list[Words]:
     for job, tally in tallies.items():
         own = {"f": tally.failed, "us": round(tally.seconds * 1e6), **{str(i): n for i, n in tally.buckets.items()}}
         foreign = {"p": tally.failed + tally.buckets.total(), "f": tally.failed, "ms": round(tally.seconds * 1000)}
-        for hashes, fields in (([*ours, keys("metrics")], own), (list(theirs), foreign)):
-            commands += [("HINCRBY", key, f"{job}|{name}", n) for key in hashes for name, n in fields.items() if n]
+        for names, fields in (([*ours, keys("metrics")], own), (list(theirs), foreign)):
+            commands += [("HINCRBY", key, f"{job}|{name}", n) for key in names for name, n in fields.items() if n]
         steps = [word for i, n in tally.buckets.items() for word in ("INCRBY", "u16", f"#{max(i - len(_FINE), 0)}", n)]
         for key in (
             keys("sidekiq_times", f"{job}-{t.tm_mday}-{t.tm_hour}:{t.tm_min}"),
@@ -64,21 +65,22 @@ def record(keys: Keys, now: float, tallies: Mapping[str, Tally]) -> list[Words]:
 
 def periods(keys: Keys, length: int, starts: Sequence[int]) -> Plan[list[dict[str, Tally]]]:
     """The tallies by job, for each of those minutes or hours."""
-    return list(map(_tallies, (yield from reads(keys, [("HGETALL", _key(keys, length, start)) for start in starts]))))
+    names = [_key(keys, length, start) for start in starts]
+    return list(map(_tallies, (yield from hashes(keys, names))))
 
 
 def totals(keys: Keys) -> Plan[dict[str, Tally]]:
     """The tallies by job, for all time."""
-    return _tallies(*(yield from reads(keys, [("HGETALL", keys("metrics"))])))
+    return _tallies(*(yield from hashes(keys, [keys("metrics")])))
 
 
 def _key(keys: Keys, length: int, moment: int) -> str:
     return keys("metrics", f":{length}:{moment - moment % length}")
 
 
-def _tallies(reply: list[bytes] | None) -> dict[str, Tally]:
+def _tallies(fields: Mapping[str, bytes]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
-    for field, value in pairs(reply or []).items():
+    for field, value in fields.items():
         job, _, name = field.rpartition("|")
         if not (job and value.isdigit()):
             continue

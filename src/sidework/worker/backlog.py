@@ -14,7 +14,7 @@ from .metrics import Metrics
 from .pace import Pace
 from .slots import Slots
 
-_number, _queue, _shard = itemgetter(0), itemgetter(2), attrgetter("shard")
+_queue, _shard = itemgetter(2), attrgetter("shard")
 
 
 class Backlog:
@@ -39,8 +39,8 @@ class Backlog:
     def accept(self, ledger: Ledger, batch: Batch) -> None:
         now = monotonic()
         if claims := batch.claims:
+            ledger.hold(claims)
             self.slots.ready.extend(claims)
-            ledger.held.update(map(_number, claims))
             ledger.spend(map(_queue, claims), 1)
             self.unfinished += len(claims)
             self._arrived += len(claims)

@@ -4,11 +4,12 @@ import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 
 from ..app import App
 from ..core.board import CONNECTED, EXCHANGED, Board
 from ..core.errors import Misconfigured, Unavailable
+from ..core.logs import log
 from ..core.run import Host
 from ..core.settings import Settings
 from ..storage.desk import Desk
@@ -22,6 +23,9 @@ from .slots import Slots
 from .station import Station
 
 _LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
+# The worker ends after so many errors of its own, if each comes within so many seconds of the last.
+_MOST_ERRORS, _ERROR_MEMORY = 10, 5.0
+_ERROR_PAUSE = 0.1
 
 
 class Dispatcher:
@@ -45,6 +49,7 @@ class Dispatcher:
         self._stations = self._exchange.stations
         slots.notify = self._waiter.interrupt
         self._mode, self._give_up_at, self._end_by = "working", monotonic() + patience, math.inf
+        self._errors, self._last_error = 0, -math.inf
         self._ready = self._ending = self._leave = False
         self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
         self.failure: BaseException | None = None
@@ -72,7 +77,7 @@ class Dispatcher:
                 self._host.store.run(self._host.store.topology.locate(self._host.store.keys))
             while not self._ending:
                 self._open_stations()
-                self._exchange.step(self._mode)
+                self._step()
                 self._take_stock()
             self._sign_off()
         except BaseException as error:
@@ -82,6 +87,23 @@ class Dispatcher:
             for station in self._stations:
                 station.link.close()
             self._waiter.close()
+
+    def _step(self) -> None:
+        """Go round once. After an error of the worker's own, join again and keep what is owed."""
+        try:
+            self._exchange.step(self._mode)
+        except Exception as error:
+            now = monotonic()
+            self._errors = 1 if now - self._last_error > _ERROR_MEMORY else self._errors + 1
+            self._last_error = now
+            if not self._ready or (self._errors > _MOST_ERRORS and not isinstance(error, MemoryError)):
+                raise
+            if self._errors == 1:
+                log.exception("This worker's exchange with Redis failed, and starts again")
+            for station in self._stations:
+                if station.link.up:
+                    station.drop(error)
+            sleep(_ERROR_PAUSE)
 
     def _open_stations(self) -> None:
         store = self._host.store

@@ -68,7 +68,7 @@ class Exchange:
         if want and (want >= backlog.pace.ahead // 4 or not self._slots.ready):
             for _ in up:
                 self._turn += 1
-                if (station := up[self._turn % len(up)]).ledger.more:
+                if (station := up[self._turn % len(up)]).ledger.more and station.may_claim:
                     chosen = station
                     break
         for station in up:

@@ -26,6 +26,7 @@ class Link:
     def __init__(self, desk: Desk, lookout: Lookout, wake: Callable[[], None]) -> None:
         self._desk, self._lookout, self._wake = desk, lookout, wake
         self._dialled: list[BaseException | None] = []
+        self._dial_at = math.inf  # When to connect on the caller's thread, if no other could be started.
         self._down_since: float | None = None
         self._forgotten_at = -math.inf
         self.up = self.ever_up = False
@@ -39,6 +40,9 @@ class Link:
 
     def is_connected(self) -> bool:
         """Whether a session can begin. Raises what kept the connection from opening."""
+        if monotonic() >= self._dial_at:
+            self._dial_at = math.inf
+            self._connect(0.0)
         if self.up or not self._dialled:
             return self.up
         if (error := self._dialled.pop()) is not None:
@@ -55,6 +59,8 @@ class Link:
         """Drop the connections, and try again after a pause."""
         desk, now = self._desk, monotonic()
         self.close()
+        if not isinstance(error, FAULTS):  # The worker's own trouble, and not Redis's.
+            return self._dial(_REJOIN_PAUSE)
         if isinstance(error, Rejoin):
             # A full server that evicts can forget every session as soon as it is made.
             pause, self._forgotten_at = _REJOIN_PAUSE * (now - self._forgotten_at < _LONGEST_PAUSE), now
@@ -79,13 +85,16 @@ class Link:
         return self._desk.keys.prefix and f" (shard {self._desk.keys.prefix})"
 
     def _dial(self, pause: float) -> None:
-        def connect() -> None:
-            try:
-                sleep(pause)
-                self._desk.connect()
-                self._dialled.append(None)
-            except BaseException as error:
-                self._dialled.append(error)
-            self._wake()
+        try:
+            threading.Thread(target=self._connect, args=[pause], name="sidework-connect", daemon=True).start()
+        except (RuntimeError, MemoryError):  # Jobs have used up the threads.
+            self._dial_at = monotonic() + pause
 
-        threading.Thread(target=connect, name="sidework-connect", daemon=True).start()
+    def _connect(self, pause: float) -> None:
+        try:
+            sleep(pause)
+            self._desk.connect()
+            self._dialled.append(None)
+        except BaseException as error:
+            self._dialled.append(error)
+        self._wake()

@@ -14,6 +14,7 @@ from ..core.settings import Settings
 from ..core.version import VERSION
 
 _LONGEST_PAYLOAD = 10_000
+_MOST_ENTRIES, _MOST_BYTES = 1000, 1_000_000  # Of running jobs in one report. The rest follow in the next.
 
 
 def new_identity() -> str:
@@ -51,7 +52,7 @@ class Report:
 
     def forget(self) -> None:
         """Send the running jobs with the next report, changed or not."""
-        self._reported: list[Any] | None = None
+        self._reported: dict[int, Any] | None = None  # By slot, the claim and its progress.
 
     def __call__(self, runs: list[Run], quiet: bool, rss: float, round_trip: float) -> dict[str, Any]:
         fields = {
@@ -62,17 +63,35 @@ class Report:
             "rss": int(rss / 1024),
             "rtt_us": int(round_trip * 1e6),
         }
-        claims, work = [(run.claim, run.progress) for run in runs], None
-        if claims != self._reported:
-            self._reported = claims
-            work = [part for run in runs if run.payload.name for part in (str(run.slot), self._entry(run))]
-        return {"fields": [part for pair in fields.items() for part in pair], "work": work}
+        return {"fields": [part for pair in fields.items() for part in pair], **self._changes(runs)}
+
+    def _changes(self, runs: list[Run]) -> dict[str, Any]:
+        """The entries to write and the slots to clear. Jobs with no entry come first, the oldest in front."""
+        earlier, claims = self._reported, {run.slot: run.claim for run in runs}
+        kept = {slot: told for slot, told in (earlier or {}).items() if claims.get(slot) == told[0]}
+        ended = None if earlier is None else [str(slot) for slot in earlier.keys() - kept.keys()]
+        changed = [run for run in runs if run.payload.name and kept.get(run.slot) != (run.claim, run.progress)]
+        turns = {slot: turn for turn, slot in enumerate(kept)}
+        changed.sort(key=lambda run: (turns.get(run.slot, -1), run.claim))
+        work, room = [], _MOST_BYTES
+        for run in changed[:_MOST_ENTRIES]:
+            kept.pop(run.slot, None)  # So that it goes to the end.
+            kept[run.slot] = (run.claim, run.progress)
+            work += [str(run.slot), entry := self._entry(run)]
+            if (room := room - len(entry)) <= 0:
+                break
+        self._reported = kept
+        return {"work": work, "ended": ended}
 
     def _entry(self, run: Run) -> str:
         raw = run.raw
         if len(raw) > _LONGEST_PAYLOAD:
+            arguments = [f"({len(raw):,} bytes)"]
             with suppress(*UNREADABLE):
-                raw = Fields(raw).rewrite({"args": [f"({len(raw):,} bytes)"], "kwargs": None})
+                raw = Fields(raw).rewrite({"args": arguments, "kwargs": None})
+            if len(raw) > _LONGEST_PAYLOAD:
+                names = {"jid": str(run.payload.jid)[:100], "class": run.payload.name[:1000]}
+                raw = msgspec.json.encode({**names, "queue": run.queue, "args": arguments})
         started = int((run.started or time.monotonic()) + self._host.clock_offset)
         entry = {
             "queue": run.queue,

@@ -6,12 +6,15 @@ from typing import Any
 
 from ..core.logs import log
 from ..core.run import Move
-from ..storage.desk import Desk, Rejoin
-from ..storage.lookout import Lookout, Waiter
+from ..storage.desk import MAX_BATCH, Desk, Rejoin
+from ..storage.lookout import Lookout, Waiter, WatchLost
 from .backlog import Backlog
 from .chores import Chores
 from .ledger import Ledger
 from .link import FAULTS, Link
+
+_NEXT_STEP = 0.02  # Seconds until the next heartbeat, if the last left work undone.
+_MEMORY_PAUSE = 1.0  # Seconds without claims, for running jobs to free some memory.
 
 
 class Station:
@@ -28,11 +31,18 @@ class Station:
         self.shards = 0  # How many there are, if this one knows.
         self.sent_at = 0.0
         self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
+        self._must_join = False
+        self._claims_at = 0.0  # Until then it claims nothing.
+        self._claiming_one = False  # The call under way claims one job, and the worker has no other.
+        self._blames = False  # That job did not fit in memory.
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, MemoryError):
+            self._out_of_memory(error)
+            return True
         if error is None or not isinstance(error, FAULTS):
             return False
         was_up = self.link.up
@@ -41,15 +51,30 @@ class Station:
             self._on_timeout(self)
         return True
 
+    def _out_of_memory(self, error: MemoryError) -> None:
+        """Claim less, and later. A job that does not fit by itself is treated as one that kills workers."""
+        self._blames |= self._claiming_one
+        if self._backlog.unfinished:
+            self._claims_at = monotonic() + _MEMORY_PAUSE
+        self.drop(error)
+        self.ledger.share = 1 / MAX_BATCH
+        log.warning("This worker ran out of memory while it exchanged jobs with Redis, and tries fewer")
+
+    @property
+    def may_claim(self) -> bool:
+        return not self._backlog.unfinished or monotonic() >= self._claims_at
+
     def drop(self, error: Exception) -> None:
-        self._sent = None
+        if self._sent is not None and not isinstance(error, Rejoin):
+            self.ledger.shrink()
+        self._sent, self._claiming_one = None, False
         self.link.broke(error)
         if self.ledger.held and self.link.failures == 1 and not isinstance(error, Rejoin):
             self._backlog.give_back()  # By the time that a slot is free, they may be another worker's.
 
     def attend(self, now: float, mode: str) -> None:
         """Do whatever is due."""
-        if not self.link.up or mode != self.mode:
+        if not self.link.up or mode != self.mode or self._must_join:
             if self.link.is_connected():
                 self._join(mode)
         elif now >= self.chores.tick_at:
@@ -60,15 +85,18 @@ class Station:
             self.chores.promote()
 
     def send(self, want: int) -> None:
-        self._sent, self.sent_at = self.ledger.owed(), monotonic()
-        self.desk.send(*self._sent, want, free=max(self._backlog.free, 0), budgets=self.ledger.budgets)
+        acks, moves, has_room = self.ledger.owed()
+        want = min(want, self.ledger.scaled(MAX_BATCH)) if has_room and self.may_claim else 0
+        self._sent, self.sent_at = (acks, moves), monotonic()
+        self._claiming_one = want == 1 and not (self._backlog.unfinished or moves)
+        self.desk.send(acks, moves, want, free=max(self._backlog.free, 0), budgets=self.ledger.budgets)
 
     def receive(self) -> None:
         """Wait for the reply to the exchange that is under way, if one is."""
         if self._sent is not None:
             batch = self.desk.receive()
             self.ledger.confirm(*self._sent)
-            self._sent = None
+            self._sent, self._claiming_one = None, False
             if batch is not None:
                 self.ledger.more = batch.more
                 self._backlog.accept(self.ledger, batch)
@@ -81,7 +109,12 @@ class Station:
 
     def read(self, source: Any) -> bool:
         """Take what has come to a waiting connection. Gives whether that is a job."""
-        if (batch := self.lookout.read(source)) is None:
+        try:
+            batch = self.lookout.read(source)
+        except WatchLost:
+            self._must_join = True
+            return False
+        if batch is None:
             while self.lookout.news:
                 self.chores.hear(self.lookout.news.pop())
             return False
@@ -93,6 +126,8 @@ class Station:
         """Gives whether nothing is left here that could run now."""
         tick = self.chores.tick(quiet=self.mode != "working", leaving=leaving)
         self.shards = tick.shards
+        if tick.unfinished:
+            self.chores.tick_at = monotonic() + _NEXT_STEP
         if self.mode == "draining" and self.ledger.budgets is None:
             self.ledger.budgets = tick.lengths
         if tick.cancelled:
@@ -100,13 +135,14 @@ class Station:
             self._backlog.slots.cancel(tick.cancelled)
         waiting = tick.suspects if self.desk.alone else any(tick.lengths)
         self.ledger.more |= bool(waiting)
-        return not (waiting or tick.missing or self.chores.promote_at <= monotonic())
+        return not (waiting or tick.missing or tick.unfinished or self.chores.promote_at <= monotonic())
 
     def _join(self, mode: str) -> None:
-        self.mode = mode
+        self.mode, self._must_join = mode, False
         self.lookout.stop_watching()
         subscribed = self.lookout.subscribe()
-        if lost := set(self.desk.join(self.ledger.held, self.link.grace)):
+        blame, self._blames = self._blames, False
+        if lost := set(self.desk.join(self.ledger.held, self.link.grace, blame)):
             self._disown(lost)
         self.ledger.more = True
         self.chores.restart()

@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
 -- Starts a session: at boot, and whenever a reply may have been lost. Calls of earlier sessions are refused
 -- from here on, and claims that the worker never heard of go back to their queues.
--- ARGV: JSON with worker, session, queues, held (claim numbers), stopping, alone and grace (seconds).
--- Returns Redis's time, and the held claims that are no longer the worker's.
+-- ARGV: JSON with worker, session, queues, held (claim numbers), stopping, alone, grace (seconds), and
+-- blame, if those claims were too much for the worker's memory.
+-- Returns Redis's time, the held claims that are no longer the worker's, and whether to call again.
 --include lib/recover
 
 local FORMAT = 1
@@ -26,13 +27,12 @@ end
 
 local held, lost = {}, {}
 for _, number in ipairs(order.held) do held[number] = true end
-for _, number in ipairs(claims_in(hash)) do
-  if not held[number] then
-    put_back(order.queues[number % #order.queues + 1], (held_in(hash, number)))
-    call("HDEL", hash, number)
-  end
+local numbers = claims_in(hash)
+for i = #numbers, 1, -1 do -- The newest first, so that the oldest ends up in front.
+  local number = numbers[i]
+  if not held[number] and has_budget() then take_back(hash, number, order.queues, order.blame, order.alone) end
   held[number] = nil
 end
 for number in pairs(held) do lost[#lost + 1] = number end
-for _, queue in ipairs(order.queues) do clear_landing(queue) end
-return { decimal(now()), lost }
+clear_landings(order.queues, #order.queues)
+return { decimal(now()), lost, not has_budget() }

@@ -12,16 +12,17 @@ local hash = key.worker .. order.worker
 if tonumber(call("HGET", hash, "session")) ~= order.session then return nil end
 
 call("ZADD", key.workers, now(), order.worker)
-local signals = order.fields and report(order.worker, order.fields, order.work) or {}
+local signals = order.fields and report(order.worker, order.fields, order.work, order.ended) or {}
 -- The worker listens for this, so it notices a presence connection that has been dropped in silence.
 try("SPUBLISH", key.presence .. order.worker, "ping")
 local recovered = judge(hash)
 for kind, about in pairs(order.features or {}) do react(kind, "tick", about) end
-local next_due = order.promotes and promote() or false
+clear_landings(order.queues, order.watched)
 trim_dead(order.keep_dead, order.max_dead)
+local unfinished = not has_budget() -- Due jobs do not count: they have calls of their own.
+local next_due = order.promotes and promote() or false
 
 if order.bells then call("SET", key.bells, 1, "EX", 10) end
-for i = 1, order.watched do clear_landing(order.queues[i]) end
 local lengths, paused = lengths_of(order.queues, key.queue)
 local suspects = 0
 for _, length in ipairs((lengths_of(order.queues, key.suspects))) do suspects = suspects + length end
@@ -33,7 +34,7 @@ end
 if #cancelled == 0 then call("HDEL", hash, "cancelled") end
 
 -- A waiting connection may have just claimed a job that the worker has yet to hear of.
-local missing = order.leaving and (#claims_in(hash) > 0 or any_missing())
+local missing = order.leaving and (holds_claims(hash) or any_missing())
 local workers = call("ZCARD", key.workers)
 return { decimal(now()), next_due, lengths, paused, suspects, missing, workers, recovered, signals, cancelled,
-  call("EXISTS", key.tied), call("GET", key.shards) }
+  call("EXISTS", key.tied), call("GET", key.shards), unfinished }

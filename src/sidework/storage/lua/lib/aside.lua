@@ -27,25 +27,33 @@ local function held_in(hash, number)
   return raw, true
 end
 
--- These claims have succeeded, and have no ties.
+-- These claims have succeeded, and have no ties. Only those as short as a stub are read.
 local function drop_asides(hash, numbers)
-  for _, held in ipairs(call("HMGET", hash, unpack(numbers))) do
+  for _, number in ipairs(numbers) do
+    local held = call("HSTRLEN", hash, number) < 100 and call("HGET", hash, number)
     local list = held and aside_of(held)
     if list then call("UNLINK", list) end
   end
 end
 
--- Stubs for the next `count` jobs of a queue, the newest first. Their lists are named `id` and a number.
+-- Stubs for up to `count` jobs of a queue, the oldest first: one, and more while the budget lasts.
+-- Their lists are named `id` and a number.
 local function set_aside(queue, count, id)
   local stubs = {}
   for n = 1, count do
-    call("SORT", queue, "BY", "nosort", "DESC", "LIMIT", count - n, 1, "STORE", key.aside .. id .. n)
+    local list = key.aside .. id .. n
+    call("SORT", queue, "BY", "nosort", "DESC", "LIMIT", n - 1, 1, "STORE", list)
     stubs[n] = '{"class":"' .. STUB_CLASS .. '","args":["' .. id .. n .. '"]}'
+    spend(call("MEMORY", "USAGE", list) / 2) -- A copy costs less than a read.
+    if not has_budget() then break end
   end
   return stubs
 end
 
--- Limits keep a queue's order only if they see each job as it is claimed. And an ACL may forbid SORT.
+-- Limits keep a queue's order only if they see each job as it is claimed. And a server may forbid
+-- SORT or MEMORY.
 local function may_set_aside()
-  return call("EXISTS", key.limits, key.cancels) == 0 and try("SORT", key.script, "BY", "nosort", "STORE", key.script) == 0
+  return call("EXISTS", key.limits, key.cancels) == 0
+    and try("SORT", key.script, "BY", "nosort", "STORE", key.script) == 0
+    and not try("MEMORY", "USAGE", key.script)
 end

@@ -43,25 +43,54 @@ local function shares_of(want, lengths, weights, spin)
   return shares
 end
 
+-- Up to `count` jobs from the front of a list, the oldest first: one, and more while the budget lasts.
+-- They are read singly, since Redis tells a payload's size only by handing it over.
+local function read_front(list, count)
+  local raws, left = {}, budget
+  for n = 1, count do
+    local raw = call("LINDEX", list, -n)
+    raws[n], left = raw, left - #raw
+    if left <= 0 then break end
+  end
+  budget = left
+  return raws
+end
+
+-- The queue to begin with. Large jobs may spend the budget there, so weighted queues take turns.
+local function first_queue(shares, order)
+  if not order.weights then return 1 end
+  local total = 0
+  for i = 1, #shares do total = total + shares[i] end
+  local place = total * order.spin
+  for i = 1, #shares do
+    place = place - shares[i]
+    if place < 0 then return i end
+  end
+  return 1
+end
+
 -- Returns the chunks as {number of the oldest, payloads newest first}, whether jobs are left, and what is paused.
 -- `stubs_for` may stand in for reading the jobs.
 local function claim(hash, order, stubs_for)
   local queues, source = order.queues, order.alone and key.suspects or key.queue
   local lengths, paused = lengths_of(queues, source)
-  for i, budget in ipairs(order.budgets or {}) do lengths[i] = math.min(lengths[i], budget) end
-  local chunks, more, serial = {}, 0, order.serial
-  for i, share in ipairs(shares_of(order.want, lengths, order.weights, order.spin)) do
-    local taken = share == 0 and 0 or in_chunks(share, function(count)
-      local number, list, entries = serial * #queues + i - 1, source .. queues[i], {}
-      local raws = stubs_for and stubs_for(list, count, order.aside .. "-" .. #chunks .. "-") or call("LRANGE", list, -count, -1)
-      chunks[#chunks + 1], serial = { number, raws }, serial + count
-      for n = 1, count do
-        entries[2 * n - 1], entries[2 * n] = number + (count - n) * #queues, raws[n]
-      end
+  for i, most in ipairs(order.budgets or {}) do lengths[i] = math.min(lengths[i], most) end
+  local shares = shares_of(order.want, lengths, order.weights, order.spin)
+  local chunks, more, serial, step = {}, 0, order.serial, #queues
+  local first = first_queue(shares, order)
+  for turn = 0, step - 1 do
+    local i, taken = (first + turn - 1) % step + 1, 0
+    if shares[i] > 0 and (#chunks == 0 or has_budget()) then
+      local number, list, entries = serial * step + i - 1, source .. queues[i], {}
+      local raws = stubs_for and stubs_for(list, shares[i], order.aside .. "-" .. #chunks .. "-")
+        or read_front(list, shares[i])
+      taken = #raws
+      chunks[#chunks + 1], serial = { number, raws }, serial + taken
+      for n = 1, taken do entries[2 * n - 1], entries[2 * n] = number + (n - 1) * step, raws[n] end
+      for n = 1, taken do raws[n] = entries[2 * (taken + 1 - n)] end
       call("HSET", hash, unpack(entries))
-      call("LTRIM", list, 0, -count - 1)
-      return raws
-    end)
+      call("LTRIM", list, 0, -taken - 1)
+    end
     if taken < lengths[i] then
       more = 1
       if taken > 0 then ring(queues[i]) end

@@ -9,7 +9,7 @@ local function present(worker)
   return try("PUBSUB", "SHARDNUMSUB", key.presence .. worker)[2] ~= 0
 end
 
--- Returns {identity, jobs blamed, jobs put back} for each worker that it recovered.
+-- Returns {identity, jobs blamed, jobs put back, whether that was all} for each dead worker.
 local function judge(hash)
   local ticked, from = unpack(call("HMGET", hash, "ticked", "judges_from"))
   call("HSET", hash, "ticked", decimal(now()))
@@ -18,13 +18,12 @@ local function judge(hash)
     from = now() + GRACE
     call("HSET", hash, "judges_from", decimal(from))
   end
-  local recovered, started = {}, 0
+  local recovered = {}
   if now() < tonumber(from) then return recovered end
   local silent = call("ZRANGE", key.workers, "-inf", now() - MISSED, "BYSCORE", "LIMIT", 0, 1000, "WITHSCORES")
   for i = 1, #silent, 2 do
-    if started < 2000 and (now() - silent[i + 1] > LEASE or not present(silent[i])) then
-      local named, count = recover(silent[i])
-      recovered[#recovered + 1], started = { silent[i], named, count }, started + count + 20
+    if has_budget() and (now() - silent[i + 1] > LEASE or not present(silent[i])) then
+      recovered[#recovered + 1] = { silent[i], recover(silent[i]) }
     end
   end
   return recovered
@@ -33,7 +32,7 @@ end
 -- Whether some worker that holds jobs has lost its connection, and will be judged unless it comes back.
 local function any_missing()
   for _, worker in ipairs(call("ZRANGE", key.workers, 0, 999)) do
-    if not present(worker) and #claims_in(key.worker .. worker) > 0 then return true end
+    if not present(worker) and holds_claims(key.worker .. worker) then return true end
   end
   return false
 end

@@ -11,17 +11,20 @@ local function stamped(raw, stamp)
   if is_job(raw) then return field(raw, "queue", "string") or "default", with_field(raw, "enqueued_at", stamp) end
 end
 
-local function promote_chunk(set, stamp, count)
-  local raws = call("ZRANGE", set, "-inf", now(), "BYSCORE", "LIMIT", 0, count)
-  local by_queue = {}
-  for i = 1, #raws do
-    local queue, raw = stamped(raws[i], stamp)
+local function promote_jobs(set)
+  local stamp, raws, by_queue = decimal(now()), {}, {}
+  for rank = 0, math.min(call("ZCOUNT", set, "-inf", now()), 1000) - 1 do
+    local due = call("ZRANGE", set, rank, rank)[1]
+    local queue, raw = stamped(due, stamp)
+    raws[rank + 1] = due
     if queue then
       local jobs = by_queue[queue] or {}
       by_queue[queue], jobs[#jobs + 1] = jobs, raw
     else
-      to_dead(raws[i])
+      to_dead(due)
     end
+    spend(2 * #due) -- It is read, and then written anew.
+    if not has_budget() then break end
   end
   for queue, jobs in pairs(by_queue) do
     if to_queue("LPUSH", queue, jobs, 1, #jobs) then
@@ -31,30 +34,49 @@ local function promote_chunk(set, stamp, count)
     end
   end
   if #raws > 0 then call("ZREM", set, unpack(raws)) end
-  return raws
 end
 
-local function call_timers(set, _, count)
-  local timers = call("ZRANGE", set, "-inf", now(), "BYSCORE", "LIMIT", 0, math.min(count, 20))
-  for _, timer in ipairs(timers) do
+local function call_timers()
+  for _, timer in ipairs(call("ZRANGE", key.timers, "-inf", now(), "BYSCORE", "LIMIT", 0, 32)) do
     local kind, id = string.match(timer, "(%S+) (.*)")
-    call("ZREM", set, timer)
+    call("ZREM", key.timers, timer)
     react(kind, "due", id)
+    if not has_budget() then break end
   end
-  return timers
+end
+
+-- Whether anything in a set is due by then. Unlike asking for its first score, this reads no payload.
+local function is_due(set, time)
+  return (tonumber(try("ZCOUNT", set, "-inf", time)) or 0) > 0
+end
+
+-- When a set's first entry is due, to a tenth of a millisecond and never early. A worker asks every
+-- second, so anything further away than HORIZON counts as due then.
+local HORIZON = 4
+local function first_due(set)
+  local early, late = now(), now() + HORIZON
+  if is_due(set, early) then return early end
+  if not is_due(set, late) then return call("EXISTS", set) == 1 and late or math.huge end
+  while late - early > 1e-4 do
+    local middle = (early + late) / 2
+    if is_due(set, middle) then late = middle else early = middle end
+  end
+  return late
 end
 
 -- Returns when the next job or timer is due, or false if none waits.
 local function promote()
-  local next_due = math.huge
+  local sets, next_due = {}, math.huge
   for _, set in ipairs({ key.timers, key.retry, key.schedule }) do
-    local due = tonumber(try("ZRANGE", set, 0, 0, "WITHSCORES")[2])
-    if due and due <= now() then
-      local stamp, take = decimal(now()), set == key.timers and call_timers or promote_chunk
-      in_chunks(1000, function(count) return take(set, stamp, count) end)
-      due = tonumber(call("ZRANGE", set, 0, 0, "WITHSCORES")[2])
-    end
-    next_due = math.min(next_due, due or next_due)
+    if call("EXISTS", set) == 1 then sets[#sets + 1] = set end
   end
+  local first = math.floor(now() * 1e6) -- One may spend the budget, so they take turns.
+  for turn = 1, #sets do
+    local set = sets[(first + turn) % #sets + 1]
+    if has_budget() and is_due(set, now()) then
+      if set == key.timers then call_timers() else promote_jobs(set) end
+    end
+  end
+  for _, set in ipairs(sets) do next_due = math.min(next_due, first_due(set)) end
   return next_due < math.huge and decimal(next_due)
 end
