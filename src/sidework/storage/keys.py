@@ -28,8 +28,7 @@ NAMES = {
     "bell": "sidework:bell:",  # + queue: list with a token that wakes one such worker
     "lane": "sidework:lane:",  # + id: the last write of a producer, so that a resend does nothing
     "delivered": "sidework:delivered:",  # + id: marks a row of a database's outbox whose jobs have been stored
-    "lanes": "sidework:lanes",  # zset: producers' lanes by when they may be dropped
-    "deliveries": "sidework:deliveries",  # zset: the outbox's markers by when they may be dropped
+    "expiries": "sidework:expiries",  # zset: keys that must not be evicted, by when to delete them
     "tied": "sidework:tied",  # hash: by jid, when each job that has ties last moved, and those ties
     "result": "sidework:result:",  # + jid: hash of a job's state, progress and result
     "inbox": "sidework:inbox:",  # + id: list of jids whose end someone waits for
