@@ -1,6 +1,7 @@
 """From the settings of `sidework run` to a supervisor, with its daemon, pidfile and log file."""
 
 import os
+import signal
 from contextlib import ExitStack
 from typing import Any
 
@@ -51,7 +52,11 @@ def supervise(launch: Launch, values: dict[str, Any], notices: list[str]) -> Non
             logs.log.error("%s", error)
         report(str(error))
         os.dup2(terminal, 2)
+        for number in (signal.SIGTERM, signal.SIGINT):  # Printing the error may block.
+            signal.signal(number, signal.SIG_DFL)
         raise
+    finally:
+        logs.drain(1.0)
 
 
 def _open_log(path: str) -> None:

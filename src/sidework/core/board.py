@@ -3,6 +3,7 @@
 import mmap
 
 STUCK_AFTER = 2.0  # Seconds that a job gets to end once its timeout has been raised in it.
+STALLED_AFTER = 10.0  # Seconds without progress. No call to Redis takes as long to fail.
 
 # What `status` holds. The first three are readings of time.monotonic().
 WATCHED = 0  # The interpreter last ran the worker's own code.
@@ -10,7 +11,8 @@ EXCHANGED = 1  # The exchange last went round its loop.
 RENEWED = 2  # The worker last renewed its lease.
 CONNECTED = 3  # 1 while Redis answers.
 RSS = 4  # Bytes.
-_STATUS = 5
+STALLED = 5  # 1 while jobs cannot start or end, though the worker's own threads run.
+_STATUS = 6
 
 
 class Board:

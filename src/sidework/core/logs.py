@@ -3,10 +3,16 @@
 import logging
 import os
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import partial
 from time import time
 from typing import Any
 
 from .failures import Cause
+from .log_buffers import HandlerCalls, LineWriter
 from .log_formats import JOB_LOGGER, Format, JsonFormat, Line, TextFormat
 from .run import CURRENT, Run
 
@@ -14,6 +20,9 @@ log = logging.getLogger("sidework")
 job_log = logging.getLogger(JOB_LOGGER)  # One line for each attempt that ends.
 
 _LEVELS = {logging.INFO: "INFO", logging.WARNING: "WARNING"}
+_DROPPED = "%d log lines were dropped, because the log was blocked or could not be written"
+_BACKLOG = 1000  # Records that wait for the app's handlers, beyond which jobs slow down for them.
+_SLOW_HANDLER = 3.0  # Seconds in one call, after which a worker that is ending gives a handler up.
 
 
 def tag_records() -> None:
@@ -32,24 +41,55 @@ def tag_records() -> None:
     logging.setLogRecordFactory(make_tagged)
 
 
+def open_output(style: str) -> None:
+    """Start this process's log, on a copy of standard output that no job can close or redirect."""
+    _output.setFormatter(JsonFormat() if style == "json" else TextFormat())
+    if _output.writer is None:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        fd = os.dup(1) if sys.stdout else os.open(os.devnull, os.O_WRONLY)
+        _output.writer = LineWriter(fd, encoding, lambda count: _warning_line(_DROPPED % count))
+        _output.writer.start()
+
+
 def configure(level: str | None, style: str) -> None:
     """Set logging up for a process of `sidework run`, as far as the app has not."""
+    open_output(style)
     root = logging.getLogger()
     if not root.handlers:
-        _output.setFormatter(JsonFormat() if style == "json" else TextFormat())
         root.addHandler(_output)
         if level or root.level == logging.WARNING:
             root.setLevel((level or "info").upper())
-    # dictConfig disables the loggers that exist and that it does not name.
-    log.disabled = job_log.disabled = False
+    enable()
     if level:
         log.setLevel(level.upper())
 
 
+def enable() -> None:
+    """Undo `dictConfig`, which disables the loggers that exist and that it does not name."""
+    log.disabled = job_log.disabled = False
+
+
 def flush() -> None:
-    """Write out the lines of the jobs that have finished."""
-    if _output.lines:
-        _output.flush()
+    """Have the lines of the jobs that have finished written soon. It never blocks."""
+    if (writer := _output.writer) is not None and writer.items:
+        writer.flush()
+
+
+def drain(timeout: float) -> None:
+    """Wait for the lines to be written, unless the output is blocked."""
+    if _output.writer is not None and not _output.forked:
+        _output.writer.wait(timeout, blocked_after=1.0)
+
+
+def warn_directly(text: str) -> None:
+    """Write a warning to standard output, past the app's handlers, which may be what is stuck."""
+    if _output.writer is not None:
+        _output.writer.add(_warning_line(text), 0)
+        _output.writer.wait()
+
+
+def _warning_line(text: str) -> str:
+    return _output.format(logging.LogRecord(log.name, logging.WARNING, __file__, 0, text, (), None))
 
 
 def write_to(path: str) -> None:
@@ -57,6 +97,8 @@ def write_to(path: str) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640)
     os.dup2(fd, 1)
     os.dup2(fd, 2)
+    if _output.writer is not None:
+        os.dup2(fd, _output.writer.fd, inheritable=False)
     os.close(fd)
 
 
@@ -71,10 +113,12 @@ def reopen(path: str | None) -> None:
 
 def log_job(level: int, text: str, run: Run, cause: Cause | None, extra: dict[str, Any]) -> None:
     """Log the end of an attempt. A record costs three times as much as a no-op job, so it is made only if needed."""
-    if level < logging.ERROR and _is_only_reader() and isinstance(form := _output.formatter, Format):
+    form, writer = _output.formatter, _output.writer
+    if level < logging.ERROR and writer and _is_only_reader() and isinstance(form, Format):
         payload = run.payload
         line = Line(time(), _LEVELS[level], JOB_LOGGER, text, payload.name, payload.jid, cause, extra)
-        _output.lines.append(form.show(line))
+        shown = form.show(line)
+        writer.add(shown, len(shown))
     else:
         failure = None if cause is None else (type(cause.error), cause.error, cause.error.__traceback__)
         job_log.handle(job_log.makeRecord(JOB_LOGGER, level, __file__, 0, text, (), failure, extra=extra))
@@ -105,37 +149,117 @@ def _handled_by_app(name: str) -> bool:
 class _Output(logging.Handler):
     """Writes to standard output what the app has no handler for.
 
-    The line of a job that succeeded or will be retried waits for the next `flush`, which saves it a system call.
+    The app's code waits until its line is written, so that a crash just after it loses nothing.
+    The worker's own threads never wait, and nor does anyone while the output is blocked.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines: list[str] = []
+        self.writer: LineWriter | None = None
+        self.forked = False  # In a process that a job has forked, the writer's thread is gone.
 
     def handle(self, record: logging.LogRecord) -> bool:
         try:
-            if not _handled_by_app(record.name) and self.filter(record):
-                self.lines.append(self.format(record))
-                if record.name != job_log.name or record.levelno > logging.WARNING:
-                    self.flush()
+            if self.writer and not _handled_by_app(record.name) and self.filter(record):
+                self._write(self.writer, record)
         except Exception:
-            self.handleError(record)
+            if record.name not in _OWN:  # It writes to standard error, which may block.
+                self.handleError(record)
         return True
 
     def flush(self) -> None:
-        with self.lock:  # type: ignore[union-attr]
-            lines = self.lines[:]
-            del self.lines[: len(lines)]
-            text = "\n".join([*lines, ""])
-            try:
-                if not text.isascii():
-                    encoding = sys.stdout.encoding or "utf-8"
-                    text = text.encode(encoding, "backslashreplace").decode(encoding)
-                sys.stdout.write(text)
-                sys.stdout.flush()
-            except (OSError, ValueError):
-                pass  # A closed pipe or a full disk must not stop the jobs.
+        drain(1.0)
+
+    def _write(self, writer: LineWriter, record: logging.LogRecord) -> None:
+        line = self.format(record)
+        if self.forked:
+            writer.write_now([line])
+            return
+        writer.add(line, len(line))
+        if record.name not in _OWN or _is_error_in_job(record):
+            writer.wait()
+        else:
+            writer.flush()
 
 
-_output = _Output()
+class _Relay:
+    """Passes sidework's records to the app's handlers on a thread, while any worker runs."""
+
+    def __init__(self) -> None:
+        self.calls: HandlerCalls | None = None
+        self.blocked = False  # Whether the last worker to end left records undelivered.
+        self._workers = 0
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        with self._lock:
+            if self.calls is None:
+                calls = HandlerCalls(self._report_dropped)
+                calls.start()
+                self.calls = calls
+                for logger in (log, job_log):
+                    logger.callHandlers = partial(self._pass_on, logger)  # type: ignore[method-assign]
+            self._workers += 1
+
+    def close(self, timeout: float) -> None:
+        if self.calls is not None:
+            self.blocked = not self.calls.wait(timeout, blocked_after=_SLOW_HANDLER)
+        with self._lock:
+            self._workers -= 1
+            if not self._workers and self.calls is not None:
+                calls, self.calls = self.calls, None
+                calls.close()
+
+    def _pass_on(self, logger: logging.Logger, record: logging.LogRecord) -> None:
+        calls = self.calls
+        if calls is None or _is_only_reader():
+            logging.Logger.callHandlers(logger, record)
+            return
+        # Handlers and their filters see the context variables of whoever logged.
+        calls.add(partial(copy_context().run, logging.Logger.callHandlers, logger, record), 1)
+        behind = len(calls.items) + calls.undelivered > _BACKLOG
+        if _is_error_in_job(record) or (behind and logger is job_log):
+            calls.wait()
+        else:
+            calls.flush()
+
+    def _report_dropped(self, count: int) -> None:
+        record = log.makeRecord(log.name, logging.WARNING, __file__, 0, _DROPPED, (count,), None)
+        logging.Logger.callHandlers(log, record)
+
+
+def _is_error_in_job(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR and CURRENT.get() is not None
+
+
+@contextmanager
+def relayed(time_left: Callable[[], float]) -> Iterator[None]:
+    """Within this block, no handler of the app's can block a thread that logs for sidework.
+
+    At its end, the handlers get `time_left()` seconds for the records that still wait.
+    """
+    _relay.open()
+    try:
+        yield
+    finally:
+        _relay.close(time_left())
+
+
+def handlers_block() -> bool:
+    """Whether the app's handlers were blocked when the worker ended."""
+    return _relay.blocked
+
+
+def _after_fork() -> None:
+    global _relay
+    _relay.calls = None
+    _relay = _Relay()
+    _output.forked = _output.writer is not None
+
+
+_output, _relay = _Output(), _Relay()
 _ONLY_OURS = [_output]
+_OWN = (log.name, job_log.name)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

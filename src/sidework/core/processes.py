@@ -17,7 +17,7 @@ def kill_descendants(pid: int | None = None) -> None:
     """End what a cut-off job has started, or it would go on beside the job's next run."""
     import psutil
 
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):  # Reading /proc takes a descriptor.
         for process in psutil.Process(pid or os.getpid()).children(recursive=True):
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError):
                 process.kill()

@@ -26,3 +26,12 @@ def forward_signals(fd: int, *others: int) -> None:
     for number in (*SIGNALS, *others):
         signal.signal(number, lambda *_: None)  # Not SIG_IGN, which a job's subprocess would inherit.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
+def resume_forwarding(fd: int) -> None:
+    """Forward signals again after code that may have reset them. Its own handlers stay."""
+    own = {number: signal.getsignal(number) for number in SIGNALS}
+    forward_signals(fd)
+    for number, handler in own.items():
+        if callable(handler) and handler is not signal.default_int_handler:
+            signal.signal(number, handler)

@@ -103,6 +103,7 @@ class Child:
     def kill(self) -> None:
         self.killed, self.kill_at = True, math.inf
         if self.exit_code is None:
+            os.kill(self.pid, signal.SIGSTOP)  # Or a job would act on the death of its subprocess.
             kill_descendants(self.pid)
             os.kill(self.pid, signal.SIGKILL)
 
@@ -126,9 +127,14 @@ class Child:
         """What this process's end means for the jobs that it was running."""
         running = self.board.running().values()
         blamed: dict[int, Any] = {} if self._excused or self.killed else dict.fromkeys(running, True)
-        for claim in self.stuck.keys() & running:
-            blamed[claim] = {"kind": "timeout", "stack": self.stuck[claim]}
+        for claim, stack in self.stuck.items():
+            blamed[claim] = {"kind": "timeout", "stack": stack}
         return blamed
+
+    @property
+    def failed_inside(self) -> bool:
+        """Whether an error in sidework ended it. Any job that it held may have been the cause."""
+        return self.failure is not None and self.ready and not self._excused
 
     def obituary(self) -> str:
         """How it ended."""

@@ -70,6 +70,12 @@ class Keeper:
                     self._changed.wait(_RETRY)
 
     def _try(self, task: Task, child: Child) -> bool:
+        try:
+            return self._try_shards(task, child)
+        except (Error, OSError, MemoryError, RuntimeError):  # An outage or a shortage, which passes.
+            return False
+
+    def _try_shards(self, task: Task, child: Child) -> bool:
         store, done = self._store(child.url), True
         for keys in store.run(store.shards()):
             try:

@@ -2,11 +2,11 @@
 
 from time import monotonic
 
-from ..core.board import CONNECTED, EXCHANGED, WATCHED
+from ..core.board import CONNECTED, EXCHANGED, STALLED, STALLED_AFTER, WATCHED
 from .child import Child
 from .pool import Pool
 
-_STALLED = 10.0  # Longer than any one call to Redis can take to fail.
+_ROUND = 2.0  # A loop of the worker's that has gone round this recently is running.
 
 
 class Probes:
@@ -28,8 +28,14 @@ class Probes:
 
 
 def _stalled(child: Child) -> bool:
-    status, long_ago = child.board.status, monotonic() - _STALLED
-    if child.quiet or max(status[EXCHANGED], child.started, child.thawed * (not child.frozen)) > long_ago:
+    status, now = child.board.status, monotonic()
+    long_ago = now - STALLED_AFTER
+    if child.quiet or max(child.started, 0 if child.frozen else child.thawed) > long_ago:
         return False
-    # A job that holds the GIL stops all the worker's threads. That is no fault: a restart would only repeat it.
-    return child.frozen or status[WATCHED] > status[EXCHANGED] + _STALLED / 2 or not child.board.running()
+    if status[STALLED] or (status[WATCHED] < long_ago and status[EXCHANGED] > now - _ROUND):
+        return True
+    if status[EXCHANGED] > long_ago:
+        return False
+    # A job that holds the GIL stops all the worker's threads. A restart would only repeat it.
+    others_run = status[WATCHED] > status[EXCHANGED] + STALLED_AFTER / 2
+    return child.frozen or others_run or not child.board.running()

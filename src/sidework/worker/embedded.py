@@ -3,7 +3,7 @@
 import signal
 import threading
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextvars import Context
 from typing import Any, Self, Unpack
 
 from ..app import App
@@ -12,6 +12,7 @@ from ..core.run import CURRENT
 from ..core.settings import Settings, WorkerOptions
 from .engine import Engine, Owner
 from .loop import Loop
+from .patching import refuse_monkey_patching
 
 _SIGNALS = {"SIGTERM": "stop", "SIGINT": "stop", "SIGTSTP": "quiet", "SIGQUIT": "drain", "SIGTTIN": "dump"}
 
@@ -74,6 +75,7 @@ class Worker:
         """`start`, with async jobs and hooks on the running event loop."""
         import asyncio
 
+        refuse_monkey_patching()
         self._background.loop = Loop(asyncio.get_running_loop())
         try:
             await asyncio.to_thread(self.start)
@@ -118,11 +120,12 @@ class _Background(Owner):
     def start(self) -> None:
         if self._engine is not None:
             raise Error("A Worker runs once. Make a new one to run again.")
+        refuse_monkey_patching()
         engine = self._engine = Engine(self._app, self._settings, self)
         engine.loop = self.loop or engine.loop
         for order in self._orders:
             engine.order(order)
-        threading.Thread(target=copy_context().run, args=[self._run, engine], name="sidework", daemon=True).start()
+        threading.Thread(target=Context().run, args=[self._run, engine], name="sidework", daemon=True).start()
         try:
             self._settled.wait()
         except BaseException:  # Ctrl-C: nobody is left to stop it.

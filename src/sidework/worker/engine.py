@@ -1,24 +1,27 @@
 """The life of one worker: start, quiet, drain, stop by a deadline."""
 
+import ctypes  # noqa: F401  Timeouts need it, and by then jobs may have used up the descriptors.
 import math
-import threading
-from collections.abc import Iterable
-from contextlib import suppress
+import sys
+from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 
 import msgspec
 import psutil
 
 from ..app import App
 from ..core import logs
-from ..core.board import RSS, STUCK_AFTER, WATCHED, Board
-from ..core.hooks import Hook
+from ..core.board import RENEWED, RSS, STUCK_AFTER, WATCHED, Board
 from ..core.logs import log
 from ..core.run import Host, Run
 from ..core.settings import Settings
+from .abandoned import abandon, is_abandoned
 from .dispatcher import Dispatcher
+from .lifecycle_hooks import LifecycleHooks
 from .loop import Loop
+from .patching import refuse_monkey_patching
+from .progress import Progress
 from .report import Report, new_identity
 from .slots import Slots
 from .stacks import log_stacks, stack_of
@@ -26,6 +29,7 @@ from .stacks import log_stacks, stack_of
 BOOT_PATIENCE = 10.0
 _UNWIND = 0.5  # For interrupted jobs to run their `finally` blocks.
 _HOOKS = 1.0  # For the shutdown hooks, when the jobs have used up all the time.
+_LEAST_RECURSION = 200  # The frames that the worker's own threads need.
 _REMOTE = {"remote TSTP": "quiet", "remote TERM": "stop", "remote QUIT": "drain", "remote TTIN": "dump"}
 
 
@@ -54,17 +58,16 @@ class Engine:
     """`run` blocks. `order` may be called from any thread, or from a signal handler."""
 
     def __init__(self, app: App, settings: Settings, owner: Owner, board: Board | None = None) -> None:
-        named = (job.options.queue for job in app.definitions.values())
-        own_queues = dict.fromkeys(["default", *named, *app.queues], 1)
-        self.settings = msgspec.structs.replace(settings, queues=settings.queues or own_queues)
+        self.settings = settings
         self.host = Host(new_identity(), app.producer)
         self.loop = Loop()
         self._app, self._owner, self._board = app, owner, board or Board(settings.concurrency)
         self._orders: SimpleQueue[str] = SimpleQueue()
-        self._deadline: float | None = None  # Set once the worker is to end.
+        self.deadline: float | None = None  # Set once the worker is to end.
         self._draining = False
         self._stuck: set[int] = set()
-        self._quiet_hooks: threading.Thread | None = None
+        self._measured_at = 0.0
+        self._error_logged_at = -math.inf
 
     def order(self, order: str) -> None:
         """One of "quiet", "drain", "retire" (quiet, then end), "stop", "hurry" (stop now) and "dump"."""
@@ -73,20 +76,20 @@ class Engine:
     def run(self) -> None:
         """Raises if the worker could not start or could not go on."""
         logs.tag_records()
-        for definition in self._app.definitions.values():
-            definition.signature.check()
-            if definition.is_async:
-                self.loop.get()
-        try:
-            for hook in self._hooks("startup"):
-                self.loop.settle(hook())
+        self._hooks = LifecycleHooks(self._app.hooks if self._owner.runs_hooks else {}, self.loop)
+        with logs.relayed(self._time_left), ExitStack() as stack:
+            stack.callback(self.loop.close, _UNWIND)
+            stack.callback(self._hooks.finish, 0)
+            self._hooks.start()
+            refuse_monkey_patching()
+            self._app.freeze()
+            stack.callback(self._app.unfreeze)
             self._assemble()
             try:
+                self._begin()
                 self._watch()
             finally:
                 self._wind_down()
-        finally:
-            self.loop.close(_UNWIND)
         if self._dispatcher.failure is not None:
             raise self._dispatcher.failure
 
@@ -95,51 +98,104 @@ class Engine:
         """Whether, after `run`, jobs are still running on their threads."""
         return bool(self._board.running())
 
+    @property
+    def has_worked(self) -> bool:
+        """Whether it got as far as taking jobs."""
+        return self._board.status[RENEWED] > 0
+
     def _assemble(self) -> None:
-        app, settings, board, owner = self._app, self.settings, self._board, self._owner
+        """Build the worker's parts, from the app as the startup hooks have left it."""
+        app, board, owner = self._app, self._board, self._owner
+        jobs = list(app.definitions.values())
+        for job in jobs:
+            job.signature.check()
+        own_queues = dict.fromkeys(["default", *(job.options.queue for job in jobs), *app.queues], 1)
+        queues = self.settings.queues or own_queues
+        self.settings = settings = msgspec.structs.replace(self.settings, queues=queues)
+        has_async = any(job.is_async for job in jobs)
+        if has_async:
+            self.loop.get()
         self._slots = slots = Slots(app, settings.concurrency, self.host, board, self.loop)
+        self._progress = Progress(slots, self.loop if has_async else None, board)
+        self._process, self._recursion_limit = psutil.Process(), sys.getrecursionlimit()
         report = Report(self.host, settings, owner.embedded)
         self._dispatcher = Dispatcher(app, settings, self.host, slots, board, report, self.order, owner.patience)
 
-    def _watch(self) -> None:
+    def _begin(self) -> None:
         while not self._orders.empty():  # What came during boot holds before the first claim.
             self._obey(self._orders.get())
-        process, measured = psutil.Process(), monotonic()
-        self._board.status[RSS] = rss = process.memory_info().rss
-        self._owner.admit(rss)
-        if self._deadline is None:
+        self._measure_memory()
+        self._owner.admit(int(self._board.status[RSS]))
+        self._board.status[WATCHED] = monotonic()
+        if self.deadline is None:
             self._dispatcher.start()
+
+    def _watch(self) -> None:
+        """Check on the jobs and obey orders until it is time to end.
+
+        No error ends this loop: the jobs would be requeued as at a deploy, and could cause it again.
+        """
         alarms = any(job.options.timeout for job in self._app.definitions.values())
         while True:
-            now = self._board.status[WATCHED] = monotonic()
-            runs = self._slots.running()
-            for run in runs:
-                if not run.started:
-                    self._slots.restart_task(run)
-                if run.alarm is not None and run.alarm.deadline <= now:
-                    run.alarm.ring()
-                if run.halt != "shutdown" and run.claim not in self._stuck and self._is_stuck(run):
-                    self._report_stuck(run)
-            if now - measured >= 0.2:
-                self._board.status[RSS], measured = process.memory_info().rss, now
-            self._owner.watch(len(runs), self.host.stopping or self._draining)
-            if self._deadline is not None and (now >= self._deadline or not self._awaited(runs)):
-                return
-            with suppress(Empty):
-                self._obey(self._orders.get(timeout=0.02 if self._deadline else 0.05 if alarms else 0.25))
+            if sys.getrecursionlimit() < _LEAST_RECURSION:
+                sys.setrecursionlimit(self._recursion_limit)
+            try:
+                self._check_jobs()
+            except BaseException as error:
+                self._log_error(error)
+            try:
+                if self.deadline is not None and (
+                    monotonic() >= self.deadline or not self._awaited(self._slots.running())
+                ):
+                    return
+                with suppress(Empty):
+                    pause = 0.02 if self.deadline else 0.05 if alarms else 0.25
+                    self._obey(self._orders.get(timeout=pause))
+            except BaseException as error:
+                self._log_error(error)
+
+    def _check_jobs(self) -> None:
+        now, runs = monotonic(), self._slots.running()
+        for run in runs:
+            if not run.started:
+                self._slots.restart_task(run)
+            if run.alarm is not None and run.alarm.deadline <= now:
+                run.alarm.ring()
+            if run.halt != "shutdown" and run.claim not in self._stuck and self._is_stuck(run):
+                self._report_stuck(run)
+        if now - self._measured_at >= 0.2:
+            self._measure_memory()
+        self._progress.check(runs)
+        self._owner.watch(len(runs), self.host.stopping or self._draining)
+        self._board.status[WATCHED] = now  # Last, so that `/live` fails if every round does.
+
+    def _measure_memory(self) -> None:
+        self._measured_at = monotonic()
+        with suppress(OSError, psutil.Error):  # With no descriptor free, the last reading stands.
+            self._board.status[RSS] = self._process.memory_info().rss
+
+    def _log_error(self, error: BaseException) -> None:
+        try:
+            sleep(0.02)
+            if monotonic() - self._error_logged_at >= 60:
+                log.error("The worker's watch loop met an error, and goes on", exc_info=error)
+                self._error_logged_at = monotonic()
+        except Exception:
+            return  # The same shortage may keep it from being logged.
 
     def _awaited(self, runs: list[Run]) -> bool:
         """Whether any job is worth waiting for, as one that is stuck past its timeout is not."""
-        return any(not (self._owner.reaps and run.claim in self._stuck) for run in runs)
+        stuck = self._stuck if self._owner.reaps else ()
+        return any(not is_abandoned(run) and (run.elapsed or run.claim not in stuck) for run in runs)
 
     def _is_stuck(self, run: Run) -> bool:
         return 0 < self._board.deadlines[run.slot] < monotonic() - STUCK_AFTER and self._slots.runs[run.slot] is run
 
     def _report_stuck(self, run: Run) -> None:
-        self._stuck.add(run.claim)
         stack = stack_of(run, self._slots, self._board)
         log.error("The timeout has not ended %s, which is stuck in:\n%s", run.label, "\n".join(stack))
         self._owner.stuck(run.claim, stack)
+        self._stuck.add(run.claim)
 
     def _obey(self, order: str) -> None:
         if (order == "idle" and not self._draining) or _REMOTE.get(order) in ("stop", "drain"):
@@ -158,9 +214,9 @@ class Engine:
                 self._dispatcher.set_mode("draining")
             case "drain" | "retire" | "idle":
                 self._stop(math.inf)
-            case "stop" | "failed":
+            case "stop":
                 self._stop(self.settings.timeout)
-            case "hurry":
+            case "hurry" | "failed":  # After a failure, no job's end could be stored.
                 self._stop(0)
             case "dump":
                 log_stacks(self._slots, self._board)
@@ -185,51 +241,49 @@ class Engine:
         if not self.host.stopping:
             self.host.stopping = True
             self._dispatcher.set_mode("quiet")
-            log.info("Quiet: taking no more jobs, %d running", len(self._slots.running()))
             self._owner.notice("stopping")
-            self._quiet_hooks = self._fire(self._hooks("quiet"), after=None)
+            self._hooks.fire("quiet")
+            log.info("Quiet: taking no more jobs, %d running", len(self._slots.running()))
 
     def _stop(self, within: float) -> None:
+        self.deadline = min(self.deadline or math.inf, monotonic() + within)
         self._quiet()
-        self._deadline = min(self._deadline or math.inf, monotonic() + within)
+
+    def _time_left(self) -> float:
+        """Seconds for a step of the shutdown, which gets some even when the deadline has passed."""
+        return max((self.deadline or 0.0) - monotonic(), _UNWIND)
 
     def _wind_down(self) -> None:
         self._stop(self.settings.timeout)
-        deadline = self._deadline or 0.0
+        deadline = self.deadline or 0.0
         if runs := self._slots.running():
-            log.warning("Time is up: %d unfinished jobs go back to their queues", len(runs))
+            why = "The worker has failed" if self._dispatcher.failure else "Time is up"
+            log.warning("%s: %d unfinished jobs go back to their queues", why, len(runs))
             self._slots.interrupt()
-            unwound = monotonic() + _UNWIND
-            while self._awaited(self._slots.running()) and monotonic() < unwound:
-                threading.Event().wait(0.01)
+            self._await_jobs(_UNWIND)
         self._owner.notice("ending")
-        if hooks := self._fire(self._hooks("shutdown"), after=self._quiet_hooks):
-            hooks.join(max(deadline - monotonic(), _HOOKS))
-            if hooks.is_alive():
-                log.warning("The quiet and shutdown hooks have not finished in time, and are cut short")
+        self._hooks.fire("shutdown")
+        if not self._hooks.finish(max(deadline - monotonic(), _HOOKS)):
+            log.warning("The quiet and shutdown hooks have not finished in time, and are cut short")
+        self._give_up_jobs()
         # A job that still runs must not start elsewhere before this process is gone, if that can be helped.
         self._dispatcher.end(deadline, leave=not (self._owner.reaps and self._slots.running()))
         self._slots.close()
         log.info("Stopped")
-        logs.flush()
 
-    def _hooks(self, event: str) -> list[Hook]:
-        return self._app.hooks[event] if self._owner.runs_hooks else []
+    def _await_jobs(self, seconds: float) -> None:
+        until = monotonic() + seconds
+        while self._awaited(self._slots.running()) and monotonic() < until:
+            sleep(0.01)
 
-    def _fire(self, hooks: Iterable[Hook], after: threading.Thread | None) -> threading.Thread | None:
-        """Call hooks on a thread, so that one that hangs cannot hold up the deadline."""
-
-        def call() -> None:
-            if after is not None:
-                after.join()
-            for hook in hooks:
-                try:
-                    self.loop.settle(hook())
-                except BaseException:
-                    log.exception("The hook %s failed", getattr(hook, "__qualname__", hook))
-
-        if not hooks:
-            return after
-        thread = threading.Thread(target=call, name="sidework-hooks", daemon=True)
-        thread.start()
-        return thread
+    def _give_up_jobs(self) -> None:
+        """Keep the jobs that still run from ending, since their end could no longer be stored."""
+        for run in self._slots.running():
+            if self._owner.reaps:
+                abandon(run)
+                if is_abandoned(run) and run.halt == "timeout" and run.claim not in self._stuck:
+                    self._report_stuck(run)
+            elif not run.elapsed:
+                run.halt, run.halted = "shutdown", True
+        if any(run.elapsed for run in self._slots.running()):  # It has ended, and is in its hooks.
+            self._await_jobs(self._time_left())

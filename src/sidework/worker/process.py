@@ -4,7 +4,6 @@ It acts on no signal itself. Python writes each one's number to a pipe even whil
 the supervisor, which reads that pipe, sends back an order.
 """
 
-import atexit
 import faulthandler
 import gc
 import math
@@ -13,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import NoReturn
@@ -24,16 +24,17 @@ from ..core.board import Board
 from ..core.channel import Channel, Launch
 from ..core.errors import Error
 from ..core.processes import kill_descendants, set_title
-from ..core.signals import DUMP_SIGNAL, forward_signals
+from ..core.signals import DUMP_SIGNAL, forward_signals, resume_forwarding
 from . import fuse
 from .engine import Engine, Owner
+from .exiting import Exit
 from .forks import free_forked_children
 from .loading import explain_failure, load_app
+from .patching import Patched, refuse_monkey_patching
 
 # The exchange needs the GIL to acknowledge a job, and Python's default lets a busy job keep it for 5 ms.
 _SWITCH_INTERVAL = 0.001
 _LEEWAY = 3.0  # Beyond `-t`, to let the jobs unwind, run the hooks and sign off.
-_EXIT = 1.0  # For the exit handlers.
 # glibc keeps twice as much free memory as the largest block that it has freed. Fresh pages for each large payload
 # would cost more than decoding it.
 _KEPT_MEMORY = 8 << 20
@@ -45,8 +46,8 @@ class Supervised(Owner):
     embedded = False
     reaps = True
 
-    def __init__(self, channel: Channel, launch: Launch) -> None:
-        self._channel, self._launch = channel, launch
+    def __init__(self, channel: Channel, launch: Launch, signals_fd: int) -> None:
+        self._channel, self._launch, self._signals_fd = channel, launch, signals_fd
         self._engine: Engine | None = None
         self._early_orders: list[str] = []
         self._go = threading.Event()
@@ -62,7 +63,9 @@ class Supervised(Owner):
         self._go.wait()
 
     def admit(self, rss: int) -> None:
-        logs.configure(self._launch.log_level, self._launch.log_format)  # A startup hook may have undone it.
+        # A startup hook may have undone these.
+        logs.configure(self._launch.log_level, self._launch.log_format)
+        resume_forwarding(self._signals_fd)
         if (limit := self._launch.max_memory) is not None and rss > limit * 2**20:
             raise Error(f"A worker needs {rss / 2**20:.0f} MB just to start. Raise --max-memory, which is {limit}.")
 
@@ -73,6 +76,7 @@ class Supervised(Owner):
         self._channel.send("stuck", claim, stack)
 
     def watch(self, busy: int, stopping: bool) -> None:
+        logs.enable()
         settings = self._launch.settings
         title = f"[{busy} of {settings.concurrency} busy]" + " stopping" * stopping
         if title != self._title:
@@ -80,9 +84,16 @@ class Supervised(Owner):
             set_title(settings.tag, title)
 
     def _listen(self) -> None:
-        while (messages := self._channel.receive()) is not None:
-            for (order,) in messages:
-                self._obey(order)
+        while True:
+            try:
+                if (messages := self._channel.receive()) is None:
+                    break
+                for (order,) in messages:
+                    self._obey(order)
+            except (MemoryError, RecursionError):  # A job's doing, which passes.
+                sleep(0.05)
+            except OSError:  # A job has closed the channel.
+                break
         if self._engine is not None and self._go.is_set():
             self._stop_unsupervised(self._engine)
         kill_descendants()
@@ -109,25 +120,11 @@ class Supervised(Owner):
             self._go.set()
 
 
-def _exit(code: int) -> NoReturn:
-    """Let the app's exit handlers run, but wait for no thread that a job has left behind."""
-    with suppress(BaseException):
-        threading.Timer(_EXIT, os._exit, [code]).start()
-        _shut_executors_down()
-        atexit._run_exitfuncs()
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(code)
-
-
-def _shut_executors_down() -> None:
-    """As Python does at its exit, or their processes would stay forever. One that is stuck holds up no other."""
-    closers = [threading.Thread(target=close) for close in threading._threading_atexits]  # type: ignore[attr-defined]
-    deadline = monotonic() + _EXIT / 2
-    for closer in closers:
-        closer.start()
-    for closer in closers:
-        closer.join(deadline - monotonic())
+def _explain(error: BaseException, engine: Engine | None) -> str:
+    if engine is None or not engine.has_worked:
+        return explain_failure(error)
+    details = "".join(traceback.format_exception(error)).rstrip()
+    return f"Worker {os.getpid()} has stopped because of an error inside sidework.\n{details}"
 
 
 def main() -> NoReturn:
@@ -141,11 +138,14 @@ def main() -> NoReturn:
     faulthandler.register(DUMP_SIGNAL, dumps_fd)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
     fuse.light_when_orphaned()
-    owner = Supervised(channel, launch)
+    logs.open_output(launch.log_format)
+    exit_process, engine = Exit(), None
+    owner = Supervised(channel, launch, signals_fd)
     owner.watch(0, False)
     try:
         logs.tag_records()
         app = load_app(launch.app)
+        refuse_monkey_patching()
         forward_signals(signals_fd)  # Importing the app may have replaced the handlers.
         logs.configure(launch.log_level, launch.log_format)
         sys.setswitchinterval(_SWITCH_INTERVAL)
@@ -154,12 +154,19 @@ def main() -> NoReturn:
         engine = Engine(app, launch.settings, owner, Board(launch.settings.concurrency, board_fd))
         owner.hand_over(engine, app.producer.store.address.url)
         engine.run()
+    except Patched as error:
+        channel.send("failed", str(error))
+        os._exit(1)  # An orderly exit needs real threads too.
     except BaseException as error:
-        channel.send("failed", explain_failure(error).encode(errors="backslashreplace").decode())
-        _exit(1)
-    if engine.unfinished:
+        code = 1
+        with suppress(MemoryError):
+            channel.send("failed", _explain(error, engine).encode(errors="backslashreplace").decode())
+    else:
+        code = 0
+    if engine is not None and engine.unfinished:
         kill_descendants()
-    _exit(0)
+    deadline = engine.deadline if engine else None
+    exit_process(code, deadline or monotonic() + launch.settings.timeout)
 
 
 if __name__ == "__main__":

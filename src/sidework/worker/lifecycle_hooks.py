@@ -1,0 +1,51 @@
+"""Calls the startup, quiet and shutdown hooks, each in an empty context."""
+
+import threading
+from collections.abc import Mapping
+from contextvars import Context
+from queue import SimpleQueue
+
+from ..core.hooks import Hook, check_result
+from ..core.logs import log
+from .loop import Loop
+
+
+class LifecycleHooks:
+    """The quiet and shutdown hooks run on a thread, so that one that hangs delays no deadline.
+
+    The thread starts at boot, because jobs may have used up the threads by the time it is needed.
+    """
+
+    def __init__(self, hooks: Mapping[str, list[Hook]], loop: Loop) -> None:
+        self._hooks, self._loop = hooks, loop
+        self._events: SimpleQueue[str | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="sidework-hooks", daemon=True)
+
+    def start(self) -> None:
+        """Call the startup hooks on this thread. Raises what they raise."""
+        for hook in self._hooks.get("startup", ()):
+            Context().run(self._call, hook)
+        if self._hooks.get("quiet") or self._hooks.get("shutdown"):
+            self._thread.start()
+
+    def fire(self, event: str) -> None:
+        """Have an event's hooks called, after those of the events before it."""
+        self._events.put(event)
+
+    def finish(self, timeout: float) -> bool:
+        """Wait for the hooks that were fired. Returns whether they have all ended."""
+        self._events.put(None)
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+        return not self._thread.is_alive()
+
+    def _serve(self) -> None:
+        while (event := self._events.get()) is not None:
+            for hook in self._hooks[event]:
+                try:
+                    Context().run(self._call, hook)
+                except BaseException:
+                    log.exception("The hook %s failed", getattr(hook, "__qualname__", hook))
+
+    def _call(self, hook: Hook) -> None:
+        check_result(hook, self._loop.settle(hook()))

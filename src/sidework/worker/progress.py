@@ -1,0 +1,76 @@
+"""Finds the ways in which a worker can stop running jobs while its own threads go on."""
+
+from time import monotonic
+
+from ..core.board import STALLED, STALLED_AFTER, Board
+from ..core.logs import log
+from ..core.run import Run
+from .loop import Loop
+from .slots import Slots
+
+_HOOK_LIMIT = 60.0  # For one job's hooks, while other slots still work.
+_RECENT = 5.0  # A start that failed this recently is still being tried.
+
+
+class Progress:
+    """Tells the supervisor, for `/live`, and the log whether the worker has stalled.
+
+    `loop` is None if the app has no async job.
+    """
+
+    def __init__(self, slots: Slots, loop: Loop | None, board: Board) -> None:
+        self._slots, self._loop, self._board = slots, loop, board
+        self._checked_at = monotonic()
+        self._loop_answered = True
+        # How long each condition has held: by name, or by claim for a job that is in its hooks.
+        self._durations: dict[str | int, float] = {}
+
+    def check(self, runs: list[Run]) -> None:
+        """Call it a few times a second."""
+        now = monotonic()
+        if now - self._checked_at < 1:
+            return
+        # Time in which no thread could run, as when a job held the GIL, does not count.
+        passed, self._checked_at = min(now - self._checked_at, 1.5), now
+        self._durations = {
+            condition: self._durations.get(condition, 0.0) + passed
+            for condition in self._conditions(runs, now)
+        }
+        reason = self._reason()
+        if reason and not self._board.status[STALLED]:
+            log.error("This worker has stopped making progress: %s", reason)
+        elif not reason and self._board.status[STALLED]:
+            log.warning("This worker makes progress again")
+        self._board.status[STALLED] = bool(reason)
+
+    def _conditions(self, runs: list[Run], now: float) -> list[str | int]:
+        conditions: list[str | int] = [run.claim for run in runs if run.elapsed]
+        if len(conditions) == len(self._slots.runs) and self._durations.keys() >= set(conditions):
+            conditions.append("the hooks of failed jobs hang in every slot")
+        if not self._ping_loop():
+            conditions.append("its event loop is blocked")
+        if now - self._slots.start_failed_at < _RECENT and not any(run.started for run in runs):
+            conditions.append("it cannot start a thread for a job")
+        return conditions
+
+    def _reason(self) -> str | None:
+        for condition, seconds in self._durations.items():
+            if isinstance(condition, str) and seconds >= STALLED_AFTER:
+                return condition
+            if seconds >= _HOOK_LIMIT:
+                return "a hook of a failed job hangs"
+        return None
+
+    def _ping_loop(self) -> bool:
+        """Returns whether the event loop has answered since the last call."""
+        if self._loop is None:
+            return True
+        answered, self._loop_answered = self._loop_answered, False
+        try:
+            self._loop.get().call_soon_threadsafe(self._answer)
+        except RuntimeError:  # It is closed.
+            return False
+        return answered
+
+    def _answer(self) -> None:
+        self._loop_answered = True
