@@ -50,11 +50,37 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(p
     @app.job
     def jam_the_exchange():
         sidework.core.logs.flush = lambda: hold("never")
+
+    @app.job
+    def jam_the_watch():
+        sidework.core.logs.enable = lambda: hold("never")
+
+    @app.job
+    async def block_the_loop():
+        hold("loop")
+
+    @app.job
+    def hang_in_a_hook():
+        raise ValueError
+
+    app.on("error")(lambda job, error: hold("never"))
+
+    @app.job
+    async def use_up_threads():
+        import threading
+        await quick.using(queue="use_up_threads", delay=0.5).aenqueue()
+        threading.stack_size(1 << 46)  # No system has room for another.
     """
     jobs = jobs_with(project, source)
+    stalled = {}
+    for name in ("jam_the_watch", "block_the_loop", "hang_in_a_hook", "use_up_threads"):
+        getattr(jobs, name).using(queue=name).enqueue()
+        stalled[name] = start(project, "-q", name, "-c", 1)[1]
+    jobs.aheld.using(queue="long").enqueue(), jobs.held.using(queue="long").enqueue()
+    _, long = start(project, "-q", "long", "-c", 2)
     jobs.hog.using(queue="hog").enqueue()
     _, hog = start(project, "-q", "hog")
-    project.wait_for("began")
+    project.wait_for("began", 3)
     silent = start_server()
     port = free_port()
     cut_off = project.start("--health", f"127.0.0.1:{port}", env={"REDIS_URL": silent.url}).wait_for_log("Ready")
@@ -63,7 +89,11 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(p
     _, jammed = start(project, "-q", "default")
 
     wait_until(lambda: (jammed() or [0])[0] == 503, timeout=25)
-    assert hog() == (200, 200)
+    for name, probe in stalled.items():
+        wait_until(lambda probe=probe: probe()[0] == 503, what=f"/live to fail after {name}")
+    assert hog() == long() == (200, 200)
+    project.release("loop")
+    wait_until(lambda: stalled["block_the_loop"]() == (200, 200))
     assert (get(port, "/live"), get(port, "/ready"), get(port, "/")) == (200, 503, 404)
     silent.process.send_signal(SIGCONT)
     wait_until(lambda: get(port, "/ready") == 200)

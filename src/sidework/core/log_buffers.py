@@ -91,11 +91,11 @@ class LogBuffer(Generic[T]):
         while not self._wakeups.empty():
             wakeups.append(self._wakeups.get())
         self._awake, self._size, self._busy_since = True, 0, monotonic()
-        items = self.items[:]
+        items, dropped = self.items[:], self._dropped
         del self.items[: len(items)]
         try:
             self._deliver(items)
-            if dropped := self._dropped:
+            if dropped:
                 self._report_dropped(dropped)
                 self._dropped -= dropped
         finally:

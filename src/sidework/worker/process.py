@@ -121,7 +121,7 @@ class Supervised(Owner):
 
 
 def _explain(error: BaseException, engine: Engine | None) -> str:
-    if engine is None or not engine.has_worked:
+    if engine is None or not engine.has_worked or isinstance(error, Error):
         return explain_failure(error)
     details = "".join(traceback.format_exception(error)).rstrip()
     return f"Worker {os.getpid()} has stopped because of an error inside sidework.\n{details}"
@@ -144,8 +144,10 @@ def main() -> NoReturn:
     owner.watch(0, False)
     try:
         logs.tag_records()
-        app = load_app(launch.app)
-        refuse_monkey_patching()
+        try:
+            app = load_app(launch.app)
+        finally:
+            refuse_monkey_patching()  # The patch may be why the import failed.
         forward_signals(signals_fd)  # Importing the app may have replaced the handlers.
         logs.configure(launch.log_level, launch.log_format)
         sys.setswitchinterval(_SWITCH_INTERVAL)

@@ -33,8 +33,7 @@ class Progress:
         # Time in which no thread could run, as when a job held the GIL, does not count.
         passed, self._checked_at = min(now - self._checked_at, 1.5), now
         self._durations = {
-            condition: self._durations.get(condition, 0.0) + passed
-            for condition in self._conditions(runs, now)
+            condition: self._durations.get(condition, 0.0) + passed for condition in self._conditions(runs, now)
         }
         reason = self._reason()
         if reason and not self._board.status[STALLED]:
@@ -49,7 +48,7 @@ class Progress:
             conditions.append("the hooks of failed jobs hang in every slot")
         if not self._ping_loop():
             conditions.append("its event loop is blocked")
-        if now - self._slots.start_failed_at < _RECENT and not any(run.started for run in runs):
+        if now - getattr(self._slots, "start_failed_at", 0.0) < _RECENT and not any(run.started for run in runs):
             conditions.append("it cannot start a thread for a job")
         return conditions
 
