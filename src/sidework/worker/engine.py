@@ -80,8 +80,10 @@ class Engine:
         with logs.relayed(self._time_left), ExitStack() as stack:
             stack.callback(self.loop.close, _UNWIND)
             stack.callback(self._hooks.finish, 0)
-            self._hooks.start()
-            refuse_monkey_patching()
+            try:
+                self._hooks.start()
+            finally:
+                refuse_monkey_patching()  # A startup hook may have applied one.
             self._app.freeze()
             stack.callback(self._app.unfreeze)
             self._assemble()
