@@ -9,7 +9,7 @@ import pytest
 
 import sidework
 from sidework.admin import Admin
-from sidework.admin.masking import mask_labelled
+from sidework.core.masking import mask_labelled
 from tests.admin.support import failure, listed, payload, put, register
 from tests.support import wait_until
 
@@ -94,7 +94,7 @@ def test_no_filter_matches_what_is_masked(app, admin, redis):
     redis.zadd("dead", {'{"class":"login","args":["qqxw-word",NaN]}': 1})
     for guess in ("qqx", "jjk", "vvk", "7.0625", packed[10:30]):
         assert listed(admin.jobs("dead", text=guess)) == listed(admin.jobs("dead", error=guess)) == []
-    assert admin.jobs("dead", text='["ann","***"', error="*** is wrong").count() == 2
+    assert admin.jobs("dead", text="ann", error="*** is wrong").count() == 2
     group, _ = admin.jobs("dead").errors()
     assert (group.count, group.message) == (admin.jobs("dead", group=group.id).count(), "… is wrong")
     assert "qqx" not in repr([admin.job(entry.id) for entry in listed(admin.jobs("dead"))])

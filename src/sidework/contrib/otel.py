@@ -9,6 +9,8 @@ from ..context import Context
 from ..core.errors import ArgumentError, Snooze
 from ..core.extras import extra
 from ..core.failures import class_name
+from ..core.log_masking import masked_error
+from ..core.run import CURRENT
 from ..core.version import VERSION
 from ..outgoing import Outgoing
 
@@ -51,7 +53,7 @@ def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None,
 
     @app.around_run
     def process(job: Context) -> Iterator[None]:
-        # From an empty context, since an embedded worker has that of whoever started it.
+        # From an empty context, since earlier middleware may have started a span.
         sent = propagate.extract(_carrier(job.meta.get(_SENT)), context.Context())
         tried = _W3C.extract(_carrier(job.meta.get(_TRIED)), context.Context())
         earlier = (trace.get_current_span(each).get_span_context() for each in (sent, tried))
@@ -76,7 +78,7 @@ def _within(span: trace.Span) -> Iterator[trace.Span]:
             yield span
         except Exception as error:
             if not isinstance(error, Snooze):
-                span.record_exception(error)
+                span.record_exception(masked_error(error, CURRENT.get()))
                 span.set_attribute("error.type", class_name(error))
                 span.set_status(trace.StatusCode.ERROR, class_name(error))
             raise

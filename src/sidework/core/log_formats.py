@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 from .failures import Cause
+from .log_masking import masked_lines
+from .masking import mask_labelled
 
 JOB_LOGGER = "sidework.job"
 
@@ -46,6 +48,8 @@ class Format(logging.Formatter):
         extra = {name: fields[name] for name in fields.keys() - _STANDARD}
         about = (record.created, record.levelname, record.name, record.getMessage())
         cause = None if error is None else Cause.of(error)
+        if cause is not None:
+            cause.text, cause.lines = mask_labelled(cause.text), masked_lines(cause.lines)
         return self.show(Line(*about, job, jid, cause, extra, record.stack_info, record.process))
 
     def show(self, line: Line) -> str:

@@ -5,6 +5,7 @@ import logging
 from ..core.errors import Snooze, UnknownJob
 from ..core.failures import Cause
 from ..core.log_formats import printable
+from ..core.log_masking import masked_cause
 from ..core.logs import job_log, log, log_job
 from ..core.run import Run
 
@@ -27,8 +28,11 @@ def log_end(run: Run, cause: Cause | None) -> None:
         waits = move.state == "retrying"
         outcome = move.state if not waits else "failed" if move.failed else "unknown"
         level = logging.WARNING if waits else logging.ERROR
+        if not job_log.isEnabledFor(level):
+            return
+        is_unknown, cause = isinstance(cause.error, UnknownJob), masked_cause(cause, run)
         detail = (f" retry_in={move.delay:.1f}" if waits else "") + f" {cause.kind}: {cause.text[:1000]}"
-        if isinstance(cause.error, UnknownJob):
+        if is_unknown:
             cause = None
     if job_log.isEnabledFor(level):
         text = printable(f"{outcome} job={run.payload.name} jid={run.payload.jid} elapsed={run.elapsed:.3f}{detail}")

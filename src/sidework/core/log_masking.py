@@ -1,0 +1,135 @@
+"""Errors as the log shows them: with the secrets masked that the dashboard masks."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from .definition import Definition
+from .failures import Cause, message, readable
+from .masking import MASK, Secrets, mask_labelled
+from .run import Run
+
+_MAX_ERRORS = 50  # In one chain of causes. A longer one is cut.
+
+Mask = Callable[[str], str]
+
+
+class _MaskedError(Exception):
+    """The base class of the copy of an error that had a secret in its text."""
+
+
+def masked_cause(cause: Cause, run: Run) -> Cause:
+    """A job's failure, for its log line."""
+    error = masked_error(cause.error, run)
+    shown = cause if error is cause.error else Cause.of(error)
+    return Cause(error, cause.kind, shown.text, masked_lines(shown.lines))
+
+
+def masked_error(error: BaseException, run: Run | None) -> BaseException:
+    """The error itself, or a masked copy of the same name if it or a cause shows a secret."""
+    return error if isinstance(error, _MaskedError) else _masked(error, _mask_for(run))
+
+
+@lru_cache(256)
+def masked_lines(lines: tuple[str, ...]) -> tuple[str, ...]:
+    """A traceback, without the secrets that its lines of source spell out."""
+    return tuple(map(mask_labelled, lines))
+
+
+def mask_record(record: logging.LogRecord, run: Run | None) -> None:
+    """Mask the errors in a new record, before any handler sees it."""
+    if isinstance(record.msg, BaseException):
+        record.msg = masked_error(record.msg, run)
+    if type(args := record.args) is tuple and any(isinstance(each, BaseException) for each in args):
+        record.args = tuple(masked_error(each, run) if isinstance(each, BaseException) else each for each in args)
+    if type(info := record.exc_info) is tuple and isinstance(info[1], BaseException):
+        error = masked_error(info[1], run)
+        if isinstance(error, _MaskedError):
+            record.exc_info = (type(error), error, info[2])
+            # The standard formatter prints this text, and would otherwise add unmasked source.
+            lines = "".join(traceback.format_exception(*record.exc_info)).splitlines()
+            record.exc_text = "\n".join(map(mask_labelled, lines))
+
+
+def _mask_for(run: Run | None) -> Mask:
+    if run is None:
+        return mask_labelled
+    secrets = Secrets()
+    try:
+        job = msgspec.json.decode(run.raw)
+        args = job.get("args", [])
+        if job.get("wrapped") and args and type(args[0]) is dict:  # Active Job's wrapper.
+            args = args[0].get("arguments", args)
+        secrets.look_in_job(job, args, _parameters(run.job))
+    except Exception:
+        return lambda text: text and MASK  # Nobody can tell what in it is secret.
+    return secrets.mask_any_part
+
+
+@lru_cache(1024)
+def _parameters(job: Definition) -> list[str]:
+    return job.parameters
+
+
+def _masked(error: BaseException, mask: Mask) -> BaseException:
+    errors, seen = [error], {id(error)}
+    for each in errors:
+        for related in _related(readable(each)):
+            if id(related) not in seen:
+                seen.add(id(related))
+                errors.append(related)
+        if len(errors) > _MAX_ERRORS:
+            return _copy(errors[:_MAX_ERRORS], mask)
+    for each in errors:
+        for text in (message(each), *_notes(readable(each))):
+            if mask(text) != text:
+                return _copy(errors, mask)
+    return error
+
+
+def _related(error: BaseException) -> list[BaseException]:
+    members = list(error.exceptions) if isinstance(error, BaseExceptionGroup) else []
+    return members if (cause := _cause(error)) is None else [*members, cause]
+
+
+def _cause(error: BaseException) -> BaseException | None:
+    return error.__cause__ if error.__suppress_context__ else error.__context__
+
+
+def _notes(error: BaseException) -> list[str]:
+    notes = error.__dict__.get("__notes__")
+    return [note for note in notes if type(note) is str] if type(notes) is list else []
+
+
+def _copy(errors: list[BaseException], mask: Mask) -> BaseException:
+    """Copy the first error, linked to copies of the others as the originals are."""
+    copies: dict[int, BaseException] = {}
+    for original in reversed(errors):  # A group's members come after it.
+        error, kind = readable(original), type(original)
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        copied = [copies[id(each)] for each in members if id(each) in copies]
+        copy_type = _copy_type(str(kind.__module__), kind.__qualname__, bool(copied))
+        if copied and isinstance(error, BaseExceptionGroup):
+            copy = copy_type(mask(error.message), copied)
+        else:
+            copy = copy_type(mask(message(error)))
+        for note in _notes(error):
+            copy.add_note(mask(note))
+        if stack := error.__dict__.get("sidework_stack"):
+            copy.sidework_stack = stack
+        copies[id(original)] = copy.with_traceback(error.__traceback__)
+    for original in errors:
+        error, copy = readable(original), copies[id(original)]
+        link = "__cause__" if error.__suppress_context__ else "__context__"
+        setattr(copy, link, copies.get(id(_cause(error))))
+    return copies[id(errors[0])]
+
+
+@lru_cache(256)
+def _copy_type(module: str, name: str, is_group: bool) -> Any:
+    bases = (ExceptionGroup, _MaskedError) if is_group else (_MaskedError,)
+    return type(name.rpartition(".")[2], bases, {"__module__": module, "__qualname__": name})
