@@ -24,7 +24,7 @@ def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
     assert admin.jobs(state).count() == 1203
     for limit in (70, 401, 5000):
         assert [entry.args[0] for entry in listed(admin.jobs(state), limit)] == expected
-    assert [entry.args[0] for entry in listed(admin.jobs(state, text="7]"), 7)] == [n for n in expected if n % 10 == 7]
+    assert [entry.args[0] for entry in listed(admin.jobs(state, text="7"), 7)] == [n for n in expected if "7" in str(n)]
 
 
 @pytest.mark.parametrize("state", ["retry", "dead"])
@@ -36,9 +36,9 @@ def test_the_shards_of_a_set_are_listed_as_one(redis, state):
     for prefix in set(shards.values()):
         redis.zadd(prefix + state, {payload(n): scores[n] for n in scores if shards[n] == prefix})
     admin = Admin(store)
-    for limit, text in [(37, None), (900, None), (11, "7]")]:
+    for limit, text in [(37, None), (900, None), (11, "77")]:
         found = [entry.args[0] for entry in listed(admin.jobs(state, text=text), limit)]
-        assert sorted(found) == [n for n in scores if not text or n % 10 == 7]
+        assert sorted(found) == [n for n in scores if not text or text in str(n)]
         assert [scores[n] for n in found] == sorted(map(scores.get, found), reverse=state == "dead")
     assert admin.jobs(state).retry().moved == admin.stats().enqueued == 2000
 

@@ -227,7 +227,7 @@ def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):
 
     work.enqueue_many((n,) for n in range(20_000))
     with sidework.Worker(app):
-        moved = app.admin.jobs("queued", text="5]").kill().moved
+        moved = app.admin.jobs("queued", text="55").kill().moved
         wait_until(lambda: len(runs) + moved >= 20_000)
     assert sorted(runs + [entry.args[0] for entry in listed(app.admin.jobs("dead"))]) == list(range(20_000))
 

@@ -26,7 +26,7 @@ def test_stats_and_queues(cli, redis):
     assert [queue["paused"] for queue in cli("queues", "--json")] == [True]
     assert "Did you mean 'default'" in cli("resume", "defualt", status=1)
     assert cli("resume", "default") == "Resumed default.\n"
-    assert "Did you mean 'default'" in cli("pause", "defualt")
+    assert "Did you mean 'default'" in cli("pause", "defualt", status=1)
 
 
 def test_pause_warns_of_a_sidekiq_that_will_ignore_it(cli, redis):
@@ -53,7 +53,7 @@ def test_jobs_lists_and_searches(cli, redis):
     assert "first 25" in output
     assert [part in output.splitlines()[2] for part in (ID, 'Job(1, token="***")', "ValueError: no good")] == [True] * 3
     assert [job["args"] for job in cli("jobs", "retry", "-n", 0, "--json")] == [[n] for n in range(2500)]
-    assert [job["args"] for job in cli("jobs", "retry", "--search", "[2499]", "--json")] == [[2499]]
+    assert [job["args"] for job in cli("jobs", "retry", "--search", "2499", "--json")] == [[2499]]
 
 
 def test_the_commands_know_every_state():
@@ -191,3 +191,35 @@ def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
 )
 def test_a_wrong_way_to_start_workers_names_the_right_one(cli, words, cure):
     assert cure in cli(*words.split(), status=2)
+
+
+def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later(cli, redis, monkeypatch):
+    put(redis, "dead", [failure(n, name=f"Job{n % 2}") for n in range(4)])
+    questions = []
+
+    def agree_slowly(question, **_):
+        questions.append(question)
+        return redis.zadd("dead", {failure(9, name="Job1"): time.time()})
+
+    monkeypatch.setattr("click.confirm", agree_slowly)
+    assert cli("delete", "dead", "--name", "Job1", "--search", "good") == "Deleted 2 jobs.\n"
+    assert questions == ["Delete 2 jobs in dead named 'Job1', matching 'good'?"]
+    assert numbers(redis, "dead") == [0, 2, 9]
+    assert "sidework retry dead --name Job0 --group" in cli("errors", "--name", "Job0")
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("delete queued -q mail -q default --yes", 2, "--queue takes one value"),
+        ("delete queued -q defualt --yes", 1, "Did you mean 'default'"),
+        ("clear other --yes", 1, "There is no queue 'other'"),
+        ("stats --watch --days 3", 2, "--days does nothing"),
+        ("unlock abc -n 3", 2, "--limit does nothing"),
+        ("enqueue Job [] --in 1h --at 2040-01-01", 2, "either --in or --at"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(cli, redis, words, status, said):
+    put(redis, "queued", [payload(1)])
+    assert said in cli(*words.split(), status=status)
+    assert numbers(redis, "queued") == [1]

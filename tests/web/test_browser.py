@@ -127,7 +127,7 @@ def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(
     follow(page, "Odd")
     page.get_by_label("Select this page").check()
     press(page, "Delete", "Deleted 20 jobs.")
-    assert page.questions[-1] == "Delete 20 jobs for good?"
+    assert page.questions[-1].startswith("Delete 20 jobs, Job (000")
     assert numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
 
     page.goto("scheduled")
@@ -181,7 +181,7 @@ def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis)
     page.keyboard.press("Enter")
     for label in ("Delete", "Retry now"):
         page.get_by_role("button", name=label).click()
-    assert page.questions == ["Delete all 30 (on every page) for good?", "Retry now: all 30 (on every page)?"]
+    assert page.questions == ["Delete all 30 jobs in Dead for good?", "Retry now: all 30 jobs in Dead?"]
     assert redis.zcard("dead") == 30
 
 
@@ -215,6 +215,7 @@ def test_a_refresh_brings_new_jobs_but_never_drops_a_selection_made_by_keyboard(
     expect(page.locator("tbody :checked")).to_have_value(f"{1:024x}")
 
     page.locator("tbody :checked").click()
+    page.mouse.move(0, 0)
     expect(page.locator("tbody tr")).to_have_count(3)
     expect(page.locator("#live")).to_have_text("Live")
 
@@ -270,3 +271,98 @@ def test_times_are_in_the_readers_zone_and_the_theme_follows_the_system_until_it
     page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def middle(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def button_in(page, row, label):
+    return page.locator("tr", has_text=row).get_by_role("button", name=label, exact=True)
+
+
+def register_ours(redis, host):
+    info = {"hostname": host, "pid": 1, "version": "sidework 1", "queues": ["default"]}
+    register(redis, f"{host}:1:abc", info=json.dumps(info))
+
+
+def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_counted(page, redis):
+    for host in ("host-b", "host-c"):
+        register_ours(redis, host)
+    page.goto("busy")
+    point = middle(button_in(page, "host-c", "Stop"))
+    page.mouse.move(*point)
+    register_ours(redis, "host-a")
+    expect(page.locator("#live")).to_have_text("Held")
+    with page.expect_navigation():
+        page.mouse.click(*point)
+    assert page.questions == ["Stop the process host-c:1:abc, which is running 0 jobs?"]
+    expect(page.locator(".outcome")).to_have_text("host-c:1:abc: Told 1 process to stop.")
+    assert redis.keys("*-signals") == ["host-c:1:abc-signals"]
+
+    page.get_by_role("button", name="Stop all").hover()
+    register_ours(redis, "host-d")
+    press(page, "Stop all", "Told 3 processes to stop.")
+    assert page.questions[-1].startswith("Stop 3 sidework processes (host-a:1:abc, ")
+    assert not redis.exists("host-d:1:abc-signals")
+
+
+def test_figures_stay_live_under_the_pointer_and_clear_spares_later_jobs(page, redis):
+    put(redis, "queued", [payload(1)])
+    page.goto("queues")
+    button_in(page, "default", "Clear").hover()
+    put(redis, "queued", [payload(2)])
+    expect(page.locator("tbody .figure").first).to_have_text("2")
+    page.locator("#live").click()
+    put(redis, "queued", [payload(3)])
+    press(page, "Clear", "Queue default: Deleted 2 jobs.")
+    assert page.questions == ["Delete the queue default and its 2 jobs for good?"]
+    assert numbers(redis, "queued") == [3]
+
+
+@pytest.mark.parametrize("gap", [0, 250])
+@pytest.mark.parametrize("touch", [False, True])
+def test_a_double_press_is_one_action_and_its_notice_moves_nothing(browser, url, redis, touch, gap):
+    redis.sadd("queues", *(f"q{n:02}" for n in range(40)))
+    phone = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
+    with browser.new_context(base_url=url, **(phone if touch else {})) as context:
+        page, posts = context.new_page(), []
+        page.on("request", lambda request: request.method == "POST" and posts.append(request))
+        page.goto("queues")
+        button_in(page, "q20", "Pause").evaluate("button => button.scrollIntoView({block: 'center'})")
+        point, clear = middle(button_in(page, "q20", "Pause")), middle(button_in(page, "q20", "Clear"))
+        for _ in range(2):
+            page.touchscreen.tap(*point) if touch else page.mouse.click(*point)
+            page.wait_for_timeout(gap)
+        expect(page.locator(".outcome")).to_have_text("Paused the queue q20.")
+        expect(button_in(page, "q20", "Resume")).to_have_css("pointer-events", "auto")
+        assert middle(button_in(page, "q20", "Clear"))[1] == pytest.approx(clear[1], abs=1)
+        assert (len(posts), redis.smembers("paused")) == (1, {"q20"})
+
+
+def test_the_question_about_all_that_match_has_their_count_and_holds_the_action_to_it(page, redis):
+    put(redis, "dead", [failure(n, message="hay" if n % 2 else "$& needle") for n in range(80)])
+    page.goto("dead?q=" + quote("$& needle"))
+    page.get_by_label("All that match").check()
+
+    def after_a_death(route):
+        if route.request.method == "POST":
+            redis.zadd("dead", {failure(100, message="$& needle"): time.time()})
+        route.continue_()
+
+    page.route("**/dead?*", after_a_death)
+    press(page, "Delete", "Dead matching '$& needle': Deleted 40 jobs.")
+    assert page.questions == ["Delete all 40 jobs in Dead matching '$& needle' for good?"]
+    assert numbers(redis, "dead") == [*range(1, 80, 2), 100]
+
+
+def test_ticking_a_row_on_a_phone_moves_no_row(page, redis):
+    put(redis, "retry", [failure(n) for n in range(30)])
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto("retries")
+    box = page.locator("tbody [name=id]").first
+    before = middle(box)
+    for each in (box, page.get_by_label("All 30")):
+        each.check()
+        assert middle(box) == before

@@ -21,6 +21,7 @@ from .overview import Day, Queue, Stats
 from .query import STATES, Filters, Query
 from .sharding import Primary
 from .site import Site
+from .snapshots import Snapshot, snapshot
 from .twins import Twinned, twins
 from .workflows import Batches, PeriodicCall
 
@@ -47,6 +48,7 @@ __all__ = [
     "Process",
     "Queue",
     "Selection",
+    "Snapshot",
     "State",
     "Stats",
     "Trend",
@@ -59,6 +61,7 @@ class Selection(Twinned):
 
     page, apage = twins(listing.page)
     count, acount = twins(listing.count)
+    snapshot, asnapshot = twins(snapshot)
     errors, aerrors = twins(listing.errors)
 
     retry, aretry = twins(moves.retry)
@@ -83,6 +86,7 @@ class Admin(Twinned):
     why, awhy = twins(reasons.why)
     dossier, adossier = twins(dossier)
 
+    now, anow = twins(overview.now)
     stats, astats = twins(overview.stats)
     history, ahistory = twins(overview.history)
     metrics, ametrics = twins(figures.metrics)

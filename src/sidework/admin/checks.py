@@ -15,6 +15,7 @@ from .causes import pattern
 from .heads import id_of, queue_of
 from .query import STATES, Match, Query
 from .site import Progress, Site
+from .spelling import meant_queue
 from .veil import Veils
 
 _MAX_MISFITS = 1000
@@ -43,13 +44,16 @@ def check(
     if isinstance(queues, str):
         raise ArgumentError(f"Give the queues as a list: [{queues!r}].")
     definitions, chosen = site.definitions, None if queues is None else set(queues)
+    if chosen is not None and not (chosen and all(isinstance(q, str) and q.strip() for q in chosen)):
+        raise ArgumentError("Name each queue to check, or leave the queues out to check all.")
     for definition in definitions.values():
         definition.signature.check()
     firsts: dict[tuple[str, str], tuple[str, str, str]] = {}
     counts: dict[tuple[str, str], Counter[str]] = {}
-    veils = Veils(site)
+    veils, seen = Veils(site), set[str]()
 
     def inspect(walk: Walk, matches: list[Match]) -> Plan[None]:
+        seen.update(queue_of(walk.place, head) for _, head in matches if chosen)
         # What is no job goes to `dead` under any code.
         found = [
             (walk.raws[index], head, problem)
@@ -67,6 +71,9 @@ def check(
     for state in STATES:
         if state != "dead" or dead:
             yield from Query(site, state, {}).sweep(inspect, progress)
+    for queue in sorted(chosen or ()):
+        if meant := (yield from meant_queue(site, queue, seen)):
+            raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
     misfits = [
         Misfit(kind[0], problem, counts[kind].total(), dict(counts[kind]), queue, id)
         for kind, (problem, queue, id) in firsts.items()

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from ..core.errors import ArgumentError, suggest
+from ..core.errors import ArgumentError
 from ..core.payload import UNREADABLE, Fields
 from ..storage import survey
 from ..storage.places import Place
@@ -16,6 +16,7 @@ from ..storage.walk import Position
 from .entries import Entry, Sighting, describe
 from .query import cursor_of
 from .site import Site, is_ours, moment
+from .spelling import nearest
 
 _SILENT_AFTER = 30  # Seconds. Sidekiq beats every ten.
 
@@ -50,6 +51,8 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
 
 def processes(site: Site, *, jobs: bool = True, only: Collection[str] | None = None) -> Plan[list[Process]]:
     """Every process, or `only` those with these identities, with the jobs that it runs unless `jobs` is false."""
+    if isinstance(only, str):
+        raise ArgumentError(f"Give the identities as a list: [{only!r}].")
     registered = yield from survey.registrations(site.store.keys, jobs, only)
     found = {identity: each for identity, each in registered.items() if "info" in each.fields}
     now = yield from site.now()
@@ -82,7 +85,7 @@ def _signal(site: Site, identities: Iterable[str] | None, name: str) -> Plan[lis
     chosen = [each for each in known if known[each].ours] if identities is None else list(dict.fromkeys(identities))
     for identity in chosen:
         if identity not in known:
-            hint = suggest(str(identity), list(known)[:20]) if known else "None is running."
+            hint = nearest(str(identity), known) if known else "None is running."
             raise ArgumentError(f"There is no process {identity!r}. {hint}")
         if name == "QUIT" and not known[identity].ours:
             raise ArgumentError(f"{identity!r} is not a sidework process, so it cannot drain. Stop it without that.")

@@ -19,7 +19,10 @@ class Head(msgspec.Struct, gc=False):
     wrapped: Any = None
     jid: Any = None
     queue: Any = None
+    created_at: Any = None
     enqueued_at: Any = None
+    failed_at: Any = None
+    retried_at: Any = None
     expires_at: Any = None
     retry_count: Any = None
     error_class: Any = None
@@ -56,6 +59,20 @@ def queue_of(place: Place, head: Head | None) -> str:
     if place.kind == "list":
         return place.name
     return (text(head.queue) or "default") if head else ""
+
+
+def changed_between(head: Head, start: float, end: float) -> bool:
+    """Whether the job was made, enqueued or failed after `start` and by `end`."""
+    for stamp in (head.created_at, head.enqueued_at, head.failed_at, head.retried_at):
+        if type(stamp) is float and start < stamp <= end:
+            return True
+        if type(stamp) is int and start * 1000 < stamp <= end * 1000:  # Sidekiq 8's milliseconds.
+            return True
+    return False
+
+
+def batch_of(raw: bytes) -> object:
+    return Fields(raw).get("ties", dict, {}).get("batch")
 
 
 def lateness(raw: bytes, start: float) -> float:

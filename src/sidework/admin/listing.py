@@ -10,6 +10,7 @@ from time import monotonic
 import msgspec
 
 from ..core.options import whole_number
+from ..core.wording import clip
 from ..storage.plans import Plan
 from ..storage.walk import PAGE, Walk
 from . import causes
@@ -51,31 +52,33 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
     """Up to `limit` jobs. A search gives what it has after about 50 ms, so go on until `cursor` is None."""
     whole_number("limit", limit, least=1)
     walks = [walk for walk in (yield from query.walks(cursor)) if not walk.done]
-    found: list[Sighting] = []
+    entries: list[Entry] = []
     searched, following, deadline = 0, None, monotonic() + _SEARCH_FOR
     while walks and following is None:
         # The shards of a set are merged by score. Other places come one after another.
         merged = walks[0].place.kind == "zset"
         group, whole = walks if merged else walks[:1], query.takes_all(walks[0])
-        matches = {}
+        matches, room = {}, limit - len(entries)
+        found: list[Sighting] = []
         for walk in group:
-            yield from walk.read(min(limit - len(found), PAGE) if whole else PAGE)
+            yield from walk.read(min(room, PAGE) if whole else PAGE)
             matches[walk] = dict((yield from query.matches(walk)))
         used, last = dict.fromkeys(group, 0), group[0]
         for last, index in _in_order(group):
             used[last] += 1
             if index in matches[last]:
                 found.append(sighting(last, index))
-            if len(found) == limit or (used[last] == len(last.raws) and not last.done):
+            if len(found) == room or (used[last] == len(last.raws) and not last.done):
                 break
         for walk in group:
             walk.keep(used[walk])
+        entries += yield from describe(query.site, found)  # Now, so that no payload is kept.
         searched += sum(used.values())
         walks = [walk for walk in walks if not walk.done]
-        if walks and (len(found) == limit or (monotonic() > deadline and not whole)):
+        if walks and (len(entries) == limit or (monotonic() > deadline and not whole)):
             last = last if merged else walks[0]
             following = cursor_of(last.place, last.position)
-    return Page((yield from describe(query.site, found)), following, searched)
+    return Page(entries, following, searched)
 
 
 def _in_order(walks: list[Walk]) -> Iterable[tuple[Walk, int]]:
@@ -106,34 +109,37 @@ def errors(query: Query, *, sample: int | None = None, progress: Progress | None
 
     With `sample`, it reads only about so many from the top of the list, and fewer if they are large.
     """
-    names: dict[tuple[str, str], Counter[str]] = {}
-    examples: dict[tuple[str, str], Sighting] = {}
+    # These are by the group's id, which is None for the rest.
+    names: dict[str | None, Counter[str]] = {}
+    examples: dict[str | None, tuple[tuple[str, str], Entry]] = {}
 
     def add(walk: Walk, matches: list[Match]) -> Plan[None]:
         last = {}
         for (index, head), veil in zip(matches, (yield from query.veils(walk, matches)), strict=True):
-            if (cause := causes.cause(veil)) not in names:
-                cause = cause if len(names) < _MAX_GROUPS else _REST
-                names.setdefault(cause, Counter())
-            counts, name = names[cause], head.name if head else ""
+            cause = causes.cause(veil)
+            id: str | None = causes.digest(cause)
+            if id not in names:
+                id, cause = (id, cause) if len(names) < _MAX_GROUPS else (None, _REST)
+                names.setdefault(id, Counter())
+            counts, name = names[id], head.name if head else ""
             counts[name if name in counts or len(counts) < _MAX_NAMES else "…"] += 1
-            last[cause] = index
-        newer = [cause for cause in last if not (walk.downwards and cause in examples)]
-        examples.update((cause, sighting(walk, last[cause])) for cause in newer)
+            last[id] = cause, index
+        newer = [id for id in last if not (walk.downwards and id in examples)]
+        entries = yield from describe(query.site, [sighting(walk, last[id][1]) for id in newer])
+        examples.update((id, (last[id][0], entry)) for id, entry in zip(newer, entries, strict=True))
 
     yield from query.sweep(add, progress) if sample is None else _skim(query, add, sample)
-    entries = yield from describe(query.site, [examples[cause] for cause in names])
     groups = [
         ErrorGroup(
-            None if cause is _REST else causes.digest(cause),
-            counts.total(),
-            cause[0],
-            cause[1],
-            dict(counts.most_common()),
+            id,
+            names[id].total(),
+            error_class,
+            clip(message, 200),
+            dict(names[id].most_common()),
             entry.at if entry.state == "dead" else entry.failed_at,
             entry,
         )
-        for (cause, counts), entry in zip(names.items(), entries, strict=True)
+        for id, ((error_class, message), entry) in examples.items()
     ]
     return sorted(groups, key=lambda group: -group.count)
 

@@ -18,6 +18,7 @@ from ..storage.walk import NewState, Step, Walk
 from .heads import Head, id_of, lateness, queue_of
 from .query import Match, Query
 from .site import Progress
+from .snapshots import Allowance, Snapshot
 
 _MAX_REASONS = 100
 _NO_JOB = "It is not a job, so no worker could run it. Delete it."
@@ -41,7 +42,9 @@ class Outcome(msgspec.Struct, frozen=True):
     """By id, for the first hundred that were refused."""
 
 
-def retry(query: Query, *, rate: float | None = None, progress: Progress | None = None) -> Plan[Outcome]:
+def retry(
+    query: Query, *, rate: float | None = None, only: Snapshot | None = None, progress: Progress | None = None
+) -> Plan[Outcome]:
     """Put the jobs at the back of their queues, or with `rate` schedule so many a second from now on.
 
     A job that has failed gets its last attempt back, so one from `dead` runs once more.
@@ -57,12 +60,17 @@ def retry(query: Query, *, rate: float | None = None, progress: Progress | None 
     now = yield from query.site.now()
     refund = query.state in ("retry", "dead")
     if rate is None:
-        return (yield from _act(query, "queued", _sender(now, refund, None), now, progress))
-    return (yield from _act(query, "scheduled", _sender(now, refund, count(now, 1 / rate)), now, progress))
+        return (yield from _act(query, "queued", _sender(now, refund, None), now, only, progress))
+    return (yield from _act(query, "scheduled", _sender(now, refund, count(now, 1 / rate)), now, only, progress))
 
 
 def reschedule(
-    query: Query, *, at: datetime | None = None, delay: Duration | None = None, progress: Progress | None = None
+    query: Query,
+    *,
+    at: datetime | None = None,
+    delay: Duration | None = None,
+    only: Snapshot | None = None,
+    progress: Progress | None = None,
 ) -> Plan[Outcome]:
     """Move the jobs to `scheduled`, due `at` a time or after a `delay`."""
     if (at is None) == (delay is None):
@@ -71,10 +79,10 @@ def reschedule(
     due = moment("at", at) if at is not None else now + seconds("delay", delay)
     # Sidekiq's API tells entries apart by their score.
     dues = (due + index / 1e6 for index in count())
-    return (yield from _act(query, "scheduled", _sender(now, query.state == "dead", dues), now, progress))
+    return (yield from _act(query, "scheduled", _sender(now, query.state == "dead", dues), now, only, progress))
 
 
-def kill(query: Query, *, progress: Progress | None = None) -> Plan[Outcome]:
+def kill(query: Query, *, only: Snapshot | None = None, progress: Progress | None = None) -> Plan[Outcome]:
     """Move the jobs to `dead`, from where they can still be retried. No hook runs."""
     if query.state == "dead":
         raise ArgumentError("These jobs are dead already. To be rid of them, delete them.")
@@ -83,12 +91,12 @@ def kill(query: Query, *, progress: Progress | None = None) -> Plan[Outcome]:
         changes = _identity(place, head) if head else {}
         return patched(raw, changes) if changes else b"", ""
 
-    return (yield from _act(query, "dead", prepare, None, progress))
+    return (yield from _act(query, "dead", prepare, None, only, progress))
 
 
-def delete(query: Query, *, progress: Progress | None = None) -> Plan[Outcome]:
+def delete(query: Query, *, only: Snapshot | None = None, progress: Progress | None = None) -> Plan[Outcome]:
     """Remove the jobs for good."""
-    return _act(query, "deleted", lambda place, raw, head: (b"", ""), None, progress)
+    return _act(query, "deleted", lambda place, raw, head: (b"", ""), None, only, progress)
 
 
 def _identity(place: Place, head: Head) -> dict[str, Any]:
@@ -115,16 +123,25 @@ def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
 
 
 def _act(
-    query: Query, state: NewState, prepare: _Prepare, stamp: float | None, progress: Progress | None
+    query: Query,
+    state: NewState,
+    prepare: _Prepare,
+    stamp: float | None,
+    only: Snapshot | None,
+    progress: Progress | None,
 ) -> Plan[Outcome]:
     """`stamp` is the `enqueued_at` that `prepare` writes. It tells the jobs that have come round again."""
     if query.state == "running":
         raise ArgumentError("A running job belongs to its worker. Cancel it, or stop the worker.")
+    allowance = None if only is None else Allowance(only, (yield from query.site.now()))
+    if allowance:
+        yield from allowance.check(query, progress)
     moved = refused = 0
     reasons: dict[str, str] = {}
 
     def visit(walk: Walk, matches: list[Match]) -> Plan[None]:
         nonlocal moved, refused
+        matches = allowance.take(walk, matches) if allowance else matches
         steps: list[Step] = []
         unfit = {}
         for index, head in matches:
@@ -143,4 +160,6 @@ def _act(
                 reasons[id_of(walk.raws[index], head)] = refusals[index]
 
     yield from query.sweep(visit, progress)
+    if not (moved or refused):
+        yield from query.refuse_misspelt()
     return Outcome(moved, refused, reasons)

@@ -12,10 +12,11 @@ from ..core.payload import UNREADABLE, Fields
 from ..storage import survey
 from ..storage.plans import Plan
 from ..storage.several import each_shard
-from . import moves
+from . import moves, spelling
 from .fleet import Process, processes
 from .query import STATES, Query
 from .site import Progress, Site
+from .snapshots import Snapshot
 
 _LONGEST_HISTORY = 5 * 366
 
@@ -101,26 +102,47 @@ def queues(site: Site) -> Plan[list[Queue]]:
     return (yield from _queues(site, (yield from processes(site, jobs=False))))
 
 
-def pause(site: Site, queue: str) -> Plan[None]:
-    """Have sidework's workers take nothing from a queue. Jobs can still be put into it."""
-    yield from each_shard(site.store, survey.set_paused, _checked(queue), True)
+def now(site: Site) -> Plan[float]:
+    """The time by Redis's clock, in seconds since 1970."""
+    return site.now()
+
+
+def pause(site: Site, queue: str, *, new: bool = False) -> Plan[None]:
+    """Have sidework's workers take nothing from a queue. Jobs can still be put into it.
+
+    An unknown name that is nearly a known one is refused, unless you say that the queue is `new`.
+    """
+    _checked(queue)
+    if not new and (meant := (yield from spelling.meant_queue(site, queue))):
+        raise ArgumentError(
+            f"There is no queue {queue!r}. Did you mean {meant!r}? "
+            "To pause a queue before its first job, pass new=True, or --new to the command."
+        )
+    yield from each_shard(site.store, survey.set_paused, queue, True)
 
 
 def resume(site: Site, queue: str) -> Plan[None]:
     """Undo `pause`."""
-    yield from each_shard(site.store, survey.set_paused, _checked(queue), False)
+    _checked(queue)
+    paused = set[str]().union(*(yield from each_shard(site.store, survey.paused_queues)))
+    if (meant := spelling.meant(queue, paused)) and (yield from spelling.meant_queue(site, queue)):
+        raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
+    yield from each_shard(site.store, survey.set_paused, queue, False)
 
 
-def clear(site: Site, queue: str, *, progress: Progress | None = None) -> Plan[moves.Outcome]:
+def clear(
+    site: Site, queue: str, *, only: Snapshot | None = None, progress: Progress | None = None
+) -> Plan[moves.Outcome]:
     """Delete a queue's jobs, and take it off the list of queues."""
-    outcome = yield from moves.delete(Query(site, "queued", {"queue": _checked(queue)}), progress=progress)
+    query = Query(site, "queued", {"queue": _checked(queue)})
+    outcome = yield from moves.delete(query, only=only, progress=progress)
     yield from each_shard(site.store, survey.forget_queue, queue)
     return outcome
 
 
 def _checked(queue: object) -> str:
     # Not as strict as an enqueue, since Ruby can make a queue of any name.
-    if not isinstance(queue, str) or not queue:
+    if not isinstance(queue, str) or not queue.strip():
         raise ArgumentError(f"Name the queue, such as 'default', not {queue!r}.")
     return queue
 

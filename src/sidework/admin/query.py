@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress
 from typing import Any, TypedDict, get_args
 
-import msgspec
-
 from ..core.errors import ArgumentError, suggest
 from ..storage import survey
 from ..storage.places import Place, Where
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from ..storage.walk import Position, Walk
-from . import causes
+from . import search, spelling
 from .entries import Sighting
-from .heads import Head, head_of, id_of, queue_of, text
+from .heads import Head, batch_of, head_of, id_of, queue_of
 from .site import Progress, Site
 from .veil import Veil, Veils
 
@@ -24,7 +22,9 @@ STATES: tuple[Where, ...] = get_args(Where)
 _CURSOR = re.compile(r"(?s)(|-?(?:inf|\d{1,20}(?:\.\d{1,40})?(?:e[-+]?\d{1,3})?))~(\d{1,10})~(.*)")
 
 Match = tuple[int, Head | None]  # An index into a page.
-_Test = Callable[[Veil], bool]
+
+_TESTS = {"error": search.in_error, "group": search.in_group, "text": search.in_content}
+_MOST_SEEN = 1000
 
 
 class Filters(TypedDict, total=False):
@@ -38,7 +38,9 @@ class Filters(TypedDict, total=False):
     group: str | None
     """The id of an `ErrorGroup`."""
     text: str | None
-    """Part of the payload, in any case. Like `error`, it does not match what is masked."""
+    """Part of the name, of an argument's value or of the error, in any case; or the whole id."""
+    batch: str | None
+    """The id of the batch that a job is a member of."""
     cursor: str | None
     """Only from this point of the list on."""
 
@@ -57,9 +59,11 @@ class Query:
         self.cursor = given.pop("cursor", "")
         for name, value in given.items():
             # An empty one would match every job, and is more likely an unset variable.
-            if not isinstance(value, str) or not value:
+            if not isinstance(value, str) or not value.strip():
                 raise ArgumentError(f"The filter {name} must be some text, not {value!r}. Leave it out to match all.")
         self.queue, self._name = given.pop("queue", None), given.pop("name", None)
+        self._batch = given.pop("batch", None)
+        self._seen_queues, self._seen_names = set[str](), set[str]()
         self._tests = [_TESTS[name](value) for name, value in given.items()]
         self._veils = Veils(site)
         _parse(self.cursor)
@@ -84,9 +88,9 @@ class Query:
 
     def takes_all(self, walk: Walk) -> bool:
         """Whether every entry of that place matches."""
-        return (
-            not (self._tests or self._name) and self.ids is None and (self.queue is None or walk.place.kind == "list")
-        )
+        if self._tests or self._name or self._batch or self.ids is not None:
+            return False
+        return self.queue is None or walk.place.kind == "list"
 
     def matches(self, walk: Walk) -> Plan[list[Match]]:
         """In the page that was last read."""
@@ -95,12 +99,26 @@ class Query:
         if self.ids is not None:
             found = [(i, head) for i, head in found if id_of(raws[i], head) in self.ids]
         if self.queue is not None:
+            if len(self._seen_queues) < _MOST_SEEN:
+                self._seen_queues.update(queue_of(walk.place, head) for _, head in found)
             found = [(i, head) for i, head in found if queue_of(walk.place, head) == self.queue]
         if self._name is not None:
+            if len(self._seen_names) < _MOST_SEEN:
+                self._seen_names.update(head.name for _, head in found if head)
             found = [(i, head) for i, head in found if head and head.name == self._name]
+        if self._batch is not None:
+            found = [(i, head) for i, head in found if head and batch_of(raws[i]) == self._batch]
         if self._tests:
             found = list(compress(found, map(self._passes, (yield from self.veils(walk, found)))))
         return found
+
+    def refuse_misspelt(self) -> Plan[None]:
+        """After a sweep that matched nothing: raise if the queue or the name is nearly a known one."""
+        site, queue, name = self.site, self.queue, self._name
+        if queue and (meant := (yield from spelling.meant_queue(site, queue, self._seen_queues))):
+            raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
+        if name and (meant := (yield from spelling.meant_job(site, name, self._seen_names))):
+            raise ArgumentError(f"No job here is named {name!r}. Did you mean {meant!r}?")
 
     def _passes(self, veil: Veil) -> bool:
         return all(test(veil) for test in self._tests)
@@ -148,32 +166,3 @@ def _checked_ids(ids: Any) -> frozenset[str]:
     if found is None or not all(isinstance(each, str) for each in found):
         raise ArgumentError(f"ids must be a list of job ids, such as [handle.id], not {ids!r}.")
     return frozenset(found)
-
-
-def _in_error(part: str) -> _Test:
-    part = part.lower()
-
-    def test(veil: Veil) -> bool:
-        kind = veil.head and veil.head.error_class
-        return bool(kind) and part in f"{text(kind)}: {veil.error_message()}".lower()
-
-    return test
-
-
-def _in_payload(part: str) -> _Test:
-    part = part.lower().encode(errors="replace").decode()
-    escaped = msgspec.json.encode(part)[1:-1].decode()
-
-    def test(veil: Veil) -> bool:
-        payload = veil.payload().lower()
-        return part in payload or escaped in payload
-
-    return test
-
-
-# These see a job only as it is shown. Even a first look at its bytes would tell of a secret, by the time that it saves.
-_TESTS: dict[str, Callable[[str], _Test]] = {
-    "error": _in_error,
-    "group": lambda group: lambda veil: causes.digest(causes.cause(veil)) == group,
-    "text": _in_payload,
-}

@@ -41,10 +41,14 @@ class Site(msgspec.Struct, frozen=True):
 
     def sidekiq_queues(self) -> Plan[set[str]]:
         """Those that a process serves which is not sidework's."""
+        return self.served_queues(with_ours=False)
+
+    def served_queues(self, with_ours: bool = True) -> Plan[set[str]]:
         found: set[str] = set()
         for each in (yield from survey.registrations(self.store.keys, with_work=False)).values():
             with suppress(*UNREADABLE):
-                if not is_ours(info := Fields(each.fields.get("info", b""))):
+                info = Fields(each.fields.get("info", b""))
+                if with_ours or not is_ours(info):
                     found.update(info.get("queues", list[str], []))
         return found
 

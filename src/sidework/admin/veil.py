@@ -88,27 +88,12 @@ class Veil:
         start = self._raw[:length].decode(errors="backslashreplace")
         return start if self._reveal else before_secrets(start)
 
-    def payload(self) -> str:
-        """As JSON to search. The traceback is left out, since it is packed."""
-        if self.is_corrupt:
-            return self.corrupt_text()
-        job = self._masked_job() if self._secrets.suspected else self._job.copy()
-        if "error_message" in job:
-            job["error_message"] = self.error_message()
-        job.pop("error_backtrace", None)
-        try:
-            return msgspec.json.encode(job).decode()
-        except RecursionError:
-            return ""
-
-    def _masked_job(self) -> dict[str, Any]:
-        job = self._job.copy()
-        if others := job.keys() - _NO_SOURCE - {"kwargs"}:
-            job = {name: value for name, value in job.items() if name not in others} | self.extra()
-        job["args"] = self.args(False)
-        if self._wrapper:
-            job["args"] = [self._shown(self._wrapper, "", False) | {"arguments": job["args"]}]
-        return job | {"kwargs": self.kwargs(False)} if "kwargs" in job else job
+    def values(self) -> list[Any]:
+        """The values of all arguments, positional and keyword, in a new list."""
+        if self._secrets.suspected:
+            return [*self.args(False), *self.kwargs(False).values()]
+        given = self._job.get("kwargs")
+        return [*self._args, *(given.values() if type(given) is dict else ())]
 
     def _each_name(self) -> Iterable[str]:
         if (names := self.names) is None:

@@ -8,7 +8,7 @@ import msgspec
 
 from ..batch.orders import Orders
 from ..batch.status import BatchStatus, status_of
-from ..core.errors import ArgumentError, suggest
+from ..core.errors import ArgumentError
 from ..core.ids import new_id
 from ..core.options import whole_number
 from ..core.payload import UNREADABLE, Fields
@@ -20,6 +20,7 @@ from ..storage.plans import Plan
 from ..storage.several import each_shard
 from .entries import Entry, Sighting, describe
 from .site import Site, moment
+from .spelling import nearest
 
 _RETIRED_AFTER = 60  # Seconds for which no worker has had a schedule.
 
@@ -92,7 +93,7 @@ def run_periodic(site: Site, id: str) -> Plan[Handle[object]]:
     """Enqueue a periodic call now, beside its schedule."""
     known = {each.id: about for each, about in (yield from _schedules(site))}
     if id not in known:
-        hint = suggest(str(id), list(known)[:20]) if known else "No worker has any."
+        hint = nearest(str(id), known) if known else "No worker has any."
         raise ArgumentError(f"There is no periodic call {id!r}. {hint}")
     jid, now = new_id(), (yield from site.now())
     raw = Fields(known[id].payload.encode()).rewrite({"jid": jid, "created_at": now, "enqueued_at": now})

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Error, suggest
+from ..core.naming import filters_in_words, some
 from ..core.wording import counted
 from .common import at_option, confirm, delay_option, operator_command, queue_names, yes_option
 from .listing import FILTERS, STATES
 from .output import print_json, progress_bar, report, say
 
 if TYPE_CHECKING:
-    from ..admin import Admin, Outcome, Selection, State
+    from ..admin import Admin, Outcome, Selection, Snapshot, State
 
 _CANCELLED = {
     "cancelled": "is cancelled",
@@ -72,19 +73,21 @@ def delete(admin: "Admin", **choice: Any) -> None:
 @operator_command(click.argument("queue", shell_complete=queue_names), yes_option)
 def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
     """Delete a queue and all its jobs."""
-    sizes = {each.name: each.size for each in admin.queues()}
-    if queue not in sizes:
-        hint = suggest(queue, list(sizes)[:50]) if sizes else ""
-        return report({"moved": 0, "refused": 0, "reasons": {}}, as_json, f"There is no queue {queue}. {hint}".strip())
-    confirm(lambda: f"Delete the queue {queue} and its {counted(sizes[queue], 'job')}?", yes, destroys=True)
-    _carry_out("delete", partial(admin.clear, queue), as_json)
+    names = [each.name for each in admin.queues()]
+    if queue not in names:
+        hint = suggest(queue, names[:50]) if names else "There are no queues."
+        raise Error(f"There is no queue {queue!r}. {hint}")
+    jobs = admin.jobs("queued", queue=queue)
+    only = _agree(jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destroys=True)
+    _carry_out("delete", partial(admin.clear, queue, only=only), as_json)
 
 
 @operator_command(click.argument("ids", nargs=-1, required=True, metavar="ID..."), yes_option)
 def cancel(admin: "Admin", ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Cancel jobs wherever they are, even running."""
-    confirm(lambda: f"Cancel {counted(len(set(ids)), 'job')}?", yes, destroys=True)
-    outcomes = {id: admin.cancel(id) for id in dict.fromkeys(ids)}
+    ids = tuple(dict.fromkeys(ids))
+    confirm(lambda: f"Cancel {counted(len(ids), 'job')} ({some(ids)})?", yes, destroys=True)
+    outcomes = {id: admin.cancel(id) for id in ids}
     if as_json:
         print_json(outcomes)
     else:
@@ -109,17 +112,29 @@ def _act(
     if not (ids or everything or any(value is not None for value in filters.values())):
         raise click.UsageError(f"Say which jobs to {verb}: give their ids, a filter, or --all.")
     selection = admin.jobs(state, ids=ids or None, **filters)
+    ids, destroys, only = tuple(dict.fromkeys(ids)), verb == "delete", None
+    where = f"in {state}{filters_in_words(filters)}"
+    if not ids:
+        only = _agree(selection, lambda count: f"{verb.title()} {count} {where}?", yes, destroys)
+    elif destroys:
+        confirm(lambda: f"Delete {counted(len(ids), 'job')} {where} ({some(ids)})?", yes, destroys)
+    outcome = _carry_out(verb, partial(action(selection), only=only), as_json)
+    if (absent := len(ids) - outcome.moved) > 0:
+        raise Error(f"{absent:,} of those ids matched no job {where}. To see where one is: sidework why ID")
 
-    def question() -> str:
+
+def _agree(jobs: "Selection", question: Callable[[str], str], yes: bool, destroys: bool) -> "Snapshot | None":
+    """Ask a question that has the count in it. Gives the jobs agreed to, or None if nobody was asked."""
+    snapshot = None
+
+    def with_count() -> str:
+        nonlocal snapshot
         with progress_bar("Counting") as progress:
-            count = len(set(ids)) or selection.count(progress=progress)
-        return f"{verb.title()} {counted(count, 'job')} in {state}?"
+            snapshot = jobs.snapshot(progress=progress)
+        return question(counted(snapshot.count, "job"))
 
-    if verb == "delete" or not ids:
-        confirm(question, yes, destroys=verb == "delete")
-    outcome = _carry_out(verb, action(selection), as_json)
-    if (absent := len(set(ids)) - outcome.moved) > 0:
-        raise Error(f"{absent:,} of those ids matched no job in {state}. To see where one is: sidework why ID")
+    confirm(with_count, yes, destroys)
+    return snapshot
 
 
 def _carry_out(verb: str, action: Callable[..., "Outcome"], as_json: bool) -> "Outcome":

@@ -7,12 +7,12 @@ import click
 
 from ..core.errors import Error
 from ..core.wording import counted
-from .common import hide, json_option, queue_names
+from .common import SingleUse, hide, json_option, queue_names
 from .output import print_json, progress_bar, say
 from .tables import print_table
 
 
-@click.command()
+@click.command(cls=SingleUse)
 @click.argument("app", metavar="MODULE:APP")
 @click.option(
     "-q",

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..admin import Admin
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_TYPED = click.core.ParameterSource.COMMANDLINE
 
 url_option = click.option("--url", metavar="URL", help="The server.  [default: $REDIS_URL]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -53,9 +55,29 @@ def operator_command(*options: Callable[[Any], Any]) -> Callable[[Callable[..., 
 
         for option in reversed((*options, url_option, json_option)):
             option(command)
-        return click.command(fn.__name__)(command)
+        return click.command(fn.__name__, cls=SingleUse)(command)
 
     return make
+
+
+def refuse_ignored(reason: str, *names: str) -> None:
+    """Fail if one of these options was given, since it would do nothing."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is _TYPED:
+            raise click.UsageError(f"{max(option.opts, key=len)} does nothing {reason}. Leave it out.")
+
+
+class SingleUse(click.Command):
+    """A command that refuses an option given twice, where click would keep only the last value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            *_, given = self.make_parser(ctx).parse_args(list(args))
+            for option, times in Counter(given).items():
+                if times > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                    ctx.fail(f"{max(option.opts, key=len)} takes one value. Run the command once for each.")
+        return super().parse_args(ctx, args)
 
 
 def connect(url: str | None) -> "Admin":

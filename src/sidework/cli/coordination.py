@@ -6,7 +6,7 @@ import click
 
 from ..core.errors import Error
 from ..core.wording import counted, span
-from .common import confirm, operator_command, yes_option
+from .common import confirm, operator_command, refuse_ignored, yes_option
 from .output import call_of, print_json, relative, report, say
 from .tables import Cell, print_table
 
@@ -20,9 +20,14 @@ _count = click.option("-n", "--limit", type=click.IntRange(1), default=25, metav
 def batches(admin: "Admin", limit: int, cancel: str | None, yes: bool, as_json: bool) -> None:
     """List the batches and chains that have not ended."""
     if cancel is not None:
-        confirm(lambda: f"Cancel the batch {cancel} and its {admin.batch(cancel).pending:,} pending jobs?", yes, True)
+        refuse_ignored("with --cancel", "limit")
+        batch = admin.batch(cancel)
+        name = f"{batch.description!r} ({cancel})" if batch.description else cancel
+        if batch.state != "unknown":
+            pending = counted(batch.pending, "pending job")
+            confirm(lambda: f"Cancel the batch {name} and its {pending}?", yes, destroys=True)
         status = admin.cancel_batch(cancel)
-        return report(status, as_json, f"The batch is {status.state}.")
+        return report(status, as_json, f"{name}: The batch is {status.state}.")
     found = admin.batches(limit)
     if as_json:
         return print_json(found)
@@ -89,7 +94,8 @@ def unlock(admin: "Admin", ids: tuple[str, ...], limit: int, as_json: bool) -> N
     if not ids:
         locks = admin.locks(limit)
         return print_json(locks) if as_json else print_table(["Id"], [[id] for id in locks.holders], "No key is held.")
-    freed = [id for id in ids if admin.unlock(id)]
+    refuse_ignored("when ids are given", "limit")
+    freed = [id for id in dict.fromkeys(ids) if admin.unlock(id)]
     report(freed, as_json, f"Freed {counted(len(freed), 'key')}.")
     if missed := [id for id in ids if id not in freed]:
         raise Error(f"No unique key is held by {', '.join(missed)}. See the holders with: sidework unlock")

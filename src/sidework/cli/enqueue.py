@@ -10,7 +10,7 @@ import click
 
 from ..core.errors import ArgumentError
 from ..core.wording import counted
-from .common import at_option, delay_option, hide, json_option, url_option
+from .common import SingleUse, at_option, delay_option, hide, json_option, url_option
 from .output import progress_bar, report, say
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .lines import Calls
 
 
-@click.command()
+@click.command(cls=SingleUse)
 @click.argument("name", required=False)
 @click.argument("args", required=False)
 @click.option("-q", "--queue", metavar="NAME", help="[default: the job's own, as workers have published it]")
@@ -36,6 +36,8 @@ def enqueue(name: str | None, args: str | None, url: str | None, as_json: bool, 
     from ..app import App
     from .lines import Calls
 
+    if given["delay"] is not None and given["at"] is not None:
+        raise click.UsageError("Say when the job is due with either --in or --at.")
     hide(url)
     app = App(url)
     calls = Calls(app, {option: value for option, value in given.items() if value is not None})

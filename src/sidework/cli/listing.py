@@ -1,5 +1,6 @@
 """The commands that show jobs: jobs, show, why, errors."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,8 @@ FILTERS = (
     click.option("--name", metavar="NAME", help="Only jobs of this name."),
     click.option("--error", metavar="TEXT", help="Only those with this in their error's class or message."),
     click.option("--group", metavar="ID", help="Only this group of `sidework errors`."),
-    click.option("--search", "text", metavar="TEXT", help="Only those with this anywhere in their payload."),
+    click.option("--search", "text", metavar="TEXT", help="Only those with this in their name, arguments or error."),
+    click.option("--batch", metavar="ID", help="Only the members of this batch."),
 )
 
 _PAGE = 1000
@@ -140,4 +142,8 @@ def errors(admin: "Admin", state: "State | None", limit: int, as_json: bool, **f
     if len(found) > len(groups):
         say(f"{counted(len(found) - len(groups), 'smaller group')} left out. For all, add --limit 0.", err=True)
     if first := next((group for group in groups if group.id), None):
-        say(f"To retry a group: sidework retry {first.example.state} --group {first.id} [--rate N]", err=True)
+        # With the same filters, or the command would reach more jobs than the table has counted.
+        words = ["sidework", "retry", first.example.state]
+        for name, value in (filters | {"group": first.id}).items():
+            words += ["--search" if name == "text" else f"--{name}", value] if value else []
+        say(f"To retry a group: {shlex.join(words)} [--rate N]", err=True)

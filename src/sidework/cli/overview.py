@@ -10,7 +10,7 @@ import click
 
 from ..core.errors import Unavailable
 from ..core.wording import span
-from .common import duration, operator_command
+from .common import duration, operator_command, refuse_ignored
 from .output import fields_of, print_json, report, say
 from .tables import Cell, print_table, table
 
@@ -27,6 +27,7 @@ _LEVELS = {"ok": "green", "unknown": "bright_black", "warning": "yellow", "probl
 def stats(admin: "Admin", watch: bool, days: int | None, as_json: bool) -> None:
     """Show how many jobs are in each state."""
     if watch:
+        refuse_ignored("with --watch", "days")
         with suppress(KeyboardInterrupt):
             _redraw(admin) if sys.stdout.isatty() and not as_json else _log(admin, as_json)
         return

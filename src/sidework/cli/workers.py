@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.errors import Error, suggest
+from ..core.naming import some
 from ..core.wording import counted
 from .common import confirm, operator_command, queue_names, yes_option
 from .output import call_of, print_json, relative, report, say
@@ -76,18 +77,20 @@ def _order(
         if not named:
             raise Error(f"No worker has the identity, host or tag {name!r}. See them with: sidework ps")
         chosen += named
+    chosen = list(dict.fromkeys(chosen))
+    workers, names = counted(len(chosen), "worker"), some(chosen)
     if chosen and not which:
-        confirm(lambda: f"Tell all {counted(len(chosen), 'worker')} to {verb}?", yes, destroys=False)
+        confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destroys=False)
     told = send(chosen)
-    report(told, as_json, f"Told {counted(len(told), 'worker')} to {verb}." if told else "No worker is running.")
+    report(told, as_json, f"{names}: Told {workers} to {verb}." if told else "No worker is running.")
 
 
-@operator_command(_queue)
-def pause(admin: "Admin", queue: str, as_json: bool) -> None:
+@operator_command(_queue, click.option("--new", is_flag=True, help="The queue has had no job yet."))
+def pause(admin: "Admin", queue: str, new: bool, as_json: bool) -> None:
     """Have sidework's workers take nothing from a queue."""
     known = [each.name for each in admin.queues()]
-    admin.pause(queue)
-    if known and queue not in known:
+    admin.pause(queue, new=new)
+    if known and queue not in known and not new:
         say(f"The queue {queue} has had no job and has no worker. {suggest(queue, known[:50])}", err=True)
     if any(each.taking and not each.ours and queue in each.queues for each in admin.processes(jobs=False)):
         say(f"Sidekiq serves {queue} too, and its open-source edition ignores a pause. Quiet its processes.", err=True)

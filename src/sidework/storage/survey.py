@@ -6,17 +6,21 @@ from typing import Any
 import msgspec
 
 from ..core.errors import Unavailable
+from . import scans
 from .keys import Keys
 from .places import Place, Where, places
-from .plans import Plan, Script, pairs, send
-from .several import Words, reads, writes
+from .plans import Plan, Script, send
+from .several import AT_ONCE, Words, reads, writes
 from .walk import sizes
 
-_FORGET = Script("forget")
+_FORGET, _WAITED = Script("forget"), Script("waited")
+
+# Running jobs to read at once. Ours are recorded cut short, and Sidekiq's whole.
+_OUR_WORK, _FOREIGN_WORK = 200, 1
 
 
 class Line(msgspec.Struct):
-    """One shard's part of a queue."""
+    """One shard's part of a queue. `next` is JSON with at least the times of its next job."""
 
     size: int = 0
     paused: bool = False
@@ -59,14 +63,23 @@ def lines(keys: Keys) -> Plan[dict[str, Line]]:
     for _, place, size in (yield from sized_places(keys, "queued")):
         found.setdefault(place.name, Line()).size += size
     full = [name for name, line in found.items() if line.size]
-    paused, *raws = yield from reads(
-        keys, [("SMEMBERS", keys("paused")), *(("LINDEX", keys("queue", name), -1) for name in full)]
-    )
+    raws: list[bytes] = []
+    while len(raws) < len(full):
+        raws += yield from _WAITED.call(keys, *full[len(raws) : len(raws) + AT_ONCE])
     for name, raw in zip(full, raws, strict=True):
         found[name].next = raw
-    for name in paused or ():
-        found.setdefault(name.decode(errors="replace"), Line()).paused = True
+    for name in (yield from paused_queues(keys)):
+        found.setdefault(name, Line()).paused = True
     return found
+
+
+def paused_queues(keys: Keys) -> Plan[list[str]]:
+    return scans.members(keys, keys("paused"))
+
+
+def queue_names(keys: Keys) -> Plan[list[str]]:
+    """The queues that have had a job or are paused."""
+    return (yield from scans.members(keys, keys("queues"))) + (yield from paused_queues(keys))
 
 
 def set_paused(keys: Keys, queue: str, paused: bool) -> Plan[None]:
@@ -80,17 +93,24 @@ def forget_queue(keys: Keys, queue: str) -> Plan[None]:
 
 def registrations(keys: Keys, with_work: bool, only: Collection[str] | None = None) -> Plan[dict[str, Registration]]:
     """By identity. A member of `processes` whose hash has expired is left out."""
-    (members,) = yield from reads(keys, [("SMEMBERS", keys("processes"))])
-    names = [member.decode(errors="replace") for member in members or ()]
-    names = names if only is None else [name for name in names if name in only]
-    hashes = yield from reads(keys, [("HGETALL", keys("process", name)) for name in names])
-    found = {name: Registration(pairs(reply), []) for name, reply in zip(names, hashes, strict=True) if reply}
+    names = yield from scans.members(keys, keys("processes"))
+    names = names if only is None else sorted(set(only).intersection(names))
+    hashes = yield from scans.hashes(keys, [keys("process", name) for name in names])
+    found = {name: Registration(fields, []) for name, fields in zip(names, hashes, strict=True) if fields}
     for suffix in (":work", ":workers") if with_work else ():  # Sidekiq renamed this hash in 6.4.2.
-        busy = [name for name, each in found.items() if not each.work and each.fields.get("busy") != b"0"]
-        replies = yield from reads(keys, [("HVALS", keys("process", name + suffix)) for name in busy])
-        for name, work in zip(busy, replies, strict=True):
-            found[name].work = work or []
+        for count in (_OUR_WORK, _FOREIGN_WORK):
+            busy = [name for name, each in found.items() if _work_to_read(each) == count]
+            hashes = yield from scans.hashes(keys, [keys("process", name + suffix) for name in busy], count)
+            for name, work in zip(busy, hashes, strict=True):
+                found[name].work = list(work.values())
     return found
+
+
+def _work_to_read(process: Registration) -> int:
+    if process.work or process.fields.get("busy") == b"0":
+        return 0
+    is_ours = b'"version":"sidework' in process.fields.get("info", b"")
+    return _OUR_WORK if is_ours else _FOREIGN_WORK
 
 
 def signal(keys: Keys, identities: Sequence[str], name: str) -> Plan[None]:

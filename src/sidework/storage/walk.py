@@ -18,6 +18,8 @@ _MOVE_BYTES = 1 << 20
 # To take jobs out of a list, Redis walks to them entry by entry once a call, and node by node once a job.
 # So far from the front, a call has to cover a long stretch, and yet few jobs.
 _DEEP, _DEEP_PAGE, _DEEP_MOVES = 20_000, 2500, 300
+_STEPS = 40_000_000  # A call's jobs, times their distance from the nearer end of the list.
+_TIED_MOVES = 100  # Each job with a lock, a limit or a batch takes some dozen commands.
 _FAR = 200_000
 _SIZE = {"list": "LLEN", "zset": "ZCARD", "hash": "HLEN"}
 
@@ -134,10 +136,19 @@ class Walk:
         return self.place.kind == "list" and position.skip > _DEEP
 
     def _parts(self, steps: list[Step]) -> Iterator[list[Step]]:
-        most = _DEEP_MOVES if self._is_deep(self._start) else PAGE
-        first, room = 0, _MOVE_BYTES
-        for at, step in enumerate(steps, 1):
-            room -= len(self.raws[step[0]])
-            if room <= 0 or at - first >= most or at == len(steps):
-                yield steps[first:at]
-                first, room = at, _MOVE_BYTES
+        """The steps for each call: at most a megabyte of payloads, or else a single one."""
+        most = PAGE
+        if self._is_deep(self._start):
+            distance = max(min(self._start.skip, self.size - self._start.skip), 1)
+            most = min(max(_STEPS // distance, 10), _DEEP_MOVES)
+        part: list[Step] = []
+        size = tied = 0
+        for step in steps:
+            raw = self.raws[step[0]]
+            if part and (size + len(raw) > _MOVE_BYTES or len(part) == most or tied == _TIED_MOVES):
+                yield part
+                part, size, tied = [], 0, 0
+            part.append(step)
+            size, tied = size + len(raw), tied + (b'"ties"' in raw)
+        if part:
+            yield part

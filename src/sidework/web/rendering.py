@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from ..admin import Entry
 from ..admin.site import moment
+from ..core.naming import some
 from ..core.version import VERSION
 from ..core.wording import clip, counted, span
 
@@ -84,6 +85,6 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals |= {"assets": ASSETS, "version": VERSION, "percent": percent}
-_FILTERS = (arguments, as_json, clip, compact, counted, moment, named_arguments, relative, stamp)
+_FILTERS = (arguments, as_json, clip, compact, counted, moment, named_arguments, relative, some, stamp)
 templates.filters |= {each.__name__: each for each in _FILTERS}
 templates.filters |= {"number": "{:,}".format, "span": lambda seconds: "—" if seconds is None else span(seconds)}

@@ -24,10 +24,10 @@ def overview(pulse: Pulse, visit: Visit) -> Response:
 
 
 def queues(visit: Visit) -> Response:
-    text = visit.query.get("q", "").lower()
+    text, now = visit.query.get("q", "").lower(), visit.admin.now()
     found = [queue for queue in visit.admin.queues() if text in queue.name.lower()]
     start = visit.number("from")
-    return visit.page("queues.html", queues=found[start : start + _ROWS], window=(start, _ROWS, len(found)))
+    return visit.page("queues.html", now=now, queues=found[start : start + _ROWS], window=(start, _ROWS, len(found)))
 
 
 def busy(visit: Visit) -> Response:
@@ -37,7 +37,10 @@ def busy(visit: Visit) -> Response:
     processes = visit.admin.processes(only={each.identity for each in found[start : start + PAGE]})
     running = sorted((job for each in processes for job in each.jobs), key=lambda job: (job.at is None, job.at))
     window = start, PAGE, len(found)
-    return visit.page("busy.html", processes=processes, jobs=running[:_ROWS], running=len(running), window=window)
+    everyone = [each.identity for each in fleet if each.ours]
+    return visit.page(
+        "busy.html", everyone=everyone, processes=processes, jobs=running[:_ROWS], running=len(running), window=window
+    )
 
 
 def batches(visit: Visit) -> Response:

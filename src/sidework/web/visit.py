@@ -26,6 +26,7 @@ LISTS: dict[State, str] = {
 PAGE = 25
 
 _NOTICE = "sidework_notice"  # A cookie, since anyone could put words into a link.
+_LARGEST_NOTICE = 3900  # A browser drops a cookie of over 4,096 bytes.
 
 
 class Visit:
@@ -77,7 +78,7 @@ class Visit:
     def done(self, sentence: str, to: str = "") -> Response:
         """Go back to the page, and say there what has happened."""
         response = RedirectResponse(to or self.here(), 303)
-        notice = quote(clip(sentence, 300), safe="", errors="replace")
+        notice = quote(clip(sentence, 500), safe="", errors="replace")[:_LARGEST_NOTICE]
         response.set_cookie(_NOTICE, notice, 30, path=self._root or "/", httponly=True, samesite="strict")
         return response
 

@@ -20,10 +20,10 @@ function localize(root) {
   return root;
 }
 
-async function load(url) {
+async function load(url, signal = AbortSignal.timeout(15000)) {
   // The address may have a password in it, which fetch refuses.
   const { pathname, search } = new URL(url);
-  const options = { headers: { "X-Sidework-Refresh": "1" }, signal: AbortSignal.timeout(15000) };
+  const options = { headers: { "X-Sidework-Refresh": "1" }, signal };
   const response = await fetch(location.origin + pathname + search, options);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -33,10 +33,34 @@ async function load(url) {
 
 // Selecting jobs
 
+const jobs = (count) => `${count.toLocaleString("en")} job${count === 1 ? "" : "s"}`;
+
 function selected() {
   const count = all("[name=id]:checked").length;
   if (one("[name=all]:checked")) return `${one(".toolbar label span").textContent.toLowerCase()} (on every page)`;
-  return count ? `${count} job${count === 1 ? "" : "s"}` : "";
+  return count ? jobs(count) : "";
+}
+
+// The count and the names of the selected jobs, for a question.
+function selectionInFull(form) {
+  if (one("[name=all]:checked")) {
+    const count = Number(one("[name=count]", form).value);
+    return `${count > 1 ? "all " : ""}${jobs(count)} in ${form.dataset.target}`;
+  }
+  const labels = all("[name=id]:checked").map((box) => box.dataset.label);
+  const more = labels.length > 3 ? ` and ${labels.length - 3} more` : "";
+  return `${jobs(labels.length)}, ${labels.slice(0, 3).join(", ")}${more},`;
+}
+
+// A search knows only the matches that it shows, so the server has to count the rest.
+async function countMatches(form) {
+  const url = new URL(location.href);
+  url.searchParams.set("count", 1);
+  one(".toolbar output").textContent = "Counting…";
+  const { count, at } = one("#matching", await load(url, null)).dataset;
+  one("[name=count]", form).value = count;
+  one("[name=at]", form).value = at;
+  showSelection();
 }
 
 function showSelection() {
@@ -56,12 +80,48 @@ document.addEventListener("change", ({ target }) => {
   showSelection();
 });
 
-document.addEventListener("submit", (event) => {
-  const button = event.submitter, everything = event.target.querySelector("[name=all]:checked");
-  const question = button?.dataset.ask ?? (everything && `${button.textContent}: {}?`);
-  if (!question) return;
-  if (!confirm(event.target.matches("#jobs") ? question.replace("{}", selected()) : question)) event.preventDefault();
+// Actions
+
+let isBusy = false; // From a press until its answer. Further presses do nothing.
+let isCounted = false;
+
+document.addEventListener("click", (event) => {
+  if (event.target.closest("form[method=post] button") && event.detail > 1) event.preventDefault();
 });
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target, button = event.submitter, everything = one("[name=all]:checked", form);
+  if (form.method !== "post") return;
+  if (isBusy) return event.preventDefault();
+  if (everything && !form.matches("[data-live]") && !isCounted) {
+    event.preventDefault();
+    isBusy = true;
+    isCounted = await countMatches(form).then(() => true, () => false);
+    isBusy = false;
+    if (!isCounted) one(".toolbar output").textContent = "The jobs could not be counted. Try again.";
+    else if (everything.checked) form.requestSubmit(button);
+    isCounted = false;
+    return;
+  }
+  let question = button?.dataset.ask ?? (everything && `${button.textContent}: {}?`);
+  if (question && form.matches("#jobs")) question = question.replace("{}", () => selectionInFull(form));
+  if (question && !confirm(question.replace(/,\?$/, "?"))) return event.preventDefault();
+  isBusy = true;
+  setTimeout(() => (isBusy = false), 10000); // The reader may have stopped the request.
+  sessionStorage.setItem("sidework-scroll", JSON.stringify([location.href, scrollY]));
+});
+
+addEventListener("pageshow", () => (isBusy = false));
+
+// The page that an action leads back to is scrolled as it was, so that each button stays where it is.
+function showOutcome() {
+  const [url, top] = JSON.parse(sessionStorage.getItem("sidework-scroll")) ?? [], notice = one(".outcome");
+  sessionStorage.removeItem("sidework-scroll");
+  if (!notice) return;
+  if (url === location.href) scrollTo(0, top);
+  setTimeout(() => notice.addEventListener("click", () => getSelection().isCollapsed && notice.remove()), 1000);
+  setTimeout(() => notice.matches(":hover") || notice.remove(), 20000);
+}
 
 // Enter on a checkbox would press the form's first button.
 document.addEventListener("keydown", (event) => {
@@ -103,6 +163,40 @@ function isInUse(part) {
   return Boolean(one(":checked, :focus-visible, :active", part)) || (!text.isCollapsed && text.containsNode(part, true));
 }
 
+// What each control does, to what, and where it is.
+function describeControls(links) {
+  const controls = all("main :is(button, [type=checkbox])").map((control) => {
+    const { x, y } = control.getBoundingClientRect();
+    return [control.form?.dataset.target, control.value, Math.round(x), Math.round(y)];
+  });
+  return JSON.stringify([controls, links.map((link) => [link.href, Math.round(link.getBoundingClientRect().y)])]);
+}
+
+let isTouching = false;
+for (const name of ["touchstart", "touchend", "touchcancel"]) {
+  document.addEventListener(name, (event) => (isTouching = event.touches.length > 0), { passive: true });
+}
+
+const isAiming = () => isTouching || Boolean(one("main :is([data-live]:hover, :checked, button:focus-visible)"));
+
+// Brings a part up to date, unless that would move or change a control that the reader may be about to press.
+function update(part, fresh) {
+  if (isBusy || isInUse(part)) return false;
+  if (part.isEqualNode(fresh)) return true;
+  const links = all("main a:hover"), before = describeControls(links), wasAiming = isAiming();
+  const old = part.cloneNode(true), top = scrollY;
+  patch(part, fresh);
+  if (describeControls(links) === before) return true;
+  if (wasAiming) {
+    patch(part, old);
+    scrollTo(scrollX, top);
+    return false;
+  }
+  one("main").dataset.moved = "";
+  setTimeout(() => delete one("main").dataset.moved, 700);
+  return true;
+}
+
 const live = one("#live");
 const isOn = () => sessionStorage.getItem("sidework-live") !== "off";
 
@@ -117,12 +211,10 @@ async function refresh() {
       const fresh = await load(location.href), parts = all("[data-live]");
       if (one("[data-away]")) return location.reload();
       if (!fresh.getElementById("live")) throw new Error("This is not the dashboard: a sign-in page, perhaps.");
-      for (const part of parts) {
-        // On a form, `id` would give the fields of that name.
-        if (!isInUse(part)) patch(part, fresh.getElementById(part.getAttribute("id")) ?? part);
-      }
-      showSelection();
-      showLive(parts.some(isInUse) ? "Held" : "Live");
+      // On a form, `id` would give the fields of that name.
+      const updated = parts.map((part) => update(part, fresh.getElementById(part.getAttribute("id")) ?? part));
+      if (!isBusy) showSelection();
+      showLive(updated.every(Boolean) ? "Live" : "Held");
     } catch {
       showLive("Offline");
     }
@@ -159,5 +251,6 @@ showLive("Live");
 one("#theme").hidden = false;
 one("aside [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
 live.hidden = !one("main:not([data-still]) :is([data-live], [data-away])");
+showOutcome();
 if (!live.hidden) setTimeout(refresh, 2000);
 searchOn().catch(() => {}); // The link is still there to follow.
