@@ -13,8 +13,9 @@ import random
 import secrets
 import threading
 import time
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from itertools import accumulate, count
 from typing import Any, Protocol
 
 import msgspec
@@ -34,27 +35,33 @@ from ..storage.store import Store
 TABLE = "sidework_outbox"
 ID_LENGTH = 40
 SWEEP_EVERY = 3.0
-_PAGE = 50  # Rows in memory at once. One can have a megabyte or more.
+_PAGE = 50  # Rows in memory at once.
+_PAGE_BYTES = 4 << 20  # Their size, unless one row alone is larger.
 _PATIENCE = 2.0  # For a sweep, when a worker starts or stops.
 
 Run = Callable[[Plan[Any]], Any]
 
 
-class Table(Protocol):
-    """The committed rows. Each call is a transaction of its own."""
+class Rows(Protocol):
+    """The committed rows, as a delivery needs them. Each call is a transaction of its own."""
 
     def name(self) -> str:
         """As `name_of` gives it."""
 
-    def exists(self) -> bool: ...
-
-    def ids(self, limit: int) -> list[str]:
-        """The first so many, in order."""
-
     def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
         """Those of the rows that there are."""
 
-    def delete(self, ids: Sequence[str]) -> None: ...
+    def delete(self, ids: Sequence[str]) -> None:
+        """Delete rows, without waiting for a transaction that has written others."""
+
+
+class Table(Rows, Protocol):
+    """Rows in a database, which a worker can sweep."""
+
+    def exists(self) -> bool: ...
+
+    def ids(self, limit: int) -> dict[str, int]:
+        """The first so many, in order, each with the size of its body."""
 
     def release(self) -> None:
         """Let go of the calling thread's connection."""
@@ -69,40 +76,48 @@ def name_of(table: str, database: object, *address: object) -> str:
 class Transaction:
     """The rows that one transaction has written. Those of a savepoint that was rolled back will not be found."""
 
-    def __init__(self, store: Store, table: Table, run: Run) -> None:
+    def __init__(self, store: Store, table: Rows, run: Run) -> None:
         self._store, self._table, self._run = store, table, run
         self._held: set[str] = set()
-        self._opened: set[str] = set()  # These batches are closed by a later row, so they need no hold.
+        self.opened: set[str] = set()  # These batches are closed by a later row, so they need no hold.
         # A batch's rows must be delivered in order. Digits sort alike under every collation.
         self._prefix = f"{time.time_ns() // 1000:017d}{secrets.randbelow(10**15):015d}"
         self._serials = count()
-        self.rows: dict[str, Handle[Any] | None] = {}
-        self.left: list[str] = []  # Undelivered rows with a batch's opening, which the batch's rest must not overtake.
+        self._sizes: dict[str, int] = {}  # By row.
+        self._handles: dict[str, Handle[Any]] = {}
+        # Undelivered rows with a batch's opening, which the batch's rest must not overtake.
+        self.left: dict[str, int] = {}
 
     def sequel(self) -> "Transaction":
         """A later transaction, whose commit first delivers what this one has left."""
         later = Transaction(self._store, self._table, self._run)
-        later.rows, later._opened = dict.fromkeys(self.left), set(self._opened)
+        later._sizes, later.opened = dict(self.left), set(self.opened)
         return later
 
-    def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
+    def hold_batches(self, entries: list[Entry]) -> bool:
+        """Keep the batches that these entries join from ending. Gives whether any is involved."""
         joined, opened = batches.joined_by(entries)
-        self._opened |= opened
-        for batch in joined - self._opened - self._held:
+        self.opened |= opened
+        for batch in joined - self.opened - self._held:
             self._run(_order(self._store, "hold", batch, hold=self._prefix, outbox=self._table.name()))
             self._held.add(batch)
-        id = f"{self._prefix}{next(self._serials):08d}"
-        insert(id, outbox.pack(self._store, entries))
-        self.rows[id] = handle
+        return bool(joined or opened)
+
+    def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
+        self.hold_batches(entries)
+        id, body = f"{self._prefix}{next(self._serials):08d}", outbox.pack(self._store, entries)
+        insert(id, body)
+        self._sizes[id] = len(body)
         if handle is not None:
+            self._handles[id] = handle
             handle._fate = "uncommitted"
 
     def committed(self) -> None:
         """Deliver the rows. The caller's work is safe by now, so no failure here may pass for a failure of that."""
-        rows, self.rows = self.rows, {}
-        handles = {id: handle for id, handle in rows.items() if handle is not None}
+        rows, self._sizes = self._sizes, {}
+        handles, self._handles = self._handles, {}
         try:
-            for id, why in deliver(self._store, self._table, list(rows), self._run).items():
+            for id, why in deliver(self._store, self._table, rows, self._run).items():
                 if id in handles:
                     _settle(handles.pop(id), why)
             for id in list(handles):  # Rolled back, unless a worker was quicker.
@@ -113,11 +128,15 @@ class Transaction:
             while self._held:
                 self._run(_order(self._store, "release", self._held.pop(), holds=[self._prefix]))
         except Exception as error:
-            log.warning("Committed jobs stay in the outbox until a worker can deliver them: %s", error)
             for handle in handles.values():
                 handle._fate = "committed"
             self._held.clear()
-            self.left = list(rows) if self._opened else []
+            self.left = rows if self.opened else {}
+            self.keep(list(rows), error)
+
+    def keep(self, ids: Sequence[str], error: Exception) -> None:
+        """Leave to the workers those of these rows that `error` has kept from being delivered."""
+        log.warning("Committed jobs stay in the outbox until a worker can deliver them: %s", error)
 
 
 def _order(store: Store, order: str, batch: str, **details: Any) -> Plan[None]:
@@ -134,10 +153,10 @@ def _settle(handle: Handle[Any], why: str) -> None:
         handle._fate = "stored"
 
 
-def deliver(store: Store, table: Table, ids: Sequence[str], run: Run) -> dict[str, str]:
+def deliver(store: Store, table: Rows, sizes: Mapping[str, int], run: Run) -> dict[str, str]:
     """Move those rows to Redis, in order. Gives for each that was there why its job was refused, or ""."""
-    refusals, at = {}, 0
-    while page := ids[at : at + _PAGE]:
+    refusals, ids, at = {}, list(sizes), 0
+    while page := _within_bytes(ids[at : at + _PAGE], sizes):
         stale_at = time.monotonic() + outbox.FRESH_FOR
         bodies, markers = table.read(page), {}
         for id in page:
@@ -151,6 +170,12 @@ def deliver(store: Store, table: Table, ids: Sequence[str], run: Run) -> dict[st
             table.delete(list(markers))
             run(outbox.forget(markers))
     return refusals
+
+
+def _within_bytes(ids: list[str], sizes: Mapping[str, int]) -> list[str]:
+    """As many of the first rows as fit in a page, and one at least."""
+    totals = list(accumulate(sizes[id] for id in ids))
+    return ids[: max(bisect(totals, _PAGE_BYTES), 1)]
 
 
 class Sweeper:
@@ -186,19 +211,19 @@ class Sweeper:
         """False if it was stopped first."""
         while not self._stopping.is_set():
             # Always from the first: a transaction that commits meanwhile must not be entered in its middle.
-            ids = self._table.ids(len(self._unreadable) + 10 * _PAGE)
-            if not (ids := [id for id in ids if id not in self._unreadable]):
+            found = self._table.ids(len(self._unreadable) + 10 * _PAGE)
+            if not (sizes := {id: size for id, size in found.items() if id not in self._unreadable}):
                 return True
             try:
-                deliver(self._store, self._table, ids, self._store.run)
+                deliver(self._store, self._table, sizes, self._store.run)
             except msgspec.DecodeError:
-                self._set_aside(ids)
+                self._set_aside(sizes)
         return False
 
-    def _set_aside(self, ids: list[str]) -> None:
-        for id in ids:
+    def _set_aside(self, sizes: Mapping[str, int]) -> None:
+        for id, size in sizes.items():
             try:
-                deliver(self._store, self._table, [id], self._store.run)
+                deliver(self._store, self._table, {id: size}, self._store.run)
             except msgspec.DecodeError as error:
                 self._unreadable.add(id)
                 log.error("The row %a of %s cannot be read, and is left there: %s", id, TABLE, error)
@@ -235,4 +260,8 @@ def sweep_in_workers(app: App, table: Callable[[], Table]) -> None:
 
     @app.on("quiet")  # It comes before every "shutdown", whose hooks may close the database.
     def stop_sweeper() -> None:
-        sweepers.pop().stop()
+        if sweepers:  # A startup hook ahead of ours may have failed.
+            sweepers.pop().stop()
+
+    for hook in (start_sweeper, stop_sweeper):
+        vars(hook)["needs_server"] = True  # sidework.testing.Jobs leaves these out.

@@ -1,7 +1,8 @@
 """Enqueueing in a SQLAlchemy session's transaction: `job.using(session=session).enqueue(...)`."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
@@ -59,6 +60,16 @@ class _Sessions:
 
     def __init__(self, store: Store, table: sa.Table) -> None:
         self._store, self._table = store, table
+        self._testing = False
+
+    @contextmanager
+    def under_test(self) -> Iterator[None]:
+        """For `sidework.testing.Jobs`: a session's commit counts even in a connection's transaction."""
+        before, self._testing = self._testing, True
+        try:
+            yield
+        finally:
+            self._testing = before
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
         session, inner = _unwrapped(session)
@@ -94,7 +105,10 @@ class _Sessions:
             pending.transaction = pending.failed.sequel()
         elif pending.transaction is None:
             run = self._await if connection.dialect.is_async else self._store.run
-            pending.transaction = Transaction(self._store, _Table(self._table, connection.engine), run)
+            table = _Table(self._table, connection.engine)
+            if self._testing and session.get_bind(clause=insert) is connection:
+                table = _TableOnConnection(self._table, connection)
+            pending.transaction = Transaction(self._store, table, run)
         pending.transaction.write(
             lambda id, body: connection.execute(insert, {"id": id, "body": body}), entries, handle
         )
@@ -151,6 +165,7 @@ class _Table:
 
     def __init__(self, table: sa.Table, engine: sa.Engine, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._table, self._engine, self._loop = table, engine, loop
+        self._is_mysql = engine.dialect.name in ("mysql", "mariadb")
 
     def name(self) -> str:
         url = self._engine.url
@@ -163,25 +178,47 @@ class _Table:
     def exists(self) -> bool:
         return self._do(lambda connection: sa.inspect(connection).has_table(TABLE, self._table.schema))
 
-    def ids(self, limit: int) -> list[str]:
-        query = sa.select(self._table.c.id).order_by(self._table.c.id).limit(limit)
-        return self._do(lambda connection: list(connection.scalars(query)))
+    def ids(self, limit: int) -> dict[str, int]:
+        columns = self._table.c
+        query = sa.select(columns.id, sa.func.length(columns.body)).order_by(columns.id).limit(limit)
+        return self._do(lambda connection: {id: size for id, size in connection.execute(query)})
 
     def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
         query = self._table.select().where(self._table.c.id.in_(ids))
         return self._do(lambda connection: {row.id: row.body for row in connection.execute(query)})
 
     def delete(self, ids: Sequence[str]) -> None:
-        self._do(lambda connection: connection.execute(self._table.delete().where(self._table.c.id.in_(ids))))
+        delete, key = self._table.delete(), self._table.c.id
+        if self._is_mysql:  # For a list of ids it may scan the table, and wait for each uncommitted row.
+            one, rows = delete.where(key == sa.bindparam("row")), [{"row": id} for id in ids]
+            self._do(lambda connection: connection.execute(one, rows))
+        else:
+            self._do(lambda connection: connection.execute(delete.where(key.in_(ids))))
 
     def release(self) -> None:
         """The pool has it already."""
 
     def _do(self, work: Callable[[sa.Connection], T]) -> T:
         def transact() -> T:
-            with self._engine.begin() as connection:
-                return work(connection)
+            with self._engine.connect() as connection:
+                if self._is_mysql:  # The other levels lock gaps, or show uncommitted rows.
+                    connection.execution_options(isolation_level="READ COMMITTED")
+                with connection.begin():
+                    return work(connection)
 
         if self._loop is None:
             return transact()
         return asyncio.run_coroutine_threadsafe(greenlet_spawn(transact), self._loop).result()
+
+
+class _TableOnConnection(_Table):
+    """The table as seen from a test's connection, whose own transaction never commits."""
+
+    def __init__(self, table: sa.Table, connection: sa.Connection) -> None:
+        super().__init__(table, connection.engine)
+        self._connection = connection
+
+    def _do(self, work: Callable[[sa.Connection], T]) -> T:
+        connection = self._connection
+        with nullcontext() if connection.in_transaction() else connection.begin():
+            return work(connection)

@@ -21,8 +21,8 @@ from ...job import JobOptions
 from ...target import Target
 from .api import BaseTaskBackend, base, exceptions, signals
 from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
-from .outbox import in_transaction
-from .project import databases, get_app
+from .project import get_app
+from .transactions import after_commits
 
 # A task is written for an API that has no retries, so it gets none unless the project asks.
 _DEFAULTS = {"retry": 0, "keep_result": 3600}
@@ -63,10 +63,11 @@ class Backend(BaseTaskBackend):
             definition.signature.dump(tuple(args), kwargs)  # Ours is the error that names the argument and the cure.
             raise
         call: Call[Any] = Call(self._target(definition, task), tuple(result.args), result.kwargs)
-        object.__setattr__(result, "id", call.enqueue().id)
+        handle = call.enqueue()
+        object.__setattr__(result, "id", handle.id)
         announce = partial(signals.task_enqueued.send, type(self), task_result=result)
-        if (connection := in_transaction(databases())) and connection.in_atomic_block:
-            connection.on_commit(announce)
+        if handle._fate == "uncommitted":
+            after_commits(announce)
         else:
             announce()
         return result

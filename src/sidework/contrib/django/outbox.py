@@ -1,106 +1,147 @@
-"""The outbox, over Django's connections."""
+"""The outbox, over Django's connections.
 
-import weakref
-from collections.abc import Mapping, Sequence
+A job's row is written in the last of the open transactions to commit, once the others have. So the
+row is committed only if all of them are, and then a crash cannot lose it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from asgiref.sync import sync_to_async
-from django.apps import apps
-from django.db import connections
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import QuerySet
 
-from ...core.logs import log
+from ...core.errors import Error, Unavailable
 from ...handle import Handle
 from ...storage.plans import Errand, Plan
 from ...storage.push import Entry
 from ...storage.store import Store
-from ..outbox import TABLE, Transaction, name_of
+from ..outbox import Transaction
+from .tables import MemoryTable, Table
+from .testing import TestCommits
+from .transactions import (
+    CommitHook,
+    Connection,
+    in_last_transaction,
+    in_test_case,
+    is_manual,
+    open_transactions,
+)
 
 
 class Outbox:
-    """An enqueue joins the transaction of the first of these databases that has one.
+    """Makes an enqueue wait for every open transaction. The `listed` databases have the table."""
 
-    A transaction on one of the `overlooked` is not joined, which the log says once.
-    """
-
-    def __init__(self, store: Store, aliases: Sequence[str], overlooked: Sequence[str]) -> None:
-        self._store, self._aliases, self._overlooked = store, aliases, overlooked
-        # Only its commit hooks keep a transaction alive, so a rollback, which drops those, is the end of it.
-        self._open: weakref.WeakValueDictionary[BaseDatabaseWrapper, Transaction] = weakref.WeakValueDictionary()
+    def __init__(self, store: Store, listed: Sequence[str]) -> None:
+        self._store, self._listed = store, listed
+        self._fallback = Table(listed[0]) if listed else None
+        # Only its commit hooks keep a transaction alive, and a rollback drops those.
+        self._open: WeakValueDictionary[Connection, Transaction] = WeakValueDictionary()
+        self._test: TestCommits | None = None
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
         if session is not None:
             return False
-        write = partial(self._write, entries, handle)
+        join = partial(self._join, entries, handle)
         # Async code has its queries, and so its transaction, on another thread.
-        return bool((yield Errand(write, lambda: sync_to_async(write)())))
+        return bool((yield Errand(join, lambda: sync_to_async(join)())))
 
     def follow(self, session: Any, entries: list[Entry]) -> Plan[bool]:
         return self.hold(session, entries, None)
 
-    def _write(self, entries: list[Entry], handle: Handle[Any] | None) -> bool:
-        if (connection := in_transaction(self._aliases)) is None:
-            if other := in_transaction(self._overlooked):
-                self._overlooked = [alias for alias in self._overlooked if alias != other.alias]
-                log.warning(
-                    "A job was enqueued in a transaction on the database %r, and does not wait for its commit. "
-                    "List in SIDEWORK['DATABASES'] the databases whose transactions jobs are to join.",
-                    other.alias,
-                )
+    @contextmanager
+    def under_test(self) -> Iterator[TestCommits]:
+        """For `sidework.testing.Jobs`."""
+        before = self._test
+        with TestCommits() as self._test:
+            try:
+                yield self._test
+            finally:
+                self._test = before
+
+    def _join(self, entries: list[Entry], handle: Handle[Any] | None) -> bool:
+        opened = open_transactions()
+        if self._test:
+            self._test.watch(opened)
+        if not opened:
             return False
-        table = Table(connection.alias)
-        transaction = self._open.setdefault(connection, Transaction(self._store, table, self._store.run))
-        transaction.write(table.insert, entries, handle)
-        if connection.in_atomic_block:  # Otherwise Django does not tell of the commit, and a worker delivers the row.
-            # One for each row, since a savepoint takes its hooks with it. The first to run delivers them all.
-            connection.on_commit(transaction.committed)
+        self._check_manual([each.alias for each in opened if is_manual(each)])
+        if len(opened) > 1:
+            self._hold_batches(opened, entries)
+            if handle is not None:
+                handle._fate = "uncommitted"
+        in_last_transaction(opened, partial(self._write, entries, handle))
         return True
 
+    def _check_manual(self, aliases: list[str]) -> None:
+        if len(aliases) > 1 or (aliases and aliases[0] not in self._listed):
+            cure = "List it in SIDEWORK['DATABASES']" if len(aliases) == 1 else "Leave it off for one only"
+            raise Error(
+                f"Autocommit is off for {' and '.join(map(repr, aliases))}, so Django does not tell of "
+                f"the commit that this job has to wait for. {cure}, use atomic() with autocommit on, "
+                "or enqueue with transactional=False."
+            )
 
-def in_transaction(aliases: Sequence[str]) -> BaseDatabaseWrapper | None:
-    """The first with a transaction open. The one that TestCase puts around a test never commits, and does not count."""
-    for alias in aliases:
-        connection = connections[alias]
-        if connection.in_atomic_block:
-            if not (connection.atomic_blocks and getattr(connection.atomic_blocks[-1], "_from_testcase", False)):
-                return connection
-        elif connection.connection is not None and not connection.autocommit:
-            return connection
-    return None
+    def _hold_batches(self, opened: list[Connection], entries: list[Entry]) -> None:
+        """Any of the transactions may turn out to be the last, so each holds the batches now."""
+        transactions = list(map(self._transaction, opened))
+        new_batches = set[str]().union(*(each.opened for each in transactions))
+        for connection, transaction in zip(opened, transactions, strict=True):
+            transaction.opened |= new_batches
+            if transaction.hold_batches(entries):
+                CommitHook(connection, transaction.committed)
+
+    def _write(self, entries: list[Entry], handle: Handle[Any] | None, connection: Connection) -> None:
+        transaction = self._transaction(connection)
+        if isinstance(transaction, _MemoryTransaction):
+            transaction.write(transaction.insert, entries, handle)
+            return
+        transaction.write(Table(connection.alias).insert, entries, handle)
+        if connection.in_atomic_block:  # Otherwise autocommit is off, and a worker delivers the row.
+            # One for each row, since a savepoint drops its hooks. The first to run delivers all rows.
+            CommitHook(connection, transaction.committed)
+        if self._test:
+            self._test.written(connection, transaction)
+
+    def _transaction(self, connection: Connection) -> Transaction:
+        if (transaction := self._open.get(connection)) is not None:
+            return transaction
+        # A test may ask about its jobs from async code, which cannot query.
+        if connection.alias in self._listed and not (self._test and in_test_case(connection)):
+            transaction = Transaction(self._store, Table(connection.alias), self._store.run)
+        else:
+            transaction = _MemoryTransaction(self._store, connection, self._fallback)
+        self._open[connection] = transaction
+        return transaction
 
 
-class Table:
-    """It sends no model signals, whose receivers may well enqueue."""
+class _MemoryTransaction(Transaction):
+    """A transaction on an unlisted database. What its commit cannot deliver goes to `fallback`."""
 
-    def __init__(self, alias: str) -> None:
-        self._alias = alias
-
-    def name(self) -> str:
-        given = connections.settings[self._alias]
-        options = map(given["OPTIONS"].get, ("service", "options"))
-        return name_of(f"django {self._alias}", *map(given.get, ("NAME", "HOST", "PORT", "USER")), *options)
-
-    @property
-    def _rows(self) -> "QuerySet[Any]":
-        return QuerySet(apps.get_model("sidework", "OutboxRow"), using=self._alias)
+    def __init__(self, store: Store, connection: Connection, fallback: Table | None) -> None:
+        self._memory = MemoryTable(connection, fallback.name() if fallback else "")
+        self._alias, self._fallback = connection.alias, fallback
+        super().__init__(store, self._memory, store.run)
 
     def insert(self, id: str, body: bytes) -> None:
-        rows = self._rows
-        rows.bulk_create([rows.model(id=id, body=body)])
+        self._memory.insert(id, body, self.committed)
 
-    def exists(self) -> bool:
-        return TABLE in connections[self._alias].introspection.table_names()
+    def hold_batches(self, entries: list[Entry]) -> bool:
+        # After a rollback only the sweep of a table releases a hold.
+        return self._fallback is not None and super().hold_batches(entries)
 
-    def ids(self, limit: int) -> list[str]:
-        return list(self._rows.order_by("id").values_list("id", flat=True)[:limit])
-
-    def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
-        return dict(self._rows.filter(id__in=ids).values_list("id", "body"))
-
-    def delete(self, ids: Sequence[str]) -> None:
-        self._rows.filter(id__in=ids)._raw_delete(self._alias)
-
-    def release(self) -> None:
-        connections[self._alias].close()
+    def keep(self, ids: Sequence[str], error: Exception) -> None:
+        if not (bodies := self._memory.read(ids)):
+            return
+        try:
+            if self._fallback is None:
+                raise error
+            self._fallback.insert_all(bodies)
+        except Exception as cause:
+            raise Unavailable(
+                f"The transaction on {self._alias!r} has committed, but its jobs could be stored neither "
+                f"in Redis nor in an outbox table: {cause}. Enqueue them again. To prevent this, list "
+                f"{self._alias!r} in SIDEWORK['DATABASES'] and migrate it."
+            ) from cause
+        super().keep(ids, error)

@@ -17,7 +17,8 @@ from ...app import App
 from ...core.errors import ArgumentError, Error, suggest
 from ..outbox import sweep_in_workers
 from .connections import fresh_connections
-from .outbox import Outbox, Table
+from .outbox import Outbox
+from .tables import Table
 
 _OF_THE_APP = ("URL", "REDIS_TIMEOUT", "MAX_PAYLOAD", "KEEP_DEAD", "MAX_DEAD")
 _LISTS = ("DATABASES", "IMPORTS")
@@ -44,7 +45,7 @@ def _capitalized(hint: str) -> str:
 
 
 def databases() -> list[str]:
-    """Those whose transactions an enqueue joins."""
+    """The databases that have an outbox table."""
     has_one = connections.settings[DEFAULT_DB_ALIAS]["ENGINE"] != "django.db.backends.dummy"
     aliases = list(configuration().get("DATABASES", [DEFAULT_DB_ALIAS] * has_one))
     for alias in aliases:
@@ -73,9 +74,9 @@ def _default_app() -> App:
 @cache
 def _equipped(app: App) -> App:
     app.on("startup")(_check_set_up)
-    if aliases := databases():
-        overlooked = [] if "DATABASES" in configuration() else [alias for alias in connections if alias not in aliases]
-        app.producer.outboxes.append(Outbox(app.producer.store, aliases, overlooked))
+    aliases = databases()
+    if aliases or ("DATABASES" not in configuration() and len(connections.settings) > 1):
+        app.producer.outboxes.append(Outbox(app.producer.store, aliases))
     for alias in aliases:
         sweep_in_workers(app, partial(Table, alias))
     app.middleware.insert(0, fresh_connections)
