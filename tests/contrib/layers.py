@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 import sidework
 from sidework.contrib import sqlalchemy as ours
-from sidework.contrib.django import outbox, project
+from sidework.contrib.django import project, tables
 from sidework.contrib.outbox import Sweeper
 
 BACKEND = "sidework.contrib.django.Backend"
@@ -23,15 +23,21 @@ BACKEND = "sidework.contrib.django.Backend"
 class Database:
     name: str
     host: str = ""  # For PostgreSQL.
+    port: int = 0  # For MariaDB.
 
     def url(self, asynchronous=False):
+        if self.port:
+            return f"mysql+pymysql://root@127.0.0.1:{self.port}/{self.name}"
         if self.host:
             return f"postgresql+psycopg://tester@/{self.name}?host={self.host}"
         return f"sqlite{'+aiosqlite' * asynchronous}:///{self.name}"
 
     def settings(self):
+        if self.port:
+            address = {"NAME": self.name, "HOST": "127.0.0.1", "PORT": self.port, "USER": "root"}
+            return {"ENGINE": "django.db.backends.mysql", **address}
         engine = f"django.db.backends.{'postgresql' if self.host else 'sqlite3'}"
-        return {"ENGINE": engine, "NAME": self.name, "HOST": self.host, "USER": "tester"}
+        return {"ENGINE": engine, "NAME": self.name, "HOST": self.host, "PORT": "", "USER": "tester"}
 
 
 def set_up_django():
@@ -61,12 +67,12 @@ class Layer:
 
 
 class DjangoLayer(Layer):
-    def __init__(self, database, url):
+    def __init__(self, database, url, **options):
         set_up_django()
-        self.database, self.table = database, outbox.Table("default")
+        self.database, self.table = database, tables.Table("default")
         self.close()
         connections.settings["default"].update(database.settings(), CONN_MAX_AGE=0)
-        settings.SIDEWORK = {"URL": url}
+        settings.SIDEWORK = {"URL": url, **options}
         project._default_app.cache_clear()
         apps.get_app_config("sidework").ready()
         self.app = project.get_app()
@@ -92,7 +98,7 @@ class SqlalchemyLayer(Layer):
         self.database, self.app, self.metadata = database, sidework.App(url), sa.MetaData()
         self.engine = sa.create_engine(database.url())
         self.table = ours._Table(ours.Outbox(self.app, self.metadata, self.engine).table, self.engine)
-        if not database.host:  # Python's driver begins no transaction for a savepoint.
+        if not (database.host or database.port):  # Python's driver begins no transaction for a savepoint.
             sa.event.listen(self.engine, "savepoint", self._begin)
 
     @staticmethod

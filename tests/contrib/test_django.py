@@ -50,20 +50,6 @@ def test_with_autocommit_off_a_worker_delivers(django, redis):
     assert queued(redis) == [2]
 
 
-def test_a_transaction_on_a_database_that_nobody_has_listed_is_named_once(server, redis, tmp_path, monkeypatch, caplog):
-    monkeypatch.setitem(
-        connections.settings, "other", connections.settings["default"] | Database(":memory:").settings()
-    )
-    with closing(DjangoLayer(Database(str(tmp_path / "db.sqlite3")), server.url)) as django:
-        job = define(django.app)
-        job.enqueue(1)
-        assert caplog.text == ""
-        with transaction.atomic(using="other"):
-            job.enqueue(2), job.enqueue(3)
-        del connections["other"]
-    assert (queued(redis), caplog.text.count("on the database 'other'")) == ([1, 2, 3], 1)
-
-
 def test_a_commit_hook_of_the_project_can_fail_or_enqueue(django, redis):
     job = define(django.app)
     with pytest.raises(ZeroDivisionError), transaction.atomic():

@@ -20,6 +20,7 @@ from ..features.resumable.positions import Position
 from ..worker.beginning import NO_JOB
 from ..worker.executor import Executor
 from ..worker.loop import Loop
+from .commits import Commits
 from .memory import Memory
 from .record import Record
 
@@ -29,7 +30,8 @@ _claims = count(1)
 class Attempt:
     """One run of a job. With `interrupt_after`, its worker goes quiet at that item or checkpoint."""
 
-    def __init__(self, app: App, memory: Memory, record: Record, interrupt_after: int | None) -> None:
+    def __init__(self, app: App, memory: Memory, commits: Commits, record: Record, interrupt_after: int | None) -> None:
+        self._commits = commits
         self._record, self._items_left = record, interrupt_after
         host = Host("sidework.testing", app.producer)
         host.clock_offset += memory.skew
@@ -42,14 +44,14 @@ class Attempt:
         self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}
         record.error = None
 
-    def execute(self, loop: Loop, context: contextvars.Context) -> None:
+    def execute(self, loop: Loop) -> None:
         """A sync job runs on this thread, and so within the test's database transaction, if it has one."""
         executor = Executor(self._app, Board(1), loop)
         if self.run.job.is_async:
-            context.copy().run(loop.settle, executor.arun(self.run))
+            contextvars.Context().run(loop.settle, executor.arun(self.run))
         else:
             with self._alarm_watched():
-                context.copy().run(executor.run, self.run)
+                contextvars.Context().run(executor.run, self.run)
         if (move := self.run.move) is None or move.state != "waiting":
             self._record.runs += 1
         if move is not None and move.state == "retrying" and not move.failed:
@@ -58,7 +60,8 @@ class Attempt:
     def _observe(self, _: Context) -> Generator[None, Any, None]:
         if self._items_left is not None:
             self._count_items(Journal.of(self.run))
-        self._record.result = yield
+        with self._commits.around_job():
+            self._record.result = yield
 
     def _observe_error(self, _: Context, error: BaseException) -> None:
         self._record.error = error

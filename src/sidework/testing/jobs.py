@@ -1,16 +1,18 @@
 """Records what an app enqueues, and runs it when the test says so."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from contextvars import copy_context
+from contextvars import Context
 from typing import Any, Self, TypedDict, Unpack
 
 from ..app import App
 from ..core.errors import ArgumentError, Error, suggest
+from ..core.hooks import Hook
 from ..core.options import Duration, seconds, whole_number
 from ..worker.loop import Loop
 from .attempt import Attempt
+from .commits import Commits
 from .matching import Filters, Match, Which
 from .memory import Memory
 from .record import Record
@@ -36,13 +38,14 @@ class Jobs:
     def __init__(self, app: App) -> None:
         self._app = checked_app(app)
         self._stand_in = StandIn(Memory(app.definitions))
+        self._commits = Commits(app)
         self._exit = ExitStack()
         self._loop: Loop | None = None
 
     def __enter__(self) -> Self:
         self._exit.enter_context(redirected(self._app, self._stand_in.store))
-        # As in a worker, a job sees none of the context variables of the code that enqueued it.
-        self._loop, self._context = Loop(), copy_context()
+        self._exit.enter_context(self._commits)
+        self._loop = Loop()
         self._exit.callback(self._loop.close, 1.0)
         return self
 
@@ -83,18 +86,19 @@ class Jobs:
 
     def advance(self, duration: Duration) -> None:
         """Let time pass for due times and expiry, and for nothing else."""
+        self._commits.commit()
         self._memory.skew += seconds("The time to advance by", duration)
 
     def fire(self, which: Which = None, /) -> list[Record]:
         """Enqueue periodic calls as their next tick would: all of them, or those of one job or call."""
-        match, memory, ticks = Match(self._app, which, {}), self._memory, self._stand_in.ticks
+        match, memory, ticks = Match(self._app, which, {}), self._memory, self._stand_in.verbs.ticks
         ticks.clear()
         for periodic in self._app.schedules.values():
             self._stand_in.run(periodic.fire(memory.now()))
         calls = [Record(raw, self._app.definitions) for _, raw in ticks]
         if not any(map(match, calls)):
             raise AssertionError(f"No periodic call is registered for {match}. The app has: {calls or 'none'}.")
-        with self._stand_in.lock:
+        with self._stand_in.verbs.lock:
             before = len(memory.records)
             for call, tick in zip(calls, ticks, strict=True):
                 if match(call):
@@ -103,14 +107,16 @@ class Jobs:
 
     def clear(self) -> None:
         """Forget every job, lock, batch and result."""
-        self._stand_in.memory = Memory(self._app.definitions)
+        self._commits.commit()
+        self._stand_in.verbs.memory = Memory(self._app.definitions)
 
     @property
     def _memory(self) -> Memory:
-        return self._stand_in.memory
+        return self._stand_in.verbs.memory
 
     def _records(self) -> list[Record]:
-        with self._stand_in.lock:
+        self._commits.commit()
+        with self._stand_in.verbs.lock:
             self._memory.promote()
             return list(self._memory.records.values())
 
@@ -121,19 +127,18 @@ class Jobs:
             raise Error("Jobs records and runs only inside its block: with Jobs(app) as jobs: ...")
         match = Match(self._app, which, {"queue": options["queue"]} if "queue" in options else {})
         hooks = self._app.hooks if options.get("lifecycle", True) else {}
-        for hook in hooks.get("startup", ()):
-            loop.settle(hook())
+        _call_hooks(hooks.get("startup", ()), loop)
         try:
             return self._run_all(match, options, loop)
         finally:
-            for hook in (*hooks.get("quiet", ()), *hooks.get("shutdown", ())):
-                loop.settle(hook())
+            _call_hooks((*hooks.get("quiet", ()), *hooks.get("shutdown", ())), loop)
 
     def _run_all(self, match: Match, options: Mapping[str, Any], loop: Loop) -> list[Record]:
         __tracebackhide__ = True
         ran: dict[Record, None] = {}
-        memory, lock, runs_left = self._memory, self._stand_in.lock, options.get("max_runs", 10_000)
+        memory, lock, runs_left = self._memory, self._stand_in.verbs.lock, options.get("max_runs", 10_000)
         while True:
+            self._commits.commit()
             with lock:
                 if (record := self._next(match, options, ran)) is None:
                     return list(ran)
@@ -141,10 +146,9 @@ class Jobs:
                     raise AssertionError(f"The drain does not end: {record!r} is next. If it will, raise max_runs.")
                 if not memory.claim(record):
                     continue
-                attempt = Attempt(
-                    self._app, memory, record, options.get("interrupt_after") or options.get("interrupt_every")
-                )
-            attempt.execute(loop, self._context)
+                items = options.get("interrupt_after") or options.get("interrupt_every")
+                attempt = Attempt(self._app, memory, self._commits, record, items)
+            attempt.execute(loop)
             with lock:
                 memory.settle(attempt.run)
             ran[record] = None
@@ -173,6 +177,14 @@ class Jobs:
         early = {"scheduled": options.get("scheduled"), "retrying": options.get("retries")}
         later = (each for each in waiting.values() if early.get(each.state) and not (each in ran and _is_unknown(each)))
         return first_queued() or min(filter(wanted, later), key=lambda each: each.due, default=None)
+
+
+def _call_hooks(hooks: Iterable[Hook], loop: Loop) -> None:
+    """Call each in an empty context, as a worker does. An outbox's sweeper is left out."""
+    for hook in hooks:
+        if not getattr(hook, "needs_server", False):
+            context = Context()
+            context.run(loop.settle, context.run(hook))
 
 
 def _is_unknown(record: Record) -> bool:

@@ -73,13 +73,13 @@ class Memory:
         if record.state == "queued":
             self.waiting = {record.id: record, **self.waiting}
 
-    def cancel(self, id: str) -> bytes | None:
+    def cancel(self, id: str) -> str | None:
         if id in self.running:
             self.running[id].halt = self.running[id].halt or "cancelled"
-            return b"stopping"
+            return "stopping"
         if id in self.waiting:
             self.move(self.waiting[id], "cancelled")
-            return b"cancelled"
+            return "cancelled"
         return None
 
     def dismiss(self) -> None:

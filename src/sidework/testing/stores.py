@@ -1,21 +1,21 @@
 """Pointing an app somewhere else for the length of a test: at memory, or at another server."""
 
-import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import islice
 from typing import Any
 
-import msgspec
-
 from ..app import App
-from ..core.errors import ArgumentError, Error, StillRunning
-from ..storage.plans import Command, Errand, Expect, Pause, Plan, Script, Shared, T
+from ..core.errors import ArgumentError, Error
+from ..storage.plans import Errand, Plan, Shared, T
 from ..storage.store import Store
 from .memory import Memory
+from .verbs import Verbs
 
-_SCRIPTS = {Script(name).sha: name for name in ("push", "save", "result", "cancel", "dismiss", "periodic", "outbox")}
+_NEEDS_SERVER = (
+    "This needs a real server, and the test is recording jobs in memory. A test of workers or app.admin "
+    "needs a real Redis: use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
+)
 
 
 def checked_app(app: object) -> App:
@@ -36,16 +36,13 @@ def redirected(app: App, store: Store) -> Iterator[None]:
 
 
 class StandIn:
-    """Runs plans as a driver does, and answers from memory the few calls that producers and jobs make."""
+    """A store whose verbs are done in memory. Whatever else would reach Redis is refused."""
 
     def __init__(self, memory: Memory) -> None:
-        self.memory, self.lock = memory, threading.RLock()
-        self.ticks: list[tuple[bytes, bytes]] = []  # The route and the payload of each periodic call that has fired.
         self.store = Store("unix:///sidework.testing.Jobs/has/no/server")
+        self.verbs = Verbs(self.store.keys, memory)
         self._drivers = copy(self.store)
-        vars(self.store).update(run=self.run, arun=self.arun)
-        self._searching = False
-        self._delivered: dict[str, bytes] = {}
+        vars(self.store).update(run=self.run, arun=self.arun, pusher=self.verbs)
 
     def run(self, plan: Plan[T]) -> T:
         return self._drivers.run(self._errands(plan))
@@ -54,7 +51,11 @@ class StandIn:
         return await self._drivers.arun(self._errands(plan))
 
     def _errands(self, plan: Plan[T]) -> Generator[Errand, Any, T]:
-        """The plan, less all that it asks of Redis."""
+        """The plan, with only its I/O to other systems left for a driver."""
+        # Some admin actions use only verbs that have doubles, and would seem to work.
+        frame = getattr(plan, "gi_frame", None)
+        if frame is not None and frame.f_globals["__name__"].startswith("sidework.admin"):
+            raise Error(_NEEDS_SERVER)
         resume: Callable[[Any], Any] = plan.send
         reply = None
         while True:
@@ -62,77 +63,13 @@ class StandIn:
                 request = resume(reply)
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
+            if not isinstance(request, Errand | Shared):
+                plan.close()  # Not thrown in, where the plan could take it for an outage.
+                raise Error(_NEEDS_SERVER)
             try:
                 if isinstance(request, Errand):
                     resume, reply = plan.send, (yield request)
-                    continue
-                with self.lock:
-                    resume, reply = plan.send, self._answer(request)
+                else:
+                    resume, reply = plan.send, self.run(request.plan([request.item]))[0]
             except Exception as error:
                 resume, reply = plan.throw, error
-
-    def _answer(self, request: Command | Shared | Expect | Pause) -> Any:
-        if isinstance(request, Shared):
-            return self.run(request.plan([request.item]))[0]
-        if isinstance(request, Expect):
-            if (found := self.run(request.sign_up(""))) is None:
-                raise StillRunning("The job has not ended, and under test nothing runs by itself. Call drain() first.")
-            return found
-        if isinstance(request, Pause):
-            return None
-        word, target, *args = request.words
-        if word == b"EVALSHA" and target in _SCRIPTS:
-            return getattr(self, f"_{_SCRIPTS[target]}")(*args[len(request.keys.declared) :])
-        for kind in ("result", "state", "batch") if word in ("HGET", "HMGET", "HGETALL") else ():
-            if target.startswith(prefix := request.keys(kind)):
-                return self._read(word, kind, target.removeprefix(prefix), *args)
-        if word == "ZRANGE" and target == request.keys("workers"):
-            return []  # A cancelled batch looks for its running members, which have been told already.
-        if word in ("SET", "SMEMBERS") and target.startswith((request.keys("swept"), request.keys("unswept"))):
-            return []
-        if self._searching:  # For a job to cancel, which is known to be nowhere.
-            return [0] if word == b"EVALSHA" else []
-        raise Error(
-            "This needs a real Redis, and the test is recording jobs in memory. For workers and app.admin, "
-            "use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
-        )
-
-    def _read(self, word: str, kind: str, name: str, *fields: str) -> Any:
-        stored = self.memory.hashes.get((kind, name), {})
-        values = {field: str(value).encode() for field, value in stored.items() if value is not None}
-        if word == "HGETALL":
-            return [part for field, value in values.items() for part in (field.encode(), value)]
-        return values.get(*fields) if word == "HGET" else list(map(values.get, fields))
-
-    def _push(self, _lane: bytes, _serial: int, *parcels: Any) -> list[tuple[int, bytes]]:
-        args = iter(parcels)
-        refusals = [self.memory.enter(route, raw) for route in args for raw in islice(args, next(args))]
-        return [(position, why.encode()) for position, why in enumerate(refusals) if why]
-
-    def _outbox(self, step: str, id: str, *rest: Any) -> bytes | None:
-        if step == "deliver" and id not in self._delivered:
-            self._delivered[id] = dict(self._push(b"", 0, *rest[2:])).get(0, b"")
-        return self._delivered.get(id)
-
-    def _save(self, _worker: str, claim: int, notes: bytes) -> bytes:
-        for id, run in self.memory.running.items():
-            if run.claim == claim:
-                self.memory.note(self.memory.records[id], msgspec.json.decode(notes))
-                return b"cancelled" if run.halt == "cancelled" else b"saved"
-        return b"fenced"
-
-    def _result(self, id: str, _inbox: str) -> Any:
-        return self._read("HGETALL", "result", id)
-
-    def _cancel(self, _lane: bytes, _serial: int, id: str, step: str) -> bytes | None:
-        outcome = self.memory.cancel(id)
-        self._searching = outcome is None and step == "begin"
-        return outcome
-
-    def _dismiss(self, *_place: Any) -> int:
-        self.memory.dismiss()
-        return 0
-
-    def _periodic(self, *args: Any) -> int:
-        self.ticks.append(args[-2:])
-        return 1

@@ -41,9 +41,9 @@ class TestCommits:
         if is_manual(connection):
             self._manual[transaction] = connection
 
-    def commit(self, draining: bool = False) -> None:
+    def commit(self) -> None:
         """Deliver the jobs whose blocks have ended. In a capture, the test decides when."""
-        if self._captures and not draining:
+        if self._captures:
             return
         while hooks := self._due_hooks():
             for hook in hooks:
@@ -56,7 +56,8 @@ class TestCommits:
     @contextmanager
     def around_job(self) -> Iterator[None]:
         """Run the commit hooks that a job registers, the project's own too, when the job ends."""
-        starts = {each: len(each.run_on_commit) for each in connections.all() if in_test_case(each)}
+        opened = connections.all(initialized_only=True)
+        starts = {each: len(each.run_on_commit) for each in opened if in_test_case(each)}
         try:
             yield
         finally:

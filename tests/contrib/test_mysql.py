@@ -1,0 +1,24 @@
+"""The outbox on MySQL, where a statement that scans the table waits for other transactions."""
+
+from contextlib import nullcontext
+
+import pytest
+import sqlalchemy as sa
+
+from tests.contrib.test_outbox import define, left_behind, queued
+
+pytestmark = [pytest.mark.mariadb, pytest.mark.parametrize("database", ["mariadb"], indirect=True)]
+
+
+@pytest.mark.parametrize("swept", [False, True])
+def test_a_delivery_does_not_wait_for_an_open_transaction(layer, redis, swept):
+    job = define(layer.app)
+    with sa.create_engine(layer.database.url(), poolclass=sa.NullPool).connect() as other:
+        for id in ("0", "9"):  # One on each side of the rows to deliver.
+            other.exec_driver_sql("INSERT INTO sidework_outbox VALUES (%s, '')", (id,))
+        with left_behind() if swept else nullcontext(), layer.transaction() as options:
+            for number in range(20):
+                job.using(**options).enqueue(number)
+        if swept:
+            layer.sweeper().sweep()
+        assert (queued(redis), layer.rows()) == (list(range(20)), 0)
