@@ -118,7 +118,7 @@ def test_enqueue_works_after_everything_was_evicted(app, redis, push):
     push(app, 1)
     redis.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", 1)
     assert redis.dbsize() == 0
-    redis.config_set("maxmemory", 0)
+    redis.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
     push(app, 2)
     assert (queued_args(redis), redis.smembers("queues")) == ([[2]], {"default"})
 

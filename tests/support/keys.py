@@ -1,5 +1,8 @@
 """What may stay in Redis once every job and worker has gone."""
 
+import re
+import time
+
 # Counters and registries, which belong to no one job.
 PERMANENT = (
     "queues",
@@ -14,10 +17,20 @@ PERMANENT = (
 )
 
 
+def seconds_left(redis, key):
+    """As TTL gives it, but also for the keys that sidework expires itself."""
+    shard, name = re.fullmatch(r"(?s)(\{.*?\}|)(.*)", key).groups()
+    if name == "sidework:expiries":
+        deadlines = [score for _, score in redis.zrange(key, -1, -1, withscores=True)]
+    else:
+        deadlines = [redis.zscore(f"{shard}sidework:expiries", key)]
+    return max(deadlines[0] - time.time(), 0) if any(deadlines) else redis.ttl(key)
+
+
 def leftovers(redis):
     """The keys that are neither permanent nor bound to expire, and those of workers."""
     keys = (key for key in redis.scan_iter() if not key.startswith(PERMANENT))
-    return sorted(key for key in keys if redis.ttl(key) == -1 or _is_a_workers(redis, key))
+    return sorted(key for key in keys if seconds_left(redis, key) == -1 or _is_a_workers(redis, key))
 
 
 def _is_a_workers(redis, key):

@@ -181,7 +181,12 @@ class SentinelGroup(Group):
 
     @property
     def url(self):
-        return self._url("+sentinel", self.sentinels, f"/{self.service}/0", sentinel_password=self.sentinel_password)
+        return self.url_of(self.sentinels)
+
+    def url_of(self, sentinels):
+        """A URL that lists only these."""
+        path = f"/{self.service}/0"
+        return self._url("+sentinel", sentinels, path, sentinel_password=self.sentinel_password)
 
     def primaries(self):
         """The one that the latest failover chose."""
@@ -244,7 +249,11 @@ class ClusterGroup(Group):
 
     @property
     def url(self):
-        return self._url("+cluster", self.nodes, "")
+        return self.url_of(self.nodes)
+
+    def url_of(self, nodes):
+        """A URL that lists only these."""
+        return self._url("+cluster", nodes, "")
 
     def primaries(self):
         return [node for node in self.live() if self.ask(node, "ROLE")[0] == "master"]

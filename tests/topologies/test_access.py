@@ -64,17 +64,17 @@ def test_a_cluster_with_tls_and_a_password():
 
 @pytest.mark.parametrize("group", ["sentinel", "cluster"], indirect=True)
 def test_the_documented_users_can_do_everything(group, caplog):
-    addition, watcher, in_cluster = acl_lines("scaling.md")
+    watcher, in_cluster = acl_lines("scaling.md")
     url = group.url.replace("//", "//sidework:secret@")
     for node in group.nodes:
-        for line in [in_cluster] if group.layout == "cluster" else [*acl_lines("redis.md"), addition]:
+        for line in [in_cluster] if group.layout == "cluster" else acl_lines("redis.md"):
             group.ask(node, *line)
     if group.layout == "sentinel":
         url += "?sentinel_username=sidework&sentinel_password=secret"
         for sentinel in group.sentinels:
             group.ask(sentinel, *watcher)
     use_everything(sidework.App(url))
-    assert {entry["object"] for node in group.nodes for entry in group.client(node).acl_log()} == {"info"}
+    assert {entry["object"] for node in group.nodes for entry in group.client(node).acl_log()} == set()
     assert "Trying again" not in caplog.text
 
 

@@ -46,7 +46,7 @@ def test_the_documented_user_can_do_everything(url, redis, caplog):
         wait_until(lambda: len(ran) == 6)
     assert sorted(ran) == ["callback", "delayed", "fails", "fails", "member", "recovered"]
     assert redis.zcard("dead") == 1
-    assert {entry["object"] for entry in redis.acl_log()} == {"info"}
+    assert {entry["object"] for entry in redis.acl_log()} == set()
     assert "Trying again" not in caplog.text
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..core.wording import counted, span
 from ..storage import survey
+from ..storage.eviction import evicts_jobs
 from ..storage.keys import Keys
 from ..storage.plans import Plan
 from .overview import Queue, queues
@@ -77,7 +78,10 @@ def _version(facts: Mapping[str, str]) -> _Verdict:
 def _eviction(facts: Mapping[str, str]) -> _Verdict:
     if (policy := facts["maxmemory_policy"]) == "noeviction":
         return "ok", "maxmemory-policy is noeviction."
-    return "problem", f"maxmemory-policy is {policy}, so a full server drops keys and loses jobs. Set it to noeviction."
+    if evicts_jobs(policy):
+        harm = "so a full server deletes jobs, and producers and workers refuse it by default"
+        return "problem", f"maxmemory-policy is {policy}, {harm}. Set it to noeviction."
+    return "ok", f"maxmemory-policy is {policy}: a full server keeps jobs, but drops results early."
 
 
 def _persistence(facts: Mapping[str, str]) -> _Verdict:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from ..core.errors import ArgumentError, suggest
+from .shortage import check_descriptors, is_shortage
 
 if TYPE_CHECKING:
     import ssl
@@ -23,6 +24,7 @@ _CHOICES = {
     "ssl_cert_reqs": ("required", "none"),
     "ssl_check_hostname": ("true", "false"),
     "wait_for_replicas": ("true", "false"),
+    "allow_eviction": ("true", "false"),
 }
 # Options of redis-py's URLs.
 _ELSEWHERE = {
@@ -95,7 +97,9 @@ class Address:
             raise self._fault("names a database, and a Cluster has only one. Leave it out.")
         user = [parts.username, parts.password or ""] if parts.username else filter(None, [parts.password])
         self._credentials = list(map(unquote_to_bytes, user))
-        self.waits = self._options.get("wait_for_replicas", str(self.layout != "single").lower()) == "true"
+        # None means to wait for whatever replicas the server has, if it can be asked to.
+        self.waits = {"true": True, "false": False}.get(self._options.get("wait_for_replicas", ""))
+        self.allows_eviction = self._options.get("allow_eviction") == "true"
         self.hosts = self.path or hosts
         tail = f"?db={self.db}" if self.path else "" if self.layout == "cluster" else f"/{self.db}"
         self._shown = f"{scheme}://{self.hosts}{self.service and '/'}{self.service}{tail}"
@@ -123,11 +127,14 @@ class Address:
         import ssl
 
         options = self._options
+        check_descriptors()  # With none to spare, OpenSSL would silently trust no authority.
         try:
             context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
             if "ssl_certfile" in options:
                 context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
         except OSError as error:
+            if is_shortage(error):
+                raise
             raise self._fault(
                 f"names a certificate or key that cannot be read ({error}). It must be in PEM form."
             ) from None
@@ -138,7 +145,8 @@ class Address:
 
     def _read_options(self, query: str) -> dict[str, str]:
         options = dict(parse_qsl(query, keep_blank_values=True))
-        known = ("db", "wait_for_replicas", *_TLS_OPTIONS, *_SENTINEL_OPTIONS * (self.layout == "sentinel"))
+        known = ["db", "wait_for_replicas", "allow_eviction", *_TLS_OPTIONS]
+        known += _SENTINEL_OPTIONS * (self.layout == "sentinel")
         for name, value in options.items():
             if name in _TLS_OPTIONS and not self.tls:
                 raise self._fault(f"has {name}, which needs TLS. Start it with rediss://.")

@@ -2,11 +2,16 @@
 
 import asyncio
 import contextvars
+import errno
+import socket
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from ssl import SSLContext
 from typing import Any
 
-from hiredis import pack_command
-
-from .connection import PENDING, new_reader, next_reply, pieces
+from .address import Node
+from .connection import PENDING, new_reader, next_reply, pack, pieces
 from .plans import Command
 
 
@@ -48,7 +53,7 @@ class AsyncConnection(asyncio.Protocol):
             raise ConnectionResetError("the server closed the connection")
         self._reply = self._loop.create_future()
         self._replies, self._awaited = [], len(command.before) + 1 + len(command.then)
-        for piece in pieces(command) if self._awaited > 1 else [pack_command(command.words)]:
+        for piece in pieces(command) if self._awaited > 1 else [pack(command.words)]:
             self.transport.write(piece)
         # A timer costs more than all the rest, so one that will ring in time is left as it is.
         if self._timer is None or timeout + command.blocks < self._timeout:
@@ -77,3 +82,40 @@ class AsyncConnection(asyncio.Protocol):
     def _fail(self, error: OSError) -> None:
         if self._reply is not None and not self._reply.done():
             self._reply.set_exception(error)
+
+
+async def connect_tcp(node: Node, tls: SSLContext | None) -> tuple[Any, AsyncConnection]:
+    """A transport and a connection, to the first of the node's addresses that accepts one."""
+    loop, name = asyncio.get_running_loop(), node.host if tls else None
+    failure = OSError(f"{node.host} has no address")
+    for *_, (host, *_) in await _resolve(node):
+        try:
+            return await loop.create_connection(AsyncConnection, host, node.port, ssl=tls, server_hostname=name)
+        except OSError as error:
+            if hasattr(error, "verify_message"):
+                raise
+            failure = error
+    raise failure
+
+
+async def _resolve(node: Node) -> list[Any]:
+    """The reply of getaddrinfo. The loop's own would wait for an executor that jobs can fill."""
+
+    def addresses(flags: int = 0) -> list[Any]:
+        return socket.getaddrinfo(node.host, node.port, type=socket.SOCK_STREAM, flags=flags)
+
+    def look_up() -> None:
+        if found.set_running_or_notify_cancel():
+            try:
+                found.set_result(addresses())
+            except Exception as error:
+                found.set_exception(error)
+
+    with suppress(socket.gaierror):
+        return addresses(socket.AI_NUMERICHOST)
+    found: Future[list[Any]] = Future()
+    try:
+        threading.Thread(target=look_up, name="sidework-resolve", daemon=True).start()
+    except RuntimeError as error:
+        raise OSError(errno.EAGAIN, str(error)) from None
+    return await asyncio.wrap_future(found)

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..core.errors import Unavailable
 from .address import Node
-from .async_connection import AsyncConnection
-from .connection import keep_alive, timeout_for
+from .async_connection import AsyncConnection, connect_tcp
+from .connection import MAX_IDLE, keep_alive, timeout_for
 from .faults import explain, vetted
 from .inbox import Inbox
 from .keys import Keys
-from .plans import Command, Errand, Expect, Pause, Plan, Refused, Shared, T, checked
+from .plans import Command, Errand, Expect, Pause, Plan, Refused, Shared, T, Unreachable, checked
 from .sharing import Line
 from .topology import Topology
 
@@ -31,7 +31,7 @@ class AsyncDriver:
         self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._inboxes: dict[Keys, Inbox] = {}
         self._lines: dict[Callable[..., Any], Line] = {}
-        self._outage: Unavailable | None = None  # The latest failure to reach the server.
+        self._outages: dict[Node, Unavailable] = {}  # The latest failure to reach each node.
         self._closer: AsyncGenerator[None, None] | None = None
 
     async def run(self, plan: Plan[T]) -> T:
@@ -53,10 +53,12 @@ class AsyncDriver:
                     elif request.blocks and not request.then:
                         reply = await self._ask(request)
                     else:
-                        outage = self._outage
+                        node = request.node or self._address.seeds[0]
+                        earlier = self._outages.get(node)
                         async with self._turns:
-                            if self._outage and self._outage is not outage and request.node is None:
-                                raise copy(self._outage)  # Or the last in line would wait for many timeouts.
+                            # Or the last in line would wait for many timeouts.
+                            if (outage := self._outages.get(node)) and outage is not earlier:
+                                raise _unsent(outage)
                             reply = await self._ask(request)
                 except BaseException as error:
                     request = plan.throw(error)
@@ -91,10 +93,13 @@ class AsyncDriver:
                 raise
             _abort(idle)  # What broke this one has most likely broken them all.
             if again or command.node or not isinstance(error, OSError):
-                self._outage = explain(self._address, error, sent=connection is not None)
-                raise copy(self._outage) from None
+                self._outages[node] = explain(self._address, error, sent=connection is not None)
+                raise copy(self._outages[node]) from None
         else:
-            idle.append(connection)
+            if len(idle) < MAX_IDLE:
+                idle.append(connection)
+            else:
+                connection.transport.abort()
             return vetted(self._address, command, reply)
         return await self._ask(command, again=True)
 
@@ -108,9 +113,7 @@ class AsyncDriver:
                 transport, connection = await self.loop.create_unix_connection(AsyncConnection, address.path)
             else:
                 tls = address.tls_context if address.tls else None
-                transport, connection = await self.loop.create_connection(
-                    AsyncConnection, node.host, node.port, ssl=tls
-                )
+                transport, connection = await connect_tcp(node, tls)
                 keep_alive(transport.get_extra_info("socket"))
         try:
             for words in address.greeting(node):
@@ -127,6 +130,13 @@ class AsyncDriver:
         finally:
             for idle in self._idle.values():
                 _abort(idle)
+
+
+def _unsent(outage: Unavailable) -> Unavailable:
+    """The same error, for a command that has not been sent."""
+    if isinstance(error := copy(outage), Unreachable):
+        error.landed = False
+    return error
 
 
 def _abort(connections: list[AsyncConnection]) -> None:

@@ -6,6 +6,7 @@ from time import monotonic
 
 from ..core.errors import ArgumentError, Unavailable
 from .address import Address, Node
+from .faults import combined
 from .keys import Keys
 from .plans import Command, Plan, Script, Unreachable, send
 from .shards import BASE, MOST, shard, slot_of
@@ -77,19 +78,34 @@ class Cluster(Topology):
         self._doubted = True
 
     def still_reigns(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
-        """Any other node names the slot's owner when asked for one of its keys. Replicas know first."""
-        primaries = list(self.expected_replicas)
-        others = dict.fromkeys([*self._nodes_of(keys), *random.sample(primaries, len(primaries))])
+        """Any other node names the slot's owner when asked for one of its keys.
+
+        A replica that has taken over knows it before any other node, so every replica is asked.
+        """
+        primaries, shard_nodes = list(self.expected_replicas), self._nodes_of(keys)
+        others = dict.fromkeys([*shard_nodes, *random.sample(primaries, len(primaries))])
         others.pop(node, None)
+        question, confirmed = ("EXISTS", keys("script")), False
         for other in sorted(others, key=self._suspicion):
+            if confirmed and (other not in shard_nodes or self.is_avoided(other)):
+                continue
             try:
-                _, answer = yield Command(keys, ("PING",), node=other, then=(("EXISTS", keys("script")),))
-            except Unreachable as error:
-                self.doubt(other, keys, error)
+                (answer,) = yield Command(keys, question, node=other, keeps_errors=True)
+            except Unavailable as error:
+                self._skip(other, keys, error)
                 continue
             if str(answer).startswith("MOVED") or not isinstance(answer, Exception):
-                return str(answer).endswith((f" {node.host}:{node.port}", f" :{node.port}"))
-        return not others
+                if not str(answer).endswith((f" {node.host}:{node.port}", f" :{node.port}")):
+                    return False
+                confirmed = True
+        return confirmed or not others
+
+    def _skip(self, node: Node, keys: Keys, error: Unavailable) -> None:
+        """Note that a node has not answered a question that others can answer."""
+        if isinstance(error, Unreachable):
+            if error.local:
+                raise error
+            self.doubt(node, keys, error)
 
     def _suspicion(self, node: Node) -> tuple[bool, bool]:
         return node in self._silent, self.is_avoided(node)
@@ -112,15 +128,16 @@ class Cluster(Topology):
         self._mapped_at, self._doubted = monotonic(), False
         known = list({node for _, nodes in self._ranges for node in nodes})
         candidates = dict.fromkeys([*random.sample(known, len(known)), *self.address.seeds])
-        failure = Unreachable(f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`.")
+        failures: list[Unavailable] = []
         deadline = monotonic() + 2 * self.timeout
         for asked in sorted(candidates, key=self._suspicion):
             if monotonic() > deadline:
                 break
             try:
                 reply = yield Command(self.known_shards[0], ("CLUSTER", "SLOTS"), node=asked)
-            except Unreachable as error:
-                self.doubt(asked, self.known_shards[0], failure := error)
+            except Unavailable as error:
+                self._skip(asked, self.known_shards[0], error)
+                failures.append(error)
                 continue
             self._silent.discard(asked)
             if not reply:  # It has left the Cluster, or has yet to join.
@@ -133,4 +150,6 @@ class Cluster(Topology):
             self.expected_replicas = {nodes[0]: len(nodes) - 1 for _, nodes in self._ranges}
             return
         self._doubted = True
-        raise failure
+        if failures:
+            raise combined(failures)
+        raise Unreachable(f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`.")

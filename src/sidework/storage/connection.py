@@ -20,6 +20,7 @@ from .faults import STALE
 from .plans import Command, Refused, checked
 
 PENDING: Any = object()  # In place of a reply that has not arrived whole.
+MAX_IDLE = 32  # Connections to one node that a driver keeps for later calls.
 _LARGEST_READ = 1 << 19
 _WORTH_A_WRITE = 1 << 18
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
@@ -46,12 +47,28 @@ def next_reply(reader: Reader) -> Any:
     return reply
 
 
+def pack(words: tuple[Any, ...]) -> bytes:
+    """One command, as it is sent.
+
+    hiredis is given only bytes: it crashes if a signal handler raises while it converts a number.
+    """
+    return pack_command(tuple([w if type(w) is bytes else b"%d" % w if type(w) is int else _bytes(w) for w in words]))
+
+
+def _bytes(word: Any) -> bytes:
+    if isinstance(word, str):
+        return word.encode()
+    if isinstance(word, float):
+        return float.__repr__(word).encode()
+    return bytes(memoryview(word))
+
+
 def pieces(command: Command) -> list[bytes]:
     """What to write."""
     parts = []
     for words in (*command.before, command.words, *command.then):
         if words[0] != b"LPUSH":
-            parts.append(pack_command(words))
+            parts.append(pack(words))
             continue
         parts.append(b"*%d\r\n" % len(words))  # hiredis would copy each payload three times.
         for word in words:
@@ -81,6 +98,7 @@ class Connection:
         timeout = timeout_for(node, timeout)
         self._reader, self._timeout = new_reader(), timeout
         self._buffer = bytearray(1 << 14)
+        tls = address.tls_context if address.tls else None
         if address.path:
             self._socket = socket.socket(socket.AF_UNIX)
         else:
@@ -92,8 +110,8 @@ class Connection:
                 self._socket.connect(address.path)
             else:
                 keep_alive(self._socket)
-            if address.tls:
-                self._socket = address.tls_context.wrap_socket(self._socket, server_hostname=node.host)
+            if tls:
+                self._socket = tls.wrap_socket(self._socket, server_hostname=node.host)
             for words in address.greeting(node):
                 checked(self.ask(words))
         except BaseException:
@@ -102,13 +120,13 @@ class Connection:
 
     def ask(self, words: tuple[Any, ...]) -> Any:
         """Send a command and wait for its reply."""
-        self._write(pack_command(words))
+        self._write(pack(words))
         return self.receive()
 
     def carry_out(self, command: Command) -> Any:
         """Its reply; or if other commands travel with it, a list of them all."""
         if not (command.blocks or command.before or command.then):
-            self._write(pack_command(command.words))
+            self._write(pack(command.words))
             return self.receive()
         for piece in pieces(command):
             self._write(piece)
@@ -128,7 +146,7 @@ class Connection:
 
     def send(self, commands: Iterable[tuple[Any, ...]]) -> None:
         """Send commands in one write."""
-        self._write(b"".join(map(pack_command, commands)))
+        self._write(b"".join(map(pack, commands)))
 
     def receive(self) -> Any:
         """Wait for the next reply."""

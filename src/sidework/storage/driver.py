@@ -6,14 +6,14 @@ from collections import defaultdict
 from typing import Any
 
 from .address import Node
-from .connection import Connection
+from .connection import MAX_IDLE, Connection
 from .faults import explain, vetted
 from .plans import Command, Errand, Expect, Pause, Plan, Refused, Shared, T
 from .topology import Topology
 
 
 class Driver:
-    """Keeps as many connections to each node as there have been calls at once."""
+    """Opens a connection for each call that is under way, and keeps a few for later calls."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology, self._address = topology, topology.address
@@ -65,7 +65,10 @@ class Driver:
             if again or command.node or not isinstance(error, OSError):
                 raise explain(self._address, error, sent=connection is not None) from None
         else:
-            self._idle[node].append(connection)
+            if len(idle := self._idle[node]) < MAX_IDLE:
+                idle.append(connection)
+            else:
+                connection.close()
             return vetted(self._address, command, reply)
         return self._ask(command, again=True)
 

@@ -1,16 +1,18 @@
 """What a failed call means, and what to tell the user."""
 
 import os
+import socket
 from typing import Any
 
 from hiredis import ReplyError
 
 from ..core.errors import Misconfigured, Unavailable
 from .address import Address
-from .plans import Command, Refused, ScriptMissing, Unreachable
+from .plans import Command, Refused, ScriptMissing, Unreachable, shortage_error
+from .shortage import check_descriptors, is_shortage
 
 # The server is no longer, or not yet, the one to talk to: a new connection may reach the right one.
-STALE = ("READONLY", "LOADING", "MASTERDOWN", "UNBLOCKED")
+STALE = ("READONLY", "LOADING", "MASTERDOWN", "UNBLOCKED", "ERR max number of clients")
 _ELSEWHERE_IN_CLUSTER = ("MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN")
 _OTHER_SLOT = ("CROSSSLOT", "ERR Script attempted", "ERR Attempted to access")  # The last is Valkey's wording.
 _ONLY_IN_CLUSTER = (*_ELSEWHERE_IN_CLUSTER, *_OTHER_SLOT, "ERR SELECT is not allowed in cluster")
@@ -37,6 +39,8 @@ _LASTING = {
 
 def vetted(address: Address, command: Command, reply: Any) -> Any:
     """The reply, less those to `before`. Raises if one of those was refused, or the command itself."""
+    if command.keeps_errors:
+        return reply if command.then else [reply]
     if not (command.before or command.then):
         if type(reply) is ReplyError:
             raise explain(address, Refused(str(reply)))
@@ -46,6 +50,15 @@ def vetted(address: Address, command: Command, reply: Any) -> Any:
         if type(each) is ReplyError:
             raise explain(address, Refused(str(each)))
     return reply[own:] if command.then else reply[own]
+
+
+def combined(failures: list[Unavailable]) -> Unavailable:
+    """The error for a question that no node has answered. It is lasting only if each node's is."""
+    passing = [failure for failure in failures if isinstance(failure, Unreachable)]
+    refusals = [failure for failure in failures if not isinstance(failure, Unreachable)]
+    if passing and refusals:
+        return Unreachable(f"{refusals[0]} Another node failed too: {passing[-1]}")
+    return failures[-1]
 
 
 def explain(address: Address, error: Exception, sent: bool = False) -> Unavailable:
@@ -78,6 +91,13 @@ def _explain(address: Address, error: Exception) -> Unavailable:
         if text.startswith("OOM"):
             return Unavailable(f"Redis at {address} is full. Let workers drain it, or raise its maxmemory.")
         return (ScriptMissing if text.startswith("NOSCRIPT") else Unavailable)(said)
+    if isinstance(error, socket.gaierror):
+        try:
+            check_descriptors()  # A resolver that cannot open its files says the name is unknown.
+        except OSError as cause_of_it:
+            error = cause_of_it if is_shortage(cause_of_it) else error
+    if isinstance(error, OSError) and is_shortage(error):
+        return shortage_error(error)
     if hasattr(error, "verify_message"):
         cure = "If it is signed by your own authority, add ?ssl_ca_certs=/path/to/ca.pem to the URL."
         if "mismatch" in error.verify_message:

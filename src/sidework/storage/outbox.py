@@ -2,6 +2,8 @@
 
 The call that stores a row's jobs sets a marker, and a later call that finds it does nothing. So the marker has to
 outlive the row: it is set for a month, and cut down to minutes only once the row is known to be deleted.
+
+A row that is too large for one call is stored in parts, and meanwhile its marker counts the jobs.
 """
 
 import random
@@ -15,13 +17,13 @@ from ..core.errors import Unavailable
 from ..core.payload import Route
 from .keys import Keys
 from .plans import Plan, Script
-from .push import Entry, parcels, pinned
+from .push import CHUNK_JOBS, Entry, Pusher, chunks, parcels, pinned
 from .store import Store
 
 FRESH_FOR = 60.0  # A row that was read longer ago than this must be read again: it may have been delivered since.
 _LINGER = 300
-_KEEP = 30 * 86400
-_OUTBOX = Script("outbox")
+_LEAST_SHARE = 1 / 1024
+_OUTBOX = Script("outbox", adds_jobs=True)
 
 
 class Row(msgspec.Struct, frozen=True):
@@ -43,9 +45,25 @@ def deliver(store: Store, id: str, row: Row, duplicate: str) -> Plan[tuple[str, 
     """Gives why the job of a row of one was refused, or "", and the shards that now have a marker."""
     why, parts = "", (yield from _by_shard(store, row))
     for keys, entries in parts.items():
-        reply = yield from _OUTBOX.call(keys, "deliver", id, _KEEP, duplicate, *parcels(entries), durable=True)
-        why = reply.decode(errors="replace")
+        why = yield from _deliver_to(keys, store.pusher, id, entries, duplicate)
     return why, list(parts)
+
+
+def _deliver_to(keys: Keys, pusher: Pusher, id: str, entries: list[Entry], duplicate: str) -> Plan[str]:
+    stored = 0
+    while True:
+        part = next(chunks(entries[stored : stored + CHUNK_JOBS], pusher.outbox_share))
+        step = "deliver" if stored + len(part) == len(entries) else "part"
+        try:
+            reply = yield from _OUTBOX.call(keys, step, id, stored, duplicate, *parcels(part), durable=True)
+        except Unavailable:
+            # The row will be tried again, and its size may have been the cause.
+            pusher.outbox_share = max(pusher.outbox_share / 2, _LEAST_SHARE)
+            raise
+        pusher.outbox_share = min(pusher.outbox_share * 1.1, 1.0)
+        if not isinstance(reply, int):
+            return str(reply.decode(errors="replace"))
+        stored = reply
 
 
 def recall(store: Store, id: str) -> Plan[str | None]:
@@ -63,7 +81,8 @@ def forget(deleted: Mapping[str, Iterable[Keys]]) -> Plan[None]:
         for keys in shards:
             by_shard[keys].append(id)
     for keys, ids in by_shard.items():
-        yield from _OUTBOX.call(keys, "forget", _LINGER, *ids)
+        for first in range(0, len(ids), CHUNK_JOBS):
+            yield from _OUTBOX.call(keys, "forget", _LINGER, *ids[first : first + CHUNK_JOBS])
 
 
 def _by_shard(store: Store, row: Row) -> Plan[dict[Keys, list[Entry]]]:

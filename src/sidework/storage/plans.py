@@ -9,9 +9,10 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from functools import cache, cached_property
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -20,10 +21,12 @@ from hiredis import ReplyError
 from ..core.errors import Unavailable, shown_as
 from .address import Node
 from .keys import NAMES, Keys
+from .shortage import is_shortage
 
 T = TypeVar("T")
 
 _LUA = Path(__file__).with_name("lua")
+_LANE_LIFE = 300.0  # Seconds for which a lane is used. lib/once.lua keeps it ten minutes longer.
 
 
 class Command(msgspec.Struct, gc=False):
@@ -35,9 +38,11 @@ class Command(msgspec.Struct, gc=False):
     durable: bool = False  # Whether replicas must have the write before it counts, where there are any.
     movable: bool = False  # Whether to fail at once if the shard is away, as the caller can do without it.
     before: tuple[tuple[Any, ...], ...] = ()  # The start of a transaction that `words` ends.
+    adds_jobs: bool = False  # Whether to refuse a server that may evict them. It must be durable.
     # Set by a topology, and then the command is tried once.
     node: Node | None = None
     then: tuple[tuple[Any, ...], ...] = ()  # Sent with it on the same connection. The reply is a list of all.
+    keeps_errors: bool = False  # The reply is such a list, and even the first may be an error.
 
 
 class Pause(msgspec.Struct, gc=False):
@@ -91,6 +96,17 @@ class Unreachable(Unavailable):
     landed = False  # Whether the command may have been carried out all the same.
     timed_out = False
     redirected = False  # The node is well, but the shard has left it or is leaving.
+    local = False  # This process has run out of something, and the server may be well.
+
+
+def shortage_error(error: OSError) -> Unreachable:
+    """The public error for a lack of descriptors, memory or threads."""
+    fault = Unreachable(
+        f"This process lacks the resources to call Redis: {error.strerror}. Try again when it "
+        "holds fewer files, sockets or threads, or raise its limits (ulimit)."
+    )
+    fault.local = True
+    return fault
 
 
 def send(keys: Keys, *words: Any, blocks: float = 0.0, movable: bool = False) -> Plan[Any]:
@@ -113,14 +129,32 @@ def checked(reply: Any) -> Any:
 @cache
 def sources() -> dict[str, str]:
     """All the Lua, by name. It is read at one time, since another release may be installed over a running process."""
-    return {file.relative_to(_LUA).as_posix()[:-4]: file.read_text() for file in sorted(_LUA.rglob("*.lua"))}
+    try:
+        files = sorted(_lua_files(_LUA))
+        return {file.relative_to(_LUA).as_posix()[:-4]: file.read_text() for file in files}
+    except OSError as error:
+        if is_shortage(error):
+            raise shortage_error(error) from None
+        raise
+
+
+def _lua_files(folder: Path) -> Iterator[Path]:
+    """Unlike `rglob`, this raises if a folder cannot be read."""
+    for path in folder.iterdir():
+        if path.suffix == ".lua":
+            yield path
+        elif path.is_dir():
+            yield from _lua_files(path)
 
 
 class Script:
-    """A file in lua/, joined with the files that it names in `--include` lines, less comments and indents."""
+    """A file in lua/, joined with the files that it names in `--include` lines, less comments and indents.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    A file is included once, where it is first named. `--paste` puts it there in any case.
+    """
+
+    def __init__(self, name: str, adds_jobs: bool = False) -> None:
+        self.name, self._adds_jobs = name, adds_jobs
 
     @cached_property
     def text(self) -> str:
@@ -130,7 +164,8 @@ class Script:
             text = "\n".join([unread.pop(name) for name in fnmatch.filter(unread, pattern)])
             return re.sub(r"(?m)^ *--include (\S+)$", lambda found: read(found[1]), text)
 
-        code = re.sub(r"(?m)^ *(--.*)?", "", read(self.name))
+        code = re.sub(r"(?m)^ *--paste (\S+)$", lambda found: sources()[found[1]], read(self.name))
+        code = re.sub(r"(?m)^ *(--.*)?", "", code)
         return re.sub(r"\bkey\.(\w+)", lambda found: f'(prefix .. "{NAMES[found[1]]}")', code)
 
     @cached_property
@@ -154,15 +189,18 @@ class Script:
         if once:
             lanes = _lanes[os.getpid()]
             try:
-                lane, serial = lanes.pop()
+                lane, serial, ends_at = lanes.pop()
             except IndexError:
-                lane, serial = os.urandom(9).hex().encode(), 0
+                ends_at = 0.0
+            if ends_at <= (now := monotonic()):
+                lane, serial, ends_at = os.urandom(9).hex().encode(), 0, now + _LANE_LIFE
             args = (lane, serial + 1, *args)
         try:
             if after:  # By its text: once the transaction has begun, it would be too late to find it missing.
                 before = ((b"MULTI",), after, (b"EVAL", self.text, *keys.declared, *args))
-                return (yield Command(keys, (b"EXEC",), 0.0, durable, movable, before))
-            command = Command(keys, (b"EVALSHA", self.sha, *keys.declared, *args), 0.0, durable, movable)
+                return (yield Command(keys, (b"EXEC",), 0.0, durable, movable, before, self._adds_jobs))
+            words = (b"EVALSHA", self.sha, *keys.declared, *args)
+            command = Command(keys, words, 0.0, durable, movable, (), self._adds_jobs)
             try:
                 return (yield command)
             except ScriptMissing:
@@ -170,7 +208,7 @@ class Script:
             return (yield command)
         finally:
             if once:
-                lanes.append((lane, serial + 1))
+                lanes.append((lane, serial + 1, ends_at))
 
     def once(self, keys: Keys, *args: Any, durable: bool = False, movable: bool = False) -> Plan[Any]:
         """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
@@ -179,6 +217,6 @@ class Script:
 
 # A lane carries one write at a time, each with a higher serial, so Redis need remember only its last.
 # They are kept by process id, since uWSGI forks without running Python's hooks.
-_lanes: defaultdict[int, list[tuple[bytes, int]]] = defaultdict(list)
+_lanes: defaultdict[int, list[tuple[bytes, int, float]]] = defaultdict(list)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_lanes.clear)

@@ -2,7 +2,8 @@
 
 import random
 import re
-from itertools import groupby
+from collections.abc import Iterator
+from itertools import chain, groupby
 from operator import itemgetter
 from time import monotonic
 from typing import Any
@@ -20,7 +21,7 @@ from .topology import Topology
 CHUNK_JOBS = 1000
 CHUNK_BYTES = 1 << 20
 
-_PUSH, _PUSHED = Script("push"), Script("pushed")
+_PUSH, _PUSHED = Script("push", adds_jobs=True), Script("pushed", adds_jobs=True)
 _SHARD = re.compile(rb',"shard":\d+}$')
 _PLAIN = re.compile(rb'{"queue":"([^"]*)"}')
 _LEAST_SHARE = 40  # Fewer jobs than this are not worth a call to another shard.
@@ -51,6 +52,7 @@ class Pusher:
         self._sharded = len(topology.known_shards) > 1
         self._turn, self._counted_at = random.randrange(1 << 16), -_COUNT_FOR
         self._lately = 0  # Jobs spread since then.
+        self.outbox_share = 1.0  # Of a full call. It shrinks while deliveries fail.
 
     def push(self, entries: list[Entry]) -> Plan[list[Refusal]]:
         """Store any number of entries, in order."""
@@ -119,6 +121,18 @@ class Pusher:
         return random.choice(shards)
 
 
+def chunks(entries: list[Entry], share: float = 1.0) -> Iterator[list[Entry]]:
+    """The entries in order, in lists that fill no more than that share of one call, or hold one."""
+    start = size = 0
+    for index, (route, raw) in enumerate(entries):
+        size += len(route) + len(raw)
+        if index > start and (index - start >= CHUNK_JOBS * share or size > CHUNK_BYTES * share):
+            yield entries[start:index]
+            start, size = index, len(route) + len(raw)
+    if entries:
+        yield entries[start:]
+
+
 def parcels(entries: list[Entry]) -> list[Any]:
     """As a script takes them: for each run with one route, that route, a count, and so many payloads."""
     args: list[Any] = []
@@ -138,7 +152,7 @@ def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refu
     if len(entries) == 1:
         reply = yield from _parcel(keys, entries[0][0], [entries[0][1]], movable)
         return [_refusals(reply)[0] if reply else None]
-    if len(entries) > CHUNK_JOBS or sum(map(len, map(itemgetter(1), entries))) > CHUNK_BYTES:
+    if len(entries) > CHUNK_JOBS or sum(map(len, chain.from_iterable(entries))) > CHUNK_BYTES:
         half = len(entries) // 2
         first = yield from _to_shard(keys, entries[:half], movable)
         try:

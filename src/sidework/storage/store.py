@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .address import Address
 from .driver import Driver
+from .faults import explain
 from .plans import Plan, T
 from .push import Pusher
 from .topology import Topology
@@ -34,7 +35,10 @@ class Store:
         """`run`, on the running event loop."""
         loop = sys.modules["asyncio"].get_running_loop()  # Whoever awaits this has imported it.
         if (driver := self._by_loop.get(loop)) is None or driver.pid != os.getpid():
-            from .async_driver import AsyncDriver
+            try:
+                from .async_driver import AsyncDriver
+            except OSError as error:  # No descriptor is left to read the module with.
+                raise explain(self.address, error) from None
 
             for other in [other for other in list(self._by_loop) if other.is_closed()]:
                 self._by_loop.pop(other, None)
