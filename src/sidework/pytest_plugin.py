@@ -19,6 +19,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "sidework_worker(**options): options for the sidework_worker fixture")
 
 
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Refuse a marker that would do nothing. One on a class or module need not apply to every test."""
+    marked = any(marker.name == "sidework_worker" for marker in item.own_markers)
+    request = getattr(item, "_request", None)
+    if marked and request and "sidework_worker" not in request.fixturenames:
+        pytest.fail("This marker gives options to the sidework_worker fixture. Request that too.", pytrace=False)
+
+
 @pytest.fixture
 def sidework_app(pytestconfig: pytest.Config) -> "App":
     """The App under test. Name it in the sidework_app setting, or override this fixture."""
@@ -63,6 +71,8 @@ def sidework_worker(
     from .worker.embedded import Worker
 
     marker = request.node.get_closest_marker("sidework_worker")
+    if marker and marker.args:
+        pytest.fail('The marker takes keywords only: sidework_worker(queues=["mail"]).', pytrace=False)
     with Worker(sidework_app, **{"timeout": 2, **(marker.kwargs if marker else {})}) as worker:
         yield worker
 

@@ -35,7 +35,7 @@ def test_results_progress_and_failures(app, drain):
     with pytest.raises(sidework.JobFailed, match="dead: ValueError: day"):
         bad.result()
     with pytest.raises(sidework.Error, match="No result is kept"):
-        day.using(keep_result=None).enqueue(1).result()
+        app.handle("nobody").result()
 
 
 def test_cancel(app, drain):

@@ -106,8 +106,10 @@ class _Sessions:
         elif pending.transaction is None:
             run = self._await if connection.dialect.is_async else self._store.run
             table = _Table(self._table, connection.engine)
-            if self._testing and session.get_bind(clause=insert) is connection:
+            is_bound = session.get_bind(clause=insert) is connection
+            if is_bound and self._testing:
                 table = _TableOnConnection(self._table, connection)
+            pending.outer = connection if is_bound and not self._testing else None
             pending.transaction = Transaction(self._store, table, run)
         pending.transaction.write(
             lambda id, body: connection.execute(insert, {"id": id, "body": body}), entries, handle
@@ -141,6 +143,7 @@ class _Pending:
 
     def __init__(self) -> None:
         self._committed = False
+        self.outer: sa.Connection | None = None  # The session's own bind, whose transaction may outlast it.
         self.transaction: Transaction | None = None  # Once it has a job.
         self.failed: Transaction | None = None  # The last to commit, if it has left rows that later ones must follow.
 
@@ -152,6 +155,8 @@ class _Pending:
         if ended.parent is None:
             transaction, committed = self.transaction, self._committed
             self.transaction, self._committed = None, False
+            if self.outer is not None and self.outer.in_transaction():
+                return  # The rows are not committed yet. A worker delivers them if they ever are.
             if committed and transaction is not None:
                 self.deliver(transaction)
 
@@ -181,7 +186,7 @@ class _Table:
     def ids(self, limit: int) -> dict[str, int]:
         columns = self._table.c
         query = sa.select(columns.id, sa.func.length(columns.body)).order_by(columns.id).limit(limit)
-        return self._do(lambda connection: {id: size for id, size in connection.execute(query)})
+        return self._do(lambda connection: {row[0]: row[1] for row in connection.execute(query)})
 
     def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
         query = self._table.select().where(self._table.c.id.in_(ids))

@@ -196,5 +196,8 @@ def _check(options: Mapping[str, Any]) -> None:
         raise ArgumentError(f"drain has no option {name!r}. {suggest(name, DrainOptions.__annotations__)}")
     for name in options.keys() & {"interrupt_after", "interrupt_every", "max_runs"}:
         whole_number(name, options[name], least=1)
+    for name in options.keys() & {"scheduled", "retries", "raise_errors", "lifecycle"}:
+        if not isinstance(options[name], bool):
+            raise ArgumentError(f"{name} is True or False, not {options[name]!r}. To limit runs, use max_runs.")
     if "interrupt_after" in options and "interrupt_every" in options:
         raise ArgumentError("interrupt_after ends the drain and interrupt_every goes on with it. Give one of them.")

@@ -40,6 +40,10 @@ class Match:
             raise ArgumentError(f"There is no filter {name!r}. {hint} For an argument, write arguments={{...}}.")
         if (state := filters.get("state", "queued")) not in get_args(State):
             raise ArgumentError(f"There is no state {state!r}. {suggest(str(state), get_args(State))}")
+        for name, kind in (("queue", str), ("arguments", Mapping), ("meta", Mapping)):
+            if name in filters and not isinstance(filters[name], kind):  # It would match no job.
+                wanted = "one queue's name" if kind is str else "a dict"
+                raise ArgumentError(f"{name} takes {wanted}, not {filters[name]!r}.")
         if not isinstance(which, Job | Call | str | None):
             raise ArgumentError(f"Name the job by itself, by job.bind(...) or by its name, not by {which!r}.")
         self._call = app.producer.own(which) if isinstance(which, Call) else None

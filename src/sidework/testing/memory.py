@@ -3,6 +3,7 @@
 A server does this in Lua. The same scenarios are run against both, to hold them to the same rules.
 """
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -129,6 +130,8 @@ class Memory:
             return None
         if "debounce" in tie:
             self.promote()
+        if (holder := self._locks.get(tie["key"])) and self._has_expired(holder):
+            self.move(holder, "expired")
         holder = self._locks.setdefault(tie["key"], record)
         if holder is record:
             return None
@@ -139,6 +142,10 @@ class Memory:
             self.move(holder, "scheduled", min(tie["debounce"], due_by - self.now()))
         holder.duplicates += 1
         return unique.REFUSAL + holder.id
+
+    def _has_expired(self, record: Record) -> bool:
+        waits = record.id in self.waiting and "state" not in record.ties
+        return waits and record.payload.get("expires_at", math.inf) < self.now()
 
     def _unlock(self, record: Record, tie: Mapping[str, Any]) -> None:
         early = {"finished": (), "started": ("running",), "due": ("queued", "running")}[tie["ends"]]

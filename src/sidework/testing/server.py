@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Self, Unpack
 
 from ..app import App
+from ..core.errors import ArgumentError
 from ..core.settings import WorkerOptions
 from ..storage.local import LocalServer
 from ..storage.store import Store
@@ -41,5 +42,7 @@ class Server:
             await asyncio.to_thread(worker._background.join)
 
     def _burst(self, options: WorkerOptions) -> Worker:
+        if not options.get("burst", True):
+            raise ArgumentError("drain always ends, so it takes no burst=False. Use `with Worker(app):` for that.")
         burst: WorkerOptions = {**options, "burst": True}
         return Worker(self._app, **burst)

@@ -35,7 +35,8 @@ def _replaces(module: ModuleType, name: str) -> Callable[[Callable[..., Any]], C
 def _install() -> None:
     """Wrap each function, so that a call about a store in memory goes to its double."""
     for module, name, method in _REPLACED:
-        setattr(module, name, _either(getattr(module, name), method))
+        if hasattr(module, name):
+            setattr(module, name, _either(getattr(module, name), method))
 
 
 def _either(real: Callable[..., Plan[Any]], method: Callable[..., Any]) -> Callable[..., Plan[Any]]:
@@ -123,16 +124,20 @@ class Verbs:
         return record | counts if "state" in record else None
 
     @_replaces(batches, "results")
-    def _stage_results(self, id: str, stage: int) -> dict[str, bytes]:
+    def _stage_results(self, id: str, stage: int, count: int = 0) -> dict[str, bytes]:
         return self._hash("batch", f"{id}:results:{stage}")
+
+    @_replaces(batches, "give")
+    def _give_order(self, route: bytes) -> str | None:
+        return self.memory.enter(route, b"")
 
     @_replaces(batches, "dismiss")
     def _dismiss(self, id: str) -> None:
         self.memory.dismiss()
 
     @_replaces(periodic, "fire")
-    def _fire(self, schedule: str, description: bytes, tick: float, route: bytes, raw: bytes) -> bool:
-        self.ticks.append((route, raw))
+    def _fire(self, *args: Any) -> bool:
+        self.ticks += [tick[-2:] for tick in (args[1] if len(args) == 2 else [args])]
         return True
 
     def _hash(self, kind: str, name: str) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core import checks
-from django.db import router
+from django.db import connections, router
 
 from ...core.errors import ArgumentError
 from ...job import Job
@@ -17,6 +17,21 @@ def check_apps(**_: Any) -> list[checks.CheckMessage]:
 
 
 def check_databases(**_: Any) -> list[checks.CheckMessage]:
+    return [*_missing_tables(), *_dirty_reads()]
+
+
+def _dirty_reads() -> Iterator[checks.CheckMessage]:
+    for alias in databases():
+        level = connections.settings[alias]["OPTIONS"].get("isolation_level")
+        if str(level).lower() == "read uncommitted":
+            yield checks.Error(
+                f"The database {alias!r} shows uncommitted rows, so jobs would run despite a rollback.",
+                hint="Set its isolation_level to 'read committed'.",
+                id="sidework.E003",
+            )
+
+
+def _missing_tables() -> list[checks.CheckMessage]:
     return [
         checks.Error(
             f"A router keeps the outbox's table out of the database {alias!r}, so enqueueing in a transaction fails.",

@@ -35,6 +35,10 @@ def configuration() -> dict[str, Any]:
             raise ImproperlyConfigured(f"SIDEWORK has no setting {name!r}. {_capitalized(hint)}")
         if name in _LISTS and not isinstance(value, list | tuple):
             raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must be a list, such as [{value!r}].")
+        if name in _LISTS and not all(isinstance(each, str) for each in value):
+            raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must list names, as strings, not {value!r}.")
+        if name == "APP" and not isinstance(value, str | None):
+            raise ImproperlyConfigured(f"SIDEWORK['APP'] must be a path, such as 'shop.work:app', not {value!r}.")
         if name in _OF_THE_APP and "APP" in given:
             raise ImproperlyConfigured(f"SIDEWORK names an APP of your own, so give {name.lower()}= to that App().")
     return given
@@ -47,7 +51,7 @@ def _capitalized(hint: str) -> str:
 def databases() -> list[str]:
     """The databases that have an outbox table."""
     has_one = connections.settings[DEFAULT_DB_ALIAS]["ENGINE"] != "django.db.backends.dummy"
-    aliases = list(configuration().get("DATABASES", [DEFAULT_DB_ALIAS] * has_one))
+    aliases = list(dict.fromkeys(configuration().get("DATABASES", [DEFAULT_DB_ALIAS] * has_one)))
     for alias in aliases:
         if alias not in connections:
             raise ImproperlyConfigured(f"SIDEWORK['DATABASES'] has {alias!r}, which is not in DATABASES.")
