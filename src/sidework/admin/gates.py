@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import msgspec
 
+from ..core.masking import MASK, is_secret, mask_labelled
 from ..core.options import whole_number
 from ..storage import coordination
 from ..storage.plans import Plan
 from ..storage.several import each_shard
 from .finding import checked_id
-from .masking import MASK, is_secret, mask_labelled
 from .site import Site
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.errors import ArgumentError
+from ..core.masking import MASK
 from . import causes
 from .heads import text
-from .masking import MASK
 from .veil import Veil
 
 Test = Callable[[Veil], bool]

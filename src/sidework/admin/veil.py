@@ -1,28 +1,26 @@
 """A payload as an operator may see and search it: with its secrets masked, and for a list cut short."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from ..core.failures import unpack
+from ..core.masking import MASK, Secrets, argument_names, before_secrets, is_secret, mask_labelled
 from ..core.payload import UNREADABLE
 from ..core.wording import clip
 from ..storage.plans import Plan
 from .heads import Head, text
-from .masking import MASK, Secrets, before_secrets, is_secret, mask_labelled
 from .site import Site
 
 # The fields that an Entry has a place for. The rest are its `extra`.
 _PLAIN = {"class", "jid", "queue", "created_at", "enqueued_at", "failed_at", "retried_at", "retry_count", "error_class"}
 _PLACED = _PLAIN | {"args", "kwargs", "zones", "error_message", "error_backtrace"}
-_NO_SOURCE = _PLACED - {"kwargs"} | {"retry"}  # Of secrets, beside the arguments.
 _KEYED_TIES = ("limit", "unique")  # Their keys are made of arguments.
 _RUBY_CLASS = re.compile(r"(?:::)?[A-Z]\w*(?:::[A-Z]\w*)*")
 _OUR_START = b'{"jid":'  # Sidekiq's clients write the jid after the job's own fields.
-_UNNAMED = "secret"  # Stands in for a name that nobody knows.
 _ITEMS, _LENGTH, _ERROR_LENGTH, _DEPTH = 20, 200, 300, 4  # Of a brief value.
 _DEEPEST = 100
 
@@ -48,11 +46,13 @@ class Veil:
         self._wrapper = first if type(first) is dict and type(first.get("arguments")) is list else None
         self._args: list[Any] = self._wrapper["arguments"] if self._wrapper else args
         if not reveal:
-            self._find_secrets()
+            self._secrets.look_in_job(self._job, self._args, names)
 
     def args(self, brief: bool) -> list[Any]:
         values = self._args[:_ITEMS] if brief else self._args
-        shown = [self._shown(value, name, brief) for value, name in zip(values, self._each_name(), strict=False)]
+        shown = [
+            self._shown(value, name, brief) for value, name in zip(values, argument_names(self.names), strict=False)
+        ]
         return shown + ["…"] * (len(shown) < len(self._args))
 
     def kwargs(self, brief: bool) -> dict[str, Any]:
@@ -94,20 +94,6 @@ class Veil:
             return [*self.args(False), *self.kwargs(False).values()]
         given = self._job.get("kwargs")
         return [*self._args, *(given.values() if type(given) is dict else ())]
-
-    def _each_name(self) -> Iterable[str]:
-        if (names := self.names) is None:
-            return repeat("")
-        return chain(names, repeat(names[-1] if names and names[-1].startswith("*") else _UNNAMED))
-
-    def _find_secrets(self) -> None:
-        if (names := self.names) is not None and (len(self._args) > len(names) or any(map(is_secret, names))):
-            for value, name in zip(self._args, self._each_name(), strict=False):
-                if is_secret(name):
-                    self._secrets.add(value)
-        job = self._job
-        others = job.keys() - _NO_SOURCE
-        self._secrets.look_in([job.get("args"), {name: job[name] for name in others}] if others else [job.get("args")])
 
     def _shown(self, value: Any, name: str, brief: bool, depth: int = 0) -> Any:
         if value is None:

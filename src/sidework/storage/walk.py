@@ -21,6 +21,7 @@ _DEEP, _DEEP_PAGE, _DEEP_MOVES = 20_000, 2500, 300
 _STEPS = 40_000_000  # A call's jobs, times their distance from the nearer end of the list.
 _TIED_MOVES = 100  # Each job with a lock, a limit or a batch takes some dozen commands.
 _FAR = 200_000
+_EDGE = 16_384  # Bytes at each end of a payload, where the fields are that a move changes.
 _SIZE = {"list": "LLEN", "zset": "ZCARD", "hash": "HLEN"}
 
 NewState = Literal["queued", "scheduled", "dead", "deleted"]
@@ -42,6 +43,13 @@ def sizes(keys: Keys, places: Sequence[Place]) -> Plan[list[int]]:
     """How many entries each place has."""
     replies = yield from reads(keys, [(_SIZE[place.kind], place.key) for place in places])
     return [size or 0 for size in replies]
+
+
+def _shortened(old: bytes, new: bytes) -> bytes:
+    """A large new payload less the middle that it shares with the old one, so that is sent once."""
+    if len(old) < 4 * _EDGE or (start := new.find(middle := old[_EDGE:-_EDGE])) < 0:
+        return new
+    return b"\0%d %d %b%b" % (_EDGE, start, new[:start], new[start + len(middle) :])
 
 
 class Walk:
@@ -125,6 +133,7 @@ class Walk:
             shift = len(self._gone) if place.kind == "list" else 0
             args: list[Any] = []
             for index, raw, target in part:
+                raw = _shortened(self.raws[index], raw)
                 args += (self.raws[index], self.marks[index] - shift if shift else self.marks[index], raw, target)
             missing, refused = yield from _OPERATE.once(self.keys, state, place.kind, place.key, *args)
             refusals |= {part[at][0]: why.decode(errors="replace") for at, why in refused}

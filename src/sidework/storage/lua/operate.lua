@@ -12,11 +12,15 @@ local TOMBSTONE = "sidework: taken out"
 
 local function still_in_list(moves)
   local shift
-  for _, move in ipairs({ moves[#moves], moves[1] }) do
+  for _, move in ipairs({ moves[#moves], moves[2] and moves[1] }) do
     local depth = not shift and seek(place, move.held, tonumber(move.mark))
     shift = shift or (depth and depth - move.mark)
   end
   if not shift then return end
+  if #moves == 1 then -- It has just been seen there, and may be large.
+    moves[1].mark, moves[1].there = moves[1].mark + shift, true
+    return
+  end
   local first, depths = math.max(moves[1].mark + shift, 0), {}
   for _, move in ipairs(moves) do depths[move.held] = {} end -- Foreign jobs can be equal to the byte.
   for i, raw in ipairs(from_depth(place, first, moves[#moves].mark + shift - first + 1)) do
@@ -55,6 +59,14 @@ local function take_all_out(moves)
   end
 end
 
+-- The payload to store, from what `_shortened` in walk.py has made of it.
+local function in_full(held, raw)
+  if raw == "" then return held end
+  local edge, length, at = string.match(raw, "^%z(%d+) (%d+) ()")
+  if not edge then return raw end
+  return sub(raw, at, at + length - 1) .. sub(held, edge + 1, -edge - 1) .. sub(raw, at + length)
+end
+
 local refusals = {}
 
 -- Features hear of a move only once it is whole, since they may start other jobs.
@@ -80,7 +92,7 @@ return once(function()
   for at = 6, #ARGV, 4 do
     local held, raw = ARGV[at], ARGV[at + 2]
     moves[#moves + 1] =
-      { position = #moves, held = held, mark = ARGV[at + 1], raw = raw == "" and held or raw, target = ARGV[at + 3] }
+      { position = #moves, held = held, mark = ARGV[at + 1], raw = in_full(held, raw), target = ARGV[at + 3] }
   end
   see_which_are_there(moves)
 

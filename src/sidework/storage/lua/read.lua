@@ -22,7 +22,7 @@ if kind == "list" then
     local chunk = from_depth(place, skip + #raws, count)
     for _, raw in ipairs(chunk) do raws[#raws + 1], marks[#raws + 1] = raw, skip + #raws end
     return chunk
-  end)
+  end, math.min(skip, call("LLEN", place) - skip))
   return { skip, skip + #raws < call("LLEN", place), "", raws, marks }
 end
 

@@ -12,7 +12,7 @@ local function from_depth(place, depth, count)
 end
 
 -- Looks among the jobs just in front of `depth`, which is where claims take a job.
-local function seek_near(place, raw, depth)
+local function seek_near(place, raw, depth, length)
   local found
   in_chunks(NEAR, function(count)
     depth = depth - count
@@ -21,7 +21,7 @@ local function seek_near(place, raw, depth)
       if raws[i] == raw then found = depth + i - 1 end
     end
     return found and {} or raws
-  end)
+  end, math.min(depth, length - depth))
   return found
 end
 
@@ -29,7 +29,7 @@ end
 local function seek(place, raw, depth)
   if call("LINDEX", place, -depth - 1) == raw then return depth end
   local length = call("LLEN", place)
-  local near = depth > FAR and seek_near(place, raw, depth)
+  local near = depth > FAR and depth < length + NEAR and seek_near(place, raw, math.min(depth, length), length)
   if near then return near end
   local index = call("LPOS", place, raw, "RANK", depth * 2 < length and -1 or 1, "MAXLEN",
     math.min(depth, math.max(length - depth, 0) + 10 * SLACK) + SLACK)
