@@ -125,7 +125,7 @@ class LineWriter(LogBuffer[str]):
             except OSError:  # A closed pipe or a full disk.
                 return min(bytes(data).count(b"\n"), len(lines))
             else:
-                self._mid_line = data[written - 1 : written] != b"\n"
+                self._mid_line = data[written - 1] != ord("\n")
                 data = data[written:]
         return 0
 

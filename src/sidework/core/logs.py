@@ -14,6 +14,7 @@ from typing import Any
 from .failures import Cause
 from .log_buffers import HandlerCalls, LineWriter
 from .log_formats import JOB_LOGGER, Format, JsonFormat, Line, TextFormat
+from .log_masking import mask_record
 from .run import CURRENT, Run
 
 log = logging.getLogger("sidework")
@@ -35,6 +36,7 @@ def tag_records() -> None:
         record, run = make(*args, **kwargs), CURRENT.get()
         # Prefixed, since `extra={"job_id": ...}` raises if the record has that attribute already.
         record.sidework_job, record.sidework_id = (run.payload.name, run.payload.jid) if run else ("", "")
+        mask_record(record, run)
         return record
 
     make_tagged.tags_for = make  # type: ignore[attr-defined]

@@ -132,9 +132,14 @@ class Child:
         return blamed
 
     @property
-    def failed_inside(self) -> bool:
-        """Whether an error in sidework ended it. Any job that it held may have been the cause."""
-        return self.failure is not None and self.ready and not self._excused
+    def blames_all(self) -> bool:
+        """Whether its end counts against every job that it held, running or not.
+
+        Any of them may be the cause of an error inside sidework, or of a death while none ran.
+        """
+        if self._excused:
+            return False
+        return self.failure is not None or (self.died and not self.board.running())
 
     def obituary(self) -> str:
         """How it ended."""

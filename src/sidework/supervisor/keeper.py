@@ -94,7 +94,7 @@ def _vouch(keys: Keys, child: Child) -> Plan[None]:
 
 def _release(keys: Keys, child: Child) -> Plan[None]:
     running = yield from _labels(keys, child)
-    recovery = yield from release.release(keys, child.identity, child.blamed())
+    recovery = yield from release.release(keys, child.identity, child.blamed(), child.blames_all)
     if recovery.count:
         names = f" It was running: {', '.join(running.values())}" if running else ""
         log.warning("The jobs of worker %d are back in their queues, %d in all.%s", child.pid, recovery.count, names)
