@@ -127,7 +127,7 @@ def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(
     follow(page, "Odd")
     page.get_by_label("Select this page").check()
     press(page, "Delete", "Deleted 20 jobs.")
-    assert page.questions[-1].startswith("Delete 20 jobs, Job (000")
+    assert page.questions[-1] == "Delete 20 jobs, Job(1), Job(5), Job(7) and 17 more, for good?"
     assert numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
 
     page.goto("scheduled")

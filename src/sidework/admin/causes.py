@@ -25,11 +25,12 @@ _MONTH = (
 )
 # An id may happen to have no digit: all hex letters, or random letters behind a prefix like "cus_".
 _LETTER_ID = r"(?:[a-f]{6,}|[a-z]{2,8}_(?=[a-z]*[A-Z])[A-Za-z]{10,})\b"
+_DATE = rf"(?:{_DAY},? +)?(?:\d\d? +{_MONTH}\b|{_MONTH}(?= +\d))|{_DAY}(?=,? +\d)"
+_ZONE = r"(?<=\d )(?:[AP]M|[ap]m|[A-Z]{1,2}[SD]T|CET|UTC|GMT)\b"
 _CANDIDATE = re.compile(
-    rf"""(?<!\w)b?(?P<quote>['"])(?P<quoted>.*?)(?P=quote)(?!\w)"""
-    rf"|\b(?:{_DAY},? +)?(?:\d\d? +{_MONTH}\b|{_MONTH}(?= +\d))|\b{_DAY}(?=,? +\d)"
-    rf"|(?<=\d )(?:[AP]M|[ap]m|[A-Z]{{1,2}}[SD]T|CET|UTC|GMT)\b"
-    rf"|(?<!{_WORD})(?:{_LETTER_ID}|(?={_WORD}*?[\d@/*]){_WORD}+(?<![.:]))"
+    rf"""(?<!\w)(?=\S)(?:b?(?P<quote>['"])(?P<quoted>.*?)(?P=quote)(?!\w)"""
+    rf"|(?=[A-Z\d])(?:{_DATE})|{_ZONE}"
+    rf"|(?<!{_WORD})(?:{_LETTER_ID}|(?=[^\s\d@/*'\"(),;=<>\[\]{{}}]*+[\d@/*]){_WORD}+(?<![.:])))"
 )
 
 _NAME = re.compile(rf"(?!{_LETTER_ID}$)[@:$]?[^\W\d](?:[^\W\d]|[.:?!-])*")
@@ -82,10 +83,15 @@ def pattern(message: str, error_class: str = "") -> str:
     return _RUN.sub("…", _CANDIDATE.sub(replace, line))[:_KEPT]
 
 
+@lru_cache(1024)
+def _announces_code(before: str) -> bool:
+    return bool(_BEFORE_CODE.search(before))
+
+
 def _is_code(word: str, before: str, after: str, error_class: str) -> bool:
     if not _CODE.fullmatch(word):
         return bool(_NAMED_CODE.fullmatch(word))
-    if _BEFORE_CODE.search(before) or _DRIVER_CODE.match(before + word + after):
+    if _announces_code(before[-16:]) or _DRIVER_CODE.match(before + word + after):
         return True
     if not _STATUS.fullmatch(word):
         return False
