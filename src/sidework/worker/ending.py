@@ -2,6 +2,7 @@
 
 import logging
 from time import monotonic
+from traceback import clear_frames
 from typing import Any
 
 from ..app import App
@@ -11,8 +12,12 @@ from ..core.failures import Cause, readable
 from ..core.hooks import Hook
 from ..core.logs import job_log, log
 from ..core.run import SUCCEEDED, Move, Run, Skipped
+from .abandoned import wait_if_abandoned
 from .forks import end_if_forked
+from .guards import log_error
 from .job_lines import log_end
+
+_REQUEUED, _DEAD_AS_IT_WAS = Move("queued"), Move("dead", failed=True)
 
 
 def succeed(run: Run, result: Any) -> None:
@@ -30,11 +35,14 @@ def succeed(run: Run, result: Any) -> None:
 
 def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     """Gives the hooks to call. They run before the move is stored, so that no crash can skip them."""
+    if issubclass(type(error), MemoryError):
+        clear_frames(error.__traceback__)  # The job's variables hold the memory that is needed here.
     error = readable(error)
     end_if_forked(run, error)
     run.elapsed = monotonic() - run.started
     if run.alarm is not None:
         run.alarm.disarm()  # Its exception may have landed before it could.
+    wait_if_abandoned(run)
     cause = None
     try:
         if isinstance(error, Skipped):
@@ -42,13 +50,23 @@ def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
         else:
             move = _set_move(run, _move_for(run, cause := Cause.of(error)))
     except Exception:
-        log.exception("The failure of this job could not be written into it, so it goes to dead as it was")
-        move = run.move = Move("dead", failed=True)
+        log_error("The failure of this job could not be written into it, so it goes to dead as it was")
+        move = run.move = _DEAD_AS_IT_WAS
     if move.state not in ("waiting", "moved"):
-        log_end(run, None if move.state == "cancelled" else cause)
+        try:
+            log_end(run, None if move.state == "cancelled" else cause)
+        except BaseException:
+            log_error("The end of this job could not be logged")
     if not move.failed:
         return []
     return app.hooks["error"] + (run.job.on_dead + app.hooks["dead"]) * (move.state != "retrying")
+
+
+def fail_internally(run: Run) -> None:
+    """End a run whose failure could not be handled. It must neither pass as a success nor loop."""
+    if run.move is None:
+        run.move = _REQUEUED if run.halt in ("shutdown", "fenced") else _DEAD_AS_IT_WAS
+    log_error("The worker failed while it ended %s, which is now %s", run.label, run.move.state)
 
 
 def _move_for(run: Run, cause: Cause) -> Move:
@@ -56,7 +74,7 @@ def _move_for(run: Run, cause: Cause) -> Move:
     if run.halt == "cancelled":
         return Move("cancelled")
     if run.halt in ("shutdown", "fenced"):
-        return Move("queued")
+        return _REQUEUED
     if isinstance(error, Snooze):
         return outcomes.snoozed(run, error)
     if isinstance(error, UnknownJob) and run.kwargs is None:

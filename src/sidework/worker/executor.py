@@ -1,30 +1,34 @@
 """Runs one job and decides its move. It stores nothing: the exchange does that."""
 
-import inspect
-import sys
+from collections import deque
+from contextvars import Context as Variables
+from contextvars import copy_context
 from typing import Any
 
 from ..app import App
 from ..context import Context
 from ..core.board import Board
-from ..core.hooks import Hook
-from ..core.logs import log
+from ..core.callables import UNSTARTED
+from ..core.errors import ArgumentError
 from ..core.middleware import Chain
 from ..core.run import Run
 from .alarm import Alarm
 from .beginning import begin
 from .ending import fail, succeed
-from .loop import Loop
+from .failure_hooks import Failure, FailureHooks
+from .loop import Loop, awaited
 
 
 class Executor:
-    """`run` and `arun` differ only in how they wait. Each call needs a context of its own."""
+    """`run` and `arun` differ only in how they wait. Each call needs an empty context of its own."""
 
     def __init__(self, app: App, board: Board, loop: Loop) -> None:
         self._app, self._board, self._loop = app, board, loop
         self._middleware = app.middleware
+        self.hooks = FailureHooks(loop)
 
     def run(self, run: Run) -> None:
+        variables = None
         try:
             if (loading := begin(self._app, run)) is not None:
                 run.host.store.run(loading)
@@ -33,59 +37,67 @@ class Executor:
             else:
                 with Chain(self._middleware, Context(run)) as chain:
                     if chain.open:
-                        chain.result = self._call(run)
+                        try:
+                            chain.result = self._call(run)
+                        except BaseException:
+                            variables = copy_context()  # Before the middleware resets any.
+                            raise
                 result = chain.result
             succeed(run, result)
         except BaseException as error:
-            for hook in fail(self._app, run, error):
-                try:
-                    self._call_hook(hook, run, error)
-                except BaseException:
-                    log.exception("The hook %s failed", _name(hook))
+            if failure := self._fail(run, error, variables):
+                self.hooks.call(failure)
 
     async def arun(self, run: Run) -> None:
+        variables = None
         try:
             if (loading := begin(self._app, run)) is not None:
                 await run.host.store.arun(loading)
-            if not self._middleware:
-                result = await self._acall(run)
+            if not self._middleware and run.job.options.timeout is None:
+                if (result := await run.job.fn(*run.args, **run.kwargs)) is not None:
+                    result = _checked(run, await awaited(result))
             else:
                 with Chain(self._middleware, Context(run)) as chain:
                     if chain.open:
-                        chain.result = await self._acall(run)
+                        try:
+                            chain.result = await self._acall(run)
+                        except BaseException:
+                            variables = copy_context()
+                            raise
                 result = chain.result
             succeed(run, result)
         except BaseException as error:
-            for hook in fail(self._app, run, error):
-                try:
-                    if inspect.iscoroutinefunction(hook):
-                        await hook(Context(run), error)
-                    else:
-                        await sys.modules["asyncio"].to_thread(self._call_hook, hook, run, error)
-                except BaseException:
-                    log.exception("The hook %s failed", _name(hook))
+            if failure := self._fail(run, error, variables):
+                await self.hooks.acall(failure)
 
-    def _call_hook(self, hook: Hook, run: Run, error: BaseException) -> None:
-        self._loop.settle(hook(Context(run), error))
+    def _fail(self, run: Run, error: BaseException, variables: Variables | None) -> Failure | None:
+        if not (hooks := fail(self._app, run, error)):
+            return None
+        return Failure(run, error, variables or copy_context(), deque(hooks))
 
     def _call(self, run: Run) -> Any:
         job = run.job
         if (timeout := job.options.timeout) is None:
             result = job.fn(*run.args, **run.kwargs)
             # A sync decorator around an async def: the work is still to be done.
-            return None if result is None else self._loop.settle(result)
+            return None if result is None else _checked(run, self._loop.settle(result))
         with Alarm(run, timeout, self._board):
-            return self._loop.settle(job.fn(*run.args, **run.kwargs))
+            return _checked(run, self._loop.settle(job.fn(*run.args, **run.kwargs)))
 
-    def _acall(self, run: Run) -> Any:
-        if (timeout := run.job.options.timeout) is None:
-            return run.job.fn(*run.args, **run.kwargs)
-        return self._acall_within(timeout, run)
-
-    async def _acall_within(self, timeout: float, run: Run) -> Any:
+    async def _acall(self, run: Run) -> Any:
+        job = run.job
+        if (timeout := job.options.timeout) is None:
+            result = await job.fn(*run.args, **run.kwargs)
+            return None if result is None else _checked(run, await awaited(result))
         with Alarm(run, timeout, self._board):
-            return await run.job.fn(*run.args, **run.kwargs)
+            result = await job.fn(*run.args, **run.kwargs)
+            return None if result is None else _checked(run, await awaited(result))
 
 
-def _name(hook: Hook) -> str:
-    return getattr(hook, "__qualname__", type(hook).__name__)
+def _checked(run: Run, result: Any) -> Any:
+    if isinstance(result, UNSTARTED):
+        raise ArgumentError(
+            f"{run.job.name} returned a generator, whose work has not been done. "
+            "Remove the yield, or loop over the generator in the job."
+        )
+    return result

@@ -38,5 +38,5 @@ def log_end(run: Run, cause: Cause | None) -> None:
         text = printable(f"{outcome} job={run.payload.name} jid={run.payload.jid} elapsed={run.elapsed:.3f}{detail}")
         try:
             log_job(level, text, run, cause, {"outcome": outcome, "elapsed": int(run.elapsed * 1e6) / 1e6})
-        except Exception:
+        except (Exception, SystemExit):
             return  # A handler or filter that raises must not change what becomes of the job.

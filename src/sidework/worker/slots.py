@@ -4,25 +4,32 @@ A slot takes one job after another, and goes where each needs it: to a thread or
 Nothing here takes a lock. Each step is one atomic operation on a list or a deque.
 """
 
+import inspect
 import threading
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import Context
 from queue import SimpleQueue
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from ..app import App
 from ..core.active_job import unwrapped
 from ..core.board import Board
+from ..core.callables import is_async
 from ..core.errors import Interrupted
-from ..core.logs import log
 from ..core.payload import LARGE, UNREADABLE, parse, parse_large
 from ..core.run import Host, Run
+from ..core.threads import WorkerThread
 from ..storage.claims import Claim
+from . import guards
 from .alarm import raise_in
 from .beginning import NO_JOB, NO_PAYLOAD
+from .ending import fail_internally
 from .executor import Executor
+from .failure_hooks import Failure, SlotTaken
+from .guards import log_error
 from .loop import Loop
 
 if TYPE_CHECKING:
@@ -30,6 +37,8 @@ if TYPE_CHECKING:
 
 # What the exchange wants to be woken for.
 NOTHING, IDLE_SLOT, ANY_END = range(3)
+
+_SHORTAGE_LOG_EVERY = 30.0
 
 
 class Slots:
@@ -50,13 +59,29 @@ class Slots:
         self._definitions, self._host, self._board, self._loop = app.definitions, host, board, loop
         self._claims = board.claims
         self._executor = Executor(app, board, loop)
-        self._new_context = copy_context().copy
+        self.start_failed_at = 0.0  # When a job last found no thread or event loop to start on.
+        self._log_shortage_at = 0.0
+        self._overdue: deque[Failure] = deque()  # Their slots wait for a thread to go on with.
+        self._prepare(app)
+
+    def _prepare(self, app: App) -> None:
+        """Get what jobs will need while there are still threads and descriptors to be had."""
+        guards.import_ahead()
+        guards.keep_recursion_limit()
+        jobs = list(app.definitions.values())
+        functions = [*app.hooks["error"], *app.hooks["dead"]]
+        functions += [each for job in jobs for each in (job.fn, *job.on_dead)]
+        if any(is_async(each) or is_async(inspect.unwrap(each)) for each in functions):
+            self._loop.get()
+        self._idle_threads.append(self._start_thread())
 
     def running(self) -> list[Run]:
         return [run for run in self.runs if run is not None]
 
     def wake(self, on_loop: bool = False) -> None:
         """Start a waiting job if a slot is free. Its thread then starts the next, so few wake for quick jobs."""
+        if self._executor.hooks.calling or self._overdue:
+            self._pass_overdue_hooks()
         while self.ready and not self._host.stopping:
             try:
                 slot = self._free.pop()
@@ -85,7 +110,7 @@ class Slots:
             if run.halt is None and run.move is None:
                 run.halt, run.halted = "shutdown", True
                 if run.job.is_async:
-                    self._loop.get().call_soon_threadsafe(self._cancel_task, run)
+                    self._cancel_soon(run)
                 else:
                     raise_in(self._board.threads[run.slot], Interrupted)
 
@@ -95,7 +120,11 @@ class Slots:
             if run.claim in claims and run.halt is None:
                 run.halt = "cancelled"
                 if run.job.is_async:
-                    self._loop.get().call_soon_threadsafe(self._cancel_task, run)
+                    self._cancel_soon(run)
+
+    def _cancel_soon(self, run: Run) -> None:
+        with suppress(RuntimeError, OSError):  # There is no loop, and so no task.
+            self._loop.call_soon(self._cancel_task, run)
 
     def _cancel_task(self, run: Run) -> None:
         # A task that has not begun would end without a trace. It sees `halt` when it does begin.
@@ -111,7 +140,8 @@ class Slots:
                 self._start_task(run)
 
         if (task := self.tasks[run.slot]) is not None and task.cancelled():
-            task.get_loop().call_soon_threadsafe(restart)
+            with suppress(RuntimeError):  # The host program has closed its loop.
+                self._loop.call_soon(restart)
 
     def close(self) -> None:
         """Let the threads end."""
@@ -130,11 +160,14 @@ class Slots:
         self._claims[slot] = claim
         try:
             payload = parse(raw) if len(raw) < LARGE else parse_large(raw, self._definitions)
+            if (job := self._definitions.get(payload.name)) is None:
+                payload = unwrapped(payload, self._definitions)
+                job = self._definitions.get(payload.name, NO_JOB)
         except UNREADABLE:
-            payload = NO_PAYLOAD
-        if (job := self._definitions.get(payload.name)) is None:
-            payload = unwrapped(payload, self._definitions)
-            job = self._definitions.get(payload.name, NO_JOB)
+            payload, job = NO_PAYLOAD, NO_JOB
+        except Exception:
+            log_error("A job in the queue %s could not be read", queue)
+            payload, job = NO_PAYLOAD, NO_JOB
         run = self.runs[slot] = Run(claim, raw, queue, shard, payload, job, self._host, slot)
         return run
 
@@ -154,42 +187,91 @@ class Slots:
 
     def _notify(self) -> None:
         self.awaited = NOTHING
-        self.notify()
+        try:
+            self.notify()
+        except Exception:
+            log_error("The exchange could not be woken, and will find the job's end by itself")
 
     def _hand_over(self, run: Run) -> None:
-        if run.job.is_async:
-            self.awaiting_loop[run.claim] = run
-            self._loop.get().call_soon_threadsafe(self._enter_loop, run)
-            return
+        """Start a job on the event loop or on a thread. If neither can be had, it waits again."""
         try:
-            inbox = self._idle_threads.pop()
+            if run.job.is_async:
+                self.awaiting_loop[run.claim] = run
+                self._loop.call_soon(self._enter_loop, run)
+            else:
+                self._idle_thread().put(run)
+        except Exception:
+            if not run.job.is_async or self.awaiting_loop.pop(run.claim, None):
+                self._postpone(run)
+
+    def _postpone(self, run: Run) -> None:
+        """Free the slot of a job that cannot start. The exchange soon returns it to its queue."""
+        self._claims[run.slot], self.runs[run.slot] = 0, None
+        self.ready.appendleft((run.claim, run.raw, run.queue, run.shard))
+        self._free.append(run.slot)
+        now = self.start_failed_at = monotonic()
+        if now >= self._log_shortage_at:
+            self._log_shortage_at = now + _SHORTAGE_LOG_EVERY
+            log_error("No thread or event loop can be started, so fewer jobs run until one can")
+
+    def _idle_thread(self) -> "SimpleQueue[Run | None]":
+        try:
+            return self._idle_threads.pop()
         except IndexError:
-            inbox = SimpleQueue()
-            try:
-                threading.Thread(target=self._serve, args=[inbox], name="sidework-job", daemon=True).start()
-            except RuntimeError:
-                log.error("The system allows no more threads, so this worker gives up a slot. Lower -c.")
-                self._claims[run.slot], self.runs[run.slot] = 0, None
-                self.ready.appendleft((run.claim, run.raw, run.queue, run.shard))
-                return
-        inbox.put(run)
+            pass
+        return self._start_thread()
+
+    def _start_thread(self) -> "SimpleQueue[Run | None]":
+        inbox: SimpleQueue[Run | None] = SimpleQueue()
+        WorkerThread("sidework-job", self._serve, inbox).start()
+        return inbox
 
     def _serve(self, inbox: "SimpleQueue[Run | None]") -> None:
-        execute, new_context, advance = self._executor.run, self._new_context, self._next
+        execute, advance = self._executor.run, self._next
         with suppress(Interrupted):  # It came just too late for its job.
             while not self._closed and (run := inbox.get()) is not None:
                 slot = run.slot
                 self._board.threads[slot] = threading.get_ident()
                 self.wake()
                 while run is not None and not run.job.is_async:
-                    new_context().run(execute, run)
+                    try:
+                        Context().run(execute, run)
+                    except SlotTaken:
+                        return
+                    except BaseException:
+                        self._fail_internally(run)
                     run = advance(run)
                 self._board.threads[slot] = 0
                 self._idle_threads.append(inbox)
-                if run is None:
-                    self._release(slot)
-                else:
-                    self._hand_over(run)
+                self._continue(slot, run)
+
+    def _continue(self, slot: int, following: Run | None) -> None:
+        if following is None:
+            self._release(slot)
+        else:
+            self._hand_over(following)
+
+    def _fail_internally(self, run: Run) -> None:
+        self._board.deadlines[run.slot] = 0
+        fail_internally(run)
+
+    def _pass_overdue_hooks(self) -> None:
+        """Move each slot whose thread hangs in a hook to a new thread."""
+        self._overdue += self._executor.hooks.take_overdue()
+        with suppress(IndexError):
+            while True:
+                failure = self._overdue.popleft()
+                try:
+                    WorkerThread("sidework-hook", self._finish_hooks, failure).start()
+                except Exception:
+                    self._overdue.append(failure)
+                    return
+
+    def _finish_hooks(self, failure: Failure) -> None:
+        with suppress(SlotTaken):
+            self._executor.hooks.call(failure)
+            self._board.threads[failure.run.slot] = 0
+            self._continue(failure.run.slot, self._next(failure.run))
 
     def _enter_loop(self, run: Run) -> None:
         if run.claim in self.awaiting_loop:
@@ -197,20 +279,20 @@ class Slots:
         self.wake(on_loop=True)
 
     def _start_task(self, run: Run) -> None:
+        """If this raises, the job is still in `awaiting_loop`, from which the exchange takes it."""
         # A task for each job, since libraries keep state by task, as they do by context.
-        self.tasks[run.slot] = self._loop.get().create_task(self._attend(run), context=self._new_context())
+        self.tasks[run.slot] = self._loop.start_task(self._attend(run), Context())
 
     async def _attend(self, run: Run) -> None:
         if self.awaiting_loop.pop(run.claim, None) is None:
             return
-        await self._executor.arun(run)
-        slot = run.slot
+        try:
+            await self._executor.arun(run)
+        except BaseException:
+            self._fail_internally(run)
         following = self._next(run)
         if following is not None and following.job.is_async:
             self.awaiting_loop[following.claim] = following
             return self._start_task(following)
-        self.tasks[slot] = None
-        if following is None:
-            self._release(slot)
-        else:
-            self._hand_over(following)
+        self.tasks[run.slot] = None
+        self._continue(run.slot, following)
