@@ -20,7 +20,7 @@ def stored(group, node):
 
 def enqueue_through_a_failover(group, url, begin, new):
     """Gives the numbers that were accepted. Each is enqueued by an App of its own."""
-    accepted = []
+    accepted, promoted = [], False
     for number in range(100_000):
         if number == 5:
             begin()
@@ -28,8 +28,9 @@ def enqueue_through_a_failover(group, url, begin, new):
             sidework.App(url).push("note", [number])
             accepted.append(number)
         with suppress(RedisError):  # A promotion closes its connections.
-            if group.ask(new, "ROLE")[0] == "master" and number in stored(group, new):
+            if promoted and number in stored(group, new):
                 break
+            promoted = group.ask(new, "ROLE")[0] == "master"
     return accepted
 
 

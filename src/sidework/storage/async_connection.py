@@ -7,7 +7,7 @@ import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from ssl import SSLContext
+from ssl import SSLContext, SSLError
 from typing import Any
 
 from .address import Node
@@ -88,12 +88,13 @@ async def connect_tcp(node: Node, tls: SSLContext | None) -> tuple[Any, AsyncCon
     """A transport and a connection, to the first of the node's addresses that accepts one."""
     loop, name = asyncio.get_running_loop(), node.host if tls else None
     failure = OSError(f"{node.host} has no address")
-    for *_, (host, *_) in await _resolve(node):
+    for *_, address in await _resolve(node):
+        host = socket.getnameinfo(address, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)[0]
         try:
             return await loop.create_connection(AsyncConnection, host, node.port, ssl=tls, server_hostname=name)
+        except SSLError:  # The server is there, so its other addresses would do no better.
+            raise
         except OSError as error:
-            if hasattr(error, "verify_message"):
-                raise
             failure = error
     raise failure
 

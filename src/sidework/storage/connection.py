@@ -52,7 +52,8 @@ def pack(words: tuple[Any, ...]) -> bytes:
 
     hiredis is given only bytes: it crashes if a signal handler raises while it converts a number.
     """
-    return pack_command(tuple([w if type(w) is bytes else b"%d" % w if type(w) is int else _bytes(w) for w in words]))
+    encoded = [w if type(w) is bytes else b"%d" % w if type(w) is int else _bytes(w) for w in words]
+    return pack_command(tuple(encoded))  # type: ignore[arg-type, no-any-return]
 
 
 def _bytes(word: Any) -> bytes:
@@ -127,6 +128,7 @@ class Connection:
         """Its reply; or if other commands travel with it, a list of them all."""
         if not (command.blocks or command.before or command.then):
             self._write(pack(command.words))
+            self._read()
             return self.receive()
         for piece in pieces(command):
             self._write(piece)

@@ -10,7 +10,8 @@ end
 -- Deletes up to `limit` keys whose deadline has passed. One that has been given a time to live
 -- since, as release 0.1.0 does when it writes to a key, is left to expire by that.
 local function delete_expired(limit)
-  local due = call("ZRANGE", key.expiries, "-inf", seconds_from_now(0), "BYSCORE", "LIMIT", 0, limit)
+  local time = seconds_from_now(0)
+  local due = call("ZRANGE", key.expiries, "-inf", time, "BYSCORE", "LIMIT", 0, limit)
   for _, name in ipairs(due) do
     if call("PTTL", name) == -1 then call("UNLINK", name) end
   end
