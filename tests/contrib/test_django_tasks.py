@@ -14,6 +14,7 @@ from django.utils import timezone
 import sidework
 from sidework.contrib.django import Backend
 from sidework.contrib.django.api import exceptions, signals
+from sidework.testing import Jobs
 from tests.contrib.layers import Rollback
 from tests.support import wait_until
 
@@ -143,3 +144,13 @@ def test_mistakes_fail_at_the_call(django, tasks, redis):
     with pytest.raises(ImproperlyConfigured, match="Did you mean 'retry'"):
         Backend("default", {"OPTIONS": {"retries": 3}})
     assert redis.keys() == []
+
+
+def test_a_task_takes_the_options_of_the_backend_that_it_is_sent_to(django, tasks):
+    with Jobs(django.app) as jobs:
+        sent = {alias: tasks.echo.using(backend=alias).enqueue(1) for alias in ("default", "hasty", "patient")}
+        default, hasty, patient = (each.definition.options for each in jobs.drain())
+        for alias, result in sent.items():
+            assert tasks.echo.get_result(result.id).backend == alias
+    assert [each.timeout for each in (default, hasty, patient)] == [None, 0.5, None]
+    assert patient.backoff(1, None) == 0

@@ -274,6 +274,29 @@ def test_delay_and_expiry_count_from_the_call(layer, job, redis, monkeypatch):
     assert (due - now, json.loads(raw)["expires_at"] - now) == pytest.approx((200, 400), abs=1)
 
 
+@on_sqlite
+@pytest.mark.parametrize("swept", [False, True])
+def test_rows_are_read_a_few_megabytes_at_a_time(layer, job, redis, monkeypatch, swept):
+    pages, read = [], type(layer.table).read
+    monkeypatch.setattr(type(layer.table), "read", lambda table, ids: pages.append(len(ids)) or read(table, ids))
+    with left_behind() if swept else nullcontext(), layer.transaction() as options:
+        for size in (1, 1_500_000, 1_500_000, 1_500_000, 5_000_000, 1):
+            job.using(**options).enqueue("x" * size)
+    layer.sweeper().sweep()
+    assert (pages, redis.llen("queue:default")) == ([3, 1, 1, 1], 6)
+
+
+def test_a_row_that_release_0_1_0_wrote_is_delivered(layer, redis):
+    body = (
+        b"\x83\xa7written\xcbA\xda\xce\xef\x118\xfe\xda\xa5shard\x00\xa7entries\x91\x92\xc4\x13"
+        b'{"queue":"default"}\xc4\x99{"jid":"aaaaaaaaaaaaaaaaaaaaaaaa","queue":"default","class":"job",'
+        b'"retry":true,"created_at":1799076932.890541,"enqueued_at":1799076932.890541,"args":[1]}'
+    )
+    layer.table.insert("0" * 40, body)
+    layer.sweeper().sweep()
+    assert (queued(redis), layer.rows()) == ([1], 0)
+
+
 def test_with_redis_down_the_commit_succeeds_and_a_worker_delivers(layer, job, server, redis, caplog):
     server.stop()
     with layer.transaction() as options:

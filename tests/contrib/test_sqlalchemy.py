@@ -10,6 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scop
 import sidework
 from sidework.contrib import outbox
 from sidework.contrib.sqlalchemy import Outbox
+from sidework.testing import Jobs
 from tests.contrib.layers import Database, Rollback, SqlalchemyLayer
 from tests.contrib.test_outbox import define, left_behind, on_sqlite, queued
 from tests.support import leftovers
@@ -231,3 +232,27 @@ def test_mistakes_are_named(layer, app):
         Outbox(app, Base, layer.engine)
     with pytest.raises(sidework.ArgumentError, match="Pass its primary key"):
         job.enqueue(Order(id=1))
+
+
+@on_sqlite
+def test_a_session_within_a_connections_transaction_waits_for_that(layer, redis):
+    job = define(layer.app)
+    with layer.engine.begin() as connection:
+        with Session(connection) as session, session.begin():
+            job.using(session=session).enqueue(1)
+        assert redis.keys() == []
+    layer.sweeper().sweep()
+    assert queued(redis) == [1]
+
+
+@on_sqlite
+def test_the_recorder_counts_a_sessions_commit_within_the_transaction_of_a_test(layer):
+    job = define(layer.app)
+    with Jobs(layer.app) as jobs, layer.engine.connect() as connection, connection.begin() as outer:
+        with Session(connection, join_transaction_mode="create_savepoint") as session:
+            job.using(session=session).enqueue(1)
+            session.rollback()
+            job.using(session=session).enqueue(2)
+            session.commit()
+        assert jobs.assert_enqueued(job).args == (2,)
+        outer.rollback()

@@ -131,3 +131,40 @@ def test_the_app_is_as_it_was_after_the_block(app, send):
     jobs.assert_enqueued(send)
     with pytest.raises(sidework.Error, match="only inside its block"):
         jobs.drain()
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda admin, id: admin.cancel(id),
+        lambda admin, id: admin.cancel_batch(id),
+        lambda admin, id: admin.batch(id),
+        lambda admin, id: admin.job(id),
+        lambda admin, id: admin.why(id),
+        lambda admin, id: admin.pause("default"),
+        lambda admin, id: admin.clear("default"),
+        lambda admin, id: admin.jobs("dead").retry(),
+        lambda admin, id: admin.doctor(),
+        lambda admin, id: admin.shards(),
+        lambda admin, id: asyncio.run(admin.astats()),
+    ],
+)
+def test_every_admin_action_says_that_it_needs_a_server(app, jobs, action):
+    id = app.push("job").id
+    with pytest.raises(sidework.Error, match="needs a real server"):
+        action(app.admin, id)
+    jobs.assert_enqueued(state="queued")
+
+
+@pytest.mark.parametrize("options", [{"retries": 3}, {"queue": ["mail"]}])
+def test_options_that_would_be_misread_are_refused(jobs, options):
+    with pytest.raises(sidework.ArgumentError, match=next(iter(options))):
+        jobs.drain(**options)
+
+
+def test_an_expired_job_frees_its_unique_key(app, jobs):
+    job = app.job(name="job", unique=True, expires=10)(lambda: None)
+    job.enqueue()
+    jobs.advance(11)
+    assert not job.enqueue().duplicate
+    assert [each.state for each in jobs.enqueued()] == ["expired", "queued"]

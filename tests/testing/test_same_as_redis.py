@@ -1,7 +1,9 @@
 """Each scenario runs in memory and on a real server with a real worker, and must come out the same."""
 
+import asyncio
 import random
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from datetime import date
 
 import msgspec
@@ -208,3 +210,32 @@ def test_random_batches_and_chains(seed):
     assert len(on_redis[1]) > 15
     for ours, theirs in zip(in_memory, on_redis, strict=True):
         assert ours == theirs
+
+
+def test_large_payloads(app, drain):
+    length = app.job(name="length", keep_result=60)(lambda text: len(text))
+    plain = app.job(name="plain")(lambda text: seen.append(len(text)))
+    seen, text = [], "x" * 17_000
+    handle = length.enqueue(text)
+    plain.enqueue(text)
+    asyncio.run(plain.aenqueue(text))
+    assert plain.enqueue_many([(text * 50,)] * 3) == 3
+    drain()
+    assert (handle.result(), sorted(seen)) == (17_000, [17_000] * 2 + [850_000] * 3)
+
+
+def test_a_job_starts_with_an_empty_context(app):
+    tenant = ContextVar("tenant", default=None)
+    tenant.set("of the test")
+
+    @app.job
+    def swap():
+        return tenant.get(), tenant.set("of a job") and None
+
+    @app.job
+    async def aswap():
+        return swap()
+
+    with Jobs(app) as jobs:
+        app.enqueue_all([swap.bind(), aswap.bind()] * 2)
+        assert [each.result for each in jobs.drain()] == [(None, None)] * 4

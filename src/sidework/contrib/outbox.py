@@ -29,7 +29,7 @@ from ..handle import Handle
 from ..producer import refusal_error, settle
 from ..storage import batches, outbox
 from ..storage.plans import Plan
-from ..storage.push import Entry
+from ..storage.push import Entry, chunks
 from ..storage.store import Store
 
 TABLE = "sidework_outbox"
@@ -105,9 +105,10 @@ class Transaction:
 
     def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
         self.hold_batches(entries)
-        id, body = f"{self._prefix}{next(self._serials):08d}", outbox.pack(self._store, entries)
-        insert(id, body)
-        self._sizes[id] = len(body)
+        for part in chunks(entries):
+            id, body = f"{self._prefix}{next(self._serials):08d}", outbox.pack(self._store, part)
+            insert(id, body)
+            self._sizes[id] = len(body)
         if handle is not None:
             self._handles[id] = handle
             handle._fate = "uncommitted"

@@ -1,6 +1,9 @@
+import sys
+
 from django.apps import AppConfig
 from django.conf import settings
 from django.core import checks
+from django.utils.module_loading import import_string
 
 
 class SideworkConfig(AppConfig):
@@ -13,10 +16,10 @@ class SideworkConfig(AppConfig):
 
         get_app()
         modules = list(job_modules())
-        for alias, params in getattr(settings, "TASKS", {}).items():
-            if params.get("BACKEND", "").startswith(self.name):
-                from .backend import Backend
-
-                Backend(alias, params).adopt(modules)
+        for params in getattr(settings, "TASKS", {}).values():
+            import_string(params["BACKEND"])
+        if backend := sys.modules.get(f"{self.name}.backend"):  # It needs Django's tasks API.
+            for each in backend.configured_backends():
+                each.adopt(modules)
         checks.register(check_apps, "sidework")
         checks.register(check_databases, "sidework")

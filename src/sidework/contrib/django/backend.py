@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import Any
 
 import msgspec
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from ...call import Call
 from ...core.definition import Definition
@@ -38,6 +40,10 @@ class Backend(BaseTaskBackend):
     supports_async_task = True
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        if isinstance(queues := params.get("QUEUES"), str):
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]: QUEUES must be a list, such as [{queues!r}].")
+        if not isinstance(params.get("OPTIONS", {}), dict):
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]: OPTIONS must be a dict, such as {{'retry': 3}}.")
         super().__init__(alias, params)
         self._options: Any = _DEFAULTS | self.options
         try:
@@ -100,13 +106,34 @@ class Backend(BaseTaskBackend):
                 self._define(task)
 
     def _define(self, task: Task) -> Definition:
-        app, name = get_app(), task.module_path
-        known = getattr(app.definitions[name].fn, "task", None) if name in app.definitions else None
+        """The job that runs the task under this backend's options.
+
+        A worker takes some options from the job's definition. So each backend that differs in those
+        has a job of its own for the task, named `module.function@alias`.
+        """
+        definitions, name = get_app().definitions, task.module_path
+        known = getattr(definitions[name].fn, "task", None) if name in definitions else None
         if known is None or known.func is not task.func:
-            if known is not None:  # Its module has been reloaded.
-                del app.definitions[name]
-            app.job(job_function(task, type(self)), name=name, queue=task.queue_name, **self._options)
-        return app.definitions[name]
+            self._register(task, name)
+            for backend in configured_backends():
+                if backend._differs_from(self):
+                    backend._register(task, f"{name}@{backend.alias}")
+        return definitions.get(f"{name}@{self.alias}") or definitions[name]
+
+    def _register(self, task: Task, name: str) -> None:
+        app = get_app()
+        if name in app.definitions and hasattr(app.definitions[name].fn, "task"):
+            del app.definitions[name]  # Its module has been reloaded.
+        app.job(job_function(task, type(self)), name=name, queue=task.queue_name, **self._options)
+
+    def _differs_from(self, other: "Backend") -> bool:
+        """Whether a job that is defined with the other's options would ignore one of ours."""
+        ours, theirs = self._options, other._options
+        return bool(
+            ours.get("timeout") != theirs.get("timeout")
+            or (ours["retry"] and ours.get("backoff") != theirs.get("backoff"))
+            or (theirs["keep_result"] and not ours["keep_result"])
+        )
 
     def _target(self, definition: Definition, task: Task) -> Target:
         given = {name: self._options.get(name) for name in ("retry", "expires", "keep_result")}
@@ -117,3 +144,10 @@ class Backend(BaseTaskBackend):
         options = definition.options.updated({**given, "queue": task.queue_name}, EnqueueOptions)
         target = Target(get_app().producer, definition.signature, options)
         return target.tied(described=True) if self.supports_get_result else target
+
+
+def configured_backends() -> list[Backend]:
+    """The project's backends that are ours, or subclasses of it."""
+    given = getattr(settings, "TASKS", {})
+    classes = {alias: import_string(params["BACKEND"]) for alias, params in given.items()}
+    return [kind(alias, given[alias]) for alias, kind in classes.items() if issubclass(kind, Backend)]
