@@ -20,7 +20,7 @@ from sidework.storage import batches
 from sidework.testing import Jobs
 from tests.contrib.layers import DjangoLayer, Rollback, SqlalchemyLayer
 from tests.support import wait_until
-from tests.support.keys import leftovers
+from tests.support.keys import leftovers, seconds_left
 from tests.support.topologies import ClusterGroup
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
@@ -65,7 +65,7 @@ def test_a_job_is_stored_by_the_commit_and_not_before(layer, job, redis):
             job.using(**options).enqueue(valeu=2)
     assert [json.loads(raw)["jid"] for raw in redis.lrange("queue:default", 0, -1)] == [handle.id]
     assert (handle.duplicate, handle.skipped, layer.rows()) == (False, False, 0)
-    assert [0 < redis.ttl(marker) <= 300 for marker in redis.keys("sidework:delivered:*")] == [True]
+    assert [0 < seconds_left(redis, marker) <= 300 for marker in redis.keys("sidework:delivered:*")] == [True]
 
 
 def test_a_rollback_leaves_nothing(layer, job, redis):
@@ -334,7 +334,7 @@ def test_the_job_of_a_killed_producer_runs_once(layer, project, redis, moment, q
     assert producer.wait(60) == -signal.SIGKILL
     assert (layer.rows(), len(queued(redis))) == (1, moment == "after the push")
     # The marker has to outlast the row, however long the workers stay away.
-    assert all(redis.ttl(marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*"))
+    assert all(seconds_left(redis, marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*"))
     sidework.Worker(layer.app, burst=True).run()
     assert (seen, layer.rows()) == ([1], 0)
 

@@ -16,7 +16,7 @@ from .commits import Commits
 from .matching import Filters, Match, Which
 from .memory import Memory
 from .record import Record
-from .stores import StandIn, checked_app, redirected
+from .stores import StandIn, admin_refused, checked_app, redirected
 
 
 class DrainOptions(TypedDict, total=False):
@@ -44,6 +44,7 @@ class Jobs:
 
     def __enter__(self) -> Self:
         self._exit.enter_context(redirected(self._app, self._stand_in.store))
+        self._exit.enter_context(admin_refused(self._app))
         self._exit.enter_context(self._commits)
         self._loop = Loop()
         self._exit.callback(self._loop.close, 1.0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, NoReturn
 
 from ..app import App
 from ..core.errors import ArgumentError, Error
@@ -35,6 +35,22 @@ def redirected(app: App, store: Store) -> Iterator[None]:
         own.__dict__ = before
 
 
+@contextmanager
+def admin_refused(app: App) -> Iterator[None]:
+    """Refuse every call of `app.admin`. A few use only verbs that have doubles, and would work."""
+
+    def refuse(plan: Plan[Any]) -> NoReturn:
+        raise Error(_NEEDS_SERVER)
+
+    before = app.admin._store
+    app.admin._store = copy(before)
+    vars(app.admin._store).update(run=refuse, arun=refuse)
+    try:
+        yield
+    finally:
+        app.admin._store = before
+
+
 class StandIn:
     """A store whose verbs are done in memory. Whatever else would reach Redis is refused."""
 
@@ -52,10 +68,6 @@ class StandIn:
 
     def _errands(self, plan: Plan[T]) -> Generator[Errand, Any, T]:
         """The plan, with only its I/O to other systems left for a driver."""
-        # Some admin actions use only verbs that have doubles, and would seem to work.
-        frame = getattr(plan, "gi_frame", None)
-        if frame is not None and frame.f_globals["__name__"].startswith("sidework.admin"):
-            raise Error(_NEEDS_SERVER)
         resume: Callable[[Any], Any] = plan.send
         reply = None
         while True:
