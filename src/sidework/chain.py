@@ -40,6 +40,8 @@ class Chain:
         producer, count = self._producer, len(self._stages)
         if into is not None and into.producer is not producer:
             raise ArgumentError("This chain belongs to another App than the batch.")
+        if into is not None and self._detached:
+            raise ArgumentError("A detached chain cannot be a member. Leave out detached=True, or call its enqueue().")
         parent = into.id if into else None if self._detached else enclosing(producer)
         sessions = (call.target.session for stage in self._stages for call in stage)
         session = next((each for each in sessions if each is not None), None)

@@ -81,11 +81,11 @@ class Batch:
 
     def cancel(self) -> None:
         """Cancel every member, those of the batches within it too. No callback will be enqueued."""
-        self._producer.store.run(self._orders.cancel())
+        self._producer.store.run(self._opened().cancel())
 
     async def acancel(self) -> None:
         """`cancel`, for async code."""
-        await self._producer.store.arun(self._orders.cancel())
+        await self._producer.store.arun(self._opened().cancel())
 
     def __enter__(self) -> Self:
         self._producer.store.run(self._enter())
@@ -103,6 +103,11 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
+
+    def _opened(self) -> Orders:
+        if self._is_new:
+            raise Error("The batch is not open yet. Write `with app.batch(...) as batch:`, and use it in that block.")
+        return self._orders
 
     def _enter(self) -> Plan[None]:
         if not self._is_new:
@@ -122,9 +127,9 @@ class Batch:
         from ..chain import Chain
 
         if isinstance(call, Chain):
-            return call._enqueue(self._orders)
+            return call._enqueue(self._opened())
         call = tied(member(self._producer, call), batch=self.id)
-        return self._producer.one(within(call, self._orders.session_for(call.target.session)), shared=True)
+        return self._producer.one(within(call, self._opened().session_for(call.target.session)), shared=True)
 
     def _rows(self, job: "Job[..., Any, Any]", rows: Iterable[Sequence[Any]], tally: Tally | None = None) -> Plan[int]:
         target: Target | None = getattr(job, "_target", None)
@@ -133,5 +138,5 @@ class Batch:
         if target.producer is not self._producer:
             raise ArgumentError(f"{target.options.name} belongs to another App than this batch.")
         check_member(target)
-        target = target.within(self._orders.session_for(target.session))
+        target = target.within(self._opened().session_for(target.session))
         return Bulk(self._producer).rows(target.tied(batch=self.id), rows, tally)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..bulk import Bulk
 from ..call import Call, within
-from ..core.errors import ArgumentError
+from ..core.errors import ArgumentError, Error
 from ..core.ids import new_id
 from ..core.run import CURRENT
 from ..handle import Handle
@@ -69,11 +69,12 @@ class Orders:
         yield from self.producer.order(route, False)
 
     def renew(self) -> Plan[None]:
-        return self.producer.order(batches.order("renew", self.id), False)
+        return self._give_now("renew")
 
     def abandon(self) -> Plan[None]:
         with suppress(Exception):  # Then its time runs out, or its transaction is rolled back, to the same effect.
-            yield from self.give("abandon")
+            if not (yield from self.producer.hold(self.session, [(batches.order("abandon", self.id), b"")])):
+                yield from self._give_now("abandon")
 
     def status(self) -> Plan[BatchStatus]:
         self._opening._check_committed()
@@ -81,8 +82,13 @@ class Orders:
 
     def cancel(self) -> Plan[None]:
         self._opening._check_committed()
-        yield from self.producer.order(batches.order("cancel", self.id), False)
+        yield from self._give_now("cancel")
         yield from batches.dismiss(self.producer.store.keys, self.id)
+
+    def _give_now(self, order: str) -> Plan[None]:
+        """Give an order that stores nothing, outside any transaction. A full server takes it too."""
+        if why := (yield from batches.give(self.producer.store.keys, batches.order(order, self.id))):
+            raise Error(why)
 
 
 def member(producer: Producer, call: Any) -> Call[Any]:

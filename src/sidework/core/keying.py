@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -45,9 +46,11 @@ def by_name(signature: Signature) -> Callable[[tuple[Any, ...], Mapping[str, Any
 
 def _signature_of(key: Callable[..., Any]) -> inspect.Signature:
     try:
-        return inspect.signature(key)
+        signature = inspect.signature(key)
     except ValueError:  # A builtin, such as str.
         return inspect.signature(lambda *args, **kwargs: None)
+    fixed = key.keywords if isinstance(key, partial) else ()  # The job's arguments must not replace them.
+    return signature.replace(parameters=[each for each in signature.parameters.values() if each.name not in fixed])
 
 
 def _keywords_of(signature: inspect.Signature) -> list[str]:
@@ -68,6 +71,14 @@ def keyer(signature: Signature, key: Callable[..., Any]) -> Keyer:
     plain = _keywords_of(takes)
     if len(plain) == len(takes.parameters) and job.parameters.keys() >= set(plain):
         return _with_some(key, plain, job, named)
+
+    # It may also have parameters of its own, with defaults. By position, they could get the wrong values.
+    named_by_job = [name for name in plain if name in job.parameters]
+    required = {name for name, each in takes.parameters.items() if each.default is each.empty}
+    if named_by_job and required <= set(named_by_job):
+        in_order = list(job.parameters)[: len(named_by_job)] == plain[: len(named_by_job)] == named_by_job
+        if not in_order or len(plain) < len(job.parameters):
+            return _with_some(key, named_by_job, job, named)
 
     def fits(*args: Any, **kwargs: Any) -> bool:
         try:

@@ -1,7 +1,11 @@
 """How one stage of a chain hands its results to the next."""
 
+import os
+import threading
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..core.definition import Definition
 from ..core.errors import Error
@@ -9,7 +13,10 @@ from ..core.failures import message
 from ..core.keepsakes import Keepsake, result_codec
 from ..core.run import Run
 from ..storage import batches, release
-from ..storage.plans import Plan
+from ..storage.plans import Pause, Plan
+
+_KEPT_STAGES, _KEPT_BYTES = 256, 32 << 20  # Besides the latest stage, and those of running jobs.
+_READING_TAKES = 5.0  # Seconds after which a job stops waiting for another to read the results.
 
 
 def tie(batch: str, stage: int, index: int, last: bool, previous: int | None) -> dict[str, Any]:
@@ -23,12 +30,53 @@ def tie(batch: str, stage: int, index: int, last: bool, previous: int | None) ->
     }
 
 
+class _Stage:
+    """The encoded results of one stage. Each job decodes them for itself."""
+
+    def __init__(self) -> None:
+        self.results: dict[str, bytes] | None = None
+        self.reading_until = 0.0
+
+
+class _Stages:
+    """The stages that a process has read lately, so that all the jobs of the next share one read."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._all: WeakValueDictionary[tuple[str, int], _Stage] = WeakValueDictionary()
+        self._kept: dict[_Stage, int] = {}  # With their sizes, the oldest first.
+
+    def get(self, batch: str, number: int) -> _Stage:
+        with self._lock:
+            return self._all.setdefault((batch, number), _Stage())
+
+    def begin_reading(self, stage: _Stage) -> bool:
+        """Whether the caller is to read it, as no other job is doing so."""
+        with self._lock:
+            if free := stage.reading_until < monotonic():
+                stage.reading_until = monotonic() + _READING_TAKES
+            return free
+
+    def keep(self, stage: _Stage, results: dict[str, bytes]) -> None:
+        size = sum(len(value) + 100 for value in results.values())
+        with self._lock:
+            while len(self._kept) >= _KEPT_STAGES or (self._kept and sum(self._kept.values()) + size > _KEPT_BYTES):
+                del self._kept[next(iter(self._kept))]
+            stage.results, self._kept[stage] = results, size
+
+
+_stages = _Stages()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stages.__init__)  # type: ignore[misc]
+
+
 class Link:
     """Rides on the run of a chain's job."""
 
     def __init__(self, run: Run, tie: Mapping[str, Any]) -> None:
         self._run, self._tie = run, tie
         self._kept: dict[str, str] | None = None  # Fields for the stage's hash of results.
+        self._stage: _Stage | None = None  # Other jobs find it for as long as this one has it.
         self._previous: dict[str, bytes] | None = None
 
     def succeed(self, run: Run, result: Any) -> None:
@@ -46,15 +94,28 @@ class Link:
         return self._kept if final else None
 
     def load(self) -> Plan[None]:
-        if self._previous is None and self._tie["stage"] > 1:
-            run = self._run
-            stored = yield from batches.results(run.shard, self._tie["batch"], self._tie["stage"] - 1)
-            # If this worker was taken for dead, the chain may have gone on without it and dropped those results.
-            dropped = not stored and self._tie["previous"] != 0
-            if dropped and not (yield from release.claimed(run.shard, run.host.identity, [run.claim])):
-                run.halt = run.halt or "fenced"
-                run.stop_if_asked(at_checkpoint=False)
-            self._previous = stored
+        """Get the results of the stage before, from Redis or from another job of this process."""
+        if self._previous is not None or self._tie["stage"] <= 1:
+            return
+        stage = self._stage = _stages.get(self._tie["batch"], self._tie["stage"] - 1)
+        while stage.results is None and not _stages.begin_reading(stage):
+            yield Pause(0.01)
+        if stage.results is None:
+            try:
+                _stages.keep(stage, (yield from self._read()))
+            finally:
+                stage.reading_until = 0.0
+        self._previous = stage.results
+
+    def _read(self) -> Plan[dict[str, bytes]]:
+        run, count = self._run, abs(self._tie["previous"])
+        stored = yield from batches.results(run.shard, self._tie["batch"], self._tie["stage"] - 1, count)
+        # If this worker was taken for dead, the chain may have gone on without it and dropped those results.
+        dropped = count and str(count - 1) not in stored
+        if dropped and not (yield from release.claimed(run.shard, run.host.identity, [run.claim])):
+            run.halt = run.halt or "fenced"
+            run.stop_if_asked(at_checkpoint=False)
+        return stored
 
     def previous(self, definitions: Mapping[str, Definition]) -> Any:
         if (stored := self._previous) is None:

@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 from uuid import UUID
 
+from ..core.callables import plain_function
 from ..core.definition import Definition
 from ..core.errors import ArgumentError
 from ..core.keying import digest, keyer, sources
-from ..core.options import Duration, function, job_name, positive_seconds, whole_number
+from ..core.options import Duration, job_name, positive_seconds, whole_number
 from ..core.run import Move, Run
 
 _LONGEST_KEY = 64
@@ -45,7 +46,7 @@ class Rate:
 def _check(limit: Concurrency | Rate) -> None:
     whole_number("A limit", limit.n, least=1)
     if limit.key is not None:
-        function("A limit's key", limit.key)
+        plain_function("A limit's key", limit.key)
     if limit.name is not None:
         job_name("A limit's name", limit.name)
 
@@ -62,18 +63,18 @@ class Limits:
             if not isinstance(limit, Concurrency | Rate):
                 raise ArgumentError(f"limit takes Concurrency(n), Rate(n, per=...) or a list of them, not {limit!r}.")
             per = limit.per if isinstance(limit, Rate) else 0
-            name = (
-                limit.name
-                or f"{definition.name} {f'rate/{per:.12g}s' if per else 'concurrency'}{' by key' * bool(limit.key)}"
-            )
+            keyed = limit.key is not None
+            name = limit.name or f"{definition.name} {f'rate/{per:.12g}s' if per else 'concurrency'}{' by key' * keyed}"
             while name in self.sizes:
                 if limit.name:
                     raise ArgumentError(f"{definition.name} has the limit {name!r} twice. Give each its own name.")
                 name += "'"
             self.sizes[name] = f"{limit.n} {per}"
-            if limit.key:
+            key = None
+            if limit.key is not None:
+                key = keyer(definition.signature, limit.key)
                 self.sources[name] = sources(definition.signature, limit.key)
-            self._keyers.append((f"{name}|", limit.key and keyer(definition.signature, limit.key)))
+            self._keyers.append((f"{name}|", key))
         self._fixed = None if any(key for _, key in self._keyers) else {"of": [prefix for prefix, _ in self._keyers]}
         for name, size in sizes_of(others).items():
             if self.sizes.get(name, size) != size:

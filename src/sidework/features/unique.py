@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from ..core.callables import plain_function
 from ..core.definition import Definition, TieMaker
 from ..core.errors import ArgumentError, suggest
 from ..core.keying import by_name, digest, keyer
-from ..core.options import Duration, function, positive_seconds
+from ..core.options import Duration, positive_seconds
 
 REFUSAL = "its unique key is held by the job "
 _QUIET_TIMES = 10  # The default max_wait, in debounces.
@@ -31,7 +32,7 @@ class Unique:
 
     def __post_init__(self) -> None:
         if self.key is not None:
-            function("Unique's key", self.key)
+            plain_function("Unique's key", self.key)
         if self.until not in (None, "finished", "started"):
             raise ArgumentError(f"until cannot be {self.until!r}. {suggest(str(self.until), ('finished', 'started'))}")
         if self.debounce is not None:
@@ -51,7 +52,10 @@ def tie_maker(definition: Definition) -> TieMaker:
     unique = Unique() if definition.options.unique is True else definition.options.unique
     if not isinstance(unique, Unique):
         raise ArgumentError(f"unique must be True or Unique(...), not {unique!r}. For a key, write Unique(key=...).")
-    key = keyer(definition.signature, unique.key) if unique.key else _arguments(definition)
+    key = keyer(definition.signature, unique.key) if unique.key is not None else _arguments(definition)
+    expires = definition.options.expires
+    if isinstance(expires, int | float) and isinstance(unique.debounce, int | float) and expires <= unique.debounce:
+        raise ArgumentError(f"{definition.name} would expire before it is due. Make expires longer than debounce.")
     # A call that came once the job was due could not win any more, so it has to make a job of its own.
     ends = "due" if unique.debounce and unique.until != "finished" else unique.until or "finished"
     rest = {"ends": ends} | ({"debounce": unique.debounce, "max_wait": unique.max_wait} if unique.debounce else {})

@@ -1,5 +1,6 @@
 """Orders to features/batch.lua, and reading what it keeps."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,10 +12,12 @@ from .places import Where, places
 from .plans import Plan, Script, pairs, send
 from .push import Entry
 
-_DISMISS = Script("dismiss")
+_BATCH, _DISMISS = Script("batch"), Script("dismiss")
 # Running members come last, as the one that cancels may be among them. Queued ones are dropped when claimed.
 _LINGERING: tuple[Where, ...] = ("waiting", "retry", "scheduled", "running")
 _SWEPT_FOR = 86400
+_BLOCK = 100  # features/chain.lua adds up the bytes of so many results.
+_MOST_BYTES = 1 << 21
 _COUNTS = ("total", "pending", "dead", "dropped", "open", "held", "stage", "stages")
 _FIELDS = ("state", "description", "parent", "created", *_COUNTS)
 
@@ -23,6 +26,12 @@ def order(order: str, id: str, **details: Any) -> bytes:
     """The route of a parcel that is such an order. Orders travel with jobs, so they keep their order."""
     given = {name: value for name, value in details.items() if value is not None}
     return msgspec.json.encode({"feature": "batch", "order": order, "id": id, **given})
+
+
+def give(keys: Keys, route: bytes) -> Plan[str | None]:
+    """Give an order that adds no job, even to a full server. Returns why, if it is refused."""
+    why: bytes | None = yield from _BATCH.call(keys, route, durable=True)
+    return why.decode() if why else None
 
 
 def read(keys: Keys, id: str) -> Plan[dict[str, Any] | None]:
@@ -46,15 +55,27 @@ def joined_by(entries: Iterable[Entry]) -> tuple[set[str], set[str]]:
 
 def stale_holds(keys: Keys, outbox: str) -> Plan[dict[str, list[str]]]:
     """By batch: that outbox's holds whose transactions are over, since no member or producer is left to be in one."""
-    yield from send(keys, "SET", keys("swept", outbox), 1, "EX", _SWEPT_FOR)
+    swept = keys("swept", outbox)  # With no time to live, for which a full server might evict it.
+    yield from send(keys, "ZADD", keys("expiries"), time.time() + _SWEPT_FOR, swept)
+    yield from send(keys, "SET", swept, 1)
     found = {}
-    for id in map(bytes.decode, (yield from send(keys, "SMEMBERS", keys("unswept")))):
-        fields, holds = pairs((yield from send(keys, "HGETALL", keys("batch", id)))), []
-        for name, value in fields.items():
-            if name.startswith("hold ") and (yield from _answers_for(keys, outbox, value.decode())):
-                holds.append(name.removeprefix("hold "))
-        if not fields or (holds and not int(fields["open"]) and not int(fields.get("pending", 0))):
+    for id in map(bytes.decode, (yield from send(keys, "SRANDMEMBER", keys("unswept"), 1000))):
+        holds = []
+        for hold, other in (yield from _holds(keys, id)).items():
+            if (yield from _answers_for(keys, outbox, other.decode())):
+                holds.append(hold.removeprefix("hold "))
+        record = yield from read(keys, id)
+        if record is None or (holds and not record["open"] and not record["pending"]):
             found[id] = holds
+    return found
+
+
+def _holds(keys: Keys, id: str) -> Plan[dict[str, bytes]]:
+    found: dict[str, bytes] = {}
+    cursor, words = None, ("MATCH", "hold *", "COUNT", 1000)
+    while cursor != b"0":
+        cursor, page = yield from send(keys, "HSCAN", keys("batch", id), cursor or 0, *words)
+        found |= pairs(page)
     return found
 
 
@@ -76,6 +97,14 @@ def dismiss(keys: Keys, id: str) -> Plan[None]:
                 pass
 
 
-def results(keys: Keys, id: str, stage: int) -> Plan[dict[str, bytes]]:
-    """What the jobs of a stage returned, by their index."""
-    return pairs((yield from send(keys, "HGETALL", keys("batch", f"{id}:results:{stage}"))))
+def results(keys: Keys, id: str, stage: int, count: int) -> Plan[dict[str, bytes]]:
+    """What the `count` jobs of a stage returned, by their index. Each call reads a bounded part."""
+    key, found = keys("batch", f"{id}:results:{stage}"), {}
+    for first in range(0, count, _BLOCK):
+        block = range(first, min(first + _BLOCK, count))
+        size = len(block) > 1 and (yield from send(keys, "HGET", key, f"bytes {first // _BLOCK}"))
+        for part in [block] if int(size or 0) <= _MOST_BYTES else ([index] for index in block):
+            names = [name for index in part for name in (str(index), f"{index} zones")]
+            values = yield from send(keys, "HMGET", key, *names)
+            found |= {name: value for name, value in zip(names, values, strict=True) if value is not None}
+    return found

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
+from . import scans
 from .keys import Keys
 from .plans import Plan, Script, pairs, send
 from .several import reads
@@ -13,6 +14,7 @@ _UNLOCK = Script("unlock")
 _USAGE = Script("usage")
 _LOOK_AT = 20_000  # Keys or timers. Nothing indexes the keys of a limit, and a full scan has no bound.
 _MOST_IDS = 1000
+_PAGE = 1000
 
 
 class Schedule(msgspec.Struct, frozen=True):
@@ -27,27 +29,46 @@ class Schedule(msgspec.Struct, frozen=True):
 def unfinished_batches(keys: Keys, offset: int, limit: int) -> Plan[tuple[list[str], int]]:
     """Some ids, the newest first, and how many there are in all."""
     key = keys("batches")
-    ids, total = yield from reads(keys, [("ZREVRANGE", key, offset, offset + limit - 1), ("ZCARD", key)])
-    return _texts(ids or ()), total or 0
+    ids: list[bytes] = []
+    while True:
+        first, count = offset + len(ids), min(limit - len(ids), _PAGE)
+        page, total = yield from reads(keys, [("ZREVRANGE", key, first, first + count - 1), ("ZCARD", key)])
+        ids += page or ()
+        if len(ids) >= limit or len(page or ()) < count:
+            return _texts(ids), total or 0
 
 
 def schedules(keys: Keys) -> Plan[list[Schedule]]:
-    stored, seen = yield from reads(
-        keys, [("HGETALL", keys("periodic")), ("ZRANGE", keys("schedules"), 0, -1, "WITHSCORES")]
-    )
-    fields, found = pairs(stored or []), []
-    for id, score in pairs(seen or []).items():
-        last = fields.get(id.partition(" ")[0])
-        with suppress(KeyError, ValueError):
-            found.append(Schedule(id, fields[id], float(score), float(last) if last else None))
+    seen = yield from _scores(keys, keys("schedules"))
+    for digest, heartbeat in (yield from _scores(keys, keys("schedule_sets"))).items():
+        for id in seen.keys() & (yield from scans.members(keys, keys("schedule_set", digest))):
+            seen[id] = max(seen[id], heartbeat)
+    # A description has a payload, so each is a command of its own: `reads` stops when it has enough.
+    commands = [("HMGET", keys("periodic"), id, id.partition(" ")[0]) for id in seen]
+    found = []
+    for id, reply in zip(seen, (yield from reads(keys, commands)), strict=True):
+        description, last = reply or (None, None)
+        with suppress(ValueError):
+            if description:
+                found.append(Schedule(id, description, seen[id], float(last) if last else None))
+    return found
+
+
+def _scores(keys: Keys, key: str) -> Plan[dict[str, float]]:
+    found: dict[str, float] = {}
+    cursor = None
+    while cursor != b"0":
+        (reply,) = yield from reads(keys, [("ZSCAN", key, cursor or 0, "COUNT", _PAGE)])
+        cursor, page = reply or (b"0", [])
+        found |= {member: float(score) for member, score in pairs(page).items()}
     return found
 
 
 def limit_sizes(keys: Keys, now: float) -> Plan[dict[str, tuple[int, float]]]:
     """The size and the period of each limit that some worker has."""
-    (stored,) = yield from reads(keys, [("HGETALL", keys("limits"))])
+    (stored,) = yield from scans.hashes(keys, [keys("limits")])
     sizes = {}
-    for name, raw in pairs(stored or []).items():
+    for name, raw in stored.items():
         with suppress(ValueError):
             n, per, lease = raw.split()
             if float(lease) >= now:
@@ -63,7 +84,10 @@ def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[i
     for start in (keys("holders"), keys("starts")):
         ids += [key.removeprefix(start) for key in _texts(found) if key.startswith(start)]
     ids = [id for id in dict.fromkeys(ids) if id.partition("|")[0] in periods][:_MOST_IDS]
-    counts = yield from _USAGE.call(keys, *(word for id in ids for word in (id, periods[id.partition("|")[0]])))
+    counts = []
+    for first in range(0, len(ids), 100):
+        words = [word for id in ids[first : first + 100] for word in (id, periods[id.partition("|")[0]])]
+        counts += yield from _USAGE.call(keys, *words)
     return {id: (used, waiting) for id, (used, waiting) in zip(ids, counts, strict=True)}
 
 
@@ -96,8 +120,14 @@ def lock_holder(keys: Keys, key: str) -> Plan[str | None]:
 
 def locks(keys: Keys, limit: int) -> Plan[tuple[dict[str, str], int]]:
     """About so many holders by unique key, and how many there are in all."""
-    page, total = yield from reads(keys, [("HSCAN", keys("locks"), 0, "COUNT", limit), ("HLEN", keys("locks"))])
-    return {key: jid.decode(errors="replace") for key, jid in pairs(page[1] if page else []).items()}, total or 0
+    found: dict[str, str] = {}
+    cursor, key = b"0", keys("locks")
+    while True:
+        reply, total = yield from reads(keys, [("HSCAN", key, cursor, "COUNT", min(limit, _PAGE)), ("HLEN", key)])
+        cursor, page = reply or (b"0", [])
+        found |= {name: jid.decode(errors="replace") for name, jid in pairs(page).items()}
+        if cursor == b"0" or len(found) >= limit:
+            return found, total or 0
 
 
 def unlock(keys: Keys, jid: str) -> Plan[bool]:

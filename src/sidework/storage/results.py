@@ -1,5 +1,6 @@
 """Reading what features/result.lua keeps."""
 
+import math
 from time import monotonic
 
 from .keys import Keys
@@ -8,6 +9,7 @@ from .store import Store
 
 _RESULT = Script("result")
 _ASK_AGAIN = 5.0  # In case the word of the job's end was lost with a connection.
+_SHORTEN: dict[str, bytes] = {}  # Ends a wait that may outlast the job's expiry, for a shorter one.
 
 GONE = (b"succeeded", b"cancelled", b"expired", b"discarded", b"deleted")
 ENDS = (*GONE, b"dead")  # A dead job can be brought back.
@@ -42,12 +44,20 @@ def wait(keys: Keys, jid: str, timeout: float | None) -> Plan[dict[str, bytes] |
     """A job's record once it has ended, which is empty if none is kept. None if the time runs out."""
     deadline = None if timeout is None else monotonic() + timeout
 
+    expiry = math.inf
+
     def sign_up(inbox: str) -> Plan[dict[str, bytes] | None]:
+        nonlocal expiry
         record = pairs((yield from _RESULT.call(keys, jid, inbox)))
-        return record if not record or record.get("state") in ENDS else None
+        if not record or record.get("state") in ENDS:
+            return record
+        known, expiry = expiry, monotonic() + float(record.get("expires_in", "inf"))
+        return _SHORTEN if known == math.inf and expiry < known else None
 
     while (left := _ASK_AGAIN if deadline is None else min(deadline - monotonic(), _ASK_AGAIN)) > 0:
+        left = min(left, max(expiry - monotonic(), 0.01))
         record: dict[str, bytes] | None = yield Expect(keys, jid.encode(), sign_up, left)
-        if record is not None:
+        if record is not None and record is not _SHORTEN:
             return record
-    return (yield from sign_up(""))
+    record = yield from sign_up("")
+    return None if record is _SHORTEN else record

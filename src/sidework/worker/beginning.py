@@ -32,6 +32,8 @@ def begin(app: App, run: Run) -> Plan[None] | None:
     tied = payload.ties is not None or job.options.keep_result
     if tied:
         features.mount(run)
+    if payload.expires_at is not None and payload.verdict is None:
+        _check_expiry(run)
     try:
         if job is NO_JOB:
             raise UnknownJob(_no_such_job(payload.name, tuple(app.definitions)))
@@ -45,8 +47,6 @@ def begin(app: App, run: Run) -> Plan[None] | None:
         raise
     if payload.verdict is not None:
         raise _from_verdict(run)
-    if payload.expires_at is not None:
-        _check_expiry(run)
     if run.halt is not None:
         run.stop_if_asked(at_checkpoint=False)
     return features.prepare(run) if tied or job.ties else None

@@ -9,12 +9,11 @@ from ..app import App
 from ..core.board import RENEWED, RSS, Board
 from ..core.log_formats import printable
 from ..core.logs import log
-from ..storage import survey
 from ..storage.desk import Desk, Tick
 from . import features
 from .backlog import Backlog
 from .report import Report
-from .services import Sweeper, Ticker
+from .services import Registrar, Sweeper, Ticker
 
 TICK = 1.0
 _SPREAD = 0.004  # For each other worker. A fleet that woke all at once for each due job would swamp Redis.
@@ -35,14 +34,14 @@ class Chores:
         self._workers = 1
         schedules = [periodic for periodic in app.schedules.values() if periodic.shard is desk.keys]
         self._ticker, self._sweeper = Ticker(desk, schedules), Sweeper(desk)
-        self._features = features.registered(app, [periodic.id for periodic in schedules])
+        self._registrar = Registrar(app, desk, with_names=report is not None)
         self.tick_at, self.promote_at = 0.0, math.inf
 
     def restart(self) -> None:
         """Redis may have forgotten this worker."""
         if self._report is not None:
             self._report.forget()
-            self._desk.write(survey.publish_parameters(self._desk.keys, features.parameter_names(self._app)))
+        self._registrar.restart()
         self._ticker.restart()
         self._sweeper.restart()
         self.tick_at = 0.0
@@ -55,7 +54,7 @@ class Chores:
             self._metrics.tick(desk)
         tick = desk.tick(
             **self._report(self._slots.running(), quiet, status[RSS], desk.round_trip) if self._report else {},
-            features=self._features,
+            features=features.registered(self._registrar.limits(), self._ticker.recorded),
             promotes=not quiet,
             leaving=leaving,
             keep_dead=self._app.keep_dead,

@@ -1,16 +1,16 @@
 """The one place where a worker meets the features. The rest of it knows only ties and riders."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from ..app import App
+from ..core.definition import Definition
 from ..core.errors import Unavailable
 from ..core.payload import Fields, Route
 from ..core.run import Move, Run, Skipped
 from ..features.chains import Link
-from ..features.limits import Limits, sizes_of, sources_of
+from ..features.limits import Limits, sources_of
 from ..features.results import Keeper
 from ..features.resumable.journal import Journal
 from ..features.unique import holder_in
@@ -43,15 +43,14 @@ def has_begun(run: Run) -> bool:
     return bool(run.tie("state"))
 
 
-def registered(app: App, schedules: Iterable[str]) -> dict[str, Any] | None:
-    """What each feature's Lua is told with every heartbeat."""
-    about = {"limit": sizes_of(app.definitions.values()), "periodic": list(schedules)}
+def registered(limits: dict[str, str], schedule_set: str | None) -> dict[str, Any] | None:
+    """What each feature's Lua is told with a heartbeat."""
+    about = {"limit": limits, "periodic": schedule_set}
     return {kind: each for kind, each in about.items() if each} or None
 
 
-def parameter_names(app: App) -> dict[str, list[str]]:
+def parameter_names(jobs: Mapping[str, Definition]) -> dict[str, list[str]]:
     """By job, and by limit: operators' tools mask secrets by them. With them goes each job's queue."""
-    jobs = app.definitions
     queues = {f"{name}|queue": [job.options.queue] for name, job in jobs.items()}
     return {name: job.parameters for name, job in jobs.items()} | sources_of(jobs.values()) | queues
 

@@ -13,14 +13,15 @@ local function recent(starts, period)
 end
 
 -- Of jobs with the same several limits, only the first stands in a line. The count of the rest has a bound.
-local looks = 5000
 local function waiting_for(id)
   local count = call("ZCARD", key.line .. id)
-  for _, ticket in ipairs(looks > 0 and call("ZRANGE", key.line .. id, 0, 99) or {}) do
-    local job = tied(call("HGET", key.waiting, ticket) or "")
+  for _, ticket in ipairs(has_budget() and call("ZRANGE", key.line .. id, 0, 99) or {}) do
+    if not has_budget() then break end
+    local raw = call("HGET", key.waiting, ticket) or ""
+    local job = tied(raw)
+    spend(#raw + 500)
     local party = key.party .. table.concat(job and job.ties.limit and job.ties.limit.of or {}, "\n")
     if call("ZRANK", party, ticket) == 0 then count = count + call("ZCARD", party) - 1 end
-    looks = looks - 1
   end
   return count
 end

@@ -122,6 +122,7 @@ features.batch = {
 
   due = function(id)
     local batch = unended(id)
+    if batch and batch.died > 0 then mourn(batch) end
     if batch and batch.open == FEEDING then return feed(batch) end
     if batch and batch.open == ADDING then
       redis.log(redis.LOG_WARNING, "sidework: the batch " .. id .. " is abandoned, since its producer has gone")

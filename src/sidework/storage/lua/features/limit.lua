@@ -11,6 +11,10 @@ local LOOK_AGAIN = 60 -- in case the limit has been raised or removed
 local LOOK_SOON = 5 -- while a holder is in its queue, in case nobody takes it from there
 local MISSED_TURNS = 3 -- after which a job with several limits keeps what it gets
 
+local TURN_COST = 6000 -- Moving one job into or out of a line takes as long as so many bytes.
+local SAMPLE = 16 -- holders, among which to look for a queue that nobody serves
+local DEEPEST = 100000 -- how far from the front of a queue a holder is looked for
+
 local sizes = {} -- By name and by id.
 -- {n, per}, where per is 0 for a concurrency limit; or false.
 local function size_of(id)
@@ -64,30 +68,63 @@ local function give_up(job, id)
   if call("SREM", key.holders .. id, job.jid) == 1 then watch(id) end
 end
 
-local function list_with(raw, queue)
-  for _, list in ipairs({ key.landing .. queue, key.suspects .. queue, key.queue .. queue }) do
-    if type(try("LPOS", list, raw, "RANK", -1)) == "number" then return list end
-  end
+-- Makes a holder wait again, ahead of the others of its queue. The caller takes it out of there.
+local function send_back(job, id, queue)
+  park(id, issue_ticket(job, true), queue)
+  for _, each in ipairs(job.ties.limit.of) do give_up(job, each) end
+  announce(job, "waiting")
 end
 
--- Holders that sit in a queue that nobody serves go back to wait, ahead of the others of that queue.
+-- Evicts the holders at the very front of a queue, which is where they were put. Returns how many.
+local function evict_from_front(id, queue)
+  local jobs = {}
+  repeat
+    local raw = try("LINDEX", key.queue .. queue, -#jobs - 1)
+    local job = type(raw) == "string" and tied(raw)
+    if not (job and job.ties.limit and is_holder(job, id)) then break end
+    jobs[#jobs + 1] = job
+    spend(2 * (#raw + TURN_COST))
+  until not has_budget()
+  for i = #jobs, 1, -1 do send_back(jobs[i], id, queue) end
+  if #jobs > 0 then call("LTRIM", key.queue .. queue, 0, -#jobs - 1) end
+  return #jobs
+end
+
+-- Evicts one holder from wherever it is in a queue. Returns 1 if it was there.
+local function evict_from_within(job, id, queue)
+  for _, list in ipairs({ key.landing .. queue, key.suspects .. queue, key.queue .. queue }) do
+    local index = is_holder(job, id) and try("LPOS", list, job.raw, "RANK", -1, "MAXLEN", DEEPEST)
+    local length = tonumber(try("LLEN", list)) or 0
+    spend(20 * math.min(length - (tonumber(index) or 0), DEEPEST))
+    if tonumber(index) then
+      send_back(job, id, queue)
+      call("LREM", list, -1, job.raw)
+      return 1
+    end
+  end
+  forget_admitted(job.jid, job.ties.limit.of)
+  return 0
+end
+
+-- Some of the holders that sit in a queue that nobody serves go back to wait.
+-- Returns whether there may be more of them.
 local function evict(id)
-  for _, jid in ipairs(call("SMEMBERS", key.admitted_to .. id)) do
+  if not has_budget() then return true end
+  local count = 0
+  for _, jid in ipairs(call("SRANDMEMBER", key.admitted_to .. id, SAMPLE)) do
     local job = admitted_job(jid)
     local queue = job and queue_of(job.raw)
     if not job then
       call("SREM", key.admitted_to .. id, jid)
     elseif not is_served(queue) then
-      local list = is_holder(job, id) and list_with(job.raw, queue)
-      forget_admitted(jid, job.ties.limit.of)
-      if list then
-        park(id, issue_ticket(job, true), queue)
-        call("LREM", list, -1, job.raw)
-        for _, each in ipairs(job.ties.limit.of) do give_up(job, each) end
-        announce(job, "waiting")
+      count = count + evict_from_front(id, queue)
+      if call("HEXISTS", key.admitted, jid) == 1 and (count == 0 or has_budget()) then
+        count = count + evict_from_within(job, id, queue)
       end
     end
+    if not has_budget() then break end
   end
+  return count > 0
 end
 
 -- A job may hold only limits that come before the one it waits for, so no two can wait for each other. Those that
@@ -129,7 +166,9 @@ end
 
 -- There is room for the head of a line. Returns its job if that is let in, and whether the rest can wait.
 local function take_turn(id, ticket, rank, parked)
-  local job = tied(call("HGET", key.waiting, ticket) or "")
+  local raw = call("HGET", key.waiting, ticket) or ""
+  local job = tied(raw)
+  spend(2 * #raw + TURN_COST)
   call("ZREM", key.line .. id, ticket)
   if not job then return end
   local ids = job.ties.limit.of
@@ -162,14 +201,16 @@ local function take_turn(id, ticket, rank, parked)
   return job
 end
 
-local budget, letting_in = 1000, false -- For this call. The timers go on from there.
-local function let_in(id)
+-- It goes on while the call's budget lasts, and the timer goes on from there. A timer takes one turn
+-- in any case.
+local letting_in = false
+local function let_in(id, by_timer)
   if letting_in then return watch(id) end -- A job that its queue refuses dies, which makes room for the next.
   local admitted, can_wait = {}, false
-  while budget > 0 and not can_wait and room_at(id) <= now() do
+  while (by_timer or has_budget()) and not can_wait and room_at(id) <= now() do
     local ticket, rank, parked = head_of(id)
     if not ticket then break end
-    budget = budget - 1
+    by_timer = false
     admitted[#admitted + 1], can_wait = take_turn(id, ticket, rank, parked)
   end
   letting_in = true
@@ -210,6 +251,31 @@ local function wait(job, ids, full)
   return true
 end
 
+local renewed = {}
+local function record_start(job, id, size)
+  local starts = key.starts .. id
+  if call("LPUSH", starts, decimal(now()) .. " " .. job.jid) > size.n then
+    call("LTRIM", starts, 0, size.n - 1)
+  end
+  if renewed[id] then return end
+  renewed[id] = true
+  call("PERSIST", starts) -- Release 0.1.0 gives it a time to live.
+  expire_later(starts, size.per)
+end
+
+-- The job did not start after all, so each start that its claim recorded is a holder again.
+local function undo_starts(job, tie)
+  for _, id in ipairs(tie.of) do
+    for _, start in ipairs(call("LRANGE", key.starts .. id, 0, 99)) do
+      if string.match(start, " (.*)") == job.jid then
+        call("SADD", key.holders .. id, job.jid)
+        call("LREM", key.starts .. id, 1, start)
+        break
+      end
+    end
+  end
+end
+
 features.limit = {
   -- With no `slot`, a worker has just given the job its limits: if there is room, it goes back as a holder.
   holds = function(job, tie, slot)
@@ -223,26 +289,13 @@ features.limit = {
       if size and (size.per == 0 or not slot) then
         call("SADD", key.holders .. id, job.jid)
       elseif size then
-        local count = call("LPUSH", key.starts .. id, decimal(now()) .. " " .. job.jid)
-        if count > size.n then call("LTRIM", key.starts .. id, 0, size.n - 1) end
-        call("PEXPIRE", key.starts .. id, math.ceil(size.per * 1000) + 1)
+        record_start(job, id, size)
         give_up(job, id)
       end
     end
   end,
 
-  -- Its slot was taken after all, so its start is a holder again.
-  unclaimed = function(job, tie)
-    for _, id in ipairs(tie.of) do
-      for _, start in ipairs(call("LRANGE", key.starts .. id, 0, 99)) do
-        if string.match(start, " (.*)") == job.jid then
-          call("SADD", key.holders .. id, job.jid)
-          call("LREM", key.starts .. id, 1, start)
-          break
-        end
-      end
-    end
-  end,
+  unclaimed = undo_starts,
 
   noted = function(job, tie, note)
     if tie then release(job, tie.of) end
@@ -252,6 +305,12 @@ features.limit = {
   -- A job that goes back to the front of its queue keeps its place.
   moved = function(job, tie, state)
     if job.new then return end
+    if state == "expired" and job.unclaimed then
+      local ticket = call("HGET", key.tickets, job.jid)
+      if ticket then call("HDEL", key.waiting, ticket) end
+    elseif state == "expired" and not job.untracked then
+      undo_starts(job, tie)
+    end
     if state ~= "queued" and state ~= "succeeded" then forget_admitted(job.jid, tie.of) end
     for _, id in ipairs(tie.of) do
       if state == "queued" and is_holder(job, id) then
@@ -263,8 +322,10 @@ features.limit = {
   end,
 
   tick = function(limits)
-    for name, size in pairs(limits) do
-      call("HSET", key.limits, name, size .. " " .. math.floor(now() + LEASE))
+    local fields, lease = {}, " " .. math.floor(now() + LEASE)
+    for name, size in pairs(limits) do fields[#fields + 1], fields[#fields + 2] = name, size .. lease end
+    for at = 1, #fields, 2000 do
+      call("HSET", key.limits, unpack(fields, at, math.min(at + 1999, #fields)))
     end
     sizes = {}
     prune_admitted()
@@ -272,7 +333,8 @@ features.limit = {
   end,
 
   due = function(id)
-    if select(2, head_of(id)) < LAST / 2 then evict(id) end
-    let_in(id)
+    local more = select(2, head_of(id)) < LAST / 2 and evict(id)
+    let_in(id, true)
+    if more and select(2, head_of(id)) < LAST / 2 then set_timer("limit", id, now()) end
   end,
 }

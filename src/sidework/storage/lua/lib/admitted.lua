@@ -13,7 +13,9 @@ local function note_admitted(job, id)
 end
 
 local function admitted_job(jid)
-  return tied(call("HGET", key.admitted, jid) or "")
+  local raw = call("HGET", key.admitted, jid) or ""
+  spend(#raw + 1000)
+  return tied(raw)
 end
 
 local function forget_admitted(jid, ids)
@@ -24,7 +26,7 @@ end
 -- Forgets some of those that have ended in the hands of a version that keeps no such notes.
 local function prune_admitted()
   for _, jid in ipairs(call("HRANDFIELD", key.admitted, 50)) do
-    local job = call("HEXISTS", key.tied, jid) == 0 and admitted_job(jid)
+    local job = has_budget() and call("HEXISTS", key.tied, jid) == 0 and admitted_job(jid)
     if job then forget_admitted(jid, job.ties.limit.of) end
   end
 end

@@ -8,6 +8,8 @@ local ADDING, FEEDING = 1, 2 -- `open`: its producer is adding to it, or a stage
 local NUMBERS = { "total", "pending", "dead", "dropped", "open", "opened", "held", "died", "stage", "stages" }
 local WORDS = { "parent", "opener", "counted", "state", "ended" }
 
+local START_COST = 4000 -- Starting a job takes as long as moving so many bytes.
+
 local loaded_batches = {}
 local function batch_of(id)
   if id and loaded_batches[id] == nil then
@@ -40,6 +42,7 @@ end
 local starting -- True while a batch, and no producer, enqueues. A callback may outlive the parent that it is tied to.
 local function start(route, raw)
   starting = true
+  spend(2 * #raw + START_COST)
   if enter(cjson.decode(route), { raw }, 1, 1)[1] then to_dead(raw) end
   starting = false
 end
@@ -55,7 +58,12 @@ end
 local function mourn(batch)
   if not batch or batch.state ~= "running" then return end
   if batch.open == ADDING then return set(batch, "died", 1) end
-  fire(batch, "on_dead")
+  if has_budget() then
+    fire(batch, "on_dead")
+  elseif call("HEXISTS", batch.hash, "on_dead") == 1 then
+    set(batch, "died", 1)
+    set_timer("batch", batch.id, now())
+  end
   return mourn(unended(batch.parent))
 end
 
@@ -77,10 +85,10 @@ local function finish(batch, state)
   for _, callback in ipairs({ "on_success", "on_complete", "on_dead" }) do
     call("HDEL", batch.hash, callback, callback .. ":route")
   end
-  for stage = batch.stage - 1, batch.stages do
-    call("UNLINK", batch.hash .. ":stage:" .. stage, batch.hash .. ":results:" .. stage)
-  end
-  call("UNLINK", batch.hash .. ":dead")
+  local spent = { batch.hash .. ":dead" }
+  for stage = batch.stage - 1, batch.stage do spent[#spent + 1] = batch.hash .. ":results:" .. stage end
+  for stage = batch.stage, batch.stages do spent[#spent + 1] = batch.hash .. ":stage:" .. stage end
+  for at = 1, #spent, 1000 do call("UNLINK", unpack(spent, at, math.min(at + 999, #spent))) end
   call("EXPIRE", batch.hash, KEPT_FOR)
   call("ZREM", key.batches, batch.id)
   -- Whoever opened an abandoned batch has failed, and will try again with a new one.
@@ -88,13 +96,17 @@ local function finish(batch, state)
   recount(batch, (state == "failed" or state == "cancelled") and "dropped" or nil)
 end
 
--- Starts the current stage's jobs. It stays open until the last has been started, maybe by a timer.
+-- Starts the current stage's jobs while the call's budget lasts. The batch stays open until the
+-- last has been started, maybe by a timer.
 local function feed(batch)
   local stage = batch.hash .. ":stage:" .. batch.stage
-  local entries = batch.state == "running" and call("LRANGE", stage, 0, 399) or {}
-  for i = 1, #entries, 2 do start(entries[i], entries[i + 1]) end
-  call("LTRIM", stage, #entries, -1)
-  if #entries > 0 and call("EXISTS", stage) == 1 then return set_timer("batch", batch.id, now()) end
+  while batch.state == "running" do
+    if not has_budget() then return set_timer("batch", batch.id, now()) end
+    local route, raw = unpack(call("LRANGE", stage, "0", "1"))
+    if not raw then break end
+    start(route, raw)
+    call("LTRIM", stage, "2", "-1")
+  end
   set(batch, "open", 0)
   return review(batch)
 end
@@ -108,10 +120,16 @@ function review(batch)
   end
   if is_cancelled_batch(batch) then return finish(batch, "cancelled") end
   if batch.state ~= "running" then return finish(batch, batch.state) end
+  if not has_budget() then -- What follows may start jobs, so a timer goes on from here.
+    set(batch, "open", FEEDING)
+    return feed(batch)
+  end
+  if batch.died > 0 then fire(batch, "on_dead") end
   local whole = batch.dead == 0 and batch.dropped == 0
   if whole and batch.stage < batch.stages then
     call("UNLINK", batch.hash .. ":results:" .. batch.stage - 1)
     add(batch, "stage", 1)
+    spend(START_COST)
     set(batch, "open", FEEDING)
     return feed(batch)
   end

@@ -31,6 +31,14 @@ local function is_served(queue)
   return served[queue]
 end
 
+-- By ticket. A payload may be large, and a parked ticket is looked at many times in one call.
+local parked_queues = setmetatable({}, { __index = function(queues, ticket)
+  local raw = call("HGET", key.waiting, ticket) or ""
+  spend(#raw)
+  queues[ticket] = queue_of(raw)
+  return queues[ticket]
+end })
+
 -- The ticket that is next, its rank, and whether it is parked.
 local function head_of(id)
   local from, best, best_rank, parked = "-inf", nil, math.huge, false
@@ -38,7 +46,7 @@ local function head_of(id)
     local ticket, score = unpack(call("ZRANGE", key.line .. id, from, "+inf", "BYSCORE", "LIMIT", "0", "1", "WITHSCORES"))
     if not ticket then return best, best_rank, parked end
     local band, rank = math.floor(score / BAND + 0.5), tonumber(ticket)
-    if band > 0 and not is_served(queue_of(call("HGET", key.waiting, ticket) or "")) then rank = rank + LAST end
+    if band > 0 and not is_served(parked_queues[ticket]) then rank = rank + LAST end
     if rank < best_rank then best, best_rank, parked = ticket, rank, band > 0 end
     from = (band + 0.5) * BAND
   end
@@ -78,7 +86,7 @@ end
 -- Stores the job in `waiting`, behind all the others or `ahead` of them.
 local function issue_ticket(job, ahead)
   local ticket = string.format("%d", call("HINCRBY", key.tickets, "last", 1) * (ahead and -1 or 1))
-  tickets_exist = true
+  tickets_exist, parked_queues[ticket] = true, nil
   call("HSET", key.waiting, ticket, job.raw)
   call("HSET", key.tickets, job.jid, ticket)
   return ticket

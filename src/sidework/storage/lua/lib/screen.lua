@@ -13,9 +13,15 @@ local function screen(hash, order, chunks)
       local raw, fate = raws[n], blocked[queue]
       local job, jid = tied(raw), cancelling and field(raw, "jid", "string")
       if job and job.ties ~= ties then ties, gated = job.ties, is_gated(job.ties) end
+      local deadline = job and deadline_of(job)
+      local expired = deadline and deadline <= now()
       if jid and call("HEXISTS", key.cancels, jid) == 1 then
         call("HSET", key.cancels, jid, "cancelled")
         fate = "cancelled"
+      elseif expired and not fate then
+        -- Its worker only logs it, whatever its own clock says.
+        expire(job)
+        raws[n] = with_field(raw, "expires_at", "0")
       elseif job and gated and not fate then
         job.queue = queue
         fate = ask(job, "drops") and "cancelled" or ask(job, "holds", kept < (order.free or 0) and "free" or "none")
@@ -26,8 +32,9 @@ local function screen(hash, order, chunks)
         call("HDEL", hash, number)
         raws[n] = false
         if fate == "cancelled" then announce(job, fate) end
-      else
+      elseif not expired then
         kept = kept + 1
+        if deadline then set_timer("expires", job.jid, nil) end
         if job then tell(job, "running") end
       end
       number = number + #queues

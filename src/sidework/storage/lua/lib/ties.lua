@@ -7,12 +7,14 @@
 --   holds(job, tie, slot)     then: true if the feature has taken it to wait, or "slot" if it needs a free one
 --   unclaimed(job, tie)       as its worker gives it back without having started it
 --   noted(job, tie, note)     a worker's note about the job: returns the tie, which the job may not have had
+--   skipped(job, tie)         a periodic tick's job that was refused
 --   moved(job, tie, state)    after any move; job.gone says whether nothing is left of the job
 -- and for itself:
 --   order(route, raws)        a producer's order that is no job: returns a reason to refuse it, or nil
 --   tick(about)               a worker's heartbeat, with what that worker has registered
 --   due(id)                   a timer that it set with set_timer
 --include lib/base
+--include lib/expiry
 --include lib/queues
 --include lib/payload
 
@@ -29,6 +31,29 @@ local function set_timer(kind, id, due)
   to_timed(key.timers, kind .. " " .. id, due)
 end
 
+-- When the job expires, if it can. One that has saved progress must not be left half done, and one
+-- with a verdict has run, which its worker has yet to record.
+local function deadline_of(job)
+  if not find(job.raw, 'xpires_at"', 1, true) or job.ties.state then return end
+  return not locate(job.raw, "verdict") and field(job.raw, "expires_at", "number") or nil
+end
+
+-- Ends a job that no worker has been given.
+local function expire(job)
+  job.unclaimed = true
+  set_timer("expires", job.jid, nil)
+  call("SET", key.expired, 1, "EX", 10) -- A worker whose clock is a little behind must not run it.
+  announce(job, "expired")
+end
+
+local decode_ties, react
+
+-- Ends a waiting job whose timer is due, without waiting for a worker. Returns true if it did.
+local function expire_if_due(jid)
+  local deadline = call("ZSCORE", key.timers, "expires " .. jid)
+  return deadline and tonumber(deadline) <= now() and react("expires", "due", jid)
+end
+
 local loaded
 local function all_features()
   if not loaded then
@@ -40,7 +65,7 @@ local function all_features()
 end
 
 local decoded = {}
-local function decode_ties(text)
+function decode_ties(text)
   if decoded[text] == nil then
     local _, ties = pcall(cjson.decode, text)
     decoded[text] = type(ties) == "table" and ties
@@ -80,7 +105,7 @@ local function complain(kind, why)
   redis.log(redis.LOG_WARNING, "sidework: the " .. kind .. " tie failed: " .. cjson.encode(why))
 end
 
-local function react(kind, event, first, second, third)
+function react(kind, event, first, second, third)
   local handler = listeners[event][kind]
   if not handler then return end
   local ok, answer = pcall(handler, first, second, third)
@@ -138,6 +163,14 @@ end
 -- `job` may be nil, for one that has no ties.
 function announce(job, state)
   if not job then return end
+  local deadline = deadline_of(job)
+  if deadline then
+    local counted = job.new or call("HEXISTS", key.tied, job.jid) == 1
+    local stays = state == "running" or state == "dead" or state == "waiting"
+    if not counted and not stays and deadline <= now() then state = "expired" end -- It did before.
+    local waits = not GONE[state] and state ~= "running" and state ~= "dead"
+    set_timer("expires", job.jid, counted and waits and deadline or nil)
+  end
   if GONE[state] then return announce_gone({ job }, state) end
   if state ~= "running" and track(job) == 1 and not job.new then
     -- A copy that a foreign hand has made, or one that the sweep has given up on. It must not count twice.
@@ -165,9 +198,10 @@ local function take_notes(job, raw, notes)
     if ties then ties[kind] = tie end
   end
   if ties then
+    local counted = not job.text or call("HEXISTS", key.tied, job.jid) == 1
     job.ties, job.text = ties, cjson.encode(ties)
     job.raw = with_field(job.raw, "ties", job.text)
-    track(job)
+    if counted then track(job) end
   end
   return job.text and job
 end
