@@ -97,6 +97,8 @@ class Link:
         """Get the results of the stage before, from Redis or from another job of this process."""
         if self._previous is not None or self._tie["stage"] <= 1:
             return
+        if self._run.halt == "fenced":  # The chain may have gone on without this run.
+            self._run.stop_if_asked(at_checkpoint=False)
         stage = self._stage = _stages.get(self._tie["batch"], self._tie["stage"] - 1)
         while stage.results is None and not _stages.begin_reading(stage):
             yield Pause(0.01)
