@@ -146,7 +146,7 @@ def test_jobs_outlive_a_restart_of_the_database_and_leak_no_connection(postgres,
             assert job.enqueue().result(15) != ajob.enqueue().result(15)
             with postgres.connect("postgres") as watcher:
                 query = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s"
-                wait_until(lambda: watcher.execute(query, [database.name]).fetchone()[0] == (max_age is None))
+                wait_until(lambda: watcher.execute(query, [database.name]).fetchone()[0] == 2 * (max_age is None))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from django.utils.module_loading import import_string, module_has_submodule
 from ...app import App
 from ...core.errors import ArgumentError, Error, suggest
 from ..outbox import sweep_in_workers
-from .connections import fresh_connections
+from .connections import close_kept_connections, fresh_connections
 from .outbox import Outbox
 from .tables import Table
 
@@ -84,6 +84,7 @@ def _equipped(app: App) -> App:
     for alias in aliases:
         sweep_in_workers(app, partial(Table, alias))
     app.middleware.insert(0, fresh_connections)
+    app.hooks["shutdown"].append(close_kept_connections)
     return app
 
 

@@ -79,7 +79,7 @@ class TestCommits:
         original = vars(test_case)["captureOnCommitCallbacks"]
 
         @contextmanager
-        def capture(cls: type, **options: Any) -> Iterator[Any]:
+        def capture(cls: type, /, **options: Any) -> Iterator[Any]:
             self.commit()
             self._captures += 1
             try:
