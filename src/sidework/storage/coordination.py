@@ -78,8 +78,8 @@ def limit_sizes(keys: Keys, now: float) -> Plan[dict[str, tuple[int, float]]]:
 
 def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[int, int]]]:
     """By "name|key": how much of the limit is used, and how many jobs wait for it. Keys with a line come first."""
-    _, timers = yield from send(keys, "ZSCAN", keys("timers"), 0, "MATCH", "limit *", "COUNT", _LOOK_AT)
-    _, found = yield from send(keys, "SCAN", 0, "MATCH", f"{keys.prefix}sidework:*|*", "COUNT", _LOOK_AT)
+    timers = yield from _scan_some(keys, ("ZSCAN", keys("timers")), "limit *")
+    found = yield from _scan_some(keys, ("SCAN",), f"{keys.prefix}sidework:*|*")
     ids = [f"{name}|" for name in periods] + [timer.removeprefix("limit ") for timer in _texts(timers[::2])]
     for start in (keys("holders"), keys("starts")):
         ids += [key.removeprefix(start) for key in _texts(found) if key.startswith(start)]
@@ -89,6 +89,17 @@ def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[i
         words = [word for id in ids[first : first + 100] for word in (id, periods[id.partition("|")[0]])]
         counts += yield from _USAGE.call(keys, *words)
     return {id: (used, waiting) for id, (used, waiting) in zip(ids, counts, strict=True)}
+
+
+def _scan_some(keys: Keys, command: tuple[str, ...], pattern: str) -> Plan[list[bytes]]:
+    found: list[bytes] = []
+    cursor = b"0"
+    for _ in range(_LOOK_AT // _PAGE):
+        cursor, page = yield from send(keys, *command, cursor, "MATCH", pattern, "COUNT", _PAGE)
+        found += page
+        if cursor == b"0":
+            break
+    return found
 
 
 def blocking_limit(keys: Keys, jid: str, ids: list[str]) -> Plan[tuple[str, int, list[str]] | None]:

@@ -266,8 +266,10 @@ end
 -- The job did not start after all, so each start that its claim recorded is a holder again.
 local function undo_starts(job, tie)
   for _, id in ipairs(tie.of) do
-    for _, start in ipairs(call("LRANGE", key.starts .. id, 0, 99)) do
-      if string.match(start, " (.*)") == job.jid then
+    local starts = call("LRANGE", key.starts .. id, 0, 99)
+    spend(100 * #starts)
+    for _, start in ipairs(starts) do
+      if find(start, " " .. job.jid, -#job.jid - 1, true) then
         call("SADD", key.holders .. id, job.jid)
         call("LREM", key.starts .. id, 1, start)
         break

@@ -17,6 +17,7 @@ local function has_worker(queue)
   for from = 0, math.huge, 10 do
     local workers = call("ZRANGE", key.workers, from, from + 9, "REV")
     if #workers == 0 then return false end
+    spend(300 * #workers)
     for _, worker in ipairs(workers) do
       local queues, stopping = unpack(call("HMGET", key.worker .. worker, "queues", "stopping"))
       local listed = stopping ~= "1" and find(queues or "", cjson.encode(queue), 1, true)
@@ -49,6 +50,7 @@ local function head_of(id)
     if band > 0 and not is_served(parked_queues[ticket]) then rank = rank + LAST end
     if rank < best_rank then best, best_rank, parked = ticket, rank, band > 0 end
     from = (band + 0.5) * BAND
+    if band > 0 then spend(500) end
   end
 end
 
