@@ -44,8 +44,7 @@ def change_the_process():
     os.chdir("/")
     os.environ.clear()
     sys.setrecursionlimit(30)
-    while sys.getrecursionlimit() == 30:
-        time.sleep(0.01)
+    time.sleep(0.3)
 
 @app.job
 def use_up_threads():

@@ -1,6 +1,8 @@
 """The startup, quiet and shutdown hooks."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -34,6 +36,19 @@ def test_each_hook_and_job_starts_from_an_empty_context(app, redis, on_callers_l
     finally:
         tenant.reset(token)
     assert seen == [None] * 14
+
+
+def test_a_worker_starts_and_stops_while_the_default_executor_is_full(app, redis):
+    async def main():
+        loop, done = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        blocker = loop.run_in_executor(None, done.wait, 15)
+        async with sidework.Worker(app):
+            pass
+        done.set()
+        return await blocker
+
+    assert asyncio.run(main())
 
 
 def test_what_a_startup_hook_registers_takes_effect(app, redis):

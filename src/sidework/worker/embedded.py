@@ -3,13 +3,13 @@
 import signal
 import threading
 from concurrent.futures import Future
-from contextvars import Context
 from typing import Any, Self, Unpack
 
 from ..app import App
 from ..core.errors import ArgumentError, Error
 from ..core.run import CURRENT
 from ..core.settings import Settings, WorkerOptions
+from ..core.threads import ThreadPool, WorkerThread
 from .engine import Engine, Owner
 from .loop import Loop
 from .patching import refuse_monkey_patching
@@ -77,17 +77,23 @@ class Worker:
 
         refuse_monkey_patching()
         self._background.loop = Loop(asyncio.get_running_loop())
+        threads = ThreadPool("sidework-start", 1)  # The loop's default executor may be full.
         try:
-            await asyncio.to_thread(self.start)
+            await asyncio.wrap_future(threads.submit(self.start))
         except asyncio.CancelledError:
             await self.astop()
             raise
+        finally:
+            threads.shutdown()
 
     async def astop(self) -> None:
         """`stop`, for async code."""
         import asyncio
 
-        await asyncio.to_thread(self.stop)
+        self._background.order("stop")
+        if self._background.is_awaitable():
+            await asyncio.wait([asyncio.wrap_future(self._background.ended)])
+        self._background.raise_failure()
 
     def __enter__(self) -> Self:
         self.start()
@@ -125,7 +131,7 @@ class _Background(Owner):
         engine.loop = self.loop or engine.loop
         for order in self._orders:
             engine.order(order)
-        threading.Thread(target=Context().run, args=[self._run, engine], name="sidework", daemon=True).start()
+        WorkerThread("sidework", self._run, engine).start()
         try:
             self._settled.wait()
         except BaseException:  # Ctrl-C: nobody is left to stop it.
@@ -142,8 +148,15 @@ class _Background(Owner):
             self._isolation.order(order)
 
     def join(self) -> None:
-        if self._engine is not None and not self._runs_caller():
+        if self.is_awaitable():
             self.ended.result()
+        self.raise_failure()
+
+    def is_awaitable(self) -> bool:
+        """Whether the caller can wait for the end: it has started, and the caller is not its job."""
+        return self._engine is not None and not self._runs_caller()
+
+    def raise_failure(self) -> None:
         if (failure := self._failure) is not None:
             self._failure = None
             raise failure

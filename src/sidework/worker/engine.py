@@ -1,8 +1,6 @@
 """The life of one worker: start, quiet, drain, stop by a deadline."""
 
-import ctypes  # noqa: F401  Timeouts need it, and by then jobs may have used up the descriptors.
 import math
-import sys
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
@@ -29,7 +27,6 @@ from .stacks import log_stacks, stack_of
 BOOT_PATIENCE = 10.0
 _UNWIND = 0.5  # For interrupted jobs to run their `finally` blocks.
 _HOOKS = 1.0  # For the shutdown hooks, when the jobs have used up all the time.
-_LEAST_RECURSION = 200  # The frames that the worker's own threads need.
 _REMOTE = {"remote TSTP": "quiet", "remote TERM": "stop", "remote QUIT": "drain", "remote TTIN": "dump"}
 
 
@@ -119,7 +116,7 @@ class Engine:
             self.loop.get()
         self._slots = slots = Slots(app, settings.concurrency, self.host, board, self.loop)
         self._progress = Progress(slots, self.loop if has_async else None, board)
-        self._process, self._recursion_limit = psutil.Process(), sys.getrecursionlimit()
+        self._process = psutil.Process()
         report = Report(self.host, settings, owner.embedded)
         self._dispatcher = Dispatcher(app, settings, self.host, slots, board, report, self.order, owner.patience)
 
@@ -139,8 +136,6 @@ class Engine:
         """
         alarms = any(job.options.timeout for job in self._app.definitions.values())
         while True:
-            if sys.getrecursionlimit() < _LEAST_RECURSION:
-                sys.setrecursionlimit(self._recursion_limit)
             try:
                 self._check_jobs()
             except BaseException as error:

@@ -25,7 +25,7 @@ from ..core.channel import Channel, Launch
 from ..core.errors import Error
 from ..core.processes import kill_descendants, set_title
 from ..core.signals import DUMP_SIGNAL, forward_signals, resume_forwarding
-from . import fuse
+from . import fuse, guards
 from .engine import Engine, Owner
 from .exiting import Exit
 from .forks import free_forked_children
@@ -144,6 +144,7 @@ def main() -> NoReturn:
     owner.watch(0, False)
     try:
         logs.tag_records()
+        guards.keep_recursion_limit()  # Before the app can import the unguarded function.
         try:
             app = load_app(launch.app)
         finally:

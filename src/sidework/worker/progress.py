@@ -48,7 +48,7 @@ class Progress:
             conditions.append("the hooks of failed jobs hang in every slot")
         if not self._ping_loop():
             conditions.append("its event loop is blocked")
-        if now - getattr(self._slots, "start_failed_at", 0.0) < _RECENT and not any(run.started for run in runs):
+        if now - self._slots.start_failed_at < _RECENT and not any(run.started for run in runs):
             conditions.append("it cannot start a thread for a job")
         return conditions
 
@@ -66,7 +66,7 @@ class Progress:
             return True
         answered, self._loop_answered = self._loop_answered, False
         try:
-            self._loop.get().call_soon_threadsafe(self._answer)
+            self._loop.call_soon(self._answer)
         except RuntimeError:  # It is closed.
             return False
         return answered
