@@ -14,7 +14,12 @@ Connection: TypeAlias = BaseDatabaseWrapper
 
 def open_transactions() -> list[Connection]:
     """The connections that have a transaction open."""
-    return list(filter(in_transaction, connections.all(initialized_only=True)))
+    # Every enqueue asks, and connections.all(initialized_only=True) takes twice as long.
+    opened, own = [], connections._connections  # type: ignore[attr-defined]
+    for alias in connections.settings:
+        if (connection := getattr(own, alias, None)) and in_transaction(connection):
+            opened.append(connection)
+    return opened
 
 
 def in_transaction(connection: Connection) -> bool:
