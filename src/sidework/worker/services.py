@@ -33,6 +33,7 @@ class Ticker:
         self._desk, self._schedules = desk, list(schedules)
         self._digest = digest(sorted(each.id for each in self._schedules))
         self._heap: list[tuple[float, int]] = []  # When each schedule is due, and its index.
+        self._times: dict[str, tuple[float, float]] = {}  # The last and the next tick, by schedule.
         self.restart()
 
     @property
@@ -49,15 +50,15 @@ class Ticker:
         self._heap = [(0.0, index) for index in range(len(self._schedules))]
 
     def step(self, now: float) -> None:
-        times: dict[str, tuple[float, float]] = {}  # The last and the next tick, by schedule.
         ticks: list[periodic.Tick] = []
         later, size, deadline = [], 0, monotonic() + _LONGEST_STEP
         while self.due <= now and len(ticks) < periodic.MOST_TICKS and size < periodic.MOST_BYTES:
             _, index = heapq.heappop(self._heap)
             schedule = self._schedules[index].schedule
-            if schedule.text not in times:
-                times[schedule.text] = schedule.latest(now), schedule.after(now)
-            latest, following = times[schedule.text]
+            latest, following = self._times.get(schedule.text, (0.0, 0.0))
+            if not latest <= now < following:
+                latest, following = schedule.latest(now), schedule.after(now)
+                self._times[schedule.text] = latest, following
             ticks.append(tick := self._schedules[index].tick(latest, following))
             later.append((min(following, now + _RECORD_EVERY), index))
             size += len(tick.description) + len(tick.raw)
