@@ -55,3 +55,27 @@ def test_one_field_is_read_and_set_and_every_other_byte_stays(redis, fields, sty
 def test_no_bytes_make_the_script_fail(raw_redis, raw, name):
     written = raw_redis.eval(SCRIPT, 0, raw, name, "1")[0]
     assert written == raw or (raw.lstrip().startswith(b"{") and raw.rstrip().endswith(b"}"))
+
+
+LOOKALIKE = {"queue": "wrong", "crashes": 9, "class": "wrong", "cancelled": True, "text": '"]} [\\'}
+WALKED = Script("lib/payload").text + "\nfield(ARGV[1], ARGV[2], 'string') return 2e6 - budget"
+
+
+@seeded
+@given(st.permutations(["class", "queue", "args", "error_message", "tags"]), styles, names, st.sampled_from([30, 900]))
+def test_fields_are_found_on_either_side_of_large_arguments(redis, order, style, name, count):
+    known = {"class": "job", "queue": "q", "args": [[LOOKALIKE] * count], "error_message": '"' * 500}
+    fields = {each: known.get(each, [LOOKALIKE]) for each in order}
+    written, *read = redis.eval(SCRIPT, 0, json.dumps(fields, **style), name, "1")
+    assert (read, json.loads(written)) == (["q"] * (name == "queue"), fields | {name: 1})
+    assert written.count(f'"{name}"') == (count + 1) * (name in LOOKALIKE) + 1
+
+
+def test_the_work_of_a_search_does_not_grow_with_the_arguments(redis):
+    raws = [json.dumps({"class": "job", "args": [[LOOKALIKE] * count]}) for count in (100, 20_000)]
+    assert len({redis.eval(WALKED, 0, raw, "cancelled") for raw in raws}) == 1
+
+
+def test_the_queue_is_found_between_two_large_values(redis):
+    raw = json.dumps({"class": "job", "args": [LOOKALIKE] * 100, "queue": "q", "other": [LOOKALIKE] * 100})
+    assert redis.eval(SCRIPT, 0, raw, "queue", "1")[1] == "q"

@@ -53,7 +53,9 @@ class Backlog:
         started, arrivals = self._arrived - len(self.slots.ready), self._arrivals
         while arrivals and arrivals[0][0] <= started:
             arrivals.popleft()
-        return arrivals[0][1] if arrivals else None
+        if arrivals:
+            return arrivals[0][1]
+        return self.last_arrival if self.slots.ready else None  # The slots may have put one back.
 
     def loop_stalled_since(self, now: float) -> float | None:
         """Since when the event loop has been seen to leave the same job waiting."""
@@ -80,14 +82,15 @@ class Backlog:
             return
         del finished[: len(ended)]
         self.unfinished -= len(ended)
-        self.metrics.record(ended)
-        self.pace.record(ended, now, round_trip)
         for shard, group in groupby(ended, _shard):
             ledger, runs = self.ledgers[shard], list(group)
             acks = [run.claim for run in runs if run.move is None]
             ledger.acks += acks
             if len(acks) < len(runs):
                 ledger.moves += [(run.claim, run.move) for run in runs if run.move is not None]
+        # Last, so that an error here cannot lose an end.
+        self.metrics.record(ended)
+        self.pace.record(ended, now, round_trip)
 
     def take_notes(self) -> None:
         """Owe Redis the cursors and progress that running jobs have noted."""

@@ -89,7 +89,7 @@ class Dispatcher:
             self._waiter.close()
 
     def _step(self) -> None:
-        """Go round once. After an error of the worker's own, join again and keep what is owed."""
+        """Go round once. After an error of the worker's own, carry on with what is owed."""
         try:
             self._exchange.step(self._mode)
         except Exception as error:
@@ -100,9 +100,6 @@ class Dispatcher:
                 raise
             if self._errors == 1:
                 log.exception("This worker's exchange with Redis failed, and starts again")
-            for station in self._stations:
-                if station.link.up:
-                    station.drop(error)
             sleep(_ERROR_PAUSE)
 
     def _open_stations(self) -> None:

@@ -43,7 +43,9 @@ class Station:
         if isinstance(error, MemoryError):
             self._out_of_memory(error)
             return True
-        if error is None or not isinstance(error, FAULTS):
+        if not isinstance(error, FAULTS):
+            if isinstance(error, Exception):
+                self.drop(error)  # A reply may be half read.
             return False
         was_up = self.link.up
         self.drop(error)

@@ -20,7 +20,7 @@ if (tonumber(call("HGET", hash, "session")) or 0) > order.session then return ni
 call("SET", key.format, FORMAT)
 call("ZADD", key.workers, now(), order.worker)
 call("HSET", hash, "session", order.session, "queues", cjson.encode(order.queues), "ticked", decimal(now()),
-  "stopping", order.stopping and 1 or 0, "alone", order.alone and 1 or 0)
+  "stopping", order.stopping and 1 or 0, "alone", order.alone and 1 or 0, "version", 2)
 if order.grace > 0 or call("HEXISTS", hash, "judges_from") == 0 then
   call("HSET", hash, "judges_from", decimal(now() + order.grace))
 end

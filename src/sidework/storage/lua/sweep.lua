@@ -27,7 +27,7 @@ if step == "mark" then
   end
   return cursor
 elseif step == "free" then
-  local cursor, entries = unpack(call("HSCAN", key.tied, ARGV[4], "COUNT", 1000))
+  local cursor, entries = unpack(call("HSCAN", key.tied, ARGV[4], "COUNT", 200))
   for i = 1, before and #entries or 0, 2 do
     -- Freeing one may move another, so each entry is read anew.
     local moved, text = string.match(call("HGET", key.tied, entries[i]) or "", "^(%S+) (.*)")

@@ -36,18 +36,17 @@ local function drop_asides(hash, numbers)
   end
 end
 
--- Stubs for up to `count` jobs of a queue, the oldest first: one, and more while the budget lasts.
--- Their lists are named `id` and a number.
-local function set_aside(queue, count, id)
-  local stubs = {}
-  for n = 1, count do
-    local list = key.aside .. id .. n
-    call("SORT", queue, "BY", "nosort", "DESC", "LIMIT", n - 1, 1, "STORE", list)
-    stubs[n] = '{"class":"' .. STUB_CLASS .. '","args":["' .. id .. n .. '"]}'
-    spend(call("MEMORY", "USAGE", list) / 2) -- A copy costs less than a read.
-    if not has_budget() then break end
+-- Returns a function that copies the nth job of a queue to a list named `id` and a number, and returns
+-- a stub for it and what that cost.
+local function set_aside(id)
+  local count = 0
+  return function(queue, n)
+    count = count + 1
+    local name = id .. "-" .. count
+    call("SORT", queue, "BY", "nosort", "DESC", "LIMIT", n - 1, 1, "STORE", key.aside .. name)
+    local cost = call("MEMORY", "USAGE", key.aside .. name) / 2 -- A copy costs less than a read.
+    return '{"class":"' .. STUB_CLASS .. '","args":["' .. name .. '"]}', cost
   end
-  return stubs
 end
 
 -- Limits keep a queue's order only if they see each job as it is claimed. And a server may forbid

@@ -43,16 +43,33 @@ local function shares_of(want, lengths, weights, spin)
   return shares
 end
 
--- Up to `count` jobs from the front of a list, the oldest first: one, and more while the budget lasts.
--- They are read singly, since Redis tells a payload's size only by handing it over.
-local function read_front(list, count)
-  local raws, left = {}, budget
-  for n = 1, count do
-    local raw = call("LINDEX", list, -n)
-    raws[n], left = raw, left - #raw
-    if left <= 0 then break end
-  end
+-- Redis is slow to turn a number into text, and to find an entry far from a list's end.
+local FRONT = { "-1", "-2", "-3", "-4", "-5", "-6", "-7", "-8", "-9", "-10", "-11", "-12", "-13", "-14", "-15",
+  "-16", "-17", "-18", "-19", "-20", "-21", "-22", "-23", "-24", "-25", "-26", "-27", "-28", "-29", "-30" }
+
+-- Moves up to `count` jobs from the front of a list into a hash, as claims `number`, `number + step` and
+-- so on: one job, and more while the budget lasts. They are read singly, since Redis tells a payload's
+-- size only by handing it over. Returns the payloads, the newest first.
+local function take_front(list, count, hash, number, step, stub_for)
+  local raws, entries, taken, left = {}, {}, 0, budget
+  repeat
+    local group = math.min(count - taken, #FRONT)
+    for n = 1, group do
+      local raw, size
+      if stub_for then raw, size = stub_for(list, n) else raw = call("LINDEX", list, FRONT[n]) end
+      raws[taken + n], entries[2 * n - 1], entries[2 * n] = raw, number, raw
+      number, left = number + step, left - (size or #raw)
+      if left <= 0 then
+        group = n
+        break
+      end
+    end
+    call("HSET", hash, unpack(entries, 1, 2 * group))
+    call("LTRIM", list, "0", -group - 1)
+    taken = taken + group
+  until taken == count or left <= 0
   budget = left
+  for n = 1, taken / 2 do raws[n], raws[taken + 1 - n] = raws[taken + 1 - n], raws[n] end
   return raws
 end
 
@@ -70,8 +87,8 @@ local function first_queue(shares, order)
 end
 
 -- Returns the chunks as {number of the oldest, payloads newest first}, whether jobs are left, and what is paused.
--- `stubs_for` may stand in for reading the jobs.
-local function claim(hash, order, stubs_for)
+-- `stub_for` may stand in for reading the jobs.
+local function claim(hash, order, stub_for)
   local queues, source = order.queues, order.alone and key.suspects or key.queue
   local lengths, paused = lengths_of(queues, source)
   for i, most in ipairs(order.budgets or {}) do lengths[i] = math.min(lengths[i], most) end
@@ -81,15 +98,10 @@ local function claim(hash, order, stubs_for)
   for turn = 0, step - 1 do
     local i, taken = (first + turn - 1) % step + 1, 0
     if shares[i] > 0 and (#chunks == 0 or has_budget()) then
-      local number, list, entries = serial * step + i - 1, source .. queues[i], {}
-      local raws = stubs_for and stubs_for(list, shares[i], order.aside .. "-" .. #chunks .. "-")
-        or read_front(list, shares[i])
+      local number = serial * step + i - 1
+      local raws = take_front(source .. queues[i], shares[i], hash, number, step, stub_for)
       taken = #raws
       chunks[#chunks + 1], serial = { number, raws }, serial + taken
-      for n = 1, taken do entries[2 * n - 1], entries[2 * n] = number + (n - 1) * step, raws[n] end
-      for n = 1, taken do raws[n] = entries[2 * (taken + 1 - n)] end
-      call("HSET", hash, unpack(entries))
-      call("LTRIM", list, 0, -taken - 1)
     end
     if taken < lengths[i] then
       more = 1

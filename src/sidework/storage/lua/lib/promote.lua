@@ -37,10 +37,11 @@ local function promote_jobs(set)
 end
 
 local function call_timers()
-  for _, timer in ipairs(call("ZRANGE", key.timers, "-inf", now(), "BYSCORE", "LIMIT", 0, 32)) do
+  for _, timer in ipairs(call("ZRANGE", key.timers, "-inf", now(), "BYSCORE", "LIMIT", 0, 200)) do
     local kind, id = string.match(timer, "(%S+) (.*)")
     call("ZREM", key.timers, timer)
     react(kind, "due", id)
+    spend(4000)
     if not has_budget() then break end
   end
 end

@@ -1,0 +1,183 @@
+"""No call of a worker's moves much more than one payload or a few megabytes, whatever the jobs are."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from sidework import App, Worker
+from sidework.core.run import Host, Move
+from sidework.core.settings import Settings
+from sidework.storage.connection import Connection
+from sidework.worker.ledger import Ledger
+from sidework.worker.report import Report
+from tests.moves.hand import Hand
+from tests.support import leftovers
+from tests.worker.helpers import foreign, held, make_due
+
+MB = 1_000_000
+LARGE = "x" * MB
+
+
+def payload(number, text=LARGE, **fields):
+    return foreign("job", number, text, jid=f"{number:024x}", **fields)
+
+
+def numbers(raws):
+    return [json.loads(raw)["args"][0] for raw in raws]
+
+
+@pytest.fixture
+def hand(app):
+    hand = Hand(app, "worker")
+    yield hand
+    hand.close()
+
+
+def claim_all(hand):
+    while claims := hand.exchange({}, want=1000):
+        hand.held |= claims
+
+
+@pytest.mark.parametrize("before", ["x", "x" * 20_000])
+@pytest.mark.parametrize("fields", [{}, {"ties": {"later": 1}}])
+def test_a_claim_is_bounded_whatever_came_before(hand, redis, before, fields):
+    redis.lpush("queue:default", *(payload(number, before) for number in range(16)))
+    order = numbers(hand.exchange({}, want=1).values())
+    redis.lpush("queue:default", *(payload(number, **fields) for number in range(16, 28)))
+    while redis.llen("queue:default"):
+        raws = hand.exchange({}, want=100).values()
+        assert sum(map(len, raws)) < 5.5 * MB
+        order += numbers(raws)
+    assert order == list(range(28))
+
+
+def test_queues_share_the_bound_and_take_turns(hand, redis):
+    for queue, first in (("default", 0), ("other", 100)):
+        redis.lpush(f"queue:{queue}", *(payload(first + n, ties={"later": 1}) for n in range(12)))
+    claims = [numbers(hand.exchange({}, want=100).values()) for _ in range(6)]
+    assert [len(each) for each in claims] == [2] * 6
+    assert 2 <= sum(each[0] >= 100 for each in claims) <= 4
+
+
+def test_promotion_and_trimming_go_in_steps(hand, redis):
+    for key in ("schedule", "retry", "dead"):
+        redis.zadd(key, {payload(n, "x" if n < 16 else LARGE, key=key): 1 + n for n in range(22)})
+    while left := redis.zcard("schedule") + redis.zcard("retry"):
+        before = redis.memory_usage("queue:default", samples=0) or 0
+        hand.promote()
+        assert redis.zcard("schedule") + redis.zcard("retry") < left
+        assert redis.memory_usage("queue:default", samples=0) - before < 3 * MB
+    assert redis.llen("queue:default") == 44
+    for left in (4, 2, 0):
+        hand.tick()
+        assert redis.zcard("dead") == left
+
+
+@pytest.mark.parametrize("how", ["recovery", "lost reply"])
+@pytest.mark.parametrize(("count", "text"), [(8, LARGE), (2000, "x")], ids=["large", "many"])
+def test_claims_go_back_in_steps_and_in_order(hand, redis, how, count, text):
+    redis.lpush("queue:default", *(payload(number, text) for number in range(count)))
+    claim_all(hand)
+    hand.held = {}
+    redis.config_resetstat()
+    hand.recover([]) if how == "recovery" else hand.join()
+    assert redis.info("commandstats")["cmdstat_evalsha"]["calls"] >= 4
+    assert numbers(reversed(redis.lrange("queue:default", 0, -1))) == list(range(count))
+    assert held(redis) == 0
+
+
+def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, hand, redis):
+    redis.lpush("queue:default", *(payload(number, "x") for number in range(1500)))
+    claim_all(hand)
+    redis.zadd("sidework:workers", {"worker": 1})
+    judge = Hand(app, "judge")
+    redis.hset("sidework:worker:judge", "judges_from", 0)
+    lengths, reported = [0], []
+    while redis.exists("sidework:worker:worker"):
+        reported += judge._desk.tick(leaving=False, keep_dead=1).recovered
+        lengths.append(redis.llen("queue:default"))
+        assert lengths[-1] - lengths[-2] <= 500
+    judge.close()
+    assert (lengths[-1], [each.count for each in reported]) == (1500, [1500])
+
+
+@pytest.mark.parametrize("end", ["failure", "result"])
+def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
+    def job(number, text):
+        if end == "failure":
+            raise ValueError
+        return text[: MB // 2]
+
+    app.job(job, name="job", retry=1, keep_result=60 if end == "result" else None)
+    redis.lpush("queue:default", *(payload(n, "x" if n < 16 else LARGE) for n in range(36)))
+    sizes, write, receive = [], Connection._write, Connection.receive
+
+    def size_of(reply):
+        return sum(map(size_of, reply)) if isinstance(reply, list) else len(reply) if isinstance(reply, bytes) else 0
+
+    def measured(self):
+        sizes.append(size_of(reply := receive(self)))
+        return reply
+
+    monkeypatch.setattr(Connection, "_write", lambda self, data: (sizes.append(len(data)), write(self, data)))
+    monkeypatch.setattr(Connection, "receive", measured)
+    for _ in range(2):
+        Worker(app, concurrency=100, burst=True).run()
+        if redis.exists("retry"):
+            make_due(redis, "retry")
+    assert MB < max(sizes) < 3.5 * MB
+    assert (redis.zcard("dead"), held(redis)) == (36 if end == "failure" else 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("raw", "move"),
+    [
+        (LARGE.encode(), Move("unstarted")),
+        (LARGE.encode(), Move("succeeded")),
+        (b"x", Move("retrying", LARGE.encode())),
+        (b"x", Move("succeeded", notes={"result": LARGE})),
+    ],
+    ids=["requeue", "tied", "rewritten", "result"],
+)
+def test_an_exchange_counts_all_the_bytes_that_its_ends_move(raw, move):
+    ledger = Ledger(["default"])
+    ledger.hold([(claim, raw, "default", None) for claim in range(9)])
+    ledger.moves += [(claim, move) for claim in range(9)]
+    counts = []
+    while ledger.owes:
+        acks, moves, _ = ledger.owed()
+        ledger.confirm(acks, moves)
+        counts.append(len(moves))
+    assert (counts, ledger.held) == ([2, 2, 2, 2, 1], set())
+
+
+def test_an_exchange_that_fails_is_sent_again_smaller(app, proxy, redis):
+    ran, app = [], App(proxy.url)
+    app.job(lambda number, text: ran.append(number), name="job")
+    redis.lpush("queue:default", *(payload(number, "x") for number in range(30)))
+
+    def cut_large_claims(link, data, on_reply=proxy._on_reply):
+        if data.count(b'"class"') > 2 and b"sidework.aside" not in data:
+            link.cut()
+        return on_reply(link, data)
+
+    proxy._on_reply = cut_large_claims
+    Worker(app, concurrency=30, burst=True).run()
+    assert (sorted(ran), leftovers(redis)) == (list(range(30)), [])
+
+
+def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
+    report = Report(Host("worker", app.producer), Settings(queues={"default": 0}), embedded=False)
+    names = SimpleNamespace(name="job", jid="1")
+    runs = [
+        SimpleNamespace(slot=n, claim=n + 1, progress=None, payload=names, raw=raw, started=1.0, queue="default")
+        for n, raw in enumerate([payload(0, "x" * 9000).encode()] * 300 + [payload(0, "x").encode()] * 3000)
+    ]
+    runs[0].raw = payload(0, meta=LARGE).encode()
+    slots = []
+    while work := report(runs, False, 0, 0)["work"]:
+        assert len(work) <= 2000 and sum(map(len, work)) < 1.1 * MB
+        slots += work[::2]
+    assert slots == [str(slot) for slot in range(3300)]
+    assert report(runs[1:], False, 0, 0)["ended"] == ["0"]

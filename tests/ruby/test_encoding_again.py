@@ -1,0 +1,25 @@
+"""Sidekiq's API finds a job by parsing its payload and encoding it again, so that must change no byte."""
+
+import pytest
+
+from tests.worker.helpers import burst, make_due
+
+pytestmark = pytest.mark.ruby
+
+RESCHEDULE = "[Sidekiq::ScheduledSet, Sidekiq::RetrySet].each { |set| set.new.to_a.each { |job| job.reschedule(5) } }"
+
+
+def test_reschedule_moves_every_job(app, redis, ruby):
+    @app.job(name="fails")
+    def fails(number, path="a/b"):
+        raise ValueError('a/b "é"\n')
+
+    for number in range(100):
+        fails.using(delay=3600, expires=7200, keep_result=60 if number % 2 else None).enqueue(number)
+    make_due(redis, "schedule")
+    burst(app)
+    for number in range(200):
+        fails.using(delay=3600, expires=7200, meta={"path": "a/b"}).enqueue(number, path="c/d")
+    ruby(RESCHEDULE + "; nil")
+    counts = {key: (redis.zcard(key), redis.zcount(key, 4, 6)) for key in ("schedule", "retry")}
+    assert counts == {"schedule": (200, 200), "retry": (100, 100)}
