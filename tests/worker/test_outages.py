@@ -140,13 +140,6 @@ def test_a_worker_goes_on_when_all_its_keys_vanish(app, redis, ran):
         wait_until(lambda: ran == ["before", "after"] and redis.scard("processes"))
 
 
-@pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-lru", "noeviction"])
-def test_an_evicting_policy_is_reported_at_start(app, redis, caplog, policy):
-    redis.config_set("maxmemory-policy", policy)
-    burst(app)
-    assert caplog.text.count(f"maxmemory-policy is {policy}") == (policy != "noeviction")
-
-
 def test_a_server_that_evicts_everything_is_not_hammered(app, redis, ran):
     app.job(lambda value: ran.append(value), name="job")
     with Worker(app):
@@ -154,7 +147,7 @@ def test_a_server_that_evicts_everything_is_not_hammered(app, redis, ran):
         before = redis.info("stats")["total_connections_received"]
         time.sleep(2)
         assert redis.info("stats")["total_connections_received"] - before < 100
-        redis.config_set("maxmemory", 0)
+        redis.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
         app.push("job", ["after"])
         wait_until(lambda: ran)
 

@@ -15,6 +15,7 @@ from . import aside
 from .address import Node
 from .claims import Batch, claims_in
 from .connection import Connection
+from .eviction import check_eviction
 from .keys import Keys
 from .plans import Command, Plan, Refused, Script, ScriptMissing, T, Unreachable, checked
 from .release import RELEASE, Recovery
@@ -97,6 +98,8 @@ class Desk:
         self.node = None
         self.node = self.store.run(self.store.topology.locate(self.keys))
         self._open = connection = self.new_connection()
+        if not self._session:  # A worker that is already running goes on draining the server.
+            check_eviction(self.store.address, connection.ask(("INFO", "memory")))
         scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
         connection.send(("SCRIPT", "LOAD", script.text) for script in scripts)
         for _ in scripts:
@@ -268,12 +271,6 @@ class Desk:
         """Put back whatever is still claimed, and sign off."""
         while not self._call(RELEASE, self.host.identity, "{}")[2]:
             pass
-
-    def eviction_policy(self) -> str | None:
-        """None if the server will not say."""
-        reply = self._connection.ask(("INFO", "memory"))
-        lines = reply.decode().split() if isinstance(reply, bytes) else []
-        return next((line.partition(":")[2] for line in lines if line.startswith("maxmemory_policy:")), None)
 
     @property
     def _connection(self) -> Connection:

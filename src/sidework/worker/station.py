@@ -151,8 +151,11 @@ class Station:
         # A server that lets the worker join may still refuse its work.
         self.tick(leaving=False)
         self.flush()
-        if not self.link.ever_up and self.desk.keys is self.desk.store.keys:
-            _warn(self.desk.eviction_policy(), subscribed)
+        if not self.link.ever_up and self.desk.keys is self.desk.store.keys and not subscribed:
+            log.warning(
+                "This Redis user may not subscribe, so delayed jobs can start a second late, and a worker that "
+                "stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
+            )
         self.link.established()
 
     def _disown(self, lost: set[int]) -> None:
@@ -165,17 +168,3 @@ class Station:
                     "for dead, or Redis lost its latest writes",
                     run.label,
                 )
-
-
-def _warn(policy: str | None, subscribed: bool) -> None:
-    if policy not in (None, "noeviction"):
-        log.warning(
-            "Redis's maxmemory-policy is %s: when it is full it will evict keys, and jobs can be lost. "
-            "Set maxmemory-policy to noeviction.",
-            policy,
-        )
-    if not subscribed:
-        log.warning(
-            "This Redis user may not subscribe, so delayed jobs can start a second late, and a worker that "
-            "stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
-        )

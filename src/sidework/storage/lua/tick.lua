@@ -2,6 +2,7 @@
 -- All that a worker does once a second, in one round trip: heartbeat, recovery, due jobs, trimming.
 -- ARGV: JSON, as Desk.tick writes it. Returns what Tick in desk.py reads, or nil if the worker must join again.
 --include lib/claim
+--include lib/expiry
 --include lib/judge
 --include lib/promote
 --include lib/report
@@ -21,6 +22,7 @@ clear_landings(order.queues, order.watched)
 trim_dead(order.keep_dead, order.max_dead)
 local unfinished = not has_budget() -- Due jobs do not count: they have calls of their own.
 local next_due = order.promotes and promote() or false
+delete_expired(200)
 
 if order.bells then call("SET", key.bells, 1, "EX", 10) end
 local lengths, paused = lengths_of(order.queues, key.queue)
