@@ -66,14 +66,16 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(p
     app.on("error")(lambda job, error: hold("never"))
 
     @app.job
-    async def use_up_threads():
+    def lose_the_threads():
         import threading
-        await quick.using(queue="use_up_threads", delay=0.5).aenqueue()
+        from sidework.worker.slots import Slots
+        quick.using(queue="lose_the_threads", delay=0.5).enqueue()
+        Slots._idle_thread = Slots._start_thread  # Or this job's thread would run the next.
         threading.stack_size(1 << 46)  # No system has room for another.
     """
     jobs = jobs_with(project, source)
     stalled = {}
-    for name in ("jam_the_watch", "block_the_loop", "hang_in_a_hook", "use_up_threads"):
+    for name in ("jam_the_watch", "block_the_loop", "hang_in_a_hook", "lose_the_threads"):
         getattr(jobs, name).using(queue=name).enqueue()
         stalled[name] = start(project, "-q", name, "-c", 1)[1]
     jobs.aheld.using(queue="long").enqueue(), jobs.held.using(queue="long").enqueue()

@@ -8,7 +8,6 @@ from ..core.run import Run
 from .loop import Loop
 from .slots import Slots
 
-_HOOK_LIMIT = 60.0  # For one job's hooks, while other slots still work.
 _RECENT = 5.0  # A start that failed this recently is still being tried.
 
 
@@ -22,8 +21,8 @@ class Progress:
         self._slots, self._loop, self._board = slots, loop, board
         self._checked_at = monotonic()
         self._loop_answered = True
-        # How long each condition has held: by name, or by claim for a job that is in its hooks.
-        self._durations: dict[str | int, float] = {}
+        self._in_hooks: set[int] = set()  # The claims of the jobs that were in their hooks.
+        self._durations: dict[str, float] = {}  # How long each condition has held.
 
     def check(self, runs: list[Run]) -> None:
         """Call it a few times a second."""
@@ -35,30 +34,23 @@ class Progress:
         self._durations = {
             condition: self._durations.get(condition, 0.0) + passed for condition in self._conditions(runs, now)
         }
-        reason = self._reason()
+        reason = next((each for each, held in self._durations.items() if held >= STALLED_AFTER), None)
         if reason and not self._board.status[STALLED]:
             log.error("This worker has stopped making progress: %s", reason)
         elif not reason and self._board.status[STALLED]:
             log.warning("This worker makes progress again")
         self._board.status[STALLED] = bool(reason)
 
-    def _conditions(self, runs: list[Run], now: float) -> list[str | int]:
-        conditions: list[str | int] = [run.claim for run in runs if run.elapsed]
-        if len(conditions) == len(self._slots.runs) and self._durations.keys() >= set(conditions):
+    def _conditions(self, runs: list[Run], now: float) -> list[str]:
+        conditions = []
+        before, self._in_hooks = self._in_hooks, {run.claim for run in runs if run.elapsed}
+        if len(before & self._in_hooks) == len(self._slots.runs):
             conditions.append("the hooks of failed jobs hang in every slot")
         if not self._ping_loop():
             conditions.append("its event loop is blocked")
         if now - self._slots.start_failed_at < _RECENT and not any(run.started for run in runs):
             conditions.append("it cannot start a thread for a job")
         return conditions
-
-    def _reason(self) -> str | None:
-        for condition, seconds in self._durations.items():
-            if isinstance(condition, str) and seconds >= STALLED_AFTER:
-                return condition
-            if seconds >= _HOOK_LIMIT:
-                return "a hook of a failed job hangs"
-        return None
 
     def _ping_loop(self) -> bool:
         """Returns whether the event loop has answered since the last call."""
