@@ -74,7 +74,7 @@ def test_cancelling_a_batch_asks_first(app, cli):
         member = batch.add(job.bind())
     cli("batches", "--cancel", batch.id, status=1, input="n\n")
     assert batch.status().state == "running"
-    assert cli("batches", "--cancel", batch.id, "--yes") == f"{batch.id}: The batch is cancelled.\n"
+    assert cli("batches", "--cancel", batch.id, "--yes") == "The batch is cancelled.\n"
     assert f"Its batch {batch.id} is cancelled" in cli("why", member.id)
 
 

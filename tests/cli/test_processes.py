@@ -124,7 +124,7 @@ def test_a_terminal_gets_whole_ids_and_a_question_before_a_bulk_retry(redis):
     put(redis, "dead", [failure(n, message="long " * 50, args=["x" * 200]) for n in range(2)])
     assert f"{1:024x}" in on_a_terminal("jobs", "dead")
     assert "Retry 2 jobs in dead?" in on_a_terminal("retry", "dead", "--all", typed=b"n\n")
-    assert "Retried 2 jobs." in on_a_terminal("retry", "dead", "--all", typed=b"y\n")
+    assert "Jobs in dead: Retried 2 jobs." in on_a_terminal("retry", "dead", "--all", typed=b"y\n")
 
 
 @pytest.mark.parametrize("command", [("jobs", "dead"), ("queues",)])

@@ -13,7 +13,7 @@ from ..core.naming import filters_in_words, some
 from ..core.wording import counted
 from .common import at_option, confirm, delay_option, operator_command, queue_names, yes_option
 from .listing import FILTERS, STATES
-from .output import print_json, progress_bar, report, say
+from .output import about, print_json, progress_bar, report, say
 
 if TYPE_CHECKING:
     from ..admin import Admin, Outcome, Selection, Snapshot, State
@@ -79,7 +79,7 @@ def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
         raise Error(f"There is no queue {queue!r}. {hint}")
     jobs = admin.jobs("queued", queue=queue)
     only = _agree(jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destroys=True)
-    _carry_out("delete", partial(admin.clear, queue, only=only), as_json)
+    _carry_out("delete", partial(admin.clear, queue, only=only), f"Queue {queue}", as_json)
 
 
 @operator_command(click.argument("ids", nargs=-1, required=True, metavar="ID..."), yes_option)
@@ -118,7 +118,8 @@ def _act(
         only = _agree(selection, lambda count: f"{verb.title()} {count} {where}?", yes, destroys)
     elif destroys:
         confirm(lambda: f"Delete {counted(len(ids), 'job')} {where} ({some(ids)})?", yes, destroys)
-    outcome = _carry_out(verb, partial(action(selection), only=only), as_json)
+    target = some(ids) or f"Jobs {where}"
+    outcome = _carry_out(verb, partial(action(selection), only=only), target, as_json)
     if (absent := len(ids) - outcome.moved) > 0:
         raise Error(f"{absent:,} of those ids matched no job {where}. To see where one is: sidework why ID")
 
@@ -137,14 +138,14 @@ def _agree(jobs: "Selection", question: Callable[[str], str], yes: bool, destroy
     return snapshot
 
 
-def _carry_out(verb: str, action: Callable[..., "Outcome"], as_json: bool) -> "Outcome":
+def _carry_out(verb: str, action: Callable[..., "Outcome"], target: str, as_json: bool) -> "Outcome":
     try:
         with progress_bar(verb.title()) as progress:
             outcome = action(progress=progress)
     except KeyboardInterrupt:
         say("Stopped. Each job is either done or where it was; run the command again for the rest.", err=True)
         sys.exit(130)
-    report(outcome, as_json, f"{_DONE[verb]} {counted(outcome.moved, 'job')}.")
+    report(outcome, as_json, about(target, f"{_DONE[verb]} {counted(outcome.moved, 'job')}."))
     if outcome.refused:
         for id, reason in outcome.reasons.items():
             say(f"{id}: {reason}", err=True)

@@ -7,7 +7,7 @@ import click
 from ..core.errors import Error
 from ..core.wording import counted, span
 from .common import confirm, operator_command, refuse_ignored, yes_option
-from .output import call_of, print_json, relative, report, say
+from .output import about, call_of, print_json, relative, report, say
 from .tables import Cell, print_table
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def batches(admin: "Admin", limit: int, cancel: str | None, yes: bool, as_json: 
             pending = counted(batch.pending, "pending job")
             confirm(lambda: f"Cancel the batch {name} and its {pending}?", yes, destroys=True)
         status = admin.cancel_batch(cancel)
-        return report(status, as_json, f"{name}: The batch is {status.state}.")
+        return report(status, as_json, about(name, f"The batch is {status.state}."))
     found = admin.batches(limit)
     if as_json:
         return print_json(found)

@@ -45,6 +45,11 @@ def print_json(value: object) -> None:
     click.echo(to_json(value))
 
 
+def about(target: str, sentence: str) -> str:
+    """What an action did, after its target if a person reads it. A script gets a line of fixed form."""
+    return f"{target}: {sentence}" if sys.stdout.isatty() else sentence
+
+
 def report(value: object, as_json: bool, sentence: str) -> None:
     print_json(value) if as_json else say(sentence)
 

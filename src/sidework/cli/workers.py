@@ -9,7 +9,7 @@ from ..core.errors import Error, suggest
 from ..core.naming import some
 from ..core.wording import counted
 from .common import confirm, operator_command, queue_names, yes_option
-from .output import call_of, print_json, relative, report, say
+from .output import about, call_of, print_json, relative, report, say
 from .tables import Cell, print_table
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def _order(
     if chosen and not which:
         confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destroys=False)
     told = send(chosen)
-    report(told, as_json, f"{names}: Told {workers} to {verb}." if told else "No worker is running.")
+    report(told, as_json, about(names, f"Told {workers} to {verb}.") if told else "No worker is running.")
 
 
 @operator_command(_queue, click.option("--new", is_flag=True, help="The queue has had no job yet."))
