@@ -99,7 +99,8 @@ def dismiss(keys: Keys, id: str) -> Plan[None]:
 
 def results(keys: Keys, id: str, stage: int, count: int) -> Plan[dict[str, bytes]]:
     """What the `count` jobs of a stage returned, by their index. Each call reads a bounded part."""
-    key, found = keys("batch", f"{id}:results:{stage}"), {}
+    key = keys("batch", f"{id}:results:{stage}")
+    found: dict[str, bytes] = {}
     for first in range(0, count, _BLOCK):
         block = range(first, min(first + _BLOCK, count))
         size = len(block) > 1 and (yield from send(keys, "HGET", key, f"bytes {first // _BLOCK}"))
