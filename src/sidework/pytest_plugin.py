@@ -20,11 +20,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_runtest_call(item: pytest.Item) -> None:
-    """Refuse a marker that would do nothing. One on a class or module need not apply to every test."""
+    """Refuse a marker that would do nothing. One on a class or module is left alone."""
     marked = any(marker.name == "sidework_worker" for marker in item.own_markers)
     request = getattr(item, "_request", None)
     if marked and request and "sidework_worker" not in request.fixturenames:
-        pytest.fail("This marker gives options to the sidework_worker fixture. Request that too.", pytrace=False)
+        pytest.fail("This marker needs the sidework_worker fixture. Request it.", pytrace=False)
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def sidework_worker(
 
     marker = request.node.get_closest_marker("sidework_worker")
     if marker and marker.args:
-        pytest.fail('The marker takes keywords only: sidework_worker(queues=["mail"]).', pytrace=False)
+        pytest.fail('Give the marker keywords, such as queues=["mail"].', pytrace=False)
     with Worker(sidework_app, **{"timeout": 2, **(marker.kwargs if marker else {})}) as worker:
         yield worker
 

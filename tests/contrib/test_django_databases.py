@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, permutations
 
 import pytest
+from asgiref.sync import async_to_sync, sync_to_async
 from django.core.management import call_command
 from django.db import connections, transaction
 from django.test import TestCase
@@ -238,3 +239,15 @@ def test_the_recorder_sees_a_commit_with_autocommit_off(app):
         transaction.commit()
         transaction.set_autocommit(True)
         jobs.assert_enqueued()
+
+
+def test_an_async_test_case_sees_the_job_of_a_sync_view(app):
+    job = define(app)
+
+    async def test(jobs):
+        await sync_to_async(transaction.atomic(job.enqueue))(1)
+        jobs.assert_enqueued(job)
+        assert [each.result for each in await jobs.adrain()] == [1]
+
+    with in_test_case(), Jobs(app) as jobs:
+        async_to_sync(test)(jobs)

@@ -79,7 +79,7 @@ class Transaction:
     def __init__(self, store: Store, table: Rows, run: Run) -> None:
         self._store, self._table, self._run = store, table, run
         self._held: set[str] = set()
-        self.opened: set[str] = set()  # These batches are closed by a later row, so they need no hold.
+        self.opened: set[str] = set()  # Batches that a later row closes, so they need no hold.
         # A batch's rows must be delivered in order. Digits sort alike under every collation.
         self._prefix = f"{time.time_ns() // 1000:017d}{secrets.randbelow(10**15):015d}"
         self._serials = count()
@@ -103,7 +103,12 @@ class Transaction:
             self._held.add(batch)
         return bool(joined or opened)
 
-    def write(self, insert: Callable[[str, bytes], object], entries: list[Entry], handle: Handle[Any] | None) -> None:
+    def write(
+        self,
+        insert: Callable[[str, bytes], object],
+        entries: list[Entry],
+        handle: Handle[Any] | None,
+    ) -> None:
         self.hold_batches(entries)
         for part in chunks(entries):
             id, body = f"{self._prefix}{next(self._serials):08d}", outbox.pack(self._store, part)
@@ -213,7 +218,8 @@ class Sweeper:
         while not self._stopping.is_set():
             # Always from the first: a transaction that commits meanwhile must not be entered in its middle.
             found = self._table.ids(len(self._unreadable) + 10 * _PAGE)
-            if not (sizes := {id: size for id, size in found.items() if id not in self._unreadable}):
+            sizes = {id: size for id, size in found.items() if id not in self._unreadable}
+            if not sizes:
                 return True
             try:
                 deliver(self._store, self._table, sizes, self._store.run)

@@ -64,7 +64,7 @@ class _Sessions:
 
     @contextmanager
     def under_test(self) -> Iterator[None]:
-        """For `sidework.testing.Jobs`: a session's commit counts even in a connection's transaction."""
+        """For `Jobs`: a session's commit counts even within a connection's transaction."""
         before, self._testing = self._testing, True
         try:
             yield
@@ -143,7 +143,8 @@ class _Pending:
 
     def __init__(self) -> None:
         self._committed = False
-        self.outer: sa.Connection | None = None  # The session's own bind, whose transaction may outlast it.
+        # The connection that the session is bound to, whose transaction may outlast its own.
+        self.outer: sa.Connection | None = None
         self.transaction: Transaction | None = None  # Once it has a job.
         self.failed: Transaction | None = None  # The last to commit, if it has left rows that later ones must follow.
 
@@ -185,7 +186,8 @@ class _Table:
 
     def ids(self, limit: int) -> dict[str, int]:
         columns = self._table.c
-        query = sa.select(columns.id, sa.func.length(columns.body)).order_by(columns.id).limit(limit)
+        size = sa.func.length(columns.body)
+        query = sa.select(columns.id, size).order_by(columns.id).limit(limit)
         return self._do(lambda connection: {row[0]: row[1] for row in connection.execute(query)})
 
     def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
@@ -194,7 +196,8 @@ class _Table:
 
     def delete(self, ids: Sequence[str]) -> None:
         delete, key = self._table.delete(), self._table.c.id
-        if self._is_mysql:  # For a list of ids it may scan the table, and wait for each uncommitted row.
+        if self._is_mysql:
+            # For a list of ids it may scan the table, and wait for each uncommitted row in it.
             one, rows = delete.where(key == sa.bindparam("row")), [{"row": id} for id in ids]
             self._do(lambda connection: connection.execute(one, rows))
         else:

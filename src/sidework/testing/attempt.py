@@ -30,7 +30,14 @@ _claims = count(1)
 class Attempt:
     """One run of a job. With `interrupt_after`, its worker goes quiet at that item or checkpoint."""
 
-    def __init__(self, app: App, memory: Memory, commits: Commits, record: Record, interrupt_after: int | None) -> None:
+    def __init__(
+        self,
+        app: App,
+        memory: Memory,
+        commits: Commits,
+        record: Record,
+        interrupt_after: int | None,
+    ) -> None:
         self._commits = commits
         self._record, self._items_left = record, interrupt_after
         host = Host("sidework.testing", app.producer)

@@ -137,7 +137,8 @@ class Jobs:
     def _run_all(self, match: Match, options: Mapping[str, Any], loop: Loop) -> list[Record]:
         __tracebackhide__ = True
         ran: dict[Record, None] = {}
-        memory, lock, runs_left = self._memory, self._stand_in.verbs.lock, options.get("max_runs", 10_000)
+        memory, lock = self._memory, self._stand_in.verbs.lock
+        runs_left = options.get("max_runs", 10_000)
         while True:
             self._commits.commit()
             with lock:
@@ -199,6 +200,6 @@ def _check(options: Mapping[str, Any]) -> None:
         whole_number(name, options[name], least=1)
     for name in options.keys() & {"scheduled", "retries", "raise_errors", "lifecycle"}:
         if not isinstance(options[name], bool):
-            raise ArgumentError(f"{name} is True or False, not {options[name]!r}. To limit runs, use max_runs.")
+            raise ArgumentError(f"{name} is True or False, not {options[name]!r}.")
     if "interrupt_after" in options and "interrupt_every" in options:
         raise ArgumentError("interrupt_after ends the drain and interrupt_every goes on with it. Give one of them.")

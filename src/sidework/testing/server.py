@@ -43,6 +43,6 @@ class Server:
 
     def _burst(self, options: WorkerOptions) -> Worker:
         if not options.get("burst", True):
-            raise ArgumentError("drain always ends, so it takes no burst=False. Use `with Worker(app):` for that.")
+            raise ArgumentError("drain always ends. For burst=False, use `with Worker(app):`.")
         burst: WorkerOptions = {**options, "burst": True}
         return Worker(self._app, **burst)

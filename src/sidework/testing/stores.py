@@ -13,8 +13,9 @@ from .memory import Memory
 from .verbs import Verbs
 
 _NEEDS_SERVER = (
-    "This needs a real server, and the test is recording jobs in memory. A test of workers or app.admin "
-    "needs a real Redis: use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
+    "This needs a real server, and the test is recording jobs in memory. "
+    "A test of workers or app.admin needs a real Redis: "
+    "use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
 )
 
 

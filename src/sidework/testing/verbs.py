@@ -1,7 +1,7 @@
 """The storage layer's functions that producers, handles and running jobs call, done in memory."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any
@@ -17,12 +17,14 @@ from ..storage.push import Entry
 from ..storage.store import Store
 from .memory import Memory
 
+_NOT_ENDED = "The job has not ended, and under test nothing runs by itself. Call drain() first."
+
 _REPLACED: list[tuple[ModuleType, str, Callable[..., Any]]] = []
 _BY_KEYS: "WeakKeyDictionary[Keys, Verbs]" = WeakKeyDictionary()
 
 
 def _replaces(module: ModuleType, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Marks a method as that function's double. It gets the arguments after the keys or the store."""
+    """Marks a method as that function's double. It takes all arguments but the first."""
 
     def register(method: Callable[..., Any]) -> Callable[..., Any]:
         _REPLACED.append((module, name, method))
@@ -35,8 +37,7 @@ def _replaces(module: ModuleType, name: str) -> Callable[[Callable[..., Any]], C
 def _install() -> None:
     """Wrap each function, so that a call about a store in memory goes to its double."""
     for module, name, method in _REPLACED:
-        if hasattr(module, name):
-            setattr(module, name, _either(getattr(module, name), method))
+        setattr(module, name, _either(getattr(module, name), method))
 
 
 def _either(real: Callable[..., Plan[Any]], method: Callable[..., Any]) -> Callable[..., Plan[Any]]:
@@ -95,7 +96,8 @@ class Verbs:
     def _save_state(self, worker: str, claim: int, notes: Mapping[str, Any]) -> str:
         for id, run in self.memory.running.items():
             if run.claim == claim:
-                self.memory.note(self.memory.records[id], msgspec.json.decode(msgspec.json.encode(notes)))
+                as_json = msgspec.json.decode(msgspec.json.encode(notes))
+                self.memory.note(self.memory.records[id], as_json)
                 return "cancelled" if run.halt == "cancelled" else "saved"
         return "fenced"
 
@@ -110,7 +112,7 @@ class Verbs:
     @_replaces(results, "wait")
     def _wait(self, jid: str, timeout: float | None) -> dict[str, bytes]:
         if (record := self._hash("result", jid)) and record.get("state") not in results.ENDS:
-            raise StillRunning("The job has not ended, and under test nothing runs by itself. Call drain() first.")
+            raise StillRunning(_NOT_ENDED)
         return record
 
     @_replaces(cancel, "cancel")
@@ -124,7 +126,7 @@ class Verbs:
         return record | counts if "state" in record else None
 
     @_replaces(batches, "results")
-    def _stage_results(self, id: str, stage: int, count: int = 0) -> dict[str, bytes]:
+    def _stage_results(self, id: str, stage: int, count: int) -> dict[str, bytes]:
         return self._hash("batch", f"{id}:results:{stage}")
 
     @_replaces(batches, "give")
@@ -136,8 +138,8 @@ class Verbs:
         self.memory.dismiss()
 
     @_replaces(periodic, "fire")
-    def _fire(self, *args: Any) -> bool:
-        self.ticks += [tick[-2:] for tick in (args[1] if len(args) == 2 else [args])]
+    def _fire(self, schedule_set: str, ticks: Iterable[periodic.Tick]) -> bool:
+        self.ticks += [(tick.route, tick.raw) for tick in ticks]
         return True
 
     def _hash(self, kind: str, name: str) -> dict[str, bytes]:

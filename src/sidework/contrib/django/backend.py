@@ -41,9 +41,9 @@ class Backend(BaseTaskBackend):
 
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         if isinstance(queues := params.get("QUEUES"), str):
-            raise ImproperlyConfigured(f"TASKS[{alias!r}]: QUEUES must be a list, such as [{queues!r}].")
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]: QUEUES must be a list: [{queues!r}].")
         if not isinstance(params.get("OPTIONS", {}), dict):
-            raise ImproperlyConfigured(f"TASKS[{alias!r}]: OPTIONS must be a dict, such as {{'retry': 3}}.")
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]: OPTIONS must be a dict.")
         super().__init__(alias, params)
         self._options: Any = _DEFAULTS | self.options
         try:
@@ -150,4 +150,5 @@ def configured_backends() -> list[Backend]:
     """The project's backends that are ours, or subclasses of it."""
     given = getattr(settings, "TASKS", {})
     classes = {alias: import_string(params["BACKEND"]) for alias, params in given.items()}
-    return [kind(alias, given[alias]) for alias, kind in classes.items() if issubclass(kind, Backend)]
+    ours = {alias: kind for alias, kind in classes.items() if issubclass(kind, Backend)}
+    return [kind(alias, given[alias]) for alias, kind in ours.items()]

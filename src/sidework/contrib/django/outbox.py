@@ -75,13 +75,17 @@ class Outbox:
         return True
 
     def _check_manual(self, aliases: list[str]) -> None:
-        if len(aliases) > 1 or (aliases and aliases[0] not in self._listed):
-            cure = "List it in SIDEWORK['DATABASES']" if len(aliases) == 1 else "Leave it off for one only"
-            raise Error(
-                f"Autocommit is off for {' and '.join(map(repr, aliases))}, so Django does not tell of "
-                f"the commit that this job has to wait for. {cure}, use atomic() with autocommit on, "
-                "or enqueue with transactional=False."
-            )
+        if len(aliases) > 1:
+            cure = "Turn it off for one database at a time"
+        elif aliases and aliases[0] not in self._listed:
+            cure = "List it in SIDEWORK['DATABASES']"
+        else:
+            return
+        raise Error(
+            f"Autocommit is off for {' and '.join(map(repr, aliases))}, so Django does not tell of "
+            f"the commit that this job has to wait for. {cure}, use atomic() with autocommit on, "
+            "or enqueue with transactional=False."
+        )
 
     def _hold_batches(self, opened: list[Connection], entries: list[Entry]) -> None:
         """Any of the transactions may turn out to be the last, so each holds the batches now."""
@@ -92,14 +96,19 @@ class Outbox:
             if transaction.hold_batches(entries):
                 CommitHook(connection, transaction.committed)
 
-    def _write(self, entries: list[Entry], handle: Handle[Any] | None, connection: Connection) -> None:
+    def _write(
+        self,
+        entries: list[Entry],
+        handle: Handle[Any] | None,
+        connection: Connection,
+    ) -> None:
         transaction = self._transaction(connection)
         if isinstance(transaction, _MemoryTransaction):
             transaction.write(transaction.insert, entries, handle)
             return
         transaction.write(Table(connection.alias).insert, entries, handle)
-        if connection.in_atomic_block:  # Otherwise autocommit is off, and a worker delivers the row.
-            # One for each row, since a savepoint drops its hooks. The first to run delivers all rows.
+        if connection.in_atomic_block:  # Otherwise autocommit is off, and a worker delivers it.
+            # One for each row, since a savepoint drops its hooks. The first to run delivers all.
             CommitHook(connection, transaction.committed)
         if self._test:
             self._test.written(connection, transaction)
@@ -140,8 +149,8 @@ class _MemoryTransaction(Transaction):
             self._fallback.insert_all(bodies)
         except Exception as cause:
             raise Unavailable(
-                f"The transaction on {self._alias!r} has committed, but its jobs could be stored neither "
-                f"in Redis nor in an outbox table: {cause}. Enqueue them again. To prevent this, list "
-                f"{self._alias!r} in SIDEWORK['DATABASES'] and migrate it."
+                f"The transaction on {self._alias!r} has committed, but its jobs could be stored "
+                f"neither in Redis nor in an outbox table: {cause}. Enqueue them again. "
+                f"To prevent this, list {self._alias!r} in SIDEWORK['DATABASES'] and migrate it."
             ) from cause
         super().keep(ids, error)

@@ -36,9 +36,9 @@ def configuration() -> dict[str, Any]:
         if name in _LISTS and not isinstance(value, list | tuple):
             raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must be a list, such as [{value!r}].")
         if name in _LISTS and not all(isinstance(each, str) for each in value):
-            raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must list names, as strings, not {value!r}.")
+            raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must list names, as strings.")
         if name == "APP" and not isinstance(value, str | None):
-            raise ImproperlyConfigured(f"SIDEWORK['APP'] must be a path, such as 'shop.work:app', not {value!r}.")
+            raise ImproperlyConfigured("SIDEWORK['APP'] must be a path, such as 'shop.work:app'.")
         if name in _OF_THE_APP and "APP" in given:
             raise ImproperlyConfigured(f"SIDEWORK names an APP of your own, so give {name.lower()}= to that App().")
     return given

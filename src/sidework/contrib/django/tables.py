@@ -14,7 +14,7 @@ from .transactions import CommitHook, Connection
 
 
 class Table:
-    """The outbox's table in one database. It sends no model signals, whose receivers may enqueue."""
+    """The outbox's table in one database. It sends no signals, whose receivers may enqueue."""
 
     def __init__(self, alias: str) -> None:
         self._alias = alias

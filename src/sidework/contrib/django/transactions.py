@@ -1,4 +1,4 @@
-"""The transactions that are open on this thread's Django connections, and waiting for their commits."""
+"""The open transactions of this thread's Django connections, and waiting for their commits."""
 
 from bisect import bisect
 from collections.abc import Callable
@@ -50,7 +50,12 @@ class CommitHook:
     tells whether the work that was done beside it still stands.
     """
 
-    def __init__(self, connection: Connection, fn: Callable[[], object], first: bool = False) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        fn: Callable[[], object],
+        first: bool = False,
+    ) -> None:
         """With `first`, it runs ahead of the project's hooks, where an error would skip it."""
         self._fn: Callable[[], object] | None = fn
         self._first = first and not in_test_case(connection)  # Tests capture hooks by position.
@@ -103,7 +108,8 @@ def in_last_transaction(opened: list[Connection], fn: Callable[[Connection], obj
                 fn(last)
 
     for connection in opened:
-        hooks[connection.alias] = CommitHook(connection, partial(committed, connection.alias), first=True)
+        alias = connection.alias
+        hooks[alias] = CommitHook(connection, partial(committed, alias), first=True)
 
 
 def after_commits(fn: Callable[[], object]) -> None:
