@@ -226,3 +226,33 @@ def test_timeouts_hooks_and_unknown_jobs_need_no_free_descriptor(project, redis)
     project.burst("-c", "1")
     assert project.values("dead") == ["JobTimeout"]
     assert "Did you mean 'jobs.spin'" in entries(redis, "retry")[0]["error_message"]
+
+
+def test_a_supervised_worker_outlives_a_real_shortage_of_threads(project, redis):
+    source = """
+    import threading
+
+    @app.job
+    def take_threads():
+        threading.stack_size(2**60)  # No system has the address space for such a stack.
+        record("taken")
+        hold("shortage")
+        threading.stack_size(0)
+
+    @app.job
+    def wait():
+        record("started")
+        hold()
+    """
+    jobs = project.write(source)
+    jobs.take_threads.enqueue()
+    worker = project.start("-c", "4")
+    project.wait_for("taken")
+    jobs.wait.enqueue_many([()] * 4)
+    worker.wait_for_log("No thread")
+    project.release("shortage")
+    project.wait_for("started", 4)
+    project.release()
+    assert worker.stop() == 0
+    assert len({event.pid for event in project.events()}) == 1
+    assert redis.get("stat:processed") == "5"

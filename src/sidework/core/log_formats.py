@@ -10,10 +10,9 @@ from typing import Any
 import msgspec
 
 from .failures import Cause
+from .log_masking import JOB_LOGGER as JOB_LOGGER
 from .log_masking import masked_lines
 from .masking import mask_labelled
-
-JOB_LOGGER = "sidework.job"
 
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _json = msgspec.json.Encoder(enc_hook=repr).encode

@@ -4,7 +4,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -12,6 +12,8 @@ from .definition import Definition
 from .failures import Cause, message, readable
 from .masking import MASK, Secrets, mask_labelled
 from .run import Run
+
+JOB_LOGGER = "sidework.job"
 
 _MAX_ERRORS = 50  # In one chain of causes. A longer one is cut.
 
@@ -24,7 +26,11 @@ class _MaskedError(Exception):
 
 def masked_cause(cause: Cause, run: Run) -> Cause:
     """A job's failure, for its log line."""
-    error = masked_error(cause.error, run)
+    error, mask = readable(cause.error), _mask_for(run)
+    has_text_alone = error.__context__ is None and error.__cause__ is None and not error.__dict__
+    is_group = isinstance(error, BaseExceptionGroup)
+    if is_group or not has_text_alone or mask(cause.text) != cause.text:
+        error = _masked(error, mask)
     shown = cause if error is cause.error else Cause.of(error)
     return Cause(error, cause.kind, shown.text, masked_lines(shown.lines))
 
@@ -42,17 +48,22 @@ def masked_lines(lines: tuple[str, ...]) -> tuple[str, ...]:
 
 def mask_record(record: logging.LogRecord, run: Run | None) -> None:
     """Mask the errors in a new record, before any handler sees it."""
-    if isinstance(record.msg, BaseException):
+    if _is_error(record.msg):
         record.msg = masked_error(record.msg, run)
-    if type(args := record.args) is tuple and any(isinstance(each, BaseException) for each in args):
-        record.args = tuple(masked_error(each, run) if isinstance(each, BaseException) else each for each in args)
-    if type(info := record.exc_info) is tuple and isinstance(info[1], BaseException):
-        error = masked_error(info[1], run)
+    if type(args := record.args) is tuple and any(map(_is_error, args)):
+        record.args = tuple(masked_error(each, run) if _is_error(each) else each for each in args)
+    if type(info := record.exc_info) is tuple and _is_error(info[1]):
+        # The line for a job's end has been through `masked_cause`.
+        error = info[1] if record.name == JOB_LOGGER else masked_error(info[1], run)
         if isinstance(error, _MaskedError):
             record.exc_info = (type(error), error, info[2])
             # The standard formatter prints this text, and would otherwise add unmasked source.
             lines = "".join(traceback.format_exception(*record.exc_info)).splitlines()
             record.exc_text = "\n".join(map(mask_labelled, lines))
+
+
+def _is_error(value: object) -> TypeGuard[BaseException]:
+    return issubclass(type(value), BaseException)  # `isinstance` would evaluate a lazy object.
 
 
 def _mask_for(run: Run | None) -> Mask:

@@ -129,8 +129,10 @@ class Secrets:
             for value, name in zip(args, argument_names(names), strict=False):
                 if is_secret(name):
                     self.add(value)
-        others = {name: job[name] for name in job.keys() - _OWN_FIELDS}
-        self.look_in([job.get("args"), others])
+        pending = [job.get("args")]
+        if not _OWN_FIELDS.issuperset(job):
+            pending.append({name: job[name] for name in job.keys() - _OWN_FIELDS})
+        self.look_in(pending)
 
     def look_in(self, pending: list[Any]) -> None:
         """Add what goes by a secret's name in these values, at any depth. It uses the list up."""

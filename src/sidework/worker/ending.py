@@ -36,7 +36,7 @@ def succeed(run: Run, result: Any) -> None:
 def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
     """Gives the hooks to call. They run before the move is stored, so that no crash can skip them."""
     if issubclass(type(error), MemoryError):
-        clear_frames(error.__traceback__)  # The job's variables hold the memory that is needed here.
+        clear_frames(error.__traceback__)  # The job's variables hold memory that is needed here.
     error = readable(error)
     end_if_forked(run, error)
     run.elapsed = monotonic() - run.started
@@ -50,7 +50,7 @@ def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
         else:
             move = _set_move(run, _move_for(run, cause := Cause.of(error)))
     except Exception:
-        log_error("The failure of this job could not be written into it, so it goes to dead as it was")
+        log_error("This job's failure could not be written into it, so it goes to dead as it was")
         move = run.move = _DEAD_AS_IT_WAS
     if move.state not in ("waiting", "moved"):
         try:

@@ -20,7 +20,7 @@ from .loop import Loop, awaited
 
 
 class Executor:
-    """`run` and `arun` differ only in how they wait. Each call needs an empty context of its own."""
+    """`run` and `arun` differ only in how they wait. Each call needs a new, empty context."""
 
     def __init__(self, app: App, board: Board, loop: Loop) -> None:
         self._app, self._board, self._loop = app, board, loop

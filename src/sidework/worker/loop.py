@@ -1,11 +1,11 @@
 """The one event loop on which a worker runs async jobs and hooks."""
 
 import math
-import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
+from functools import cached_property
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +46,15 @@ class Loop:
 
     def start_task(self, work: Coroutine[Any, Any, Any], context: Context) -> "asyncio.Task[Any]":
         """Start a task without the loop's task factory, which a job may have replaced."""
-        if self._own is not None and self._own.changes:
-            self._own.undo_changes()
-        task: asyncio.Task[Any] = sys.modules["asyncio"].Task(work, loop=self._loop, context=context)
-        return task
+        if (own := self._own) is not None and own.changes:
+            own.undo_changes()
+        return self._task_type(work, loop=self._loop, context=context)
+
+    @cached_property
+    def _task_type(self) -> "type[asyncio.Task[Any]]":
+        from asyncio import Task
+
+        return Task
 
     def settle(self, result: Any) -> Any:
         """What a function returned, awaited on the loop if need be. Call it from any other thread.
@@ -116,7 +121,7 @@ class Loop:
                 try:
                     loop.run_forever()
                 except BaseException:
-                    log_error("A task that a job started tried to end the event loop, which goes on")
+                    log_error("A job's task tried to end the event loop, which goes on")
 
 
 async def awaited(result: Any) -> Any:

@@ -80,6 +80,4 @@ def discard(loop: asyncio.AbstractEventLoop) -> None:
 
 def _refuse_in_job(method: str) -> None:
     if CURRENT.get() is not None:
-        raise RuntimeError(
-            f"A job cannot call {method}() on the event loop, which all jobs share. The worker does that when it stops."
-        )
+        raise RuntimeError(f"A job cannot call {method}() on the event loop, which all jobs share. Remove the call.")

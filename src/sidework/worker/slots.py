@@ -201,7 +201,7 @@ class Slots:
             else:
                 self._idle_thread().put(run)
         except Exception:
-            if not run.job.is_async or self.awaiting_loop.pop(run.claim, None):
+            if not run.job.is_async or self.awaiting_loop.pop(run.claim, None) is not None:
                 self._postpone(run)
 
     def _postpone(self, run: Run) -> None:

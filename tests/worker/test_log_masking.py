@@ -1,0 +1,63 @@
+"""The log masks the secrets in an error's text that the dashboard masks."""
+
+import logging
+
+import pytest
+
+import sidework
+from tests.worker.helpers import burst, define, entries
+
+JOBS = """
+import logging
+
+@app.job(retry=1, backoff=lambda attempt, error: 0)
+def connect(user, password, options):
+    try:
+        try:
+            raise OSError("postgres://ann:literal-word@db is away")
+        except OSError as cause:
+            error = ValueError(f"{user} may not use {password!r} or {options['api_key'][:9]}")
+            error.add_note(f"tried {password}")
+            raise ExceptionGroup(f"all of {password}", [error]) from cause
+    except Exception as group:
+        logging.getLogger("shop").exception("Giving up: %s", group)
+        raise
+
+@app.on("error")
+def report(job, error):
+    raise KeyError(job.args[1])
+
+@app.on("shutdown")
+def close():
+    raise OSError("redis://:literal-word@cache is away")
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "style"), [("", "text"), ("", "json"), ("import logging; logging.basicConfig()", "text")]
+)
+def test_no_line_has_a_secret(project, setup, style):
+    project.write(setup + JOBS, load=False)
+    sidework.App().push("jobs.connect", ["ann", "hunter2", {"api_key": "sk-9f8e7d6c5b4a"}])
+    output = project.burst("--log-format", style).output
+    for secret in ("hunter2", "sk-9f8e", "literal-word"):
+        assert secret not in output
+    for kept in ("ann may not use '***' or ***", "postgres://ann:***@db", "KeyError", "in connect"):
+        assert kept in output
+    assert "Logging error" not in output
+
+
+def test_only_the_log_gets_a_masked_copy(app, redis, caplog, colour):
+    errors = []
+
+    def body(*, token):
+        raise LookupError(f"no {token}" if token else "nothing")
+
+    app.on("error")(lambda job, error: errors.append(error))
+    job = define(app, colour, body, retry=0)
+    job.enqueue(token="abcdef123")
+    job.enqueue(token="")
+    burst(app, concurrency=1)
+    masked, plain = (each.exc_info[1] for each in caplog.records if each.levelno == logging.ERROR)
+    assert repr(masked) == "LookupError('no ***')" and plain is errors[1]
+    assert str(errors[0]) == entries(redis, "dead")[0]["error_message"] == "no abcdef123"
