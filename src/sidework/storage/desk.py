@@ -157,7 +157,9 @@ class Desk:
             order.notes = notes if any(notes) else None
             moves = [each for each in moves if each[1].state != "succeeded"] if len(tied) < len(moves) else []
         order.moves = [(claim, move.state, move.delay, move.failed, move.notes or False) for claim, move in moves]
-        self._connection.send([self.words(order, *[move.raw for _, move in moves], *tied, *acks)])
+        ended = tied + acks if tied else acks
+        numbers = msgspec.json.encode(ended)[1:-1].split(b",") if ended else ()  # The quickest way to text.
+        self._connection.send([self.words(order, *[move.raw for _, move in moves], *numbers)])
 
     def receive(self) -> Batch | None:
         """End an exchange. Gives None if it asked for no jobs."""

@@ -27,11 +27,17 @@ local function held_in(hash, number)
   return raw, true
 end
 
--- These claims have succeeded, and have no ties. Only those as short as a stub are read.
+-- The stub of a claim that has one, and the list that it names. No large payload is read.
+local function stub_in(hash, number)
+  local held = call("HSTRLEN", hash, number) < 100 and call("HGET", hash, number)
+  local list = held and aside_of(held)
+  if list then return held, list end
+end
+
+-- These claims have succeeded, and have no ties.
 local function drop_asides(hash, numbers)
   for _, number in ipairs(numbers) do
-    local held = call("HSTRLEN", hash, number) < 100 and call("HGET", hash, number)
-    local list = held and aside_of(held)
+    local _, list = stub_in(hash, number)
     if list then call("UNLINK", list) end
   end
 end

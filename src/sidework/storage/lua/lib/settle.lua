@@ -59,15 +59,22 @@ local function settle(hash, order)
   local moves, succeeded, failures = order.moves or {}, 0, 0
   for i = 1, #moves do
     local number, state, delay, failed, notes = unpack(moves[i])
-    local queue, held, was_aside = order.queues[number % #order.queues + 1], held_in(hash, number)
+    local queue, raw = order.queues[number % #order.queues + 1], ARGV[i + 1]
+    -- A plain job that comes back rewritten need not be read from behind its stub.
+    local held, list, was_aside
+    if #raw > 16000 and not notes then held, list = stub_in(hash, number) end
+    if not list or tied(raw) then
+      list, held, was_aside = nil, held_in(hash, number)
+    end
     if held and state == "running" then
       keep_running(hash, number, held, notes)
-    elseif was_aside and aside_of(ARGV[i + 1]) then -- The stub itself was in the queue, and is no job to the worker.
+    elseif was_aside and aside_of(raw) then -- The stub itself was in the queue, and is no job to the worker.
       put_back(queue, held)
       call("HDEL", hash, number)
     elseif held then
-      move(queue, held, ARGV[i + 1], state, delay, notes)
+      move(queue, held, raw, state, delay, notes)
       call("HDEL", hash, number)
+      if list then call("UNLINK", list) end
       if failed then failures = failures + 1 end
     end
   end
