@@ -2,11 +2,14 @@
 
 from typing import Literal
 
+from . import scans
 from .keys import Keys
 from .places import Where, find
-from .plans import Plan, Script
+from .plans import Plan, Script, send
 
 _CANCEL = Script("cancel")
+_CANCEL_ITERATION = Script("cancel_iteration")
+_FIND_IN_RUBY = Script("find_in_ruby")
 # Nothing can claim the job meanwhile, so it can only move from left to right. Queues are usually short.
 _ORDER: tuple[Where, ...] = ("running", "queued", "waiting", "retry", "scheduled", "queued")
 
@@ -17,4 +20,27 @@ def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None
     while outcome is None and (found := (yield from find(keys, jid, _ORDER))):
         outcome = yield from _CANCEL.once(keys, jid, found.place.kind, found.place.key, found.raw, found.mark)
     outcome = outcome or (yield from _CANCEL.once(keys, jid, "end"))
-    return None if outcome is None else "stopping" if outcome == b"stopping" else "cancelled"
+    if outcome is None:
+        return "stopping" if (yield from _cancel_in_ruby(keys, jid)) else None
+    return "stopping" if outcome == b"stopping" else "cancelled"
+
+
+def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
+    """Tell the job to stop if Sidekiq may be running it. Returns whether there is a sign that it is."""
+    if keys.prefix:  # Sidekiq knows only keys with no prefix.
+        return False
+    runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
+    has_begun = runs is not None and version is None
+    processes = yield from scans.members(keys, keys("processes"))
+    theirs = set(processes) - set((yield from scans.scored_members(keys, keys("workers"))))
+    if not (has_begun or theirs) or (yield from find(keys, jid, ("dead",))):
+        return False
+    # Sidekiq reports its work only every few seconds, so a job that it does not list is told too.
+    yield from _CANCEL_ITERATION.call(keys, jid)
+    for process in () if has_begun else theirs:
+        cursor = None
+        while cursor != b"0":
+            cursor, found = yield from _FIND_IN_RUBY.call(keys, jid, keys("process", f"{process}:work"), cursor or 0)
+            if found:
+                return True
+    return has_begun

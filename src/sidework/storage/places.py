@@ -1,14 +1,15 @@
 """The places where a job can be, and finding one there by its id."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 
 from ..core.ids import due_in
+from . import scans
 from .keys import Keys
-from .plans import Plan, Script, send
+from .plans import Plan, Script
 
 _FIND = Script("find")
 
@@ -35,10 +36,10 @@ class Found(msgspec.Struct, frozen=True):
 def places(keys: Keys, where: Where) -> Plan[list[Place]]:
     """The keys that hold the jobs in one state."""
     if where == "running":
-        workers = _names((yield from send(keys, "ZRANGE", keys("workers"), 0, -1)))
+        workers = yield from scans.scored_members(keys, keys("workers"))
         return [Place(where, "hash", keys("worker", worker), worker) for worker in workers]
     if where == "queued":
-        queues = _names((yield from send(keys, "SMEMBERS", keys("queues"))))
+        queues = yield from scans.members(keys, keys("queues"))
         kinds = ("queue", "landing", "suspects")
         return [Place(where, "list", keys(kind, queue), queue) for kind in kinds for queue in queues]
     if where == "waiting":
@@ -56,13 +57,8 @@ def find(keys: Keys, jid: str, wheres: Sequence[Where]) -> Plan[Found | None]:
     for where in wheres:
         for place in (yield from places(keys, where)):
             cursor = None
-            while cursor != 0:
+            while cursor not in (0, b"0"):
                 cursor, *found = yield from _FIND.call(keys, jid, place.kind, place.key, cursor or 0)
                 if found:
                     return Found(place, *found)
-                cursor = int(cursor)
     return None
-
-
-def _names(raws: Iterable[bytes]) -> list[str]:
-    return sorted(raw.decode(errors="replace") for raw in raws)

@@ -5,7 +5,7 @@
 --include lib/pages
 
 local kind, place = ARGV[1], ARGV[2]
-local cursor, raws, marks = page(kind, place, ARGV[3], 1000)
+local cursor, raws, marks = page(kind, place, ARGV[3], 250)
 for i, raw in ipairs(raws) do
   local job = tied(raw)
   if job and ask(job, "drops") then halt(kind, place, raw, marks[i]) end

@@ -8,7 +8,15 @@
 local jid, kind, place = ARGV[1], ARGV[2], ARGV[3]
 local cursor, raws, marks = 0, {}, {}
 if ARGV[4] == "around" then
-  raws = call("ZRANGE", place, ARGV[5] - 1, ARGV[5] + 2, "BYSCORE", "LIMIT", 0, 2000)
+  local debounced, due = debounced_payload(jid)
+  if debounced then return { 0, debounced, due } end
+  local first = call("ZCOUNT", place, "-inf", "(" .. ARGV[5] - 1)
+  local size = math.min(2000, call("ZCOUNT", place, ARGV[5] - 1, ARGV[5] + 2))
+  in_chunks(size, function(count)
+    local chunk = call("ZRANGE", place, first + #raws, first + #raws + count - 1)
+    for _, raw in ipairs(chunk) do raws[#raws + 1] = raw end
+    return chunk
+  end)
 else
   cursor, raws, marks = page(kind, place, ARGV[4], 2000)
 end
