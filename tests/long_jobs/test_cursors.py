@@ -232,18 +232,18 @@ def test_an_inner_loop_does_not_inherit_the_progress_of_an_outer_item_that_is_go
     assert rig.seen == [("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2), ("bob", 3)]
 
 
-def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(app):
-    @app.job(keep_result=60, backoff=lambda attempt, error: 0)
-    def walk():
-        job = sidework.current()
+def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(rig):
+    @rig.job
+    async def walk():
+        job = rig.current()
         if job.attempt == 1:
-            for _ in job.each(range(2)):
+            async for _ in job.aeach(range(2)):
                 pass
-        for _ in job.each(range(2)):
-            raise RuntimeError
+        async for n in job.aeach(range(2)):
+            rig.fail_once()
+            rig.seen.append(n)
 
-    with sidework.Worker(app), pytest.raises(sidework.JobFailed, match="another order"):
-        walk.enqueue().result(15)
+    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1])
 
 
 def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(rig):

@@ -8,6 +8,7 @@ from itertools import chain, islice, pairwise, zip_longest
 import pytest
 
 import sidework
+import sidework.testing
 
 ITEMS = list(range(8))
 
@@ -96,6 +97,29 @@ def generated(each, work):
         work(item)
 
 
+def one_ahead(items):
+    held = next(items)
+    for item in items:
+        yield held
+        held = item
+    yield held
+
+
+def one_late(items):
+    held = None
+    for item in items:
+        yield held
+        held = item
+    yield held
+
+
+def growing_batches(items):
+    size = 1
+    while batch := list(islice(items, size)):
+        yield from batch
+        size *= 2
+
+
 def attempts(app, job):
     """The items that a job gets to work on, if it fails once at 4."""
     seen = []
@@ -180,3 +204,23 @@ def test_async_items_that_are_gathered_are_not_skipped(app):
             work(item)
 
     assert attempts(app, job) == ITEMS[:4] + ITEMS
+
+
+@pytest.mark.parametrize("items", [[4, 5, 6], [4, 4, 4], [1, 1, 4, 4], [1, 1, 1, 4]], ids=str)
+@pytest.mark.parametrize("wrapper", [one_ahead, one_late, growing_batches])
+@pytest.mark.parametrize("fails_at", [0, 1, 2])
+def test_a_loop_variable_that_misleads_skips_nothing(app, wrapper, items, fails_at):
+    done = {1: [], 2: []}
+
+    @app.job(keep_result=60, retry=1, backoff=lambda attempt, error: 0)
+    def walk():
+        job, item = sidework.current(), items[0]
+        for item in wrapper(job.each(items)):
+            if item is not None:
+                assert (job.attempt, len(done[1])) != (1, fails_at)
+                done[job.attempt].append(item)
+
+    with sidework.testing.Jobs(app) as jobs:
+        walk.enqueue()
+        jobs.drain(raise_errors=False)
+    assert len(done[2]) >= len(items) - fails_at

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
+from . import transactions
 from .definition import Definition
 from .errors import Interrupted
 from .payload import Payload
@@ -83,6 +84,7 @@ class Run(msgspec.Struct, eq=False):
     progress: tuple[float, float | None] | None = None
     reports_progress: bool = False  # By itself, so that its loops do not.
     alarm: Any = None
+    transactions: set[Any] | None = None  # Weak references to the SQLAlchemy objects that it used.
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
         """A success frees them at once, so whoever asks after that gets them anew."""
@@ -131,6 +133,7 @@ class Host:
         self.stopping = False
         self.excused = False  # It has been told to stop, so its death would not count against its jobs.
         self.clock_offset = time.time() - time.monotonic()
+        transactions.finders()  # A job may begin a transaction before it first uses a cursor.
 
     def now(self) -> float:
         """The time by Redis's clock, once the worker has heard it."""

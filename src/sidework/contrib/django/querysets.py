@@ -25,7 +25,8 @@ def each(queryset: "QuerySet[M]", *, chunk_size: int = 1000) -> Iterator[M]:
             cursor = _key(rows[-1])  # Now, since deleting a row clears its key.
             yield from rows
 
-    return Loop(Journal.of(current()._run), after, _key).iterator()  # Which tells loops apart by its caller's caller.
+    # Loop tells loops apart by its caller's caller.
+    return Loop(Journal.of(current()._run), after, _key, queryset.model._meta.label).iterator()
 
 
 def aeach(queryset: "QuerySet[M]", *, chunk_size: int = 1000) -> AsyncIterator[M]:
@@ -38,7 +39,7 @@ def aeach(queryset: "QuerySet[M]", *, chunk_size: int = 1000) -> AsyncIterator[M
             for row in rows:
                 yield row
 
-    return Loop(Journal.of(current()._run), after, _key).async_iterator()
+    return Loop(Journal.of(current()._run), after, _key, queryset.model._meta.label).async_iterator()
 
 
 _key = attrgetter("pk")

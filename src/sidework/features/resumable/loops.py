@@ -1,29 +1,37 @@
 """`job.each` and `job.aeach`. An item is done when the loop comes back for the next."""
 
+import inspect
 import sys
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from ...core.callables import is_async, plain_function
 from ...core.errors import ArgumentError, GiveUp
 from ...core.logs import log
+from . import inherited
 from .journal import Journal
 from .pace import Pace, is_looped_over
 from .positions import Position, fingerprint, freeze, snapshot, thaw
-from .scopes import Scope, is_elsewhere, next_path, site_of
+from .scopes import Scope, innermost
+from .sites import site_of
 
 G = TypeVar("G")
 
 _KEYED = "job.each(open_after_cursor, cursor=key_of_item)"
+_ASYNC_SOURCE = "This loop's source is async. Write: async for item in job.aeach(...)."
 
 
 class Loop:
     """One loop of a job, over a sequence by position or over a source by key."""
 
-    def __init__(self, journal: Journal, source: Any, key: Callable[[Any], Any] | None) -> None:
+    def __init__(self, journal: Journal, source: Any, key: Callable[[Any], Any] | None, label: str = "") -> None:
+        """`label` names the source, where the code that begins the loop may not."""
         if key is not None and not (callable(source) and callable(key)):
             raise ArgumentError(f"With cursor=, both arguments are functions: {_KEYED}.")
+        if key is not None:
+            plain_function("cursor=", key)
         ordered = getattr(source, "ordered", True) and not isinstance(source, Mapping)
         if key is None and not (ordered and hasattr(source, "__len__") and hasattr(source, "__getitem__")):
             raise ArgumentError(
@@ -31,14 +39,23 @@ class Loop:
                 f"Pass a list, such as sorted(...), or use {_KEYED}."
             )
         self._journal, self._source, self._key = journal, source, key
-        self._scope = Scope(next_path(journal.root))
         caller = sys._getframe(2)  # Of `each`.
-        self._site, self._place = site_of(caller), (caller.f_code.co_filename, caller.f_lineno)
+        self._place = caller.f_code.co_filename, caller.f_lineno
+        self._site = site = site_of(caller, journal.job_code, label)
+        self._numbered_site = inherited.numbered_site(caller) if journal.has_numbered else ""
+        outer = innermost() or journal.root
+        prefix, name = outer.item_prefix(), f"{site.name}-{site.version}"
+        repeats = outer.sites[name] = outer.sites.get(name, 0) + 1
+        self._scope = Scope(f"{outer.path}{prefix}{name}-{repeats}")
+        self._scope.numbered_path = f"{outer.numbered_path}{prefix}{outer.loops}"
+        outer.loops += 1
         self._direct = is_looped_over(caller)
         self._ahead = False  # Whether items have been taken before those before them were done.
         self._nested = True  # Whether loops within this one may have positions.
 
     def iterator(self) -> Iterator[Any]:
+        if self._key and is_async(self._source):
+            raise ArgumentError(_ASYNC_SOURCE)
         return self._tracked(self._iterate() if self._direct else self._watch())
 
     def async_iterator(self) -> AsyncIterator[Any]:
@@ -89,16 +106,30 @@ class Loop:
 
     def _begin(self) -> tuple[Any, Any, bool]:
         self._scope.enter()
-        cursor, last, finished, site = self._journal.positions.get(self._scope.path, (None, None, False, ""))
-        if is_elsewhere(site, self._site):
-            raise GiveUp(
-                "This job began its loops in another order than on its last attempt, so going on could skip "
-                "items. Put a loop that runs only sometimes into a job.step(...) of its own."
-            )
+        journal, scope, site = self._journal, self._scope, self._site
+        position = journal.position(scope.path) or self._inherit()
+        cursor, last, finished, _ = position or (None, None, False, "")
+        # Even with no item done it needs an entry, by which edited code finds the loops within it.
+        journal.positions[scope.path] = cursor, last, finished, site.details
         return thaw(cursor), last, finished
 
+    def _inherit(self) -> Position | None:
+        """This loop's position as other code stored it, if it is surely this loop's."""
+        journal, scope, site = self._journal, self._scope, self._site
+        if position := journal.take_over(scope.path, site.details):
+            return position
+        if self._numbered_site and (position := journal.positions.pop(scope.numbered_path, None)):
+            if inherited.fits_numbered(position, self._numbered_site, site.is_only_loop):
+                return position
+        elif journal.sidekiq_cursor and scope.numbered_path == "/0" and site.is_only_loop and not self._key:
+            args, kwargs = journal.run.arguments()
+            arguments = [*args, *(kwargs or {}).values()]
+            start = inherited.start_from_sidekiq(journal.sidekiq_cursor, self._source, arguments)
+            return start, None, False, ""
+        return None
+
     def _by_position(self, start: int, last: Any) -> Iterator[Any]:
-        items, run, scope, site, done = self._source, self._journal.run, self._scope, self._site, self._done
+        items, run, scope, site, done = self._source, self._journal.run, self._scope, self._site.details, self._done
         total = len(items)
         fits = type(start) is int and 0 <= start <= total
         if not fits or (last is not None and fingerprint(last) != fingerprint(snapshot(items[start - 1]))):
@@ -116,6 +147,15 @@ class Loop:
             done(position, count == total)
 
     def _by_key(self, items: Any) -> Iterator[Any]:
+        if not (hasattr(items, "__iter__") or hasattr(items, "__getitem__")) or isinstance(items, set | frozenset):
+            if inspect.iscoroutine(items):
+                items.close()
+            if isinstance(items, Awaitable | AsyncIterable):
+                raise ArgumentError(_ASYNC_SOURCE)
+            raise ArgumentError(
+                f"This loop's source returned a {type(items).__name__}. "
+                "It must return or yield the items after the cursor, in order."
+            )
         position_after, done = self._position_after, self._done
         for item in items:
             position = position_after(item)
@@ -131,14 +171,17 @@ class Loop:
                 f"cursor= gave {'None for an item' if cursor is None else 'the same key for two items'}, so this loop "
                 "could not resume there. Give each item a key of its own, such as (row.created_at, row.id)."
             )
-        position = scope.item = (cursor, None, False, self._site)
+        position = scope.item = (cursor, None, False, self._site.details)
         return position
 
     def _done(self, position: Position, last: bool = False) -> None:
         journal, scope = self._journal, self._scope
         if scope.loops or self._nested:
             scope.loops, self._nested = 0, False
+            scope.sites.clear()
             journal.forget(scope.path)
+            if journal.has_numbered:
+                journal.forget(scope.numbered_path)
         run = journal.run
         if self._ahead:
             _warn_of_reading_ahead(*self._place)
@@ -151,9 +194,9 @@ class Loop:
 
     def _finish(self) -> None:
         self._scope.close()
-        cursor, _, finished, _ = self._journal.positions.get(self._scope.path, (None, None, False, ""))
+        cursor, _, finished, _ = self._journal.position(self._scope.path) or (None, None, False, "")
         if not (finished or self._ahead):
-            self._journal.advance(self._scope.path, (cursor, None, True, self._site))
+            self._journal.advance(self._scope.path, (cursor, None, True, self._site.details))
 
 
 @lru_cache(256)

@@ -13,7 +13,7 @@ import msgspec
 
 from ...core.keepsakes import Keepsake
 
-# A frozen cursor, a snapshot of the last item done or None, whether the loop is finished, and its site in the code.
+# A frozen cursor, a snapshot of the last item done or None, whether the loop is finished, and its site's details.
 Position = tuple[Any, Any, bool, str]
 
 _CURSOR = Keepsake("The cursor")

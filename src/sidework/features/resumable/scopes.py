@@ -1,10 +1,7 @@
-"""Tells a job's loops apart from one attempt to the next, with no name given: by their order and nesting."""
+"""How a job's loops and steps contain each other. A loop's path starts with that of its scope."""
 
-import zlib
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache
-from types import CodeType, FrameType
 
 from .positions import Position, fingerprint
 
@@ -12,11 +9,13 @@ from .positions import Position, fingerprint
 class Scope:
     """The job itself, a step, or the current item of a loop."""
 
-    __slots__ = ("is_open", "item", "loops", "parent", "path")
+    __slots__ = ("is_open", "item", "loops", "numbered_path", "parent", "path", "sites")
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.numbered_path = path  # As release 0.1.0 wrote it.
         self.loops = 0  # How many have begun in it.
+        self.sites: dict[str, int] = {}  # How many of those have begun at each site.
         self.item: Position | None = None
         self.parent: Scope | None = None
         self.is_open: Callable[[], object] = lambda: True
@@ -25,6 +24,11 @@ class Scope:
         """Make it the current one here, and in the tasks that start from here."""
         self.parent = innermost()
         _CURRENT.set(self)
+
+    def item_prefix(self) -> str:
+        """What follows this scope's path in the paths of the loops that begin in it now."""
+        # An outer loop may resume at another item than it stopped in, which must not inherit that one's progress.
+        return "/" if self.item is None else f"/{fingerprint(self.item[:2])}."
 
     def close(self) -> None:
         self.is_open = lambda: False
@@ -39,27 +43,3 @@ def innermost() -> Scope | None:
     while scope is not None and not scope.is_open():
         scope = scope.parent
     return scope
-
-
-def next_path(root: Scope) -> str:
-    """The path of a loop that begins now."""
-    scope = innermost() or root
-    scope.loops += 1
-    # An outer loop may resume at another item than it stopped in, which must not inherit that one's progress.
-    item = "" if scope.item is None else fingerprint(scope.item[:2]) + "."
-    return f"{scope.path}/{item}{scope.loops - 1}"
-
-
-def site_of(frame: FrameType) -> str:
-    """A version of a function, and a line in it."""
-    return f"{_version(frame.f_code)}:{frame.f_lineno - frame.f_code.co_firstlineno}"
-
-
-def is_elsewhere(site: str, other: str) -> bool:
-    """Whether two sites are surely those of two loops. Once the function has been edited, nobody can tell."""
-    return site != other and site.partition(":")[0] == other.partition(":")[0]
-
-
-@lru_cache(256)
-def _version(code: CodeType) -> str:
-    return f"{zlib.crc32(code.co_code + code.co_linetable):x}"

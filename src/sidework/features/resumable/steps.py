@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...core.callables import UNSTARTED
 from ...core.errors import ArgumentError, Error, GiveUp
 from ...core.keepsakes import Keepsake
 from ...core.shapes import MISFITS
-from ...storage import state
 from ...storage.plans import Plan
 from .journal import Journal
 from .scopes import Scope
@@ -29,6 +29,7 @@ class Step:
     def __init__(self, journal: Journal, name: str, fn: Callable[..., Any]) -> None:
         if not isinstance(name, str) or not name.isprintable() or not name or not callable(fn):
             raise ArgumentError('A step takes a name and a function, not its result: job.step("charge", charge, id).')
+        journal.follow_transactions()
         if name in journal.begun_steps:
             raise Error(f"The step name {name!r} is used twice in one run. In a loop, add the item's key to it.")
         self._journal, self._name, self._codec = journal, name, _codec_of(fn)
@@ -54,6 +55,12 @@ class Step:
 
     def save(self, result: Any) -> Plan[None]:
         journal, name = self._journal, self._name
+        if isinstance(result, UNSTARTED):
+            journal.begun_steps.discard(name)
+            raise ArgumentError(
+                f"The step {name!r} returned a generator, whose work is not done yet. "
+                "Give it a function that does the work and returns, such as lambda: list(rows())."
+            )
         try:
             raw, zones = self._codec.dump_within(result, journal.run.host.producer.max_payload)
         except ArgumentError as error:
@@ -61,17 +68,9 @@ class Step:
                 f"The step {name!r} has run and cannot be saved, so a retry would repeat it. {error}"
             ) from None
         entries = {name: raw, name + _ZONES: zones} if zones else {name: raw}
-        journal.steps |= entries
-        journal.unsaved_steps |= entries  # Should this save fail, the move that ends the run delivers them.
         journal.forget(self._scope.path)
-        journal.version += 1
-        run = journal.run
-        outcome = yield from state.save(run.shard, run.host.identity, run.claim, run.notes(final=True))
-        for entry in entries:
-            del journal.unsaved_steps[entry]
-        if outcome != "saved":
-            run.halt = run.halt or ("fenced" if outcome == "fenced" else "cancelled")
-            run.stop_if_asked(at_checkpoint=False)
+        if journal.finish_step(name, entries) and not (yield from journal.save_steps({name: entries})):
+            journal.run.stop_if_asked(at_checkpoint=False)
 
 
 def run_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -79,8 +78,9 @@ def run_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwa
     with step:
         if step.finished:
             return step.stored()
-        if inspect.iscoroutine(result := fn(*args, **kwargs)):
-            result.close()
+        if isinstance(result := fn(*args, **kwargs), Awaitable):
+            if inspect.iscoroutine(result):
+                result.close()
             raise ArgumentError(f"The step {name!r} is async. Write: await job.astep(...).")
     journal.run.host.store.run(step.save(result))
     return result
@@ -91,7 +91,8 @@ async def run_async_step(journal: Journal, name: str, fn: Callable[..., Any], ar
     with step:
         if step.finished:
             return step.stored()
-        if isinstance(result := fn(*args, **kwargs), Awaitable):
+        result = fn(*args, **kwargs)
+        while isinstance(result, Awaitable):
             result = await result
     await journal.run.host.store.arun(step.save(result))
     return result

@@ -7,4 +7,4 @@ local hash = key.worker .. ARGV[1]
 local held = held_in(hash, ARGV[2])
 if not held then return "fenced" end
 keep_running(hash, ARGV[2], held, cjson.decode(ARGV[3]))
-return is_cancelled(held) and "cancelled" or "saved"
+return is_cancelled(call("HGET", hash, ARGV[2])) and "cancelled" or "saved"

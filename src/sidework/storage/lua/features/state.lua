@@ -8,6 +8,12 @@ features.state = {
       call("HSET", hash, "version", note.version, unpack(note.cursors))
     end
     call("PERSIST", hash)
+    -- Sidekiq's `cancel!` sets this field. The worker hears of it as it does of any cancel.
+    if note.claim and call("HEXISTS", hash, "cancelled") == 1 and not field(job.raw, "cancelled", "boolean") then
+      local worker, number = key.worker .. note.claim[1], note.claim[2]
+      job.raw = with_field(job.raw, "cancelled", "true")
+      call("HSET", worker, "cancelled", (call("HGET", worker, "cancelled") or "") .. number .. " ")
+    end
     -- A job that gets further is no poison, whatever killed its workers.
     if locate(job.raw, "crashes") then job.raw = with_field(job.raw, "crashes", "0") end
     return true

@@ -1,0 +1,25 @@
+"""The database transactions that a job has open. Its cursors and steps count once those commit.
+
+A library's module here is imported only after the app has imported that library.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from .base import Transaction
+
+__all__ = ["Transaction", "finders"]
+
+Finder = Callable[[Any], list[Transaction]]
+_MODULES = {"django.db": ".django", "sqlalchemy": ".sqlalchemy"}
+
+
+def finders() -> list[Finder]:
+    """For each library in use, the function from a run to its open transactions.
+
+    The first call starts to follow SQLAlchemy's transactions, so a worker makes it before any job.
+    """
+    used = [module for library, module in _MODULES.items() if library in sys.modules]
+    return [import_module(module, __name__).open_in for module in used]
