@@ -77,7 +77,7 @@ def test_a_rollback_leaves_nothing(layer, job, redis):
         raise Rollback
     assert (redis.keys(), layer.rows()) == ([], 0)
     layer.sweeper().sweep()
-    assert redis.keys() == [f"sidework:swept:{layer.table.name()}"]
+    assert sorted(redis.keys()) == ["sidework:expiries", f"sidework:swept:{layer.table.name()}"]
     with pytest.raises(sidework.Error, match="has not committed"):
         handle.status()
 
