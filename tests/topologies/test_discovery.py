@@ -1,7 +1,9 @@
 """URLs that list only some of the Sentinels, or some of a Cluster's nodes."""
 
 import json
+import time
 from contextlib import suppress
+from itertools import count
 
 import pytest
 from redis import RedisError
@@ -9,7 +11,7 @@ from redis import RedisError
 import sidework
 from sidework.storage.local import HOST, free_port
 from tests.support import wait_until
-from tests.support.topologies import ClusterGroup, SentinelGroup
+from tests.support.topologies import SLOW, ClusterGroup, SentinelGroup
 
 
 def stored(group, node):
@@ -20,8 +22,9 @@ def stored(group, node):
 
 def enqueue_through_a_failover(group, url, begin, new):
     """Gives the numbers that were accepted. Each is enqueued by an App of its own."""
-    accepted, promoted = [], False
-    for number in range(100_000):
+    accepted, promoted, deadline = [], False, time.monotonic() + SLOW
+    for number in count():
+        assert time.monotonic() < deadline, "No job has reached the new primary"
         if number == 5:
             begin()
         with suppress(sidework.Unavailable):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sidework import App, Unavailable
+from sidework import App, Concurrency, Unavailable, Worker
 from sidework.storage import outbox
 from tests.support import wait_until
 from tests.support.keys import seconds_left
@@ -117,3 +117,27 @@ def test_lanes_and_markers_are_deleted_when_due_by_producers_and_by_workers(serv
     burst(app)
     assert redis.exists(*old) == 0
     assert redis.exists("sidework:delivered:new")
+
+
+@pytest.mark.server("--maxmemory", "8mb", "--maxmemory-policy", "volatile-ttl")
+def test_every_job_runs_once_on_a_server_that_a_cache_keeps_full(server, redis, caplog):
+    app, ran, failed = App(server.url), [], set()
+
+    def work(number):
+        redis.set(f"cached {number} {len(failed)}", "x" * 100_000, ex=10**9)  # Evicted after ours.
+        if number % 10 == 0 and number not in failed:
+            failed.add(number)
+            raise ValueError
+        ran.append(number)
+
+    options = {"backoff": lambda *_: 0, "keep_result": 60}
+    member = app.job(work, name="member", limit=Concurrency(3), **options)
+    unique = app.job(work, name="unique", unique=True, **options)
+    with Worker(app), Worker(app):
+        with app.batch(on_success=member.bind(301)) as batch:
+            batch.add_many(member, zip(range(150)))
+        unique.enqueue_many(zip(range(150, 301)))
+        wait_until(lambda: len(ran) >= 302, 30)
+    assert sorted(ran) == list(range(302))
+    assert redis.info("stats")["evicted_keys"] > 200
+    assert "is gone" not in caplog.text
