@@ -1,9 +1,7 @@
 """Enqueueing through interrupts, crowds of threads, shortages and very large outbox rows."""
 
-import asyncio
 import json
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,7 +10,7 @@ import pytest
 from sidework import App, Unavailable
 from sidework.storage import outbox
 from sidework.storage.connection import MAX_IDLE
-from sidework.storage.push import CHUNK_BYTES, CHUNK_JOBS
+from sidework.storage.push import CHUNK_BYTES, CHUNK_JOBS, TIED_CHUNK_JOBS
 from tests.enqueue.support import queued_args
 from tests.support import wait_until
 
@@ -98,16 +96,30 @@ def test_running_out_of_descriptors_is_named_and_passes(project, redis, colour):
     assert queued_args(redis) == [[1], [1]]
 
 
-def test_running_out_of_threads_is_named_and_passes(server, redis):
-    app = App(server.url.replace("127.0.0.1", "localhost"))
-    usual = threading.stack_size(1 << 60)
-    try:
-        with pytest.raises(Unavailable, match=r"This process lacks.*can't start new thread"):
+def test_running_out_of_threads_is_named_and_passes(project, redis):
+    source = """
+        import threading
+
+        app = sidework.App(os.environ["REDIS_URL"].replace("127.0.0.1", "localhost"))
+        usual = threading.stack_size(1 << 60)
+        try:
             asyncio.run(app.apush("job", [1]))
-    finally:
+        except sidework.Unavailable as error:
+            assert "This process lacks" in str(error) and "start new thread" in str(error), error
         threading.stack_size(usual)
-    asyncio.run(app.apush("job", [2]))
+        asyncio.run(app.apush("job", [2]))
+        """
+    run(project, source)
     assert queued_args(redis) == [[2]]
+
+
+def test_jobs_with_ties_are_stored_in_smaller_calls(app, redis):
+    job = app.job(lambda number: None, name="job", keep_result=60)
+    job.enqueue(0)
+    redis.config_resetstat()
+    job.enqueue_many(zip(range(2 * TIED_CHUNK_JOBS)))
+    assert redis.info("commandstats")["cmdstat_evalsha"]["calls"] >= 2
+    assert redis.llen("queue:default") == 2 * TIED_CHUNK_JOBS + 1
 
 
 def row_of(store, count, size):

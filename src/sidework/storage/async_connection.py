@@ -4,15 +4,16 @@ import asyncio
 import contextvars
 import errno
 import socket
-import threading
-from concurrent.futures import Future
 from contextlib import suppress
 from ssl import SSLContext, SSLError
 from typing import Any
 
+from ..core.threads import ThreadPool
 from .address import Node
 from .connection import PENDING, new_reader, next_reply, pack, pieces
 from .plans import Command
+
+_RESOLVER = ThreadPool("sidework-dns", 4)
 
 
 class AsyncConnection(asyncio.Protocol):
@@ -105,18 +106,10 @@ async def _resolve(node: Node) -> list[Any]:
     def addresses(flags: int = 0) -> list[Any]:
         return socket.getaddrinfo(node.host, node.port, type=socket.SOCK_STREAM, flags=flags)
 
-    def look_up() -> None:
-        if found.set_running_or_notify_cancel():
-            try:
-                found.set_result(addresses())
-            except Exception as error:
-                found.set_exception(error)
-
     with suppress(socket.gaierror):
         return addresses(socket.AI_NUMERICHOST)
-    found: Future[list[Any]] = Future()
     try:
-        threading.Thread(target=look_up, name="sidework-resolve", daemon=True).start()
+        found = _RESOLVER.submit(addresses)
     except RuntimeError as error:
         raise OSError(errno.EAGAIN, str(error)) from None
-    return await asyncio.wrap_future(found)
+    return await asyncio.wrap_future(found)  # type: ignore[no-any-return]

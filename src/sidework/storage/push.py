@@ -20,10 +20,12 @@ from .topology import Topology
 
 CHUNK_JOBS = 1000
 CHUNK_BYTES = 1 << 20
+TIED_CHUNK_JOBS = 500  # A job with ties takes Redis up to 30 µs, and a call must stay under 50 ms.
 
 _PUSH, _PUSHED = Script("push", adds_jobs=True), Script("pushed", adds_jobs=True)
 _SHARD = re.compile(rb',"shard":\d+}$')
 _PLAIN = re.compile(rb'{"queue":"([^"]*)"}')
+_TIED = b'"tied":true'
 _LEAST_SHARE = 40  # Fewer jobs than this are not worth a call to another shard.
 _COUNT_FOR = 10.0  # Seconds for which a producer goes by the number of shards that it knows.
 
@@ -67,8 +69,10 @@ class Pusher:
 
     def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[dict[int, Refusal]]:
         """Store one chunk of payloads that have the same route. Gives just the refusals, by position."""
-        if self._sharded:
-            refusals = yield from self._spread([(route, raw) for raw in raws])
+        # The caller has bounded the arguments, but not the fields that every payload repeats.
+        too_large = len(raws[0]) * len(raws) > 2 * CHUNK_BYTES
+        if self._sharded or too_large or (len(raws) > TIED_CHUNK_JOBS and _TIED in route):
+            refusals = yield from self.push([(route, raw) for raw in raws])
             return {position: why for position, why in enumerate(refusals) if why}
         return _refusals((yield from _parcel(self._topology.known_shards[0], route, raws, False)))
 
@@ -123,14 +127,20 @@ class Pusher:
 
 def chunks(entries: list[Entry], share: float = 1.0) -> Iterator[list[Entry]]:
     """The entries in order, in lists that fill no more than that share of one call, or hold one."""
-    start = size = 0
+    start, size, most = 0, 0, _most_jobs(entries) * share
     for index, (route, raw) in enumerate(entries):
         size += len(route) + len(raw)
-        if index > start and (index - start >= CHUNK_JOBS * share or size > CHUNK_BYTES * share):
+        if index > start and (index - start >= most or size > CHUNK_BYTES * share):
             yield entries[start:index]
             start, size = index, len(route) + len(raw)
     if entries:
         yield entries[start:]
+
+
+def _most_jobs(entries: list[Entry]) -> int:
+    """How many of these one call may store."""
+    routes = set(map(itemgetter(0), entries)) if len(entries) > TIED_CHUNK_JOBS else ()
+    return TIED_CHUNK_JOBS if any(_TIED in route for route in routes) else CHUNK_JOBS
 
 
 def parcels(entries: list[Entry]) -> list[Any]:
@@ -152,7 +162,8 @@ def _to_shard(keys: Keys, entries: list[Entry], movable: bool) -> Plan[list[Refu
     if len(entries) == 1:
         reply = yield from _parcel(keys, entries[0][0], [entries[0][1]], movable)
         return [_refusals(reply)[0] if reply else None]
-    if len(entries) > CHUNK_JOBS or sum(map(len, chain.from_iterable(entries))) > CHUNK_BYTES:
+    size = sum(map(len, chain.from_iterable(entries)))
+    if len(entries) > _most_jobs(entries) or size > CHUNK_BYTES:
         half = len(entries) // 2
         first = yield from _to_shard(keys, entries[:half], movable)
         try:
