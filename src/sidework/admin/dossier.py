@@ -55,7 +55,7 @@ def dossier(site: Site, id: str, *, cursor: str | None = None) -> Plan[Dossier]:
     ties = Fields(sighting.raw).get("ties", dict, {})
     batch, unique = ties.get("batch"), ties.get("unique")
     locked = isinstance(unique, dict) and (yield from coordination.lock_holder(keys, str(unique.get("key")))) == job.id
-    checkpoint = veil.preview(_decoded(stored.get("c", b"null")))
+    checkpoint = veil.preview(_decoded(state.latest_cursor(stored)))
     batch = batch if isinstance(batch, str) else None
     return Dossier(job, why, steps, checkpoint, batch, locked, list(veil.names or ()))
 
