@@ -8,7 +8,8 @@ from django.db import connections
 
 from .base import Outcome, Transaction
 
-_latest: weakref.WeakKeyDictionary[Any, "_Block"] = weakref.WeakKeyDictionary()  # By connection.
+# By the id of its connection. Django keeps an open block alive, through its callback.
+_latest: weakref.WeakValueDictionary[int, "_Block"] = weakref.WeakValueDictionary()
 
 
 def open_in(run: Any) -> list[Transaction]:
@@ -17,12 +18,12 @@ def open_in(run: Any) -> list[Transaction]:
         return []
     found: list[Transaction] = []
     for connection in connections.all(initialized_only=True):
-        blocks = connection.atomic_blocks
+        blocks: list[Any] = connection.atomic_blocks
         if not blocks or blocks[-1]._from_testcase:
             continue
-        block = _latest.get(connection)
+        block = _latest.get(id(connection))
         if not (block and block.savepoints == connection.savepoint_ids and block.outcome() == "open"):
-            block = _latest[connection] = _Block(connection)
+            block = _latest[id(connection)] = _Block(connection)
         found.append(block)
     return found
 

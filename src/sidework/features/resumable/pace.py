@@ -85,9 +85,7 @@ def _never_reads_ahead(code: CodeType, offset: int) -> bool:
     steps = list(dis.get_instructions(code))
     if not code.co_flags & _YIELDS:  # A `__next__` method, which must make one call and have no loop.
         calls = sum(step.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") for step in steps)
-        return calls == 1 and not any(
-            step.opname in ("FOR_ITER", "GET_ANEXT") or "BACKWARD" in step.opname for step in steps
-        )
+        return calls == 1 and not any("BACKWARD" in step.opname for step in steps)
     if offset not in _statements(code).heads:
         return False
     body = dropwhile(lambda step: step.offset <= offset or not step.opname.startswith("STORE"), steps)

@@ -44,7 +44,8 @@ class _Call(NamedTuple):
 
 def site_of(frame: FrameType, job: CodeType | None, label: str) -> Site:
     """The site of the loop that this frame begins, in the job whose function has that code."""
-    calls, items, is_detached = [], [label], True
+    calls: list[_Call] = []
+    items, is_detached = [label], True
     caller: FrameType | None = frame
     while caller is not None and is_detached:
         module = str(caller.f_globals.get("__name__"))
