@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from itertools import accumulate, pairwise
 
-from tests.chaos import rules
-from tests.chaos.history import ACK_LAG, CURSOR_LAG, START_LAG
+from tests.chaos import progress, rules
+from tests.chaos.history import ACK_LAG, CURSOR_LAG, START_LAG, Fault
 
 _CUT_SHORT = (None, "Interrupted", "CancelledError")
 _FAILURES = ("Planned", "Unavailable", "Unreachable")
+_STUCK_AFTER = 2.0  # Seconds past its timeout after which a job's process is replaced.
 
 
 def grouped(things, key):
@@ -28,17 +29,35 @@ class Audit:
         self._by_name = grouped(runs, lambda run: run.name)
         self._unique = grouped(self._by_name["unique"], lambda run: run.jid)
         ticks = grouped(self._by_number.pop(0, []), lambda run: run.jid)
+        self._offers, self._runs = offers, runs
+        history.faults += map(_replacement_for, self._by_name["stuck"])
 
         for offer in offers:
             self._check_offer(offer)
         for own in [*self._by_number.values(), *ticks.values()]:
-            if len(own) > 1 or own[0].marks or own[0].attempt > 1:
+            if own[0].name == "stuck":
+                self._check_stuck(own)
+            elif len(own) > 1 or own[0].marks or own[0].attempt > 1:
                 self._check_attempts(own)
                 self._check_marks(own)
         for name, most in rules.AT_ONCE.items():
             self._check_overlaps(name, most)
         self._check_rate()
         self._check_ticks(sorted(marks[0].value for own in ticks.values() if (marks := _marks(own, "tick"))))
+
+    def check_progress(self, last_seen, slow_calls):
+        """`last_seen` has, by pid, when each worker was last known to be alive."""
+        history, until = self._history, max(offer.end for offer in self._offers)
+        by_process = grouped(self._runs, lambda run: (run.host, run.pid))
+        self.checked["worker processes"] += len(by_process)
+        found = {
+            "a worker made no progress": progress.idle_workers(by_process, last_seen, until, history),
+            "a rate let nothing through": progress.idle_rate(self._by_name["expiring"], until, history),
+            "a call to Redis was too long": progress.long_calls(slow_calls, self._offers, self._by_number, history),
+        }
+        for problem, cases in found.items():
+            for case in cases:
+                self._report(problem, case)
 
     def _report(self, problem, *evidence):
         self.problems[problem].append(evidence)
@@ -52,7 +71,9 @@ class Audit:
         if offer.holder:
             self._check_duplicate(offer)
         for number in offer.numbers:
-            if not (runs := self._by_number.get(number)):
+            if offer.optional:
+                self._check_expiry(offer, self._by_number.get(number, ()))
+            elif not (runs := self._by_number.get(number)):
                 if not offer.raised and number not in offer.never:
                     self._report("lost", number, offer)
             elif number in offer.never:
@@ -66,7 +87,23 @@ class Audit:
                     if self._finished_at(earlier) > runs[0].start:
                         self._report("started before what it waits for", runs[0], *self._by_number.get(earlier, ()))
 
+    def _check_expiry(self, offer, runs):
+        for run in runs:
+            expired_for = self._history.in_touch(run.host, run.pid, offer.end + rules.EXPIRES, run.start)
+            if expired_for > START_LAG:
+                self._report("started after it had expired", offer, run)
+
+    def _check_stuck(self, runs):
+        """It runs again only if Redis lost its claim, or its process ended for another reason first."""
+        self.checked["jobs stuck past their timeout"] += 1
+        for run in runs[:-1]:
+            others = (other for other in self._by_name["stuck"] if (other.host, other.pid) == (run.host, run.pid))
+            if next(others) is run and not self._history.undone(run.start, runs[-1].start):
+                self._report("ran again after its timeout", *runs)
+
     def _is_finished(self, runs):
+        if runs[0].name == "stuck":
+            return self._dead[runs[0].number] == 1
         if runs[0].name == "doomed":
             return self._dead[runs[0].number] == 1 and self._finished_at(runs[0].number) < math.inf
         return not self._dead[runs[0].number] and any(run.outcome == "ok" for run in runs)
@@ -172,6 +209,13 @@ class Audit:
                     start, end
                 ):
                     self._report("tick missed", start)
+
+
+def _replacement_for(stuck):
+    """The end of a process whose job has ignored its timeout. To the other jobs there, it is a deploy."""
+    start = stuck.start + rules.TIMEOUT + _STUCK_AFTER
+    deadline = start + rules.STOP_TIMEOUT
+    return Fault("a neighbour's timeout", "deploy", stuck.host, {stuck.pid}, start, deadline + 2, deadline)
 
 
 def _marks(runs, what):

@@ -105,10 +105,24 @@ def cut_off(host, history, random):
         _break_links(host, Proxy.refuse, random.uniform(6, 8), Proxy.restore)
 
 
+def block_log(host, history, random):
+    """This excuses nothing: the workers must go on."""
+    with history.during("block the log", "harmless", host.name), host.log.blocked():
+        time.sleep(rules.LONGEST_IDLE + 3)
+
+
+def term_with_blocked_log(host, history, random):
+    with host.log.blocked():
+        time.sleep(random.uniform(0.2, 2))
+        with history.during("TERM with a blocked log", "deploy", host.name, host.pids()) as fault:
+            _stop(host, fault)
+    _replace(host)
+
+
 LINK = [drop_connections, lose_replies, black_hole]
-SURVIVABLE = [*LINK, freeze_worker, freeze_host, cut_off]
+SURVIVABLE = [*LINK, freeze_worker, freeze_host, cut_off, block_log]
 ALL = [*SURVIVABLE, *[kill_worker] * 4, *[kill_pool] * 2, kill_supervisor, term, quiet_then_term, hup, lose_replies]
-ALL.append(freeze_host_for_long)
+ALL += [freeze_host_for_long, term_with_blocked_log]
 
 
 def _break_links(host, begin, seconds, end):

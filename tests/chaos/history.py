@@ -15,8 +15,8 @@ _RECONNECT = 1.0  # The longest pause between two tries.
 
 # "kill" ends processes. "deploy" asks them to end, by `deadline` if it has one. "stall" keeps them from Redis for a
 # while, which alone is no reason for any repeat. "fence" does so until they are taken for dead. "failover" is a
-# stall that may also undo the latest writes.
-Effect = Literal["kill", "deploy", "stall", "fence", "failover"]
+# stall that may also undo the latest writes. "harmless" is no reason for anything.
+Effect = Literal["kill", "deploy", "stall", "fence", "failover", "harmless"]
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class Fault:
     shards: set[str] | None = None  # Those whose writes a failover may have undone.
 
     def hits(self, host, pid):
-        return self.host in (None, host) and (self.pids is None or pid in self.pids)
+        return self.effect != "harmless" and self.host in (None, host) and (self.pids is None or pid in self.pids)
 
     @property
     def mended(self):
@@ -92,6 +92,16 @@ class History:
         """Until when a run is known to have gone on."""
         kills = [fault.start for fault in self._hitting(run.host, run.pid) if fault.effect == "kill"]
         return run.end or min((moment for moment in kills if moment > run.start), default=run.start)
+
+    def told_to_end(self, host, pid):
+        """When a process was first killed or asked to end."""
+        ends = (fault.start for fault in self._hitting(host, pid) if fault.effect in ("kill", "deploy"))
+        return min(ends, default=math.inf)
+
+    def redis_frozen(self, start, end):
+        """Whether a server was stopped by a signal in that span, maybe in the middle of a call."""
+        freezes = (fault for fault in self._hitting(None, None) if fault.name.startswith("freeze"))
+        return any(fault.start <= end and fault.end >= start for fault in freezes)
 
     def undone(self, start, end):
         """A failover that may have undone a write made in that span."""

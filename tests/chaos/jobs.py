@@ -12,14 +12,15 @@ import msgspec
 
 import sidework
 from sidework import Concurrency, Rate
-from tests.chaos import routes, rules, sabotage
+from tests.chaos import hostile, ledger, routes, rules, sabotage
 from tests.chaos.ledger import Ended, Marked, Started
 
 routes.install()
 sabotage.install()
-logging.getLogger("sidework.job").setLevel(logging.CRITICAL)
+logging.getLogger("sidework.job").setLevel(logging.WARNING)
 
 app = sidework.App(os.environ["CHAOS_URL"])
+app.on("startup")(ledger.open_file)
 _runs = count()
 LIMITS = not os.environ.get("CHAOS_NO_LIMITS")
 
@@ -35,6 +36,12 @@ def soon(attempt, error):
 def text_for(number):
     """The argument that makes a job large: 20 to 200 kB as JSON, and no other job's."""
     return f'"{number:012}"\\\n' * (1000 + number * 7919 % 9000)
+
+
+def rows_for(number, size):
+    """An argument of about `size` bytes as JSON. Its values are the names of a payload's own fields."""
+    row = {"number": number, "status": "cancelled", "crashes": "verdict", "note": "x" * 400}
+    return [row] * (size // len(msgspec.json.encode(row) + b","))
 
 
 @contextmanager
@@ -76,6 +83,39 @@ def failing(number: int, text: str | None = None):
     with recorded(number, text) as (job, _):
         if job.attempt <= 1 + number % 2:
             raise Planned
+
+
+@app.job(name="huge", backoff=soon)
+def huge(number: int, size: int, rows: list[dict[str, int | str]]):
+    with recorded(number) as (job, mark):
+        if rows != rows_for(number, size):
+            mark("wrong", f"it has {len(rows)} rows")
+        if number % 3 == 0 and job.attempt == 1:
+            raise Planned
+
+
+@app.job(name="shortage", queue="hostile")
+def shortage(number: int, kind: str):
+    with recorded(number):
+        hostile.cause_shortage(kind)
+
+
+@app.job(name="busy executor", queue="hostile")
+async def busy_executor(number: int):
+    with recorded(number):
+        hostile.fill_default_executor()
+
+
+@app.job(name="stuck", queue="hostile", timeout=rules.TIMEOUT, retry=0)
+def stuck(number: int):
+    with recorded(number):
+        hostile.outlive_timeout()
+
+
+@app.job(name="expiring", queue="expiring", expires=rules.EXPIRES, limit=Rate(5, per=1) if LIMITS else None)
+def expiring(number: int):
+    with recorded(number):
+        pass
 
 
 @app.job(name="doomed", retry=1, backoff=soon)

@@ -51,6 +51,8 @@ class Offered(Entry):
     never: list[int] = []  # Those of `numbers` that must not run.
     after: dict[int, list[int]] = {}  # Those that may start only once some others have ended.
     delay: float = 0.0
+    optional: bool = False  # They may expire.
+    size_in_bytes: int = 0  # Of the largest payload, if that is over a megabyte.
     holder: str | None = None  # For a duplicate.
 
 
@@ -77,6 +79,11 @@ class Run(msgspec.Struct, gc=False, eq=False):
 def _file():
     name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{_BORN}.ledger"
     return os.open(Path(os.environ["CHAOS_DIRECTORY"], name), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def open_file():
+    """Do this before a job can use up the descriptors."""
+    _file()
 
 
 def read(directory):

@@ -56,7 +56,7 @@ def cut_one_off(topology, directory):
             servers.group.ask(node, "CONFIG", "SET", "protected-mode", "no")
         project = stack.enter_context(open_project(directory, servers.url))
         ash, birch = (
-            Host(name, project, servers.url, prefix=_plug_in(name, subnet, project))
+            stack.enter_context(Host(name, project, servers.url, prefix=_plug_in(name, subnet, project)))
             for subnet, name in enumerate(["ash", "birch"])
         )
         os.environ["CHAOS_URL"] = servers.url
@@ -81,7 +81,7 @@ def cut_one_off(topology, directory):
         _run("ip link set ash up")
         wait_until(lambda: len(keyspace.workers(servers)) == 2 * PROCESSES, PATIENCE)
         assert ash.command.stop() == 0  # It sends all that it owes before it leaves.
-        assert "Redis is back" in ash.command.output
+        wait_until(lambda: "Redis is back" in ash.output)
         assert [run.outcome for run in runs("ash")] == ["ok"] * 3
         assert keyspace.unfinished(servers) == 3
         assert jobs.unique_held.enqueue(2).id == unique.id

@@ -1,15 +1,17 @@
 """Enqueues the seeded mix at a steady rate: `python -m tests.chaos.producer SEED JOBS RATE`."""
 
+import os
 import random
 import sys
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 
 import uvloop
 
 import sidework
-from tests.chaos import jobs, rules
+from tests.chaos import hostile, jobs, rules
 from tests.chaos.ledger import Offered
 
 # Calls a second. The rest of the rate is filled with quick jobs, in bulk.
@@ -30,6 +32,13 @@ MIX = {
     "large": 3,
     "large_awaited": 1,
     "large_run": 0.5,
+    "huge_run": 0.1,
+    "new_app": 8,
+    "expiring": 6,
+    "shortage": 1,
+    "busy_executor": 0.2,
+    "stuck": 0.1,
+    "beside_hostile": 8,
 }
 if not jobs.LIMITS:
     del MIX["limited"], MIX["rated"]
@@ -90,6 +99,39 @@ class Producer:
         kinds = {jobs.sync: 12, jobs.async_: 2, jobs.failing: 2, jobs.cursor: 1, jobs.steps: 1, jobs.slow: 1}
         [job] = self.random.choices(list(kinds), kinds.values())
         return job.bind(number, *[0.3] * (job is jobs.slow), jobs.text_for(number))
+
+    def huge_run(self):
+        """Tiny jobs, and right behind them jobs of up to the size limit. They are all due at once."""
+        largest = self.random.choice([10**6, 3 * 10**6, 7 * 10**6, jobs.app.producer.max_payload - 1000])
+        sizes = [0] * 16 + [largest] * (7 * 10**7 // largest)
+        calls, job = [], jobs.huge.using(at=datetime.now(UTC) + timedelta(seconds=3))
+        with self.offer("huge", len(sizes), size_in_bytes=max(sizes)) as offered:
+            for number, size in zip(offered.numbers, sizes, strict=True):
+                calls.append(job.bind(number, size, jobs.rows_for(number, size)))
+            jobs.app.enqueue_all(calls)
+
+    def new_app(self):
+        """As a short-lived script enqueues, with a URL that names only the first Sentinel or node."""
+        with self.offer("sync") as offered:
+            sidework.App(os.environ["CHAOS_PARTIAL_URL"]).push("sync", offered.numbers)
+
+    def expiring(self):
+        with self.offer("expiring", 3, optional=True) as offered:
+            jobs.expiring.enqueue_many((number,) for number in offered.numbers)
+
+    def shortage(self):
+        self.one(jobs.shortage, self.random.choice(list(hostile.SHORTAGES)))
+
+    def busy_executor(self):
+        self.one(jobs.busy_executor)
+
+    def stuck(self):
+        self.one(jobs.stuck)
+
+    def beside_hostile(self):
+        with self.offer("beside hostile", self.random.randint(1, 10)) as offered:
+            job = self.random.choice([jobs.sync, jobs.async_]).using(queue="hostile")
+            job.enqueue_many((number,) for number in offered.numbers)
 
     def slow(self):
         self.one(jobs.slow, self.random.choice([0.3, 1.0, 3 * rules.STOP_TIMEOUT]))

@@ -1,6 +1,6 @@
 """Sends a process's connections through its host's proxies, whatever address Sentinel or a Cluster names.
 
-As a program, it is the `sidework` command with those routes.
+As a program, it is the `sidework` command with those routes, logging to its host's pipe.
 """
 
 import json
@@ -29,4 +29,7 @@ if __name__ == "__main__":
     from sidework.__main__ import main
 
     install()
+    log = os.open(os.environ["CHAOS_LOG_PIPE"], os.O_WRONLY)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
     main()

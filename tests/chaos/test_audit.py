@@ -7,6 +7,7 @@ from tests.chaos.__main__ import parse
 from tests.chaos.audit import Audit
 from tests.chaos.history import Fault, History
 from tests.chaos.ledger import Marked, Offered, Run
+from tests.chaos.slow_calls import SlowCall
 from tests.chaos.trial import Trial
 
 
@@ -95,6 +96,40 @@ def test_only_a_fenced_run_may_exceed_a_limit():
 def test_too_many_starts_in_a_period_are_caught():
     runs = [run(10, 11, name="rated", number=number + 1) for number in range(rules.RATE + 1)]
     assert problems(runs) == {"over the rate"}
+
+
+def test_an_expired_job_may_be_dropped_but_may_not_start():
+    offers = [Offered("expiring", [1], 10, 10, optional=True)]
+    assert not problems([], offers=offers)
+    assert problems([run(14, 15, name="expiring")], offers=offers) == {"started after it had expired"}
+
+
+def test_a_job_that_ended_its_process_by_a_timeout_may_not_run_again():
+    runs = [run(10, None, name="stuck"), run(14, None, name="stuck", pid=2)]
+    assert problems(runs) == {"ran again after its timeout"}
+
+
+def progress_problems(runs, *faults, calls=(), size=0):
+    offer = Offered("sync", [1], 0, 30, size_in_bytes=size)
+    audit = Audit([offer], runs, History(faults), [])
+    audit.check_progress({1: 30}, calls)
+    return set(audit.problems)
+
+
+@pytest.mark.parametrize(
+    ("faults", "explained"),
+    [([], False), ([stall(11, 28, "harmless")], False), ([stall(11, 28)], True), ([term(12)], True)],
+)
+def test_a_worker_that_starts_nothing_needs_a_fault(faults, explained):
+    assert progress_problems([run(10, 11)], *faults) == (set() if explained else {"a worker made no progress"})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "size", "allowed"), [(0.06, 0, False), (0.12, 7_000_000, True), (0.5, 7_000_000, False)]
+)
+def test_a_call_may_be_long_only_by_the_time_to_move_one_payload(seconds, size, allowed):
+    found = progress_problems([run(29, 30)], calls=[SlowCall(10, 11, seconds, "EVALSHA")], size=size)
+    assert found == (set() if allowed else {"a call to Redis was too long"})
 
 
 def test_a_callback_may_not_come_early():

@@ -4,24 +4,27 @@ import re
 import time
 from contextlib import ExitStack, suppress
 
+import psutil
 import redis
 
 import sidework
 from tests.chaos import keyspace, ledger
 from tests.chaos.audit import Audit
 from tests.chaos.history import History
-from tests.chaos.hosts import PATIENCE, Host, open_project
+from tests.chaos.hosts import PATIENCE, QUEUES, Host, open_project
 from tests.chaos.servers import TOPOLOGIES
+from tests.chaos.slow_calls import SlowCalls
 from tests.chaos.soak import Gauges
 from tests.chaos.storm import Storm
 
-_ALARMS = re.compile(r".*(Traceback|exited with status|tie failed|CRITICAL|killed by SIG(?!KILL)).*")
+_ALARMS = re.compile(r".*(Traceback|exited with status|tie failed|CRITICAL|did not start|killed by SIG(?!KILL)).*")
 
 
 class Trial:
     def __init__(self, options, directory):
         self._options, self._directory = options, directory
         self.history, self.trends, self.poisoned = History(), [], 0
+        self._last_seen = {}  # By the pid of each worker.
 
     def run(self):
         """Gives the audit."""
@@ -29,19 +32,23 @@ class Trial:
         with ExitStack() as stack:
             self._servers = servers = stack.enter_context(TOPOLOGIES[options.topology]())
             project = stack.enter_context(open_project(self._directory, servers.url))
-            self._producer, *self._hosts = (
-                stack.enter_context(
-                    Host(name, project, servers.url, servers.ports, options.sabotage, no_limits=options.no_limits)
-                )
-                for name in ("producer", "ash", "birch", "cedar")
-            )
+
+            def add_host(name, queues=QUEUES):
+                links = (project, servers.url, servers.ports)
+                host = Host(name, *links, options.sabotage, no_limits=options.no_limits, queues=queues)
+                return stack.enter_context(host)
+
+            self._producer = add_host("producer")
+            # No fault hits the last host, apart from its own jobs and what is done to Redis.
+            self._hosts = [*map(add_host, ("ash", "birch", "cedar")), add_host("hazel", ["hostile"])]
             self._admin = sidework.App(servers.url).admin
             for host in self._hosts:
                 host.start()
             for host in self._hosts:
                 host.wait_ready()
-            self._storm()
-            settled = self._settle()
+            with SlowCalls(servers.group) as slow:
+                self._storm()
+                settled = self._settle()
             dead = [job["args"][0] for job in keyspace.dead(servers)]
             self._wind_up()
             found = {
@@ -51,6 +58,7 @@ class Trial:
                 "alarm in a log": [found[0] for log in self._logs() for found in _ALARMS.finditer(log)],
             }
         audit = Audit(*ledger.read(self._directory), self.history, dead)
+        audit.check_progress(self._last_seen, slow.calls)
         audit.problems.update({name: [(each,) for each in cases] for name, cases in found.items() if cases})
         return audit
 
@@ -59,16 +67,22 @@ class Trial:
         gauges = Gauges(self._servers, [self._producer, *spared])
         producer = self._producer.spawn("tests.chaos.producer", options.seed, options.jobs, options.rate)
         with Storm(options.seed, self.history, options.only, pause=5 if options.soak else 1) as storm:
-            storm.hit_hosts(self._hosts, spared)
+            storm.hit_hosts(self._hosts[:-1], spared)
             storm.hit_links(self._producer)
             storm.hit_servers(self._servers)
             while producer.running or self._is_behind():
                 storm.check()
+                self._note_workers()
                 time.sleep(options.soak / 2 or 0.5)
                 if options.soak and producer.running:
                     gauges.sample()
         assert producer.wait() == 0, f"The producer failed:\n{producer.output}"
         self.trends = list(gauges.trends()) if options.soak else []
+
+    def _note_workers(self):
+        for host in self._hosts:
+            with suppress(psutil.Error):
+                self._last_seen.update(dict.fromkeys(host.pids(), time.time()))
 
     def _is_behind(self):
         with suppress(redis.RedisError):
@@ -100,4 +114,4 @@ class Trial:
         assert self._hosts[0].start("--burst", CHAOS_NO_TICKS="1").wait(PATIENCE) == 0  # For a last tick's job.
 
     def _logs(self):
-        return [self._servers.log(), *(command.output for host in self._hosts for command in host.commands)]
+        return [self._servers.log(), *(host.log.text() for host in self._hosts)]
