@@ -225,6 +225,7 @@ class App:
         from .periodic import Periodic
 
         periodic = Periodic(self.producer.own(call), when, tz)
+        periodic.check_replaces(self.schedules.get(periodic.id))
         if periodic.id not in self.schedules:
             self._refuse_if_frozen("A periodic call")
         self.schedules[periodic.id] = periodic
@@ -245,11 +246,11 @@ class App:
 
         return Admin(self.producer.store, self.definitions)
 
-    def freeze(self) -> None:
+    def _freeze(self) -> None:
         # A worker in this process has read the startup hooks and the periodic calls.
         self._running_workers += 1
 
-    def unfreeze(self) -> None:
+    def _unfreeze(self) -> None:
         self._running_workers -= 1
 
     def _refuse_if_frozen(self, what: str) -> None:

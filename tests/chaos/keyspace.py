@@ -3,7 +3,7 @@
 import json
 import re
 
-from tests.support.keys import PERMANENT
+from tests.support.keys import PERMANENT, seconds_left
 
 _SHARD = re.compile(r"^\{.*?\}")
 _SIZES = {
@@ -59,7 +59,7 @@ def let_an_hour_pass(servers):
 
 def lasting(servers):
     """The size in bytes of each key that has no time to live."""
-    return {key: redis.memory_usage(key) or 0 for redis, key, _ in _each_key(servers) if redis.ttl(key) == -1}
+    return {key: redis.memory_usage(key) or 0 for redis, key, _ in _each_key(servers) if seconds_left(redis, key) == -1}
 
 
 def left_over(servers):

@@ -81,7 +81,7 @@ class Engine:
                 self._hooks.start()
             finally:
                 refuse_monkey_patching()  # A startup hook may have applied one.
-            self._app.freeze()
+            self._app._freeze()
             stack.callback(self._app.unfreeze)
             self._assemble()
             try:
