@@ -82,7 +82,7 @@ class Engine:
             finally:
                 refuse_monkey_patching()  # A startup hook may have applied one.
             self._app._freeze()
-            stack.callback(self._app.unfreeze)
+            stack.callback(self._app._unfreeze)
             self._assemble()
             try:
                 self._begin()
