@@ -116,4 +116,6 @@ class Sweeper:
             plan = self._pass.send(self._result)
         except StopIteration:
             return self.restart()
-        self._result, self.due = self._desk.run(plan), now + _SWEEP_STEP
+        self._result = self._desk.run(plan)
+        # The last page of a place is short or empty, and there are three places for each queue.
+        self.due = now + _SWEEP_STEP / (5 if self._result in (0, b"0") else 1)
