@@ -26,7 +26,7 @@ def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None
 
 
 def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
-    """Tell the job to stop if Sidekiq may be running it. Returns whether there is a sign that it is."""
+    """Tell the job to stop if Sidekiq may be running it. Returns whether it seems to be."""
     if keys.prefix:  # Sidekiq knows only keys with no prefix.
         return False
     runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
@@ -38,9 +38,9 @@ def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
     # Sidekiq reports its work only every few seconds, so a job that it does not list is told too.
     yield from _CANCEL_ITERATION.call(keys, jid)
     for process in () if has_begun else theirs:
-        cursor = None
+        work, cursor = keys("process", f"{process}:work"), None
         while cursor != b"0":
-            cursor, found = yield from _FIND_IN_RUBY.call(keys, jid, keys("process", f"{process}:work"), cursor or 0)
+            cursor, found = yield from _FIND_IN_RUBY.call(keys, jid, work, cursor or 0)
             if found:
                 return True
     return has_begun

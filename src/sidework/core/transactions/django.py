@@ -22,7 +22,7 @@ def open_in(run: Any) -> list[Transaction]:
         if not blocks or blocks[-1]._from_testcase:
             continue
         block = _latest.get(id(connection))
-        if not (block and block.savepoints == connection.savepoint_ids and block.outcome() == "open"):
+        if not block or block.savepoints != connection.savepoint_ids or block.outcome() != "open":
             block = _latest[id(connection)] = _Block(connection)
         found.append(block)
     return found

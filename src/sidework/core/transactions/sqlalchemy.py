@@ -64,7 +64,7 @@ _committing: weakref.WeakKeyDictionary[Any, weakref.ref[_Root]] = weakref.WeakKe
 
 
 def open_in(run: Any) -> list[Transaction]:
-    """The innermost transaction of each session and connection that holds some of the job's work."""
+    """The innermost transaction of each session and connection that holds the job's work."""
     found: list[Transaction] = []
     for reference in run.transactions.copy() if run.transactions else ():
         owner = reference()

@@ -26,7 +26,8 @@ def start_from_sidekiq(cursor: bytes, items: Any, arguments: Iterable[Any]) -> i
 def numbered_site(frame: FrameType) -> str:
     """How 0.1.0 described a loop's place: a checksum of its function, and a line in that."""
     code = frame.f_code
-    return f"{zlib.crc32(code.co_code + code.co_linetable):x}:{frame.f_lineno - code.co_firstlineno}"
+    checksum = zlib.crc32(code.co_code + code.co_linetable)
+    return f"{checksum:x}:{frame.f_lineno - code.co_firstlineno}"
 
 
 def is_numbered(position: Position) -> bool:

@@ -29,7 +29,7 @@ Steps = dict[str, dict[str, bytes]]  # By a step's name, the fields that hold it
 
 
 class _Uncommitted(msgspec.Struct):
-    """The progress that was made within some transactions. It counts once they have all committed."""
+    """The progress made within some transactions. It counts once they have all committed."""
 
     transactions: list[Transaction]
     positions: dict[str, Position] = {}
@@ -41,7 +41,7 @@ class _Uncommitted(msgspec.Struct):
 
 
 class Journal:
-    """The cursors and steps of one run. The job's thread writes, and the exchange's may read at any moment."""
+    """The cursors and steps of one run. The exchange's thread may read them at any moment."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -72,11 +72,11 @@ class Journal:
         return journal
 
     def load(self) -> Plan[None]:
-        """Read what earlier attempts have saved. Raises Interrupted if Sidekiq has cancelled the job."""
+        """Read what earlier attempts have saved. Raises Interrupted after Sidekiq's `cancel!`."""
         if self._loaded or self.version or self._uncommitted:
             return
         stored = yield from state.load(self.run.shard, str(self.run.payload.jid))
-        if self._loaded or self.version or self._uncommitted:  # Another of the job's tasks was quicker.
+        if self._loaded or self.version or self._uncommitted:  # Another task was quicker.
             return
         self._loaded = True
         self.steps = {name.removeprefix(_STEP): raw for name, raw in stored.items() if name.startswith(_STEP)}
@@ -96,7 +96,8 @@ class Journal:
     def _load_positions(self, raw: bytes) -> None:
         saved = msgspec.json.decode(raw, type=dict[str, Saved])
         self.positions = {path: each.position() for path, each in saved.items()}
-        if self.positions.get("/0") == self.positions.get(_MANUAL):  # Sidekiq's cursor, as 0.1.0 copied it.
+        # Release 0.1.0 copied Sidekiq's cursor to both of these.
+        if self.positions.get("/0") == self.positions.get(_MANUAL):
             self.positions.pop(_MANUAL, None)
         for path, position in self.positions.items():
             if is_numbered(position):
@@ -114,7 +115,7 @@ class Journal:
         return self.positions.get(path)
 
     def take_over(self, path: str, details: str) -> Position | None:
-        """Move a loop's position here from its path in an earlier version of the code, if that is sure."""
+        """Take a loop's position from its path in another version of the code, if that is sure."""
         if not self._stored_paths:
             return None
         version = path.rsplit("-", 2)[1]
@@ -166,7 +167,7 @@ class Journal:
             self.positions.pop(name, None)
 
     def finish_step(self, name: str, fields: dict[str, bytes]) -> bool:
-        """Record a step's result. Returns whether it can be saved now, with no commit to wait for."""
+        """Record a step's result. Returns False if it must wait for a commit."""
         self.steps |= fields
         if not (waits := self._open_transactions()):
             return True
@@ -227,17 +228,19 @@ class Journal:
         return self._uncommitted[-1]
 
     def follow_transactions(self) -> None:
-        """In the job's thread: count what has been committed, and forget what has been rolled back."""
+        """In the job's thread: count what was committed, and forget what was rolled back."""
         if not (uncommitted := self._uncommitted):
             return
         with self._lock:
             self._count_commits()
-            while uncommitted and "rolled back" in (uncommitted[0].outcome(), uncommitted[-1].outcome()):
+            # A savepoint's rollback undoes the latest progress, and a transaction's the earliest.
+            while uncommitted and "rolled back" in (uncommitted[at].outcome() for at in (0, -1)):
                 for name, fields in uncommitted.pop().steps.items():
                     self.begun_steps.discard(name)
                     for field in fields:
                         self.steps.pop(field, None)
-                self.positions = (uncommitted[-1].positions if uncommitted else self._committed).copy()
+                remaining = uncommitted[-1].positions if uncommitted else self._committed
+                self.positions = remaining.copy()
 
     def _count_commits(self) -> None:
         while self._uncommitted and self._uncommitted[0].outcome() == "committed":
@@ -254,7 +257,8 @@ class Journal:
             self._count_commits()
             version = self.version
             # The last note repeats the cursors, since a step's save may have failed to deliver them.
-            if version == (self._first_version if final else self._noted_version) and not self._unsaved_steps:
+            known = self._first_version if final else self._noted_version
+            if version == known and not self._unsaved_steps:
                 return None
             if run.move is not None and run.move.state in GONE and not self._adopted:
                 return None

@@ -147,7 +147,8 @@ class Loop:
             done(position, count == total)
 
     def _by_key(self, items: Any) -> Iterator[Any]:
-        if not (hasattr(items, "__iter__") or hasattr(items, "__getitem__")) or isinstance(items, set | frozenset):
+        is_iterable = hasattr(items, "__iter__") or hasattr(items, "__getitem__")
+        if not is_iterable or isinstance(items, set | frozenset):
             if inspect.iscoroutine(items):
                 items.close()
             if isinstance(items, Awaitable | AsyncIterable):

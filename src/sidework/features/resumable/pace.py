@@ -47,7 +47,7 @@ class Pace:
         self._last_done: Any = self
 
     def has_done(self, item: Any) -> bool:
-        """After the `yield` of `item`: whether the statement has surely run its body for it since."""
+        """After the `yield` of `item`: whether the statement has surely run its body for it."""
         try:
             frame = sys._getframe(self._depth)
         except ValueError:
@@ -68,7 +68,7 @@ class Pace:
 
 
 def _holds(values: list[Any], item: Any) -> bool:
-    """Whether the variables have the item: by itself, in a tuple such as `zip` makes, or unpacked."""
+    """Whether the variables have the item: by itself, in a tuple from `zip`, or unpacked."""
     for value in values:
         if value is item or (type(value) is tuple and any(part is item for part in value)):
             return True
@@ -83,7 +83,7 @@ def _hands_on_each_item(wrapper: FrameType) -> bool:
 @lru_cache(256)
 def _never_reads_ahead(code: CodeType, offset: int) -> bool:
     steps = list(dis.get_instructions(code))
-    if not code.co_flags & _YIELDS:  # A `__next__` method, which must make one call and have no loop.
+    if not code.co_flags & _YIELDS:  # A `__next__` method must make one call, in no loop.
         calls = sum(step.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") for step in steps)
         return calls == 1 and not any("BACKWARD" in step.opname for step in steps)
     if offset not in _statements(code).heads:

@@ -65,7 +65,7 @@ def site_of(frame: FrameType, job: CodeType | None, label: str) -> Site:
 
 @lru_cache(256)
 def _site(calls: tuple[_Call, ...], items: tuple[str, ...], job: CodeType | None) -> Site:
-    """With `job`, the loop is in a task or thread, and the job's code that started that is unknown."""
+    """With `job`, the loop is in a task or thread, and the call that started that is unknown."""
     loop, *callers = calls
     is_ambiguous = job or loop.is_ambiguous or any(call.has_twin for call in callers)
     versions = [call.version for call in calls] + list(_words_of(job) if job else ())
@@ -86,13 +86,13 @@ def is_same_loop(details: str, other: str) -> bool:
         return True
     if "twin" in (uses, other_uses):
         return False
-    # The body may have gained or lost calls. With both, it may be a new loop in the old one's place.
+    # The body may have gained or lost calls. With both, it may be another loop.
     old, new = int(uses, 16), int(other_uses, 16)
     return old | new in (old, new)
 
 
 def _label(value: Any, is_used: bool) -> str:
-    """The item of a plain loop, if it is the same in any process. A counter starts anew on resuming."""
+    """The item of a plain loop, if it is the same in any process. Unused counters are left out."""
     if isinstance(value, type | FunctionType):
         return value.__qualname__
     if isinstance(value, str):

@@ -69,7 +69,8 @@ class Step:
             ) from None
         entries = {name: raw, name + _ZONES: zones} if zones else {name: raw}
         journal.forget(self._scope.path)
-        if journal.finish_step(name, entries) and not (yield from journal.save_steps({name: entries})):
+        can_save = journal.finish_step(name, entries)
+        if can_save and not (yield from journal.save_steps({name: entries})):
             journal.run.stop_if_asked(at_checkpoint=False)
 
 

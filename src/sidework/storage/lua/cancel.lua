@@ -6,7 +6,7 @@
 --include lib/once
 --include lib/pages
 
-local LONGEST_SEARCH = 3600 -- seconds, after which the entry of a canceller that has died is removed
+local LONGEST_SEARCH = 3600 -- seconds, after which a dead canceller's entry is removed
 
 local jid, step, place, raw, mark = unpack(ARGV, 3)
 

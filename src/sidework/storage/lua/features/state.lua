@@ -9,7 +9,8 @@ features.state = {
     end
     call("PERSIST", hash)
     -- Sidekiq's `cancel!` sets this field. The worker hears of it as it does of any cancel.
-    if note.claim and call("HEXISTS", hash, "cancelled") == 1 and not field(job.raw, "cancelled", "boolean") then
+    local is_flagged = note.claim and call("HEXISTS", hash, "cancelled") == 1
+    if is_flagged and not field(job.raw, "cancelled", "boolean") then
       local worker, number = key.worker .. note.claim[1], note.claim[2]
       job.raw = with_field(job.raw, "cancelled", "true")
       call("HSET", worker, "cancelled", (call("HGET", worker, "cancelled") or "") .. number .. " ")

@@ -3,7 +3,7 @@
 --include lib/base
 
 -- A removal shifts the unread entries towards the back of the queue, and a requeue shifts them away
--- from its front. So the cursor counts from both ends, and the page starts at the earlier of the two.
+-- from its front. So the cursor counts from both ends, and the page starts at the earlier.
 -- Pages also overlap, in case both happen between two calls.
 local function list_page(place, cursor, size)
   local raws, marks, length = {}, {}, tonumber(try("LLEN", place)) or 0
@@ -48,7 +48,8 @@ end
 local function debounced_payload(jid)
   local ok, ties = pcall(cjson.decode, match(call("HGET", key.tied, jid) or "", "^%S+ (.*)") or "")
   local tie = ok and type(ties) == "table" and ties.unique
-  local raw = type(tie) == "table" and type(tie.key) == "string" and call("HGET", key.debounced, tie.key)
+  if type(tie) ~= "table" or type(tie.key) ~= "string" then return end
+  local raw = call("HGET", key.debounced, tie.key)
   local due = raw and field(raw, "jid", "string") == jid and call("ZSCORE", key.schedule, raw)
   if due then return raw, due end
 end
