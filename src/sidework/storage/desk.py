@@ -135,7 +135,7 @@ class Desk:
     def join(self, held: Collection[int], grace: float, blame: bool = False) -> list[int]:
         """Start a session. Gives the held claims that have been taken away.
 
-        Claims that are not in `held` go back to their queues, and with `blame` that counts as a crash.
+        Claims that are not in `held` go back to their queues. With `blame`, that counts as a crash.
         """
         self._session += 1
         order = {"grace": grace, "stopping": self.host.excused, "alone": self.alone, "blame": blame}
@@ -158,7 +158,7 @@ class Desk:
             moves = [each for each in moves if each[1].state != "succeeded"] if len(tied) < len(moves) else []
         order.moves = [(claim, move.state, move.delay, move.failed, move.notes or False) for claim, move in moves]
         ended = tied + acks if tied else acks
-        numbers = msgspec.json.encode(ended)[1:-1].split(b",") if ended else ()  # The quickest way to text.
+        numbers = msgspec.json.encode(ended)[1:-1].split(b",") if ended else ()
         self._connection.send([self.words(order, *[move.raw for _, move in moves], *numbers)])
 
     def receive(self) -> Batch | None:
@@ -235,7 +235,7 @@ class Desk:
         )
 
     def _finished_recoveries(self, steps: list[Any]) -> list[Recovery]:
-        """Adds up the steps of each recovery. One that another worker has finished counts as finished."""
+        """The recoveries that this worker, or another, has finished, with their steps added up."""
         earlier, self._recovering, finished = self._recovering, {}, []
         for who, named, count, done in steps:
             recovery = Recovery.of(who.decode(), named, count)

@@ -25,7 +25,7 @@ _UNHEARD_TICKS = 3
 
 
 class WatchLost(Exception):
-    """A waiting connection has failed. It may have just claimed a job, so the worker must join again."""
+    """A waiting connection has failed. It may have claimed a job, so the worker must join again."""
 
 
 class _Watch:
@@ -137,7 +137,7 @@ class Lookout:
         return again
 
     def _open(self, now: float) -> Connection | None:
-        """None if no connection can be had just now. The worker then learns of jobs from its heartbeat."""
+        """None if there is no connection to be had. The heartbeat then tells the worker of jobs."""
         if now >= self._opens_at:
             try:
                 return self._desk.new_connection()

@@ -39,8 +39,10 @@ def release(
     `blamed` has for some claims True, if the death counts against the job, or a verdict for the next worker.
     With `blame_rest`, the death counts against every other claim too.
     """
-    blames = {claim: blame if blame is True else msgspec.json.encode(blame).decode() for claim, blame in blamed.items()}
-    text = msgspec.json.encode({"rest": blame_rest} | {str(claim): blame for claim, blame in blames.items()})
+    blames: dict[str, bool | str] = {"rest": blame_rest}
+    for claim, blame in blamed.items():
+        blames[str(claim)] = blame if blame is True else msgspec.json.encode(blame).decode()
+    text = msgspec.json.encode(blames)
     recovery, done = Recovery(identity, [], 0), False
     while not done:
         named, count, done = yield from RELEASE.call(keys, identity, text)

@@ -96,7 +96,8 @@ class Dispatcher:
             now = monotonic()
             self._errors = 1 if now - self._last_error > _ERROR_MEMORY else self._errors + 1
             self._last_error = now
-            if not self._ready or (self._errors > _MOST_ERRORS and not isinstance(error, MemoryError)):
+            lasting = self._errors > _MOST_ERRORS and not isinstance(error, MemoryError)
+            if lasting or not self._ready:
                 raise
             if self._errors == 1:
                 log.exception("This worker's exchange with Redis failed, and starts again")

@@ -35,7 +35,7 @@ class Ledger:
     def hold(self, claims: list[Claim]) -> None:
         self.held.update(map(_number, claims))
         if max(map(len, map(_raw, claims))) > _SMALL:
-            self._sizes.update({claim[0]: len(claim[1]) for claim in claims if len(claim[1]) > _SMALL})
+            self._sizes |= {number: len(raw) for number, raw, _, _ in claims if len(raw) > _SMALL}
 
     @property
     def owes(self) -> bool:

@@ -26,7 +26,7 @@ class Link:
     def __init__(self, desk: Desk, lookout: Lookout, wake: Callable[[], None]) -> None:
         self._desk, self._lookout, self._wake = desk, lookout, wake
         self._dialled: list[BaseException | None] = []
-        self._dial_at = math.inf  # When to connect on the caller's thread, if no other could be started.
+        self._dial_at = math.inf  # When to connect on the caller's thread, for want of another.
         self._down_since: float | None = None
         self._forgotten_at = -math.inf
         self.up = self.ever_up = False
@@ -85,8 +85,9 @@ class Link:
         return self._desk.keys.prefix and f" (shard {self._desk.keys.prefix})"
 
     def _dial(self, pause: float) -> None:
+        thread = threading.Thread(None, self._connect, "sidework-connect", [pause], daemon=True)
         try:
-            threading.Thread(target=self._connect, args=[pause], name="sidework-connect", daemon=True).start()
+            thread.start()
         except (RuntimeError, MemoryError):  # Jobs have used up the threads.
             self._dial_at = monotonic() + pause
 

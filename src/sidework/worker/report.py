@@ -14,7 +14,8 @@ from ..core.settings import Settings
 from ..core.version import VERSION
 
 _LONGEST_PAYLOAD = 10_000
-_MOST_ENTRIES, _MOST_BYTES = 1000, 1_000_000  # Of running jobs in one report. The rest follow in the next.
+# Of running jobs in one report. The rest follow in the next.
+_MOST_ENTRIES, _MOST_BYTES = 1000, 1_000_000
 
 
 def new_identity() -> str:
@@ -66,11 +67,12 @@ class Report:
         return {"fields": [part for pair in fields.items() for part in pair], **self._changes(runs)}
 
     def _changes(self, runs: list[Run]) -> dict[str, Any]:
-        """The entries to write and the slots to clear. Jobs with no entry come first, the oldest in front."""
+        """The entries to write and the slots to clear. The oldest jobs with no entry come first."""
         earlier, claims = self._reported, {run.slot: run.claim for run in runs}
         kept = {slot: told for slot, told in (earlier or {}).items() if claims.get(slot) == told[0]}
         ended = None if earlier is None else [str(slot) for slot in earlier.keys() - kept.keys()]
-        changed = [run for run in runs if run.payload.name and kept.get(run.slot) != (run.claim, run.progress)]
+        named = (run for run in runs if run.payload.name)
+        changed = [run for run in named if kept.get(run.slot) != (run.claim, run.progress)]
         turns = {slot: turn for turn, slot in enumerate(kept)}
         changed.sort(key=lambda run: (turns.get(run.slot, -1), run.claim))
         work, room = [], _MOST_BYTES

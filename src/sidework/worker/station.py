@@ -33,7 +33,7 @@ class Station:
         self._sent: tuple[list[int], list[tuple[int, Move]]] | None = None
         self._must_join = False
         self._claims_at = 0.0  # Until then it claims nothing.
-        self._claiming_one = False  # The call under way claims one job, and the worker has no other.
+        self._claiming_one = False  # The call under way claims a job, and the worker has no other.
         self._blames = False  # That job did not fit in memory.
 
     def __enter__(self) -> None:
@@ -54,13 +54,13 @@ class Station:
         return True
 
     def _out_of_memory(self, error: MemoryError) -> None:
-        """Claim less, and later. A job that does not fit by itself is treated as one that kills workers."""
+        """Claim less, and later. A job that does not fit by itself counts as a crash."""
         self._blames |= self._claiming_one
         if self._backlog.unfinished:
             self._claims_at = monotonic() + _MEMORY_PAUSE
         self.drop(error)
         self.ledger.share = 1 / MAX_BATCH
-        log.warning("This worker ran out of memory while it exchanged jobs with Redis, and tries fewer")
+        log.warning("This worker ran out of memory in a call to Redis, so it tries fewer jobs")
 
     @property
     def may_claim(self) -> bool:
@@ -91,7 +91,8 @@ class Station:
         want = min(want, self.ledger.scaled(MAX_BATCH)) if has_room and self.may_claim else 0
         self._sent, self.sent_at = (acks, moves), monotonic()
         self._claiming_one = want == 1 and not (self._backlog.unfinished or moves)
-        self.desk.send(acks, moves, want, free=max(self._backlog.free, 0), budgets=self.ledger.budgets)
+        free = max(self._backlog.free, 0)
+        self.desk.send(acks, moves, want, free=free, budgets=self.ledger.budgets)
 
     def receive(self) -> None:
         """Wait for the reply to the exchange that is under way, if one is."""
@@ -137,7 +138,8 @@ class Station:
             self._backlog.slots.cancel(tick.cancelled)
         waiting = tick.suspects if self.desk.alone else any(tick.lengths)
         self.ledger.more |= bool(waiting)
-        return not (waiting or tick.missing or tick.unfinished or self.chores.promote_at <= monotonic())
+        due = self.chores.promote_at <= monotonic()
+        return not (waiting or due or tick.missing or tick.unfinished)
 
     def _join(self, mode: str) -> None:
         self.mode, self._must_join = mode, False
@@ -153,8 +155,8 @@ class Station:
         self.flush()
         if not self.link.ever_up and self.desk.keys is self.desk.store.keys and not subscribed:
             log.warning(
-                "This Redis user may not subscribe, so delayed jobs can start a second late, and a worker that "
-                "stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
+                "This Redis user may not subscribe, so delayed jobs can start a second late, and a "
+                "worker that stalls for 5 s is taken for dead. Add &sidework:* to its ACL."
             )
         self.link.established()
 

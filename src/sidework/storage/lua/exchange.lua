@@ -40,6 +40,7 @@ if not order.want then return { {}, 1, false, false, false, false } end
 
 local aside = order.aside and for_other_jobs().may_set_aside()
 local chunks, more, paused = claim(hash, order, aside and parts.set_aside(order.aside))
-local screened = #chunks > 0 and not aside and call("EXISTS", key.tied, key.cancels, key.expired) > 0
+local screened = #chunks > 0 and not aside
+  and call("EXISTS", key.tied, key.cancels, key.expired) > 0
 local wants_slot = screened and for_other_jobs().screen(hash, order, chunks)
 return { chunks, wants_slot and 1 or more, paused, screened, wants_slot, aside or false }

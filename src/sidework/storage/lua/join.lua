@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Starts a session: at boot, and whenever a reply may have been lost. Calls of earlier sessions are refused
 -- from here on, and claims that the worker never heard of go back to their queues.
--- ARGV: JSON with worker, session, queues, held (claim numbers), stopping, alone, grace (seconds), and
--- blame, if those claims were too much for the worker's memory.
+-- ARGV: JSON with worker, session, queues, held (claim numbers), stopping, alone, grace (seconds),
+-- and blame, if those claims were too much for the worker's memory.
 -- Returns Redis's time, the held claims that are no longer the worker's, and whether to call again.
 --include lib/recover
 
@@ -30,7 +30,9 @@ for _, number in ipairs(order.held) do held[number] = true end
 local numbers = claims_in(hash)
 for i = #numbers, 1, -1 do -- The newest first, so that the oldest ends up in front.
   local number = numbers[i]
-  if not held[number] and has_budget() then take_back(hash, number, order.queues, order.blame, order.alone) end
+  if not held[number] and has_budget() then
+    take_back(hash, number, order.queues, order.blame, order.alone)
+  end
   held[number] = nil
 end
 for number in pairs(held) do lost[#lost + 1] = number end

@@ -31,7 +31,7 @@ elseif step == "free" then
   for i = 1, before and #entries or 0, 2 do
     -- Freeing one may move another, so each entry is read anew.
     local moved, text = string.match(call("HGET", key.tied, entries[i]) or "", "^(%S+) (.*)")
-    if moved and tonumber(moved) < tonumber(before) then
+    if moved and tonumber(moved) < tonumber(before) and not debounced_payload(entries[i]) then
       announce({ raw = "{}", jid = entries[i], ties = decode_ties(text) or {}, text = text }, "deleted")
     end
   end

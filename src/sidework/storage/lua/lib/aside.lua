@@ -42,8 +42,8 @@ local function drop_asides(hash, numbers)
   end
 end
 
--- Returns a function that copies the nth job of a queue to a list named `id` and a number, and returns
--- a stub for it and what that cost.
+-- Returns a function that copies the nth job of a queue to a list named `id` and a number,
+-- and returns a stub for it and what that cost.
 local function set_aside(id)
   local count = 0
   return function(queue, n)

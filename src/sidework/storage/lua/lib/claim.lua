@@ -44,12 +44,14 @@ local function shares_of(want, lengths, weights, spin)
 end
 
 -- Redis is slow to turn a number into text, and to find an entry far from a list's end.
-local FRONT = { "-1", "-2", "-3", "-4", "-5", "-6", "-7", "-8", "-9", "-10", "-11", "-12", "-13", "-14", "-15",
-  "-16", "-17", "-18", "-19", "-20", "-21", "-22", "-23", "-24", "-25", "-26", "-27", "-28", "-29", "-30" }
+local FRONT = {
+  "-1", "-2", "-3", "-4", "-5", "-6", "-7", "-8", "-9", "-10", "-11", "-12", "-13", "-14", "-15",
+  "-16", "-17", "-18", "-19", "-20", "-21", "-22", "-23", "-24", "-25", "-26", "-27", "-28", "-29",
+}
 
--- Moves up to `count` jobs from the front of a list into a hash, as claims `number`, `number + step` and
--- so on: one job, and more while the budget lasts. They are read singly, since Redis tells a payload's
--- size only by handing it over. Returns the payloads, the newest first.
+-- Moves up to `count` jobs from the front of a list into a hash, as claims `number`,
+-- `number + step` and so on: one job, and more while the budget lasts. They are read singly, since
+-- Redis tells a payload's size only by handing it over. Returns the payloads, the newest first.
 local function take_front(list, count, hash, number, step, stub_for)
   local raws, entries, taken, left = {}, {}, 0, budget
   repeat

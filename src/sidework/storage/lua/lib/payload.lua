@@ -9,6 +9,7 @@ local find, match, sub, byte = string.find, string.match, string.sub, string.byt
 local QUOTE, BACKSLASH = 34, 92
 local REACH = 65536 -- How many bytes are searched at each end.
 local LARGE_VALUE = 256 -- The strings and brackets that make a list or an object large.
+local REQUIRED = { jid = true, class = true, queue = true }
 local TOKEN_COST = 80 -- Walking a token takes as long as moving so many bytes.
 
 local function closing_quote(text, at)
@@ -92,7 +93,7 @@ local function field(raw, name, kind)
   local ok, value
   if first then
     ok, value = pcall(cjson.decode, sub(raw, first, last))
-  elseif (name == "jid" or name == "class" or name == "queue") and find(raw, name .. '"', 1, true) then
+  elseif REQUIRED[name] and find(raw, name .. '"', 1, true) then
     -- Every job should have these. Another client may have put them between two large values.
     spend(3 * #raw)
     ok, value = pcall(function() return cjson.decode(raw)[name] end)

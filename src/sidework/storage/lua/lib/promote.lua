@@ -46,7 +46,7 @@ local function call_timers()
   end
 end
 
--- Whether anything in a set is due by then. Unlike asking for its first score, this reads no payload.
+-- Whether anything in a set is due by then. Asking for its first score would read a payload.
 local function is_due(set, time)
   return (tonumber(try("ZCOUNT", set, "-inf", time)) or 0) > 0
 end

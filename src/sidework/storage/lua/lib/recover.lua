@@ -23,9 +23,13 @@ end
 local function bury_unclaimable(raw)
   local why = "No worker could load this job of " .. #raw .. " bytes. Give the workers more memory."
   local label, first, last = ',"verdict":', locate(raw, "verdict")
-  if sub(raw, first - #label, first - 1) == label then raw = sub(raw, 1, first - #label - 1) .. sub(raw, last + 1) end
-  local fields = { "crashes", 0, "error_class", '"sidework.WorkerLost"', "error_message", cjson.encode(why),
-    "failed_at", decimal(now()), "retry_count", field(raw, "retry_count", "number") or 0 }
+  if sub(raw, first - #label, first - 1) == label then
+    raw = sub(raw, 1, first - #label - 1) .. sub(raw, last + 1)
+  end
+  local fields = {
+    "crashes", 0, "error_class", '"sidework.WorkerLost"', "error_message", cjson.encode(why),
+    "failed_at", decimal(now()), "retry_count", field(raw, "retry_count", "number") or 0,
+  }
   local added = {} -- New fields are added together, since each rewrite copies the payload.
   for i = 1, #fields, 2 do
     if locate(raw, fields[i]) then
@@ -69,7 +73,7 @@ local function recover(worker, blamed)
   queues = cjson.decode(queues or "[]")
   call("HDEL", hash, "session")
   while count < #numbers and has_budget() do
-    local number = numbers[#numbers - count] -- The newest first, so that the oldest ends up in front.
+    local number = numbers[#numbers - count] -- The newest first: the oldest ends up in front.
     local blame = stopping ~= "1"
     if blamed then blame = blamed[string.format("%d", number)] or blamed.rest end
     local raw = take_back(hash, number, queues, blame, alone == "1")

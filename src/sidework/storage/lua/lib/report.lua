@@ -5,8 +5,8 @@ local function in_parts(command, hash, words)
   for at = 1, #words, 1000 do call(command, hash, unpack(words, at, math.min(at + 999, #words))) end
 end
 
--- `fields` and `work` are lists of names and values. `work` has the slots whose job has changed, and
--- `ended` those whose entry is out of date. Without `ended`, all are.
+-- `fields` and `work` are lists of names and values. `work` has the slots whose job has changed,
+-- and `ended` those whose entry is out of date. Without `ended`, all are.
 local function report(worker, fields, work, ended)
   local process = key.process .. worker
   try("SADD", key.processes, worker)
