@@ -128,12 +128,20 @@ def test_push_uses_the_options_of_a_job_that_the_app_defines(app, redis, name):
     assert (overridden["retry"], "expires_at" in overridden) == (1, False)
 
 
-def test_one_enqueue_cannot_turn_off_a_result_that_workers_keep(app):
-    job = app.job(lambda: None, name="kept", keep_result=60)
-    with pytest.raises(ArgumentError, match=r"Remove keep_result from @app\.job"):
-        job.using(keep_result=None)
-    with pytest.raises(ArgumentError, match=r"Remove keep_result from @app\.job"):
-        app.push("kept", keep_result=None)
+def test_one_enqueue_can_turn_off_a_kept_result(app):
+    job = app.job(lambda: 7, name="kept", keep_result=60)
+    dropped = [job.using(keep_result=None).enqueue(), app.push("kept", keep_result=None)]
+    kept = job.using(keep_result=None).using(keep_result=30).enqueue()
+    sidework.Worker(app, burst=True).run()
+    assert [handle.status() for handle in dropped] == ["unknown", "unknown"]
+    assert kept.result() == 7
+
+
+def test_a_periodic_call_may_be_registered_again_only_with_the_same_options(app, job):
+    app.periodic(job.bind(), 60)
+    app.periodic(job.bind(), 60)
+    with pytest.raises(ArgumentError, match="once"):
+        app.periodic(job.using(retry=1).bind(), 60)
 
 
 def test_a_flag_must_be_true_or_false(app, job):

@@ -37,7 +37,7 @@ def test_results_progress_and_failures(app, drain):
     with pytest.raises(sidework.JobFailed, match="dead: ValueError: day"):
         bad.result()
     with pytest.raises(sidework.Error, match="No result is kept"):
-        app.handle("nobody").result()
+        day.using(keep_result=None).enqueue(1).result()
 
 
 def test_cancel(app, drain):

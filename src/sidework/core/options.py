@@ -45,6 +45,7 @@ class Options(msgspec.Struct, frozen=True):
     at: float | None = None
     expires: float | datetime | None = None
     keep_result: float | None = None
+    drops_result: bool = False  # The job keeps its results, and this enqueue has turned that off.
     unique: Any = None
     limit: Any = None
     meta: Mapping[str, Any] = {}
@@ -70,12 +71,8 @@ class Options(msgspec.Struct, frozen=True):
     def for_enqueue(self, given: Mapping[str, Any], defined: "Options") -> "Options":
         """These options overridden for one enqueue of a job that has the options `defined`."""
         options = self.updated(given, EnqueueOptions)
-        if defined.keep_result and not options.keep_result:
-            raise ArgumentError(
-                f"Workers keep every result of {defined.name}, so keep_result=None would do nothing. "
-                "Remove keep_result from @app.job, and give it to the enqueues that need it."
-            )
-        return options
+        drops_result = defined.keep_result is not None and options.keep_result is None
+        return msgspec.structs.replace(options, drops_result=drops_result)
 
     def _check_that_it_can_start(self) -> None:
         if self.expires is None or (self.delay is None and self.at is None):

@@ -38,6 +38,7 @@ class Payload(msgspec.Struct, gc=False):
     expires_at: Any = None
     verdict: Any = None  # Left by recovery: the last run failed in a way that its process could not record.
     ties: Any = None
+    keep_result: Any = None  # False if the enqueue has turned off the job's own keep_result.
 
 
 parse = msgspec.json.Decoder(Payload).decode
@@ -148,6 +149,7 @@ class Envelope:
             "class": options.name,
             "retry": True if options.retry is None else options.retry,
             "expires_at": expires.timestamp() if isinstance(expires, datetime) else None,
+            "keep_result": False if options.drops_result else None,
             "meta": dump_meta(options.meta),
         }
         head = encode({name: value for name, value in fields.items() if value is not None})[1:-1]

@@ -22,7 +22,9 @@ _NO_TIES: dict[str, Any] = {}
 def mount(run: Run) -> None:
     """Give the run of a job with ties its riders. With any at all, even none, its end is announced."""
     ties = run.payload.ties if type(run.payload.ties) is dict else _NO_TIES
-    keep = ties.get("result") or run.job.options.keep_result
+    keep = ties.get("result")
+    if not keep and run.payload.keep_result is not False:
+        keep = run.job.options.keep_result
     run.riders = {"result": Keeper(keep, "result" in ties)} if keep and type(keep) in (float, int) else {}
     if "chain" in ties and type(ties["chain"]) is dict:
         run.riders["chain"] = Link(run, ties["chain"])
