@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import chart, environments
 from benchmarks.bench import Bench
 from benchmarks.cases import CASES
-from benchmarks.measures import MEASURES
+from benchmarks.measures import MEASURES, SINGLE_CHECKOUT
 from benchmarks.processes import CORES, SERVER_CORE, Failed, pin
 from benchmarks.systems import PEERS, SIDEKIQ, SIDEWORK
 from sidework.storage.local import LocalServer
@@ -34,6 +34,12 @@ def parse() -> argparse.Namespace:
         "--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help="of wide: %(choices)s"
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the no-op rates of sync and async as SVG")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="PATH",
+        help="compare with sidework from another checkout, in place of the peers",
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.measures if name not in MEASURES]:
         parser.error(f"no measure is called {unknown[0]!r}; choose from {', '.join(MEASURES)}")
@@ -41,7 +47,22 @@ def parse() -> argparse.Namespace:
         parser.error("--rounds must be 1 or more")
     if options.chart and options.measures and not {"sync", "async"} & set(options.measures):
         parser.error("--chart draws the figures of sync and async, so name one of those measures")
+    if options.against:
+        check_against(parser, options)
+        options.against = options.against.resolve()
+        options.peers = []
+        options.measures = options.measures or [name for name in MEASURES if name not in SINGLE_CHECKOUT]
     return options
+
+
+def check_against(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Exit with a usage error if --against does not fit the other options."""
+    if not (options.against / "src" / "sidework").is_dir():
+        parser.error(f"--against needs a checkout of sidework, and {options.against} is not one")
+    if options.chart:
+        parser.error("--chart draws the peers, which --against leaves out")
+    if unsupported := [name for name in options.measures if name in SINGLE_CHECKOUT]:
+        parser.error(f"--against cannot run {unsupported[0]}; run it in each checkout instead")
 
 
 def describe(bench: Bench) -> None:
@@ -57,6 +78,8 @@ def describe(bench: Bench) -> None:
         *(peer.requirements[0].replace("==", " ") for peer in bench.python_peers),
     ]
     print(", ".join(parts) + ".\nFigures are medians of interleaved rounds, with their range.")
+    if bench.other_checkout:
+        print(f"This checkout is {environments.ROOT}, and the other is {bench.other_checkout}.")
 
 
 def main() -> int:
@@ -70,7 +93,7 @@ def main() -> int:
     pin(SERVER_CORE)  # the server inherits it
     with LocalServer() as server:
         python = options.python or environments.find_python()
-        bench = Bench(server.port, python, peers, options.rounds, options.quick, options.cases)
+        bench = Bench(server.port, python, peers, options.rounds, options.quick, options.cases, options.against)
         describe(bench)
         for name in options.measures or MEASURES:
             print(f"\n{name}: {MEASURES[name].__doc__}")

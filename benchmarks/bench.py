@@ -4,10 +4,11 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import redis
 
-from benchmarks import environments
+from benchmarks import against, environments
 from benchmarks.processes import SPARE_CORE, WORKER_CORE, Failed, Program
 from benchmarks.systems import System
 from benchmarks.table import Figures, Table
@@ -21,9 +22,11 @@ class Bench:
     rounds: int | None  # None: each measure's own number
     quick: bool
     cases: list[str]  # of the wide measure
+    other_checkout: Path | None = None  # from --against
+    checkout: Path = environments.ROOT  # where the programs that start now get sidework from
     failed: bool = False
     no_op_rates: dict[str, float] = field(default_factory=dict)  # for the chart
-    _fills: dict[tuple[str, str, int], dict[bytes, bytes]] = field(default_factory=dict)
+    _fills: dict[tuple[Path, str, str, int], dict[bytes, bytes]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.redis = redis.Redis.from_url(self.url())
@@ -43,10 +46,14 @@ class Bench:
     def url(self, port: int | None = None, db: int = 0) -> str:
         return f"redis://127.0.0.1:{port or self.port}/{db}"
 
+    def bin_folder(self, system: System) -> Path:
+        """Return the folder that holds the programs of a Python system."""
+        return environments.ensure(system.name, self.python, system.requirements, self.checkout)
+
     def launch(self, system: System, command: str, core: int, jobs: int = 1, url: str = "") -> Program:
         env = self._environment(jobs, url)
         if system.requirements:
-            folder = environments.ensure(system.name, self.python, system.requirements)
+            folder = self.bin_folder(system)
             env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"
         return Program(command.split(), env, core)
 
@@ -65,17 +72,20 @@ class Bench:
     def fill(self, system: System, job: str, count: int) -> None:
         """Leave just these jobs on the server. Later rounds restore the keys, which is much quicker."""
         self.redis.flushall()
-        if dumps := self._fills.get((system.name, job, count)):
+        if dumps := self._fills.get((self.checkout, system.name, job, count)):
             for key, dump in dumps.items():
                 self.redis.restore(key, 0, dump)
             return
         with self.producer(system, "fill", job, count, WORKER_CORE) as producer:
             producer.finish()
         keys = self.redis.keys()
-        self._fills[system.name, job, count] = {key: self.redis.dump(key) for key in keys}
+        self._fills[self.checkout, system.name, job, count] = {key: self.redis.dump(key) for key in keys}
 
     def compare(self, trials: dict[str, Callable[[], Figures]], rounds: int = 3) -> Table:
         """Run the trials in turn, round after round, so that a slow spell of the machine hits them all."""
+        if self.other_checkout:
+            against.show_heading()
+            return self.compare_checkouts(trials, rounds)
         table = Table()
         trials = dict(trials)
         for _ in self.each_round(rounds):
@@ -87,6 +97,34 @@ class Bench:
                     del trials[label]
         table.show()
         return table
+
+    def compare_checkouts(self, trials: dict[str, Callable[[], Figures]], rounds: int) -> Table:
+        """Run each trial with this checkout and with the other one, and print the ratios."""
+        this, other = Table(has_targets=False), Table(has_targets=False)
+        sides = [(environments.ROOT, this), (self.other_checkout, other)]
+        trials = dict(trials)
+        for _ in self.each_round(rounds):
+            for label, trial in list(trials.items()):
+                try:
+                    results = [(table, self._run_with(path, trial)) for path, table in sides]
+                except Failed as error:
+                    self.fail(error)
+                    del trials[label]
+                    continue
+                for table, figures in results:
+                    table.add(label, figures)
+            sides.reverse()  # Neither checkout always runs first.
+        against.show(this, other)
+        return this
+
+    def _run_with(self, checkout: Path, trial: Callable[[], Figures]) -> Figures:
+        self.checkout = checkout
+        try:
+            return trial()
+        except Failed as error:
+            raise Failed(f"with sidework from {checkout}: {error}") from None
+        finally:
+            self.checkout = environments.ROOT
 
     def each_round(self, usual: int) -> range:
         return range(self.rounds or (1 if self.quick else usual))

@@ -25,11 +25,16 @@ def find_python() -> str:
     return "3.13"
 
 
-def ensure(name: str, python: str, requirements: tuple[str, ...]) -> Path:
-    """Return the `bin` folder of the environment, which is built anew when its recipe has changed."""
+def ensure(name: str, python: str, requirements: tuple[str, ...], checkout: Path = ROOT) -> Path:
+    """Return the `bin` folder of an environment, after building it if it is missing or outdated.
+
+    An editable requirement, which is sidework itself, is installed from `checkout`.
+    """
     recipe = repr((python, requirements))
     if "--editable" in requirements:
-        recipe += (ROOT / "pyproject.toml").read_text()
+        recipe += (checkout / "pyproject.toml").read_text()
+        if checkout != ROOT:
+            name += "-" + hashlib.sha256(bytes(checkout)).hexdigest()[:8]
     digest = hashlib.sha256(recipe.encode()).hexdigest()
     folder = ROOT / ".cache" / "benchmarks" / name
     stamp = folder / "recipe"
@@ -38,6 +43,6 @@ def ensure(name: str, python: str, requirements: tuple[str, ...]) -> Path:
         uv = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
         subprocess.run([uv, "venv", "-q", "--clear", "--python", python, folder], check=True)
         install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", folder, *requirements]
-        subprocess.run(install, check=True, cwd=ROOT)
+        subprocess.run(install, check=True, cwd=checkout)
         stamp.write_text(digest)
     return folder / "bin"

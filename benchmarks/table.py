@@ -18,29 +18,32 @@ def number(value: float) -> str:
 
 
 class Table:
-    def __init__(self, cap: float = math.inf) -> None:
+    def __init__(self, cap: float = math.inf, has_targets: bool = True) -> None:
+        self._has_targets = has_targets
         self._cap = cap  # stands for a wait that was given up
-        self._rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, label: str, figures: Figures) -> None:
         for unit, value in figures.items():
-            self._rows[label][unit].append(value)
+            self.rows[label][unit].append(value)
 
     def show(self) -> None:
-        for label, row in self._rows.items():
+        for label, row in self.rows.items():
             cells = "".join(f"{self._cell(values, unit):<42}" for unit, values in row.items())
             print(f"  {label:<26}{cells}".rstrip())
 
     def check(self, label: str, unit: str, relation: str, target: float, pick: Callable = median) -> None:
         """Judge a figure by itself; `pick` chooses it from those of the rounds."""
-        if label in self._rows:
-            value = pick(self._rows[label][unit])
+        if self._has_targets and label in self.rows:
+            value = pick(self.rows[label][unit])
             verdict(f"{label}: {self._number(value)} {unit}", value, relation, target)
 
     def ratio(self, label: str, unit: str, relation: str, target: float, peers: list[System]) -> None:
         """Judge a figure against that of the best of these peers."""
-        figures = {peer.name: self._median(peer.name, unit) for peer in peers if peer.name in self._rows}
-        if label not in self._rows or not figures:
+        if not self._has_targets:
+            return
+        figures = {peer.name: self._median(peer.name, unit) for peer in peers if peer.name in self.rows}
+        if label not in self.rows or not figures:
             print(f"  {'skipped':<8}{label}: no figures to compare")
             return
         best = (min if relation == "<=" else max)(figures, key=figures.__getitem__)
@@ -48,10 +51,10 @@ class Table:
         verdict(f"{label}: {number(value)}x {best} in {unit}", value, relation, target, "x")
 
     def medians(self, unit: str) -> dict[str, float]:
-        return {label: self._median(label, unit) for label in self._rows}
+        return {label: self._median(label, unit) for label in self.rows}
 
     def _median(self, label: str, unit: str) -> float:
-        return median(self._rows[label][unit])
+        return median(self.rows[label][unit])
 
     def _number(self, value: float) -> str:
         return f"> {number(self._cap)}" if value == math.inf else number(value)

@@ -45,3 +45,7 @@ MEASURES = {
     "nodes": scaling.per_job,
     "fleet": scaling.idle_fleet,
 }
+
+# The measures that --against cannot run. They use sidework inside the benchmark's own process, or
+# keep their workers running from one figure to the next.
+SINGLE_CHECKOUT = {"memory", "recovery", "admin", "dashboard", "cursors", "steps", "results", "nodes", "fleet"}

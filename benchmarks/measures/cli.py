@@ -60,7 +60,7 @@ def _bulk(bench: Bench, line: str, count: int) -> Figures:
 
 
 def _run(bench: Bench, system: System, line: str) -> Figures:
-    program = environments.ensure(system.name, bench.python, system.requirements) / system.name
+    program = bench.bin_folder(system) / system.name
     used, started = _cpu(), time.perf_counter()
     ended = subprocess.run(
         [program, *line.split()],

@@ -23,7 +23,8 @@ def compare(bench: Bench, action: str, others: list[System]) -> Table:
 
 def single(bench: Bench) -> None:
     """One enqueue after another (lpush is redis-py's bare LPUSH)"""
-    compare(bench, "single", [LPUSH, *bench.peers]).ratio("sidework", RATE, ">=", 1, [LPUSH])
+    others = [] if bench.other_checkout else [LPUSH, *bench.peers]
+    compare(bench, "single", others).ratio("sidework", RATE, ">=", 1, [LPUSH])
 
 
 def concurrent(bench: Bench) -> None:

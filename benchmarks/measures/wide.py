@@ -2,12 +2,13 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from redis import Redis
 
-from benchmarks import environments
+from benchmarks import against, environments
 from benchmarks.bench import Bench
 from benchmarks.cases import CASES, Case
 from benchmarks.processes import SPARE_CORE, WORKER_CORE, Failed, Program
@@ -30,6 +31,11 @@ FEW_AHEAD = {"blitzq": " --concurrency 10 --batch-size 10", "celery": " --prefet
 
 def wide(bench: Bench) -> None:
     """Many kinds of load, in µs a job (for trickle, until it starts); CPU is the program's + Redis's"""
+    if bench.other_checkout:
+        against.show_heading()
+        for name in bench.cases:
+            bench.compare_checkouts({name: partial(trial, bench, SIDEWORK, name)}, rounds=1)
+        return
     print(ROW.format("case", "sidework", "CPU", "best peer", "its time", "ratio", "CPU ratio"))
     names = dict.fromkeys(["plain"] * any(CASES[name].share for name in bench.cases) + bench.cases)
     tables = {name: compare(bench, name) for name in names}
