@@ -79,6 +79,37 @@ def test_a_blocked_pipe_holds_no_job_restart_or_signal(project, pipe, redis, set
     assert len(project.events("shutdown")) == 1
 
 
+def test_a_blocked_pipe_holds_no_job_that_writes_to_a_standard_stream(project, pipe, redis):
+    jobs = jobs_with(project, JOBS + "if 'pytest' not in sys.modules: logging.basicConfig()")
+    ways = [
+        "for _ in range(100): print('x' * 100_000)",
+        "sys.stderr.buffer.write(b'x')",
+        "import warnings; warnings.warn('x')",
+        "logging.error('x')",
+        "logging.error('%d', 'not a number')",
+    ]
+    jobs.spoil.enqueue_many([(way,) for way in ways])
+    start_into_pipe(project)
+    wait_until(lambda: redis.get("stat:processed") == str(len(ways)))
+    assert not redis.exists("retry")
+
+
+def test_a_job_cannot_close_the_stream_of_the_apps_handler(project, redis):
+    setup = "if 'pytest' not in sys.modules: logging.basicConfig(stream=sys.stdout)"
+    jobs = jobs_with(project, JOBS + setup)
+    ways = [
+        "sys.stdout.close()",
+        "io.TextIOWrapper(sys.stdout.buffer).close()",
+        "logging.error('still open')",
+        "os.wait() if os.fork() else print('from the child', flush=True)",
+        "print('no newline', end='')",
+    ]
+    jobs.spoil.enqueue_many([(way,) for way in ways])
+    output = project.burst("-c", 1, env={"PYTHONUNBUFFERED": ""}).output
+    assert all(text in output for text in ("root:still open", "from the child", "no newline"))
+    assert not redis.exists("retry")
+
+
 def test_a_job_cannot_take_the_log_with_it(project):
     jobs = jobs_with(project, JOBS)
     ways = [

@@ -36,7 +36,7 @@ class LogBuffer(Generic[T]):
             self._size += size
             self.items.append(item)
         else:
-            self._dropped += 1
+            self._dropped += self._count(item)
 
     def flush(self) -> None:
         """Have the items delivered soon."""
@@ -62,6 +62,10 @@ class LogBuffer(Generic[T]):
         """End the thread once it has delivered what is left."""
         self._closed = True
         self._wakeups.put(SimpleQueue())
+
+    def _count(self, item: T) -> int:
+        """How many lines are lost with an item."""
+        return 1
 
     def _deliver(self, items: list[T]) -> None:
         raise NotImplementedError
@@ -105,29 +109,42 @@ class LogBuffer(Generic[T]):
                     inbox.put(None)
 
 
-class LineWriter(LogBuffer[str]):
-    """Writes lines to a descriptor. `notice` returns the line that says how many were dropped."""
+class _Writer(LogBuffer[T]):
+    """Writes to a descriptor. `notice` returns the line that says how many lines were dropped."""
 
-    def __init__(self, fd: int, encoding: str, notice: Callable[[int], str]) -> None:
-        super().__init__("sidework-log-writer", limit=4 << 20)  # Characters.
-        self.fd, self._encoding, self._notice = fd, encoding, notice
-        self._mid_line = False  # A write failed half-way.
+    def __init__(self, name: str, fd: int, notice: Callable[[int], str]) -> None:
+        super().__init__(name, limit=4 << 20)
+        self.fd, self._notice = fd, notice
+        self._mid_line = False  # The last byte that was written does not end a line.
 
-    def write_now(self, lines: list[str]) -> int:
-        """Write on the calling thread. Returns how many lines could not be written."""
-        text = "\n" * self._mid_line + "\n".join([*lines, ""])
-        data = memoryview(text.encode(self._encoding, "backslashreplace"))
+    def write_bytes(self, content: bytes) -> bytes:
+        """Write on the calling thread. Returns what could not be written."""
+        data = memoryview(content)
         while data:
             try:
                 written = os.write(self.fd, data)
             except BlockingIOError:  # Another user of the pipe has made it non-blocking.
                 select.select([], [self.fd], [])
             except OSError:  # A closed pipe or a full disk.
-                return min(bytes(data).count(b"\n"), len(lines))
+                break
             else:
                 self._mid_line = data[written - 1] != ord("\n")
                 data = data[written:]
-        return 0
+        return bytes(data)
+
+
+class LineWriter(_Writer[str]):
+    """Writes whole lines of text."""
+
+    def __init__(self, fd: int, encoding: str, notice: Callable[[int], str]) -> None:
+        super().__init__("sidework-log-writer", fd, notice)
+        self._encoding = encoding
+
+    def write_now(self, lines: list[str]) -> int:
+        """Write on the calling thread. Returns how many lines could not be written."""
+        text = "\n" * self._mid_line + "\n".join([*lines, ""])
+        rest = self.write_bytes(text.encode(self._encoding, "backslashreplace"))
+        return min(rest.count(b"\n"), len(lines))
 
     def _deliver(self, items: list[str]) -> None:
         lost = len(items)
@@ -138,6 +155,24 @@ class LineWriter(LogBuffer[str]):
 
     def _report_dropped(self, count: int) -> None:
         if self.write_now([self._notice(count)]):
+            self._dropped += count  # They are still to be reported.
+
+
+class ByteWriter(_Writer[bytes]):
+    """Writes bytes as they come, which may be several lines or part of one."""
+
+    def __init__(self, fd: int, notice: Callable[[int], str]) -> None:
+        super().__init__("sidework-stream-writer", fd, notice)
+
+    def _count(self, item: bytes) -> int:
+        return item.count(b"\n")
+
+    def _deliver(self, items: list[bytes]) -> None:
+        lost = self._count(self.write_bytes(b"".join(items)))
+        self._dropped += lost
+
+    def _report_dropped(self, count: int) -> None:
+        if self.write_bytes(b"\n" * self._mid_line + f"{self._notice(count)}\n".encode()):
             self._dropped += count  # They are still to be reported.
 
 

@@ -49,7 +49,7 @@ def open_output(style: str) -> None:
     if _output.writer is None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         fd = os.dup(1) if sys.stdout else os.open(os.devnull, os.O_WRONLY)
-        _output.writer = LineWriter(fd, encoding, lambda count: _warning_line(_DROPPED % count))
+        _output.writer = LineWriter(fd, encoding, dropped_notice)
         _output.writer.start()
 
 
@@ -88,6 +88,11 @@ def warn_directly(text: str) -> None:
     if _output.writer is not None:
         _output.writer.add(_warning_line(text), 0)
         _output.writer.wait()
+
+
+def dropped_notice(count: int) -> str:
+    """The line that says how many lines an output has lost."""
+    return _warning_line(_DROPPED % count)
 
 
 def _warning_line(text: str) -> str:

@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import NoReturn
 
-from ..core import logs
+from ..core import logs, streams
 
 _LEAST = 1.0  # Seconds for the exit handlers, when the jobs have used up all the time.
 _BRIEF = 0.5  # For what has no reason to take long.
@@ -40,6 +40,7 @@ class Exit:
             for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
                 with suppress(Exception):  # A job may have closed or replaced it.
                     stream.flush()  # type: ignore[union-attr]
+            streams.drain(_BRIEF)
         os._exit(code)
 
     def _enforce(self) -> NoReturn:

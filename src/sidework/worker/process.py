@@ -19,7 +19,7 @@ from typing import NoReturn
 
 import msgspec
 
-from ..core import logs
+from ..core import logs, streams
 from ..core.board import Board
 from ..core.channel import Channel, Launch
 from ..core.errors import Error
@@ -139,6 +139,7 @@ def main() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
     fuse.light_when_orphaned()
     logs.open_output(launch.log_format)
+    streams.replace(logs.dropped_notice)
     exit_process, engine = Exit(), None
     owner = Supervised(channel, launch, signals_fd)
     owner.watch(0, False)
