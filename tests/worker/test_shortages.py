@@ -151,6 +151,32 @@ def test_the_next_job_finds_the_loop_as_it_was(app, redis, harm):
     assert redis.get("stat:processed") == "2"
 
 
+def test_a_job_that_cancels_all_tasks_cancels_only_its_own(app, redis):
+    events, cancelled = [], []
+    app.on("startup")(lambda: events.extend([asyncio.Event(), asyncio.Event()]))
+
+    @app.job
+    async def neighbour():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(events[1].wait())
+            events[0].set()
+
+    @app.job
+    async def clean_up():
+        await events[0].wait()
+        own = asyncio.create_task(asyncio.sleep(3600))
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        cancelled.append(others == {own})
+        events[1].set()
+
+    neighbour.enqueue(), clean_up.enqueue()
+    burst(app, concurrency=2)
+    assert cancelled == [True] and not redis.exists("retry", "dead")
+
+
 @pytest.mark.parametrize("hook_colour", ["sync", "async"])
 def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour, hook_colour):
     monkeypatch.setattr(failure_hooks, "HOOK_SECONDS", 0.1)

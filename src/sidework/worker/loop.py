@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.threads import ThreadPool, WorkerThread
 from .guards import log_error
+from .own_tasks import hide_other_tasks
 
 if TYPE_CHECKING:
     import asyncio
@@ -25,6 +26,8 @@ class Loop:
 
     def __init__(self, borrowed: "asyncio.AbstractEventLoop | None" = None) -> None:
         self._loop = borrowed
+        if borrowed is not None:
+            hide_other_tasks(borrowed)
         self._own: SharedLoop | None = None
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
@@ -100,6 +103,7 @@ class Loop:
         from .shared_loop import discard, new_loop
 
         loop = new_loop()
+        hide_other_tasks(loop)
         thread = WorkerThread("sidework-loop", self._run, loop)
         try:
             thread.start()
