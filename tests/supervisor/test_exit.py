@@ -65,3 +65,34 @@ def test_an_exit_handler_that_is_cut_off_is_logged(project):
     pool = project.start("-t", 0.1).wait_ready()
     assert pool.stop() == 0
     assert "exit handlers have not finished" in pool.output
+
+
+def test_a_job_whose_hook_outlasts_the_shutdown_is_dead_and_not_requeued(project, redis):
+    source = """
+    def hang(job, error):
+        record("hung")
+        hold("never")
+
+    @app.job(retry=0)
+    def plain():
+        raise ValueError
+
+    @app.job(retry=0)
+    async def on_loop():
+        raise ValueError
+
+    @app.job(retry=0)
+    def hangs_twice():
+        raise ValueError
+
+    for each in (plain, on_loop, hangs_twice, hangs_twice):
+        each.on_dead(hang)
+    app.on("dead")(lambda job, error: record("dead", job.name))
+    """
+    jobs = jobs_with(project, source)
+    jobs.plain.enqueue(), jobs.on_loop.enqueue(), jobs.hangs_twice.enqueue()
+    pool = project.start("-t", 0.1)
+    project.wait_for("hung", 3)
+    assert pool.stop() == 0
+    assert (redis.zcard("dead"), leftovers(redis)) == (3, ["dead"])
+    assert sorted(project.values("dead")) == ["jobs.on_loop", "jobs.plain"]

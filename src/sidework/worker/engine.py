@@ -27,6 +27,7 @@ from .stacks import log_stacks, stack_of
 BOOT_PATIENCE = 10.0
 _UNWIND = 0.5  # For interrupted jobs to run their `finally` blocks.
 _HOOKS = 1.0  # For the shutdown hooks, when the jobs have used up all the time.
+_LAST_HOOKS = 0.25  # For a failed job's other hooks, when one has used up all the time.
 _REMOTE = {"remote TSTP": "quiet", "remote TERM": "stop", "remote QUIT": "drain", "remote TTIN": "dump"}
 
 
@@ -255,7 +256,8 @@ class Engine:
         deadline = self.deadline or 0.0
         if runs := self._slots.running():
             why = "The worker has failed" if self._dispatcher.failure else "Time is up"
-            log.warning("%s: %d unfinished jobs go back to their queues", why, len(runs))
+            if unfinished := sum(run.move is None for run in runs):
+                log.warning("%s: %d unfinished jobs go back to their queues", why, unfinished)
             self._slots.interrupt()
             self._await_jobs(_UNWIND)
         self._owner.notice("ending")
@@ -284,3 +286,6 @@ class Engine:
                 run.halt, run.halted = "shutdown", True
         if any(run.elapsed for run in self._slots.running()):  # It has ended, and is in its hooks.
             self._await_jobs(self._time_left())
+            self._slots.skip_current_hooks()
+            self._await_jobs(_LAST_HOOKS)
+            self._slots.finish_failed()

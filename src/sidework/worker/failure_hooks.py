@@ -54,11 +54,11 @@ class FailureHooks:
                 if self.calling.pop(thread, None) is None:
                     raise SlotTaken
 
-    def take_overdue(self) -> list[Failure]:
-        """Take over the failures whose threads have been in one hook for too long."""
+    def take_overdue(self, ending: bool = False) -> list[Failure]:
+        """Take over the failures that have been in one hook too long, or all if the worker ends."""
         now, overdue = monotonic(), []
         for thread, (deadline, _, _) in self.calling.copy().items():
-            if deadline <= now and (entry := self.calling.pop(thread, None)):
+            if (ending or deadline <= now) and (entry := self.calling.pop(thread, None)):
                 _log_overdue(entry[1], entry[2].run)
                 overdue.append(entry[2])
         return overdue
@@ -75,7 +75,10 @@ class FailureHooks:
                 else:
                     _log_overdue(hook, failure.run)
             except asyncio.CancelledError:
-                log_error("The hook %s failed", name_of(hook))
+                if task.done():
+                    log_error("The hook %s failed", name_of(hook))
+                else:
+                    _log_overdue(hook, failure.run)
 
     def _call_one(self, hook: Hook, failure: Failure) -> None:
         reset_thread = RESET_THREAD.get()
@@ -112,8 +115,8 @@ class FailureHooks:
 def _log_overdue(hook: Hook, run: Run) -> None:
     try:
         log.error(
-            "The hook %s has not returned for %s in %g s, so the worker goes on without it",
-            *(name_of(hook), run.label, HOOK_SECONDS),
+            "The hook %s has not returned in time for %s, so the worker goes on without it",
+            *(name_of(hook), run.label),
         )
     except Exception:
         return  # A handler that raises must not cost the slot.

@@ -114,6 +114,22 @@ class Slots:
                 else:
                     raise_in(self._board.threads[run.slot], Interrupted)
 
+    def skip_current_hooks(self) -> None:
+        """Have each failed job go on to its next hook. The worker is about to end."""
+        self._overdue += self._executor.hooks.take_overdue(ending=True)
+        self._pass_overdue_hooks()
+        for run in self.running():
+            if run.move is not None and run.job.is_async and (task := self.tasks[run.slot]):
+                with suppress(RuntimeError):  # The host program has closed its loop.
+                    self._loop.call_soon(task.cancel)
+
+    def finish_failed(self) -> None:
+        """Report the end of each failed job that is still in its hooks, or it would run again."""
+        for run in self.running():
+            if run.move is not None and self.runs[run.slot] is run:
+                self._claims[run.slot], self.runs[run.slot] = 0, None
+                self.finished.append(run)  # Redis ignores the move if the slot reports it too.
+
     def cancel(self, claims: Collection[int]) -> None:
         """Cancel async jobs. Sync ones stop where they next look."""
         for run in self.running():
