@@ -84,3 +84,16 @@ def test_a_generator_behind_a_decorator_fails_the_start(app, redis, decorate):
     app.on("startup")(lambda: decorate(connect)())
     with pytest.raises(sidework.ArgumentError, match="Remove the yield"):
         sidework.Worker(app).start()
+
+
+def test_a_job_can_register_the_first_quiet_and_shutdown_hooks(app, redis):
+    seen = []
+
+    @app.job(name="open_pool")
+    def open_pool():
+        app.on("quiet")(lambda: seen.append("quiet"))
+        app.on("shutdown")(lambda: seen.append("shutdown"))
+
+    open_pool.enqueue()
+    sidework.Worker(app, burst=True).run()
+    assert seen == ["quiet", "shutdown"]

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from contextvars import Context
 from queue import SimpleQueue
 
+from ..core.callables import name_of
 from ..core.hooks import Hook, check_result
-from ..core.logs import log
+from .guards import log_error
 from .loop import Loop
 
 
@@ -25,7 +26,7 @@ class LifecycleHooks:
         """Call the startup hooks on this thread. Raises what they raise."""
         for hook in self._hooks.get("startup", ()):
             Context().run(self._call, hook)
-        if self._hooks.get("quiet") or self._hooks.get("shutdown"):
+        if self._hooks:  # Even with no hook for it yet, since a job may register one.
             self._thread.start()
 
     def fire(self, event: str) -> None:
@@ -45,7 +46,7 @@ class LifecycleHooks:
                 try:
                     Context().run(self._call, hook)
                 except BaseException:
-                    log.exception("The hook %s failed", getattr(hook, "__qualname__", hook))
+                    log_error("The hook %s failed", name_of(hook))
 
     def _call(self, hook: Hook) -> None:
         check_result(hook, self._loop.settle(hook()))
