@@ -61,3 +61,19 @@ def test_only_the_log_gets_a_masked_copy(app, redis, caplog, colour):
     masked, plain = (each.exc_info[1] for each in caplog.records if each.levelno == logging.ERROR)
     assert repr(masked) == "LookupError('no ***')" and plain is errors[1]
     assert str(errors[0]) == entries(redis, "dead")[0]["error_message"] == "no abcdef123"
+
+
+def test_errors_are_masked_in_any_form_of_record(app, redis, caplog):
+    log, group = logging.getLogger("shop"), ExceptionGroup("many", list(map(KeyError, range(60))))
+
+    @app.job(name="charge", retry=0)
+    def charge(token):
+        log.error("no error", exc_info=())
+        log.error("no secret", exc_info=group)
+        log.error("%(step)s: %(error)s", {"step": "pay", "error": ValueError(token)})
+        raise ValueError("x" * 20_000 + token)
+
+    charge.enqueue("abcdef123")
+    burst(app)
+    assert "abcdef123" not in caplog.text and "pay: ***" in caplog.text
+    assert [each.exc_info[1] for each in caplog.records if each.msg == "no secret"] == [group]

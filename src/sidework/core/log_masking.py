@@ -9,13 +9,11 @@ from typing import Any, TypeGuard
 import msgspec
 
 from .definition import Definition
-from .failures import Cause, message, readable
+from .failures import MAX_MESSAGE, Cause, message, readable
 from .masking import MASK, Secrets, mask_labelled
 from .run import Run
 
 JOB_LOGGER = "sidework.job"
-
-_MAX_ERRORS = 50  # In one chain of causes. A longer one is cut.
 
 Mask = Callable[[str], str]
 
@@ -29,7 +27,7 @@ def masked_cause(cause: Cause, run: Run) -> Cause:
     error, mask = readable(cause.error), _mask_for(run)
     has_text_alone = error.__context__ is None and error.__cause__ is None and not error.__dict__
     is_group = isinstance(error, BaseExceptionGroup)
-    if is_group or not has_text_alone or mask(cause.text) != cause.text:
+    if is_group or not has_text_alone or _may_show_secret(cause.text, mask):
         error = _masked(error, mask)
     shown = cause if error is cause.error else Cause.of(error)
     return Cause(error, cause.kind, shown.text, masked_lines(shown.lines))
@@ -52,7 +50,10 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
         record.msg = masked_error(record.msg, run)
     if type(args := record.args) is tuple and any(map(_is_error, args)):
         record.args = tuple(masked_error(each, run) if _is_error(each) else each for each in args)
-    if type(info := record.exc_info) is tuple and _is_error(info[1]):
+    elif type(args) is dict and any(map(_is_error, args.values())):
+        errors = {name: masked_error(each, run) for name, each in args.items() if _is_error(each)}
+        record.args = args | errors
+    if type(info := record.exc_info) is tuple and len(info) == 3 and _is_error(info[1]):
         # The line for a job's end has been through `masked_cause`.
         error = info[1] if record.name == JOB_LOGGER else masked_error(info[1], run)
         if isinstance(error, _MaskedError):
@@ -93,13 +94,16 @@ def _masked(error: BaseException, mask: Mask) -> BaseException:
             if id(related) not in seen:
                 seen.add(id(related))
                 errors.append(related)
-        if len(errors) > _MAX_ERRORS:
-            return _copy(errors[:_MAX_ERRORS], mask)
     for each in errors:
         for text in (message(each), *_notes(readable(each))):
-            if mask(text) != text:
+            if _may_show_secret(text, mask):
                 return _copy(errors, mask)
     return error
+
+
+def _may_show_secret(text: str, mask: Mask) -> bool:
+    # A message of that length has been cut, and a handler would print the rest too.
+    return len(text) == MAX_MESSAGE or mask(text) != text
 
 
 def _related(error: BaseException) -> list[BaseException]:
