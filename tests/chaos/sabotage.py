@@ -21,7 +21,7 @@ def forget_claims():
     from sidework.storage.desk import Desk
 
     join = Desk.join
-    Desk.join = lambda desk, held, grace: join(desk, [], grace)
+    Desk.join = lambda desk, held, *rest: join(desk, [], *rest)
 
 
 KINDS = {"acknowledge-early": acknowledge_early, "forget-claims": forget_claims}

@@ -2,9 +2,10 @@
 
 import sys
 
-from ..core.errors import Error
+from ..core.errors import Error, shown_as
 
 
+@shown_as(Error)
 class Patched(Error):
     """The standard library's threads or sockets have been replaced by green ones."""
 

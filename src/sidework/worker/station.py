@@ -150,6 +150,8 @@ class Station:
             self._disown(lost)
         self.ledger.more = True
         self.chores.restart()
+        if mode == "draining":
+            self.flush()  # So that the jobs that are being requeued count as part of their queues.
         # A server that lets the worker join may still refuse its work.
         self.tick(leaving=False)
         self.flush()

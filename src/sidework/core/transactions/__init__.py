@@ -8,9 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from .base import Transaction
-
-__all__ = ["Transaction", "finders"]
+from .base import Transaction as Transaction
 
 Finder = Callable[[Any], list[Transaction]]
 _MODULES = {"django.db": ".django", "sqlalchemy": ".sqlalchemy"}
