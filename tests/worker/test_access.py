@@ -50,6 +50,17 @@ def test_the_documented_user_can_do_everything(url, redis, caplog):
     assert "Trying again" not in caplog.text
 
 
+def test_the_documented_user_can_claim_large_jobs_without_reading_them_in_lua(url, redis):
+    redis.execute_command(*ACL)
+    app, lengths = sidework.App(url), []
+    job = app.job(lambda text: lengths.append(len(text)), name="job")
+    job.enqueue_many([("x" * 100_000,)] * 30)
+    burst(app)
+    assert lengths == [100_000] * 30
+    assert {"cmdstat_sort", "cmdstat_memory|usage"} <= redis.info("commandstats").keys()
+    assert redis.acl_log() == []
+
+
 def test_a_user_without_channels_is_warned_and_works(url, redis, caplog):
     redis.execute_command(*ACL, "resetchannels")
     app, ran = sidework.App(url), []
