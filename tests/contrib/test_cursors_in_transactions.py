@@ -198,6 +198,11 @@ def test_a_connection_that_commits_each_statement_holds_nothing_back(app, engine
     assert names_in(engine) == NAMES
 
 
+def test_following_transactions_does_not_turn_on_an_engines_slower_path(app, engine):
+    run(app, lambda: None)
+    assert not engine._has_events
+
+
 def test_a_commit_that_fails_keeps_nothing(app, engine):
     def work():
         job = sidework.current()

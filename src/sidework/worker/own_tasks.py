@@ -13,7 +13,6 @@ from weakref import WeakSet
 
 from ..core.run import CURRENT, Run
 
-
 _shared_loops: WeakSet[Any] = WeakSet()
 
 

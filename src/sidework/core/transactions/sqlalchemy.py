@@ -6,6 +6,8 @@ session that streams a loop's rows is often never committed.
 
 import re
 import weakref
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from sqlalchemy import event
@@ -31,11 +33,8 @@ class _Root(Transaction):
         self.savepoints: list[_Savepoint] = []
         self.has_written = False
         self.ending: Outcome = "open"
-        self.committing: Any = None  # A connection's transaction, once its COMMIT is being sent.
 
     def outcome(self) -> Outcome:
-        if self.committing is not None and self.committing.is_active:
-            return "open"
         return "rolled back" if self.ending == "open" and self.owner() is None else self.ending
 
     def holds_work(self) -> bool:
@@ -60,7 +59,6 @@ class _Savepoint(Transaction):
 
 # By session or connection. A run's `transactions` has those that its job has used.
 _open: weakref.WeakKeyDictionary[Any, _Root] = weakref.WeakKeyDictionary()
-_committing: weakref.WeakKeyDictionary[Any, weakref.ref[_Root]] = weakref.WeakKeyDictionary()
 
 
 def open_in(run: Any) -> list[Transaction]:
@@ -107,24 +105,14 @@ def _roll_back(owner: Any, *_: Any) -> None:
         root.ending = "rolled back"
 
 
-def _note_statement(connection: Connection, _cursor: Any, statement: str, *_: Any) -> None:
-    if CURRENT.get() is None or not connection.in_transaction():
+def _note_statement(_cursor: Any, statement: str, *rest: Any) -> None:
+    if CURRENT.get() is None or (context := rest[-1]) is None:
+        return
+    connection = context.root_connection
+    if connection._transaction is None:
         return
     if (root := _join(connection)) and not root.has_written and not _READ.match(statement):
         root.has_written = not connection._is_autocommit_isolation()
-
-
-def _begin_commit(connection: Connection, *_: Any) -> None:
-    """A connection has no event after its commit. It has succeeded if it ends without an error."""
-    if root := _open.pop(connection, None):
-        root.committing, root.ending = connection.get_transaction(), "committed"
-        _committing[connection] = weakref.ref(root)
-
-
-def _note_error(context: Any) -> None:
-    reference = _committing.get(context.connection) if context.connection is not None else None
-    if reference and (root := reference()) and root.committing.is_active:
-        root.ending = "rolled back"
 
 
 def _begin_on_connection(connection: Connection) -> None:
@@ -157,18 +145,48 @@ def _end_in_session(session: Session, transaction: Any) -> None:
         savepoint.is_rolled_back = not savepoint.is_released
 
 
+def _call_before(name: str, listener: Callable[[Connection], None]) -> None:
+    method = getattr(Connection, name)
+
+    @wraps(method)
+    def followed(connection: Connection, *args: Any, **kwargs: Any) -> Any:
+        listener(connection)
+        return method(connection, *args, **kwargs)
+
+    setattr(Connection, name, followed)
+
+
+def _follow_commit(name: str) -> None:
+    method = getattr(Connection, name)
+
+    @wraps(method)
+    def commit(connection: Connection, *args: Any, **kwargs: Any) -> None:
+        try:
+            method(connection, *args, **kwargs)
+        except BaseException:
+            _roll_back(connection)
+            raise
+        if root := _open.pop(connection, None):
+            root.ending = "committed"
+
+    setattr(Connection, name, commit)
+
+
 def _listen() -> None:
+    # Connection's methods are wrapped, because one listener for any of a connection's events makes
+    # SQLAlchemy dispatch them all, for every statement.
+    _call_before("_begin_impl", _begin_on_connection)
+    _call_before("_savepoint_impl", _begin_savepoint)
+    _call_before("_release_savepoint_impl", _release_savepoint)
+    _call_before("_rollback_to_savepoint_impl", _roll_back_savepoint)
+    _call_before("_rollback_impl", _roll_back)
+    _call_before("_rollback_twophase_impl", _roll_back)
+    _follow_commit("_commit_impl")
+    _follow_commit("_commit_twophase_impl")
     listeners: list[tuple[type, str, Any]] = [
-        (Engine, "begin", _begin_on_connection),
-        (Engine, "before_cursor_execute", _note_statement),
-        (Engine, "savepoint", _begin_savepoint),
-        (Engine, "release_savepoint", _release_savepoint),
-        (Engine, "rollback_savepoint", _roll_back_savepoint),
-        (Engine, "commit", _begin_commit),
-        (Engine, "commit_twophase", _begin_commit),
-        (Engine, "rollback", _roll_back),
-        (Engine, "rollback_twophase", _roll_back),
-        (Engine, "handle_error", _note_error),
+        (Engine, "do_execute", _note_statement),
+        (Engine, "do_executemany", _note_statement),
+        (Engine, "do_execute_no_params", _note_statement),
         (Session, "after_transaction_create", _begin_in_session),
         (Session, "after_attach", _join),
         (Session, "after_commit", _commit_session),
@@ -178,4 +196,5 @@ def _listen() -> None:
         event.listen(target, name, listener)
 
 
-_listen()
+if hasattr(Connection, "_is_autocommit_isolation"):  # Releases as old as 1.3 are not followed.
+    _listen()
