@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # In CI, a test that cannot run must fail.
 NO_RUBY = $(if $(CI),,$(shell ruby -e 'gem "sidekiq"; gem "activejob"' >/dev/null 2>&1 || echo yes))
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test lint docs bench chaos
 
 demo: .venv/.has-sidework
 	$(BIN)/python examples/factors/demo.py
@@ -26,6 +26,9 @@ lint: .venv/.has-lint-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.has-docs-tools
+	$(BIN)/mkdocs build --strict $(ARGS)
 
 bench: .venv/.has-test-tools
 	$(BIN)/python -m benchmarks $(ARGS)

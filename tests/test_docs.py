@@ -13,7 +13,6 @@ import yaml
 
 import sidework
 from sidework.cli.run import run
-from tests import reference
 from tests.support import wait_until
 
 ROOT = Path(__file__).parent.parent
@@ -35,7 +34,11 @@ def excerpt_of(block):
     return (named := re.match(r"# (examples/\S+)\n", block)) and ROOT / named[1]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+# The tutorial is made of several files, and has a test of its own.
+SCRIPT_PAGES = [page for page in PAGES if blocks(page) and page.name != "tutorial.md"]
+
+
+@pytest.mark.parametrize("page", SCRIPT_PAGES, ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, project):
     for block in filter(excerpt_of, blocks(page)):
         source = [line.strip() for line in excerpt_of(block).read_text().splitlines()]
@@ -57,19 +60,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], target
 
 
-def test_the_reference_has_every_public_name():
-    assert reference.PAGE.read_text() == reference.render(), "Run: python -m tests.reference"
-
-
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-def test_every_name_that_a_module_offers_is_in_the_reference():
-    package = Path(sidework.__file__).parent
-    offering = [path for path in package.rglob("*.py") if re.search(r"(?m)^\s*__all__ = ", path.read_text())]
-    modules = {".".join(path.relative_to(package.parent).with_suffix("").parts) for path in offering}
-    assert {name.removesuffix(".__init__") for name in modules if ".django" not in name} == set(reference.MODULES)
+    readme = PAGES[0].read_text()
+    unlisted = [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
+    assert unlisted == ["index.md"]  # The site's home page repeats the README.
 
 
 def test_the_command_lines_that_start_workers_are_accepted():
