@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sidework import JobFailed
 from sidework.storage.plans import Script
+from tests.worker.helpers import burst, foreign
 
 SCRIPT = (
     Script("lib/payload").text + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
@@ -79,3 +82,18 @@ def test_the_work_of_a_search_does_not_grow_with_the_arguments(redis):
 def test_the_queue_is_found_between_two_large_values(redis):
     raw = json.dumps({"class": "job", "args": [LOOKALIKE] * 100, "queue": "q", "other": [LOOKALIKE] * 100})
     assert redis.eval(SCRIPT, 0, raw, "queue", "1")[1] == "q"
+
+
+def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app, redis):
+    @app.job(name="job", keep_result=60, retry=0)
+    def job(rows):
+        raise ValueError("no rows")
+
+    rows = [LOOKALIKE] * 100
+    redis.lpush("queue:default", foreign("job", rows, context=rows, expires_at=4e9))
+    burst(app)
+    (raw,) = redis.zrange("dead", 0, -1)
+    for name in ("expires_at", "retry_count", "error_class"):
+        assert redis.eval(SCRIPT, 0, raw, name, "1")[0].count(f'"{name}"') == 1
+    with pytest.raises(JobFailed, match="no rows"):
+        app.handle("f" * 24).result(1)

@@ -21,7 +21,13 @@ from .shapes import encode
 LARGE = 1 << 14  # Bytes from which each pass over a payload is worth saving.
 
 _LAST_FIELDS = {b"]}": ("args", b',"args":['), b"}}": ("kwargs", b',"kwargs":{')}
-_FIRST = dict.fromkeys(("jid", "ties", "queue", "enqueued_at"))
+# What scripts read or set. They would not find it between another client's large field and the
+# arguments. The error's texts may be long, so they come after the rest.
+_FIRST = dict.fromkeys(
+    ("jid", "ties", "queue", "enqueued_at", "class", "wrapped", "expires_at", "due_by", "cancelled")
+    + ("crashes", "retry_count", "failed_at", "verdict")
+    + ("error_class", "error_message", "error_backtrace")
+)
 _MAY_BE_LARGE = ("meta", "zones", "args", "kwargs")
 _ABSENT = msgspec.Raw()
 _META = Codec("meta", Any)
