@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,7 @@ import sidework
 from sidework import Worker
 from sidework.storage.shards import BASE, MOST, SLOTS, shard, slot_of
 from tests.support import wait_until
-from tests.support.topologies import ClusterGroup
+from tests.support.topologies import HOST, ClusterGroup
 from tests.topologies.support import Stream, held, lengths, recorder
 from tests.worker.helpers import Gate, burst
 
@@ -181,3 +182,26 @@ def test_enqueue_raises_in_bounded_time_when_every_node_is_down(fault):
             with pytest.raises(sidework.Unavailable):
                 recorder(app)[0].enqueue_many([(0,)] * 1000)
             assert time.monotonic() - started < 6
+
+
+def test_a_result_is_waited_for_while_its_slot_moves():
+    with ClusterGroup(down_after=30) as group, ThreadPoolExecutor(1) as pool:
+        app = sidework.App(group.url)
+        job = app.job(lambda: 7, name="job", keep_result=60)
+        handles = [job.enqueue() for _ in range(2 * BASE)]
+        burst(app)
+        keys, answers = shard(5), []
+        source = group.primary(keys.prefix)
+        handle = next(each for each in handles if group.ask(source, "EXISTS", keys("result", each.id)))
+
+        def redirects():
+            return group.client(source).info("errorstats").get("errorstat_ASK", {}).get("count", 0)
+
+        def ask_meanwhile():
+            target = next(node for node in group.primaries() if node is not source)
+            group.ask(source, "MIGRATE", HOST, target.port, keys("result", handle.id), 0, 10_000)
+            answers.append(answer := pool.submit(handle.result, 10))
+            wait_until(lambda: answer.done() or redirects() > 4)
+
+        group.move_slot(keys.prefix, halfway=ask_meanwhile)
+        assert answers[0].result() == 7

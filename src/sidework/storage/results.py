@@ -18,16 +18,27 @@ ENDS = (*GONE, b"dead")  # A dead job can be brought back.
 def shard_with_record(store: Store, jid: str) -> Plan[Keys]:
     """The shard that has the job's record, or else the first."""
     first, *others = yield from store.shards()
-    missed = None
+    missed: dict[Keys, Unreachable] = {}
     for keys in sorted(others, key=store.topology.is_away):
         try:
-            if (yield from send(keys, "EXISTS", keys("result", jid), movable=True)):
+            if (yield from _has_record(keys, jid, movable=True)):
                 return keys
         except Unreachable as error:
-            missed = error
-    if missed and not (yield from send(first, "EXISTS", first("result", jid))):
-        raise missed
+            missed[keys] = error
+    if not missed or (yield from _has_record(first, jid)):
+        return first
+    # A slot that is moving will be back in a moment, so it is worth waiting for.
+    for keys in [keys for keys, error in missed.items() if error.redirected]:
+        if (yield from _has_record(keys, jid)):
+            return keys
+        del missed[keys]
+    if missed:
+        raise missed.popitem()[1]
     return first
+
+
+def _has_record(keys: Keys, jid: str, movable: bool = False) -> Plan[int]:
+    return send(keys, "EXISTS", keys("result", jid), movable=movable)
 
 
 def read(keys: Keys, jid: str, field: str) -> Plan[bytes | None]:
