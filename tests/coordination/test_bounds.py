@@ -1,10 +1,13 @@
 """What one call to Redis does for a feature is bounded, and all of them together are linear."""
 
+import json
+
 import pytest
 
 from sidework import Rate, current
 from tests.moves.hand import Hand
 from tests.support import wait_until
+from tests.worker.helpers import held
 
 LARGE = "x" * 900_000
 
@@ -146,3 +149,20 @@ def test_a_server_that_evicts_keys_with_a_time_to_live_finds_none_that_a_job_nee
     needed = [key for kind in ("starts", "batch", "result", "line") for key in sync.redis.keys(f"sidework:{kind}:*")]
     assert [sync.redis.ttl(key) for key in needed] == [-1] * 5
     sync.release()
+
+
+def test_a_claim_sends_a_bounded_number_of_jobs_to_wait_and_keeps_their_order(app, redis):
+    job = app.job(lambda number: None, name="job", limit=Rate(1, per=300))
+    worker, steps = Hand(app, "hand"), []
+    job.enqueue_many((number,) for number in range(700))
+    job.using(queue="other").enqueue_many((number,) for number in range(700, 1000))
+    while app.admin.jobs("queued").count():
+        before = redis.hlen("sidework:waiting")
+        worker.held |= worker.exchange({}, 1000)
+        steps.append(redis.hlen("sidework:waiting") - before)
+    assert (sum(steps), max(steps), held(redis), len(worker.held)) == (999, 300, 1, 1)
+    tickets = sorted(redis.hgetall("sidework:waiting").items(), key=lambda entry: int(entry[0]))
+    numbers = [json.loads(raw)["args"][0] for _, raw in tickets]
+    for queue in (range(700), range(700, 1000)):
+        assert (in_queue := [number for number in numbers if number in queue]) == sorted(in_queue)
+    worker.close()

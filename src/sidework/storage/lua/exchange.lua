@@ -42,5 +42,7 @@ local aside = order.aside and for_other_jobs().may_set_aside()
 local chunks, more, paused = claim(hash, order, aside and parts.set_aside(order.aside))
 local screened = #chunks > 0 and not aside
   and call("EXISTS", key.tied, key.cancels, key.expired) > 0
-local wants_slot = screened and for_other_jobs().screen(hash, order, chunks)
-return { chunks, wants_slot and 1 or more, paused, screened, wants_slot, aside or false }
+local wants_slot, unfinished = false, false
+if screened then wants_slot, unfinished = for_other_jobs().screen(hash, order, chunks) end
+if wants_slot or unfinished then more = 1 end
+return { chunks, more, paused, screened, wants_slot, aside or false }
