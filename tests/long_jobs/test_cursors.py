@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import sidework
+from sidework.features.resumable.journal import Journal
 from tests.support import wait_until
 
 
@@ -388,3 +389,18 @@ def test_a_job_that_sidekiq_began_goes_on_from_its_cursor(rig):
     rig.start()
     wait_until(lambda: len(rig.seen) == 2 and not rig.redis.exists("it-abc"))
     assert rig.seen == [2, 3]
+
+
+def test_a_new_loop_does_not_search_the_positions_of_those_before_it(app, monkeypatch):
+    searches, seen = [], []
+    monkeypatch.setattr(Journal, "forget", lambda self, path: searches.append(path))
+
+    @app.job
+    def walk():
+        for number in range(50):
+            for item in sidework.current().each([number]):
+                seen.append(item)
+
+    walk.enqueue()
+    sidework.Worker(app, burst=True).run()
+    assert (seen, searches) == (list(range(50)), [])

@@ -51,7 +51,7 @@ class Loop:
         outer.loops += 1
         self._direct = is_looped_over(caller)
         self._ahead = False  # Whether items have been taken before those before them were done.
-        self._nested = True  # Whether loops within this one may have positions.
+        self._nested = True  # Whether loops within this one may have stored positions.
 
     def iterator(self) -> Iterator[Any]:
         if self._key and is_async(self._source):
@@ -109,6 +109,7 @@ class Loop:
         journal, scope, site = self._journal, self._scope, self._site
         position = journal.position(scope.path) or self._inherit()
         cursor, last, finished, _ = position or (None, None, False, "")
+        self._nested = position is not None or journal.has_numbered
         # Even with no item done it needs an entry, by which edited code finds the loops within it.
         journal.positions[scope.path] = cursor, last, finished, site.details
         return thaw(cursor), last, finished
