@@ -181,3 +181,10 @@ def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
         slots += work[::2]
     assert slots == [str(slot) for slot in range(3300)]
     assert report(runs[1:], False, 0, 0)["ended"] == ["0"]
+
+
+def test_a_call_that_has_moved_a_large_job_leaves_claiming_to_the_next(hand, redis):
+    redis.lpush("queue:default", *(payload(n, LARGE * 3, ties={"later": 1}) for n in range(2)))
+    hand.held = hand.exchange({}, want=1)
+    assert hand.exchange(dict.fromkeys(hand.held, "retrying"), want=1) == {}
+    assert (redis.zcard("retry"), numbers(hand.exchange({}, want=1).values())) == (1, [1])

@@ -23,11 +23,9 @@ LARGE = 1 << 14  # Bytes from which each pass over a payload is worth saving.
 _LAST_FIELDS = {b"]}": ("args", b',"args":['), b"}}": ("kwargs", b',"kwargs":{')}
 # What scripts read or set. They would not find it between another client's large field and the
 # arguments. The error's texts may be long, so they come after the rest.
-_FIRST = dict.fromkeys(
-    ("jid", "ties", "queue", "enqueued_at", "class", "wrapped", "expires_at", "due_by", "cancelled")
-    + ("crashes", "retry_count", "failed_at", "verdict")
-    + ("error_class", "error_message", "error_backtrace")
-)
+_IDENTITY = ("jid", "ties", "queue", "enqueued_at", "class", "wrapped")
+_STATE = ("expires_at", "due_by", "cancelled", "crashes", "retry_count", "failed_at", "verdict")
+_FIRST = dict.fromkeys((*_IDENTITY, *_STATE, "error_class", "error_message", "error_backtrace"))
 _MAY_BE_LARGE = ("meta", "zones", "args", "kwargs")
 _ABSENT = msgspec.Raw()
 _META = Codec("meta", Any)

@@ -36,7 +36,8 @@ if order.acks_stubs then for_other_jobs().drop_asides(hash, { unpack(ARGV, first
 if ARGV[first_ack] then processed = processed + call("HDEL", hash, unpack(ARGV, first_ack)) end
 count("processed", order.day, processed)
 count("failed", order.day, failures)
-if not order.want then return { {}, 1, false, false, false, false } end
+-- If the moves have spent the budget, the worker claims with its next call.
+if not (order.want and has_budget()) then return { {}, 1, false, false, false, false } end
 
 local aside = order.aside and for_other_jobs().may_set_aside()
 local chunks, more, paused = claim(hash, order, aside and parts.set_aside(order.aside))

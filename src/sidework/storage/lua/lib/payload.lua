@@ -115,6 +115,7 @@ local function with_field(raw, name, json)
   -- cjson escapes slashes and Ruby does not. Sidekiq finds a job by encoding it again.
   if find(json, "\\/", 1, true) then json = string.gsub(json, "\\(.)", { ["/"] = "/" }) end
   local first, last = locate(raw, name)
+  if first and sub(raw, first, last) == json then return raw end -- Spares two copies.
   local brace = closing_brace(raw)
   if first and brace then return sub(raw, 1, first - 1) .. json .. sub(raw, last + 1) end
   return is_job(raw) and sub(raw, 1, brace - 1) .. ',"' .. name .. '":' .. json .. "}" or raw

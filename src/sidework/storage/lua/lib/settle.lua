@@ -10,6 +10,7 @@ end
 
 -- `raw` is the worker's rewrite of the payload, or "". Ties are never the worker's to rewrite.
 local function move(queue, held, raw, state, delay, notes)
+  spend(#held)
   local job = take_notes(tied(held), held, notes)
   if raw == "" then
     raw = job and job.raw or held
