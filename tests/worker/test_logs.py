@@ -133,3 +133,23 @@ def test_a_handler_that_raises_changes_no_jobs_fate(app, redis, caplog, monkeypa
     app.job(lambda divisor: 1 / divisor, name="job").enqueue_many([(0,), (1,)])
     burst(app, concurrency=1)
     assert (redis.zcard("retry"), redis.get("stat:processed")) == (1, "2")
+
+
+def test_a_timeout_ends_a_job_that_is_logging(project):
+    source = """
+    import logging
+
+    class Slow:
+        def __str__(self):
+            while True:
+                time.sleep(0.01)
+
+    @app.job(timeout=0.05, retry=0)
+    def talk():
+        logging.getLogger("shop").info("%s", Slow())
+        record("went on")
+    """
+    project.write(source).talk.enqueue()
+    output = project.burst().output
+    assert "JobTimeout" in output and "Logging error" not in output
+    assert not project.events("went on")

@@ -11,6 +11,7 @@ from functools import partial
 from time import time
 from typing import Any
 
+from .errors import JobTimeout
 from .failures import Cause
 from .log_buffers import HandlerCalls, LineWriter
 from .log_formats import JOB_LOGGER, Format, JsonFormat, Line, TextFormat
@@ -169,6 +170,8 @@ class _Output(logging.Handler):
         try:
             if self.writer and not _handled_by_app(record.name) and self.filter(record):
                 self._write(self.writer, record)
+        except JobTimeout:
+            raise  # It is raised once, wherever the job happens to be.
         except Exception:
             if record.name not in _OWN:  # It writes to standard error, which may block.
                 self.handleError(record)
