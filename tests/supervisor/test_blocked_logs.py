@@ -162,3 +162,18 @@ def test_a_blocked_handler_drops_records_and_counts_them(app, redis, caplog):
         caplog.handler.removeFilter(block)
     dropped = int(re.search(r"(\d+) log lines were dropped", caplog.text)[1])
     assert caplog.text.count("done job=") + dropped == 12_000
+
+
+def test_writers_that_share_a_pipe_keep_their_lines_whole():
+    reading, writing = os.pipe()
+    batches = [[letter * 99] * 5000 for letter in "ab"]
+    threads = [threading.Thread(target=LineWriter(writing, "ascii", str).write_now, args=[batch]) for batch in batches]
+    for thread in threads:
+        thread.start()
+    with open(reading, "rb", buffering=1000) as pipe, open(writing, "wb"):
+        lines = ""
+        while len(lines) < 1_000_000:
+            lines += pipe.read1(1000).decode()
+        for thread in threads:
+            thread.join()
+    assert set(lines.splitlines()) == {"a" * 99, "b" * 99}

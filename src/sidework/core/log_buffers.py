@@ -2,6 +2,7 @@
 
 import os
 import select
+import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -115,22 +116,35 @@ class _Writer(LogBuffer[T]):
     def __init__(self, name: str, fd: int, notice: Callable[[int], str]) -> None:
         super().__init__(name, limit=4 << 20)
         self.fd, self._notice = fd, notice
+        self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
         self._mid_line = False  # The last byte that was written does not end a line.
 
     def write_bytes(self, content: bytes) -> bytes:
         """Write on the calling thread. Returns what could not be written."""
-        data = memoryview(content)
-        while data:
+        data, start = memoryview(content), 0
+        while start < len(content):
             try:
-                written = os.write(self.fd, data)
+                start += os.write(self.fd, data[start : self._end_of_write(content, start)])
             except BlockingIOError:  # Another user of the pipe has made it non-blocking.
                 select.select([], [self.fd], [])
             except OSError:  # A closed pipe or a full disk.
                 break
             else:
-                self._mid_line = data[written - 1] != ord("\n")
-                data = data[written:]
-        return bytes(data)
+                self._mid_line = content[start - 1] != ord("\n")
+        return content[start:]
+
+    def _end_of_write(self, content: bytes, start: int) -> int:
+        """A pipe may mix a write of over PIPE_BUF bytes with those of other processes.
+
+        So it gets a few whole lines at a time, unless that pace would soon cost lines.
+        """
+        if not self._is_pipe or self._size > self._limit // 4:
+            return len(content)
+        limit = start + select.PIPE_BUF
+        if len(content) <= limit:
+            return len(content)
+        newline = content.rfind(b"\n", start, limit)
+        return (newline if newline >= 0 else content.find(b"\n", limit)) + 1 or len(content)
 
 
 class LineWriter(_Writer[str]):
