@@ -2,10 +2,14 @@ import socket
 from contextlib import suppress
 from http.client import HTTPConnection
 from signal import SIGCONT, SIGQUIT, SIGSTOP
+from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
+from sidework.core.board import Board
 from sidework.storage.local import free_port
+from sidework.supervisor.probes import _stalled
 from tests.supervisor.common import SLOW_IMPORT, jobs_with
 from tests.support import wait_until
 
@@ -137,3 +141,20 @@ def test_systemd_hears_of_ready_the_watchdog_and_stopping(project, systemd):
     assert pool.stop() == 0
     assert [notice for notice in systemd() if notice != "WATCHDOG=1"] == ["READY=1", "STOPPING=1"]
     assert project.values("inherited") == [False, False]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_late_loop_has_stalled_only_if_the_other_runs_freely(order):
+    board, now = Board(1), monotonic()
+    board.claims[0] = 1
+    child = SimpleNamespace(board=board, quiet=False, frozen=False, started=now - 60, thawed=now - 60)
+    late, other = (board.note_watch_round, board.note_exchange_round)[::order]
+    late(now - 30)
+    for _ in range(3):  # As beside a job that takes the GIL for seconds at a time.
+        other(now)
+    assert not _stalled(child)
+    for _ in range(30):
+        other(now)
+    assert _stalled(child)
+    late(now)
+    assert not _stalled(child)

@@ -12,7 +12,9 @@ RENEWED = 2  # The worker last renewed its lease.
 CONNECTED = 3  # 1 while Redis answers.
 RSS = 4  # Bytes.
 STALLED = 5  # 1 while jobs cannot start or end, though the worker's own threads run.
-_STATUS = 6
+WATCH_LEAD = 6  # Rounds of the watch loop since the exchange last went round.
+EXCHANGE_LEAD = 7  # Rounds of the exchange since the watch loop last went round.
+_STATUS = 8
 
 
 class Board:
@@ -27,6 +29,14 @@ class Board:
     @staticmethod
     def size(slots: int) -> int:
         return 8 * (3 * slots + _STATUS)
+
+    def note_watch_round(self, now: float) -> None:
+        self.status[WATCHED], self.status[EXCHANGE_LEAD] = now, 0
+        self.status[WATCH_LEAD] += 1
+
+    def note_exchange_round(self, now: float) -> None:
+        self.status[EXCHANGED], self.status[WATCH_LEAD] = now, 0
+        self.status[EXCHANGE_LEAD] += 1
 
     def running(self) -> dict[int, int]:
         """The claim of each busy slot."""

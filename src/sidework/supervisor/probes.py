@@ -2,11 +2,19 @@
 
 from time import monotonic
 
-from ..core.board import CONNECTED, EXCHANGED, STALLED, STALLED_AFTER, WATCHED
+from ..core.board import (
+    CONNECTED,
+    EXCHANGE_LEAD,
+    EXCHANGED,
+    STALLED,
+    STALLED_AFTER,
+    WATCH_LEAD,
+    WATCHED,
+)
 from .child import Child
 from .pool import Pool
 
-_ROUND = 2.0  # A loop of the worker's that has gone round this recently is running.
+_MOST_LEAD = 20  # Rounds of one of the worker's two loops, in which the other goes round too.
 
 
 class Probes:
@@ -28,14 +36,12 @@ class Probes:
 
 
 def _stalled(child: Child) -> bool:
-    status, now = child.board.status, monotonic()
-    long_ago = now - STALLED_AFTER
+    status, long_ago = child.board.status, monotonic() - STALLED_AFTER
     if child.quiet or max(child.started, 0 if child.frozen else child.thawed) > long_ago:
         return False
-    if status[STALLED] or (status[WATCHED] < long_ago and status[EXCHANGED] > now - _ROUND):
+    if status[STALLED]:
         return True
-    if status[EXCHANGED] > long_ago:
-        return False
-    # A job that holds the GIL stops all the worker's threads. A restart would only repeat it.
-    others_run = status[WATCHED] > status[EXCHANGED] + STALLED_AFTER / 2
-    return child.frozen or others_run or not child.board.running()
+    loops = ((WATCHED, EXCHANGE_LEAD), (EXCHANGED, WATCH_LEAD))
+    leads = [status[lead] for last_round, lead in loops if status[last_round] < long_ago]
+    # A job that holds the GIL slows both loops alike. A restart would only repeat it.
+    return bool(leads) and (child.frozen or not child.board.running() or max(leads) >= _MOST_LEAD)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic, sleep
 
 from ..app import App
-from ..core.board import CONNECTED, EXCHANGED, Board
+from ..core.board import CONNECTED, Board
 from ..core.errors import Misconfigured, Unavailable
 from ..core.logs import log
 from ..core.run import Host
@@ -120,7 +120,8 @@ class Dispatcher:
 
     def _take_stock(self) -> None:
         links, status = [station.link for station in self._stations], self._board.status
-        status[EXCHANGED], status[CONNECTED] = monotonic(), any(link.up for link in links)
+        status[CONNECTED] = any(link.up for link in links)
+        self._board.note_exchange_round(monotonic())
         if self._ready:
             return
         for error in filter(None, (link.error for link in links)):

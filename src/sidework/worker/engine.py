@@ -10,7 +10,7 @@ import psutil
 
 from ..app import App
 from ..core import logs
-from ..core.board import RENEWED, RSS, STUCK_AFTER, WATCHED, Board
+from ..core.board import RENEWED, RSS, STUCK_AFTER, Board
 from ..core.logs import log
 from ..core.run import Host, Run
 from ..core.settings import Settings
@@ -126,7 +126,7 @@ class Engine:
             self._obey(self._orders.get())
         self._measure_memory()
         self._owner.admit(int(self._board.status[RSS]))
-        self._board.status[WATCHED] = monotonic()
+        self._board.note_watch_round(monotonic())
         if self.deadline is None:
             self._dispatcher.start()
 
@@ -165,7 +165,7 @@ class Engine:
             self._measure_memory()
         self._progress.check(runs)
         self._owner.watch(len(runs), self.host.stopping or self._draining)
-        self._board.status[WATCHED] = now  # Last, so that `/live` fails if every round does.
+        self._board.note_watch_round(monotonic())  # Last, so that `/live` fails if every round does.
 
     def _measure_memory(self) -> None:
         self._measured_at = monotonic()
