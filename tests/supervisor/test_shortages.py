@@ -62,6 +62,30 @@ def test_a_job_and_its_neighbour_run_once_through_a_shortage(project, redis, nam
     assert (redis.get("stat:processed"), leftovers(redis)) == ("2", [])
 
 
+def test_a_worker_that_loses_redis_with_no_descriptor_free_runs_its_job_once(project, redis):
+    source = """
+    import resource
+
+    @app.job
+    def take_every_descriptor():
+        record("began")
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        print("none is free")
+        while not os.path.exists("gate.open"):
+            time.sleep(0.01)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    """
+    jobs_with(project, source).take_every_descriptor.enqueue()
+    pool = project.start().wait_for_log("none is free")
+    redis.client_kill_filter(_type="normal")
+    pool.wait_for_log("cannot be reached")
+    project.release()
+    wait_until(lambda: redis.get("stat:processed") == "1")
+    assert pool.stop() == 0
+    assert (len(project.events("began")), leftovers(redis)) == (1, [])
+
+
 def test_hooks_and_exit_handlers_run_when_no_thread_can_start(project):
     jobs_with(project, GREEDY + "import atexit\natexit.register(record, 'exit')", load=False)
     sidework.App().push("jobs.use_up_threads")

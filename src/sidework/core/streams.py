@@ -28,6 +28,11 @@ class _Stream(io.RawIOBase):
             self._writer.wait()
         return len(data)
 
+    @property
+    def raw(self) -> "_Stream":
+        """It stands in for a buffered stream, which has this attribute."""
+        return self
+
     def writable(self) -> bool:
         return True
 
@@ -54,8 +59,8 @@ def replace(notice: Callable[[int], str]) -> None:
             _Stream(writer, old.name),
             encoding=old.encoding,
             errors=old.errors,
-            line_buffering=old.line_buffering,
-            write_through=old.write_through,
+            # Unbuffered, `print` writes its newline apart, and a log line could come between.
+            line_buffering=old.line_buffering or old.write_through,
         )
         new.mode = "w"
         setattr(sys, name, new)
