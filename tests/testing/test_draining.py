@@ -233,6 +233,18 @@ def test_periodic_calls_fire_on_request(app, jobs):
         jobs.fire(other)
 
 
+def test_a_tick_makes_a_unique_jobs_retry_due(app, jobs):
+    @app.job(unique=True)
+    def poll():
+        raise ConnectionError
+
+    app.periodic(poll.bind(), 60)
+    for _ in range(2):
+        jobs.fire(poll)
+        jobs.drain(raise_errors=False)
+    assert jobs.assert_enqueued(poll).runs == 2
+
+
 @pytest.mark.parametrize(
     ("options", "cure"),
     [

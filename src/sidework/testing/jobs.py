@@ -61,6 +61,8 @@ class Jobs:
     def assert_enqueued(self, which: Which = None, /, *, times: int = 1, **filters: Unpack[Filters]) -> Record:
         """Fail unless exactly so many jobs fit. Gives the last of them."""
         __tracebackhide__ = True
+        if times == 0:
+            raise ArgumentError("times must be 1 or more. For none, use assert_not_enqueued.")
         match = Match(self._app, which, filters)
         return match.exactly(whole_number("times", times, least=1), self._records())[-1]
 
@@ -103,7 +105,7 @@ class Jobs:
             before = len(memory.records)
             for call, tick in zip(calls, ticks, strict=True):
                 if match(call):
-                    memory.enter(*tick)
+                    memory.tick(*tick)
             return list(memory.records.values())[before:]
 
     def clear(self) -> None:

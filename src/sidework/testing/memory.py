@@ -51,6 +51,13 @@ class Memory:
         self.move(record, "scheduled" if delay > 0 else "queued", max(delay, 0))
         return None
 
+    def tick(self, route_json: bytes | str, raw: bytes) -> None:
+        """Take a periodic call's job. If its unique key's holder waits for a retry, queue that."""
+        refusal = self.enter(route_json, raw) or ""
+        holder = self.waiting.get(refusal.removeprefix(unique.REFUSAL))
+        if holder is not None and holder.state == "retrying":
+            self.move(holder, "queued")
+
     def promote(self) -> None:
         """Queue the jobs that are due."""
         due = [each for each in self.waiting.values() if each.state != "queued" and each.due <= self.now()]
