@@ -123,6 +123,103 @@ def test_a_scoped_session_does_not_commit_a_failed_jobs_row(app, make_job, tmp_p
     engine.dispose()
 
 
+class Rows:
+    """A table, and a `scoped_session` with SQLAlchemy's default scope, the thread."""
+
+    def __init__(self, path):
+        self.engine = sa.create_engine(f"sqlite:///{path}/db", connect_args={"timeout": 1})
+        self.table = sa.Table("rows", sa.MetaData(), sa.Column("name", sa.String))
+        self.table.create(self.engine)
+        self.session = orm.scoped_session(orm.sessionmaker(self.engine))
+
+    def insert(self, name):
+        self.session.execute(self.table.insert().values(name=name))
+
+    def write(self, name):
+        self.insert(name)
+        if name.startswith("fails"):
+            raise ValueError
+        if name != "forgets":
+            self.session.commit()
+
+    def committed(self):
+        with self.engine.connect() as connection:
+            return connection.scalars(self.table.select()).all()
+
+
+@pytest.fixture
+def rows(tmp_path):
+    rows = Rows(tmp_path)
+    yield rows
+    rows.engine.dispose()
+
+
+def test_a_thread_local_session_is_closed_after_each_job(app, make_job, rows, caplog):
+    own = rows.session()
+    app.on("error")(lambda job, error: rows.write("hook"))
+    app.on("dead")(lambda job, error: rows.write("fails in a hook"))
+    make_job(rows.write).enqueue_many([("fails",), ("first",), ("forgets",), ("second",)])
+    burst(app, concurrency=1)
+    assert rows.committed() == ["hook", "first", "second"]
+    assert rows.engine.pool.checkedout() == 0
+    assert caplog.text.count("did not commit its SQLAlchemy session") == 1
+    assert rows.session() is own
+
+
+@pytest.mark.parametrize("how", ["to_thread", "run_in_executor"])
+def test_a_thread_local_session_on_the_default_executor_is_closed(app, rows, how):
+    @app.job(retry=0)
+    async def job(name):
+        if how == "to_thread":
+            await asyncio.to_thread(rows.write, name)
+        else:
+            await asyncio.get_running_loop().run_in_executor(None, rows.write, name)
+
+    job.enqueue_many([("fails",), ("commits",)])
+    burst(app, concurrency=1)
+    assert rows.committed() == ["commits"]
+
+
+def test_async_jobs_side_by_side_share_no_thread_local_session(app, rows):
+    sessions, both = [], asyncio.Barrier(2)
+
+    @app.job(retry=0)
+    async def job():
+        before = rows.session()
+        await both.wait()
+        sessions.append((before, rows.session()))
+
+    job.enqueue_many([(), ()])
+    burst(app, concurrency=2)
+    (first, first_again), (second, second_again) = sessions
+    assert first is first_again and second is second_again and first is not second
+
+
+def test_a_task_that_outlives_its_job_keeps_its_session(app, rows):
+    tasks, go_on = [], asyncio.Event()
+
+    async def write_slowly():
+        rows.insert("late")
+        await go_on.wait()
+        rows.session.commit()
+        rows.insert("forgotten")
+
+    @app.job
+    async def start():
+        tasks.append(asyncio.create_task(write_slowly()))
+        await asyncio.sleep(0)
+
+    @app.job
+    async def finish():
+        go_on.set()
+        await tasks[0]
+
+    start.enqueue()
+    finish.enqueue()
+    burst(app, concurrency=1)
+    assert (rows.committed(), rows.engine.pool.checkedout()) == (["late"], 0)
+
+
 @pytest.mark.parametrize("hook_colour", ["sync", "async"])
 def test_each_hook_sees_the_variables_that_the_job_had_when_it_raised(app, make_job, hook_colour):
     seen = []

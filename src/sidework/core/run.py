@@ -85,6 +85,7 @@ class Run(msgspec.Struct, eq=False):
     reports_progress: bool = False  # By itself, so that its loops do not.
     alarm: Any = None
     transactions: set[Any] | None = None  # Weak references to the SQLAlchemy objects that it used.
+    sessions: dict[Any, Any] | None = None  # Its scopes in SQLAlchemy's `scoped_session`s.
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
         """A success frees them at once, so whoever asks after that gets them anew."""
@@ -104,6 +105,11 @@ class Run(msgspec.Struct, eq=False):
     def ride(self, kind: str, rider: Rider) -> None:
         # A new dict, since the exchange may be reading the old one.
         self.riders = {**(self.riders or {}), kind: rider}
+
+    def close_sessions(self) -> None:
+        """Roll back what the job or its hooks have left in a `scoped_session`."""
+        for scope in list(self.sessions.values()) if self.sessions else ():
+            scope.end()
 
     def tie(self, kind: str) -> Any:
         """The job's tie of that kind as it was claimed, or None."""
@@ -133,7 +139,7 @@ class Host:
         self.stopping = False
         self.excused = False  # It has been told to stop, so its death would not count against its jobs.
         self.clock_offset = time.time() - time.monotonic()
-        transactions.finders()  # A job may begin a transaction before it first uses a cursor.
+        transactions.prepare()
 
     def now(self) -> float:
         """The time by Redis's clock, once the worker has heard it."""

@@ -9,6 +9,8 @@ from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any
 
+from .run import CURRENT
+
 _IDLE_SECONDS = 30.0
 
 # Middleware may set a function to be called before and after each sync hook, on its thread.
@@ -17,6 +19,8 @@ RESET_THREAD: ContextVar[Callable[[], None]] = ContextVar("sidework.reset", defa
 
 class WorkerThread(threading.Thread):
     """A thread that sidework has started. It has an empty context, and never delays an exit."""
+
+    call: "_Call | None" = None  # The call of a ThreadPool that it is making.
 
     def __init__(self, name: str, target: Callable[..., object], *args: Any) -> None:
         super().__init__(target=Context().run, args=(target, *args), name=name, daemon=True)
@@ -83,8 +87,11 @@ class ThreadPool(ThreadPoolExecutor):
                 each.set_exception(failure)
 
     def _serve(self) -> None:
+        thread: Any = threading.current_thread()
         while (call := self._take()) is not None:
+            thread.call = call
             finish = call.run()
+            thread.call = None
             with self._changed:  # Before the caller hears, so that its next call finds this thread.
                 self._running.discard(call)
                 self._idle += 1
@@ -110,6 +117,7 @@ class _Call(Future[Any]):
     def __init__(self, pool: ThreadPool, fn: Callable[[], Any]) -> None:
         super().__init__()
         self._pool, self._fn = pool, fn
+        self.caller = CURRENT.get()  # The job, which `run_in_executor` does not pass on.
 
     def cancel(self) -> bool:
         cancelled = super().cancel()

@@ -47,6 +47,9 @@ class Executor:
         except BaseException as error:
             if failure := self._fail(run, error, variables):
                 self.hooks.call(failure)
+        finally:
+            if run.sessions:
+                run.close_sessions()
 
     async def arun(self, run: Run) -> None:
         variables = None
@@ -69,10 +72,14 @@ class Executor:
         except BaseException as error:
             if failure := self._fail(run, error, variables):
                 await self.hooks.acall(failure)
+        finally:
+            if run.sessions:
+                run.close_sessions()
 
     def _fail(self, run: Run, error: BaseException, variables: Variables | None) -> Failure | None:
         if not (hooks := fail(self._app, run, error)):
             return None
+        run.close_sessions()  # Or a hook could commit the job's changes, or wait for its locks.
         return Failure(run, error, variables or copy_context(), deque(hooks))
 
     def _call(self, run: Run) -> Any:

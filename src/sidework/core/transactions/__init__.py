@@ -15,9 +15,13 @@ _MODULES = {"django.db": ".django", "sqlalchemy": ".sqlalchemy"}
 
 
 def finders() -> list[Finder]:
-    """For each library in use, the function from a run to its open transactions.
-
-    The first call starts to follow SQLAlchemy's transactions, so a worker makes it before any job.
-    """
+    """For each library in use, the function from a run to its open transactions."""
     used = [module for library, module in _MODULES.items() if library in sys.modules]
     return [import_module(module, __name__).open_in for module in used]
+
+
+def prepare() -> None:
+    """Start to follow SQLAlchemy's transactions and sessions. A worker does so before any job."""
+    finders()
+    if "sqlalchemy" in sys.modules:
+        import_module(".scoped_sessions", __name__)
