@@ -47,6 +47,39 @@ def test_no_line_has_a_secret(project, setup, style):
     assert "Logging error" not in output
 
 
+STRUCTLOG = """
+import logging, structlog
+from structlog.processors import JSONRenderer, format_exc_info
+from structlog.stdlib import LoggerFactory, ProcessorFormatter
+
+chain = [%s ProcessorFormatter.wrap_for_formatter]
+structlog.configure(processors=chain, logger_factory=LoggerFactory())
+handler = logging.StreamHandler()
+final = [ProcessorFormatter.remove_processors_meta, format_exc_info, JSONRenderer()]
+handler.setFormatter(ProcessorFormatter(processors=final))
+logging.getLogger("shop").addHandler(handler)
+
+@app.job
+def pay(api_key):
+    try:
+        raise ValueError(f"refused {api_key}")
+    except ValueError as error:
+        log = structlog.get_logger("shop")
+        log.exception("implied")
+        log.error("passed", exc_info=error)
+        log.error("field", error=error)
+"""
+
+
+@pytest.mark.parametrize("processor", ["", "format_exc_info,"])
+def test_errors_in_structlogs_events_are_masked(project, processor):
+    project.write(STRUCTLOG % processor, load=False)
+    sidework.App().push("jobs.pay", ["hunter2"])
+    output = project.burst().output
+    assert "hunter2" not in output
+    assert output.count("refused ***") == 3
+
+
 def test_only_the_log_gets_a_masked_copy(app, redis, caplog, colour):
     errors = []
 

@@ -1,6 +1,7 @@
 """Errors as the log shows them: with the secrets masked that the dashboard masks."""
 
 import logging
+import sys
 import traceback
 from collections.abc import Callable
 from functools import lru_cache
@@ -48,6 +49,8 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
     """Mask the errors in a new record, before any handler sees it."""
     if _is_error(record.msg):
         record.msg = masked_error(record.msg, run)
+    elif type(record.msg) is dict:
+        record.msg = _masked_event(record.msg, run)
     if type(args := record.args) is tuple and any(map(_is_error, args)):
         record.args = tuple(masked_error(each, run) if _is_error(each) else each for each in args)
     elif type(args) is dict and any(map(_is_error, args.values())):
@@ -61,6 +64,19 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
             # The standard formatter prints this text, and would otherwise add unmasked source.
             lines = "".join(traceback.format_exception(*record.exc_info)).splitlines()
             record.exc_text = "\n".join(map(mask_labelled, lines))
+
+
+def _masked_event(event: dict[Any, Any], run: Run | None) -> dict[Any, Any]:
+    """A message that is a dict, as structlog's are, with the errors in it masked."""
+    masked = {name: masked_error(each, run) for name, each in event.items() if _is_error(each)}
+    info = sys.exc_info() if event.get("exc_info") is True else event.get("exc_info")
+    if type(info) is tuple and len(info) == 3 and _is_error(info[1]):
+        error = masked_error(info[1], run)
+        if error is not info[1]:
+            masked["exc_info"] = (type(error), error, info[2])
+    if type(text := event.get("exception")) is str:  # A traceback that is formatted already.
+        masked["exception"] = "\n".join(map(_mask_for(run), text.splitlines()))
+    return event | masked if masked else event
 
 
 def _is_error(value: object) -> TypeGuard[BaseException]:
