@@ -1,5 +1,6 @@
 """Reaching the server, losing it and finding it again, through both drivers."""
 
+import asyncio
 import signal
 import sys
 import time
@@ -39,6 +40,20 @@ def test_idle_link_that_was_dropped_is_replaced(proxy, redis, push, fault):
     push(app, 2)
     push(App(proxy.url), 3)
     assert queued_args(redis) == [[1], [2], [3]]
+
+
+def test_dropped_idle_links_fail_no_task_that_waits_for_a_connection(proxy, redis):
+    app = App(proxy.url, redis_timeout=1)
+    job = app.job(lambda number: None, name="job")
+
+    async def enqueue_twice():
+        await asyncio.gather(*(job.aenqueue_many([(1,), (2,)]) for _ in range(100)))
+        await asyncio.sleep(1)  # Then the next writes ask about replicas again.
+        proxy.black_hole()
+        await asyncio.gather(*(job.aenqueue_many([(1,), (2,)]) for _ in range(100)))
+
+    asyncio.run(enqueue_twice())
+    assert redis.llen("queue:default") == 400
 
 
 def test_lost_reply_makes_no_second_job(proxy, redis, push, text):

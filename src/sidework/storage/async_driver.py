@@ -79,12 +79,13 @@ class AsyncDriver:
 
     async def _ask(self, command: Command, again: bool = False) -> Any:
         node = command.node or self._address.seeds[0]
-        idle, connection = self._idle[node], None
+        idle, connection, was_idle = self._idle[node], None, False
         timeout = timeout_for(node, self._topology.timeout)
         try:
             while idle and idle[-1].transport.is_closing():
                 idle.pop()
-            connection = idle.pop() if idle else await self._connect(node, timeout)
+            was_idle = bool(idle)
+            connection = idle.pop() if was_idle else await self._connect(node, timeout)
             reply = await connection.carry_out(command, timeout)
         except BaseException as error:
             if connection is not None:
@@ -93,8 +94,10 @@ class AsyncDriver:
                 raise
             _abort(idle)  # What broke this one has most likely broken them all.
             if again or command.node or not isinstance(error, OSError):
-                self._outages[node] = explain(self._address, error, sent=connection is not None)
-                raise copy(self._outages[node]) from None
+                failure = explain(self._address, error, sent=connection is not None)
+                if not was_idle:  # An idle connection may have been dropped while the node is well.
+                    self._outages[node] = failure
+                raise copy(failure) from None
         else:
             if len(idle) < MAX_IDLE:
                 idle.append(connection)
