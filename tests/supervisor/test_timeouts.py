@@ -71,6 +71,12 @@ def stuck_once():
             file.write(str(os.getpid()))
         time.sleep(600)
 
+@app.job(timeout=0.2, backoff=lambda attempt, error: 600, limit=sidework.Concurrency(1))
+def stuck_deep():
+    def descend(depth):
+        descend(depth - 1) if depth else time.sleep(600)
+    descend(300)
+
 def is_alive(pid):
     import psutil
     return psutil.pid_exists(int(pid))
@@ -106,6 +112,12 @@ def test_a_job_that_outlives_its_timeout_costs_its_process_and_leaves_its_stack(
     assert dead["error_class"] == "sidework.JobTimeout" and f"in {name}" in backtrace(dead)
     assert project.values("error") == ["JobTimeout"]
     assert (len(project.events("quick")), leftovers(redis)) == (1, ["dead"])
+
+
+def test_a_job_that_is_stuck_in_a_deep_stack_frees_its_limit(project, jobs, app, redis):
+    app.push("jobs.stuck_deep")  # Its worker adds the limit, at the end of the payload.
+    project.burst("-c", 1, "-t", 100)
+    assert (redis.zcard("retry"), redis.keys("sidework:holders:*")) == (1, [])
 
 
 def test_more_stuck_jobs_than_slots_do_not_stop_the_pool(project, jobs, redis):

@@ -13,6 +13,9 @@ from ..core.logs import log
 from ..core.run import Run
 from .slots import Slots
 
+# A job's stack may go into its payload, where lib/payload.lua cannot see past a large value.
+_MAX_FRAMES = 100
+
 
 def log_stacks(slots: Slots, board: Board) -> None:
     """Log every thread and task."""
@@ -34,7 +37,7 @@ def stack_of(run: Run, slots: Slots, board: Board) -> list[str]:
         frames = _awaiting(task.get_coro())
     else:
         frames = _callers(sys._current_frames().get(board.threads[run.slot]))
-    return _lines(frame for frame in frames if is_users(frame.f_code.co_filename))
+    return _lines([frame for frame in frames if is_users(frame.f_code.co_filename)][:_MAX_FRAMES])
 
 
 def _callers(frame: FrameType | None) -> list[FrameType]:
