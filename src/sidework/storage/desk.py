@@ -19,6 +19,7 @@ from .eviction import check_eviction
 from .keys import Keys
 from .plans import Command, Plan, Refused, Script, ScriptMissing, T, Unreachable, checked
 from .release import RELEASE, Recovery
+from .shortage import has_spare_descriptor
 from .several import AT_ONCE, WRITES, Words, flat
 from .store import Store
 
@@ -117,7 +118,7 @@ class Desk:
         try:
             node = self.store.run(self.store.topology.locate(self.keys))
         except Unavailable:
-            if _has_spare_descriptor():
+            if has_spare_descriptor():
                 raise
             return  # Nobody could be asked, and the open connection could not be replaced.
         if node != self.node:
@@ -288,14 +289,6 @@ class Desk:
 
     def _set_clock(self, now: bytes) -> None:
         self._clock_offset = self.host.clock_offset = float(now) - time.monotonic()
-
-
-def _has_spare_descriptor() -> bool:
-    try:
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError:
-        return False
-    return True
 
 
 def _vetted(reply: Any) -> Any:

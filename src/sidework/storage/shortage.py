@@ -15,3 +15,11 @@ def is_shortage(error: BaseException) -> bool:
 def check_descriptors() -> None:
     """Raise OSError if no file can be opened."""
     os.close(os.open(os.devnull, os.O_RDONLY))
+
+
+def has_spare_descriptor() -> bool:
+    try:
+        check_descriptors()
+    except OSError:
+        return False
+    return True

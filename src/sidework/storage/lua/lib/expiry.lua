@@ -23,7 +23,3 @@ end
 local function expire_later(name, seconds)
   if call("ZADD", key.expiries, seconds_from_now(seconds), name) == 1 then delete_expired(8) end
 end
-
-local function cancel_expiry(name)
-  call("ZREM", key.expiries, name)
-end
