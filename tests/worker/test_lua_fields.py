@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from sidework import JobFailed
 from sidework.storage.plans import Script
-from tests.worker.helpers import burst, foreign
+from sidework.storage.release import release
+from tests.moves.hand import Hand
+from tests.worker.helpers import burst, foreign, held
 
 SCRIPT = (
     Script("lib/payload").text + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
@@ -97,3 +99,13 @@ def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app,
         assert redis.eval(SCRIPT, 0, raw, name, "1")[0].count(f'"{name}"') == 1
     with pytest.raises(JobFailed, match="no rows"):
         app.handle("f" * 24).result(1)
+
+
+def test_a_cancel_holds_for_a_job_that_is_stuck_in_a_deep_stack(app, redis):
+    handle = app.job(lambda: None, name="job").enqueue()
+    worker, store = Hand(app, "hand"), app.producer.store
+    (claim,) = worker.exchange({}, 1)
+    assert handle.cancel() == "stopping"
+    store.run(release(store.keys, "hand", {claim: {"kind": "timeout", "stack": ["frame"] * 400}}))
+    assert (redis.llen("queue:default"), held(redis)) == (0, 0)
+    worker.close()

@@ -128,7 +128,8 @@ class Child:
         running = self.board.running().values()
         blamed: dict[int, Any] = {} if self._excused or self.killed else dict.fromkeys(running, True)
         for claim, stack in self.stuck.items():
-            blamed[claim] = {"kind": "timeout", "stack": stack}
+            # Scripts cannot read past a field with hundreds of values.
+            blamed[claim] = {"kind": "timeout", "stack": stack[:100]}
         return blamed
 
     @property

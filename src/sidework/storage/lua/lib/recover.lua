@@ -46,6 +46,7 @@ end
 local function take_back(hash, number, queues, blame, alone)
   local raw, crashes = held_in(hash, number), 0
   spend(#raw + CLAIM_COST)
+  if is_cancelled(raw) then blame = false end -- It ends here, and a long verdict would hide that.
   if type(blame) == "string" then
     raw = with_field(raw, "verdict", blame)
   elseif blame then
