@@ -68,7 +68,7 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
 
 def _masked_event(event: dict[Any, Any], run: Run | None) -> dict[Any, Any]:
     """A message that is a dict, as structlog's are, with the errors in it masked."""
-    masked = {name: masked_error(each, run) for name, each in event.items() if _is_error(each)}
+    masked: dict[Any, Any] = {name: masked_error(each, run) for name, each in event.items() if _is_error(each)}
     info = sys.exc_info() if event.get("exc_info") is True else event.get("exc_info")
     if type(info) is tuple and len(info) == 3 and _is_error(info[1]):
         error = masked_error(info[1], run)
