@@ -16,7 +16,8 @@ from ..run import CURRENT, Run
 from ..threads import WorkerThread
 from .sqlalchemy import open_in
 
-_THREAD_LOCAL = vars(ScopedRegistry)["registry"]  # The slot that holds the `threading.local`.
+# The slot that holds the `threading.local`. Before SQLAlchemy 2 it is in the instance's dict.
+_SLOT = vars(ScopedRegistry).get("registry")
 
 
 class _Scope:
@@ -67,15 +68,26 @@ def _current_task() -> Any:
     return asyncio.current_task() if asyncio._get_running_loop() else None
 
 
+def _thread_local(registry: Any) -> Any:
+    return _SLOT.__get__(registry) if _SLOT else vars(registry)["registry"]
+
+
+def _set_thread_local(registry: Any, value: Any) -> None:
+    if _SLOT:
+        _SLOT.__set__(registry, value)
+    else:
+        vars(registry)["registry"] = value
+
+
 def _storage(registry: Any) -> Any:
     """Where the registry keeps the session of the code that is running."""
     thread = threading.current_thread()
     if not isinstance(thread, WorkerThread):
-        return _THREAD_LOCAL.__get__(registry)
+        return _thread_local(registry)
     call = thread.call
     run = CURRENT.get() or (call.caller if call else None)
     if run is None:
-        return _THREAD_LOCAL.__get__(registry)
+        return _thread_local(registry)
     if run.sessions is None:
         run.sessions = {}
     key = (registry, thread)
@@ -85,4 +97,4 @@ def _storage(registry: Any) -> Any:
     return scope
 
 
-ThreadLocalRegistry.registry = property(_storage, _THREAD_LOCAL.__set__)
+ThreadLocalRegistry.registry = property(_storage, _set_thread_local)
