@@ -160,3 +160,14 @@ def test_the_manuals_sentry_recipe_reports_a_failure_once_with_its_job(project):
     project.write(code.replace("sentry_sdk.init(", f"sentry_sdk.init({keep}"), load=False)
     assert project.spawn(sys.executable, "jobs.py").wait(60) == 0
     assert [(name, int(attempt)) for name, attempt in project.values("event")] == [("jobs.charge", 1)]
+
+
+def test_the_manuals_sentry_recipe_masks_secrets(project):
+    page = Path(__file__).parents[1] / "docs" / "monitoring.md"
+    code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text()))
+    text = "event['exception']['values'][0]['value']"
+    keep = f"before_send=lambda event, hint: record('text', {text}), "
+    code = code.replace('"no answer"', '"no answer from postgres://ann:hunter2@db"')
+    project.write(code.replace("sentry_sdk.init(", f"sentry_sdk.init({keep}"), load=False)
+    assert project.spawn(sys.executable, "jobs.py").wait(60) == 0
+    assert project.values("text") == ["no answer from postgres://ann:***@db"]
