@@ -132,3 +132,20 @@ def test_a_cursor_of_unknown_meaning_is_not_used(app, redis, state):
 )
 def test_sidekiqs_cursor_may_be_an_index_or_an_id(cursor, items, is_argument, start):
     assert start_from_sidekiq(cursor, items, [items] if is_argument else []) == start
+
+
+def test_the_item_of_a_plain_loop_may_raise_for_an_attribute_that_it_lacks(app):
+    class Record(dict):
+        __getattr__ = dict.__getitem__
+
+    seen = []
+
+    @app.job(name="walk", retry=0)
+    def walk():
+        for record in (Record(id=1, rows=[1, 2]), Record(rows=[3])):
+            for row in sidework.current().each(record.rows):
+                seen.append(row)
+
+    walk.enqueue()
+    burst(app)
+    assert seen == [1, 2, 3]

@@ -7,6 +7,7 @@ around it make no difference. The source text is not used: a deploy may already 
 import dis
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
 from types import CodeType, FrameType, FunctionType
@@ -99,8 +100,13 @@ def _label(value: Any, is_used: bool) -> str:
         return value
     if not is_used:
         return ""
-    key = value if type(value) in (int, UUID) else getattr(value, "pk", None) or getattr(value, "id", None)
-    return ascii(key) if type(key) in (int, str, UUID) else ""
+    if type(value) in (int, UUID):
+        return ascii(value)
+    for name in ("pk", "id"):
+        with suppress(Exception):  # The item is the user's, and its attributes may raise anything.
+            if type(key := getattr(value, name)) in (int, str, UUID):
+                return ascii(key)
+    return ""
 
 
 @lru_cache(1024)
