@@ -19,8 +19,8 @@ from .eviction import check_eviction
 from .keys import Keys
 from .plans import Command, Plan, Refused, Script, ScriptMissing, T, Unreachable, checked
 from .release import RELEASE, Recovery
-from .shortage import has_spare_descriptor
 from .several import AT_ONCE, WRITES, Words, flat
+from .shortage import has_spare_descriptor
 from .store import Store
 
 MAX_BATCH = 1000  # Of claims, and of moves. Lua cannot unpack over 8,000 values.
@@ -101,10 +101,7 @@ class Desk:
         self._open = connection = self.new_connection()
         if not self._session:  # A worker that is already running goes on draining the server.
             check_eviction(self.store.address, connection.ask(("INFO", "memory")))
-        scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
-        connection.send(("SCRIPT", "LOAD", script.text) for script in scripts)
-        for _ in scripts:
-            checked(connection.receive())
+        _load_scripts(connection)
         started = time.monotonic()
         checked(connection.ask(("PING",)))
         self.round_trip = time.monotonic() - started
@@ -289,6 +286,15 @@ class Desk:
 
     def _set_clock(self, now: bytes) -> None:
         self._clock_offset = self.host.clock_offset = float(now) - time.monotonic()
+
+
+def _load_scripts(connection: Connection) -> None:
+    """Send only those that the server lacks: memory that a reconnect uses is not given back."""
+    scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
+    known = connection.ask(("SCRIPT", "EXISTS", *(script.sha for script in scripts)))
+    for index, script in enumerate(scripts):
+        if type(known) is ReplyError or not known[index]:  # An ACL may allow only SCRIPT LOAD.
+            checked(connection.ask(("SCRIPT", "LOAD", script.text)))
 
 
 def _vetted(reply: Any) -> Any:
