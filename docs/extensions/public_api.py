@@ -64,10 +64,10 @@ class PublicAPI(griffe.Extension):
         if not django.conf.settings.configured:
             django.conf.settings.configure(INSTALLED_APPS=["sidework.contrib.django"])
             django.setup()
-        contents = {
-            path: [describe(name, value, pkg) for name, value in public_names(path).items()]
-            for path in MODULES
-        }
+        contents = {}
+        for path in MODULES:
+            names = public_names(path)
+            contents[path] = [describe(name, value, pkg) for name, value in names.items()]
         pkg.members.clear()
         for path, members in contents.items():
             module = pkg
