@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks.table import Table, number
+from benchmarks.table import Table, format_number
 
 ROW = "  {:<26}{:<17}{:>10}{:>10}   {}"
 
@@ -18,7 +18,7 @@ def show(this: Table, other: Table) -> None:
             other_values = other.rows[label][unit]
             if not any(values) and not any(other_values):
                 continue
-            medians = number(median(values)), number(median(other_values))
+            medians = format_number(median(values)), format_number(median(other_values))
             print(ROW.format(label, unit, *medians, _ratio(values, other_values)))
 
 

@@ -1,4 +1,4 @@
-"""A virtual environment per system, since their pins differ, all on one Python."""
+"""Builds a virtual environment for each system, since their requirements conflict."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def find_python() -> str:
-    """Return a Python 3.12 or later, which BlitzQ needs; failing that, a version for uv to fetch."""
+    """Return the path of a Python 3.12 or later, which BlitzQ needs, or a version for uv to get."""
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     candidates = [
         sys.executable,
@@ -42,7 +42,16 @@ def ensure(name: str, python: str, requirements: tuple[str, ...], checkout: Path
         print(f"Installing {name}", file=sys.stderr)
         uv = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
         subprocess.run([uv, "venv", "-q", "--clear", "--python", python, folder], check=True)
-        install = [uv, "pip", "install", "-q", "--compile-bytecode", "--python", folder, *requirements]
+        install = [
+            uv,
+            "pip",
+            "install",
+            "-q",
+            "--compile-bytecode",
+            "--python",
+            folder,
+            *requirements,
+        ]
         subprocess.run(install, check=True, cwd=checkout)
         stamp.write_text(digest)
     return folder / "bin"

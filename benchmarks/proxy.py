@@ -1,6 +1,6 @@
-"""A loopback proxy that holds requests back: `python -m benchmarks.proxy PORT SECONDS`.
+"""A loopback proxy that delays requests: `python -m benchmarks.proxy PORT SECONDS`.
 
-It waits in select(), whose time-out counts microseconds; event loops round theirs to milliseconds.
+It uses select(), whose timeout is in microseconds. Event loops round theirs to milliseconds.
 """
 
 import contextlib
@@ -14,12 +14,14 @@ from benchmarks.adapters.jobs import report
 
 
 def serve(listener: socket.socket, port: int, delay: float) -> None:
+    """Relay connections to `port` forever. Requests wait `delay` seconds, and replies do not."""
     partner: dict[socket.socket, socket.socket] = {}
     clients: set[socket.socket] = set()
-    held: deque[tuple[float, socket.socket, bytes]] = deque()
+    delayed: deque[tuple[float, socket.socket, bytes]] = deque()
 
     def accept() -> None:
-        client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+        client, _ = listener.accept()
+        server = socket.create_connection(("127.0.0.1", port))
         for end in client, server:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         partner.update({client: server, server: client})
@@ -35,19 +37,20 @@ def serve(listener: socket.socket, port: int, delay: float) -> None:
                 clients.discard(end)
                 end.close()
         elif source in clients:
-            held.append((time.perf_counter() + delay, partner[source], data))
+            delayed.append((time.perf_counter() + delay, partner[source], data))
         else:
             send(partner[source], data)
 
     while True:
-        timeout = max(0, held[0][0] - time.perf_counter()) if held else None
+        timeout = max(0, delayed[0][0] - time.perf_counter()) if delayed else None
         for source in select.select([listener, *partner], [], [], timeout)[0]:
             if source is listener:
                 accept()
             elif source in partner:
                 relay(source)
-        while held and held[0][0] <= time.perf_counter():
-            send(*held.popleft()[1:])
+        while delayed and delayed[0][0] <= time.perf_counter():
+            _, destination, data = delayed.popleft()
+            send(destination, data)
 
 
 def send(end: socket.socket, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The figures of one measure, and its verdicts."""
+"""Collects the figures of one measure, prints them, and checks them against targets."""
 
 import math
 import operator
@@ -6,21 +6,21 @@ from collections import defaultdict
 from collections.abc import Callable
 from statistics import median
 
-from benchmarks.systems import System
-
 Figures = dict[str, float]  # by unit
 
 RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le}
 
 
-def number(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 class Table:
+    """The figures of one measure, by label and unit, with one value for each round."""
+
     def __init__(self, cap: float = math.inf, has_targets: bool = True) -> None:
         self._has_targets = has_targets
-        self._cap = cap  # stands for a wait that was given up
+        self._cap = cap  # An infinite figure is a wait that timed out, and prints as this.
         self.rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, label: str, figures: Figures) -> None:
@@ -28,43 +28,53 @@ class Table:
             self.rows[label][unit].append(value)
 
     def show(self) -> None:
+        """Print the median and range of each figure."""
         for label, row in self.rows.items():
             cells = "".join(f"{self._cell(values, unit):<42}" for unit, values in row.items())
             print(f"  {label:<26}{cells}".rstrip())
 
-    def check(self, label: str, unit: str, relation: str, target: float, pick: Callable = median) -> None:
-        """Judge a figure by itself; `pick` chooses it from those of the rounds."""
+    def check(
+        self, label: str, unit: str, relation: str, target: float, pick: Callable = median
+    ) -> None:
+        """Print whether a figure meets its target. `pick` reduces the rounds to one value."""
         if self._has_targets and label in self.rows:
             value = pick(self.rows[label][unit])
-            verdict(f"{label}: {self._number(value)} {unit}", value, relation, target)
+            print_check(f"{label}: {self._format(value)} {unit}", value, relation, target)
 
-    def ratio(self, label: str, unit: str, relation: str, target: float, peers: list[System]) -> None:
-        """Judge a figure against that of the best of these peers."""
+    def check_ratio(
+        self, label: str, unit: str, relation: str, target: float, baselines: list[str]
+    ) -> None:
+        """Print whether a figure, divided by the best of the `baselines`, meets its target."""
         if not self._has_targets:
             return
-        figures = {peer.name: self._median(peer.name, unit) for peer in peers if peer.name in self.rows}
+        figures = {name: self._median(name, unit) for name in baselines if name in self.rows}
         if label not in self.rows or not figures:
             print(f"  {'skipped':<8}{label}: no figures to compare")
             return
-        best = (min if relation == "<=" else max)(figures, key=figures.__getitem__)
+        pick_best = min if relation == "<=" else max
+        best = pick_best(figures, key=figures.__getitem__)
         value = self._median(label, unit) / figures[best]
-        verdict(f"{label}: {number(value)}x {best} in {unit}", value, relation, target, "x")
+        print_check(
+            f"{label}: {format_number(value)}x {best} in {unit}", value, relation, target, "x"
+        )
 
     def medians(self, unit: str) -> dict[str, float]:
+        """Return each label's median in one unit."""
         return {label: self._median(label, unit) for label in self.rows}
 
     def _median(self, label: str, unit: str) -> float:
         return median(self.rows[label][unit])
 
-    def _number(self, value: float) -> str:
-        return f"> {number(self._cap)}" if value == math.inf else number(value)
+    def _format(self, value: float) -> str:
+        return f"> {format_number(self._cap)}" if value == math.inf else format_number(value)
 
     def _cell(self, values: list[float], unit: str) -> str:
         low, high = min(values), max(values)
-        spread = f" ({self._number(low)} to {self._number(high)})" if low < high else ""
-        return f"{self._number(median(values)):>9} {unit}{spread}"
+        spread = f" ({self._format(low)} to {self._format(high)})" if low < high else ""
+        return f"{self._format(median(values)):>9} {unit}{spread}"
 
 
-def verdict(text: str, value: float, relation: str, target: float, suffix: str = "") -> None:
+def print_check(text: str, value: float, relation: str, target: float, suffix: str = "") -> None:
+    """Print a result, its target, and whether the target is met."""
     word = "met" if RELATIONS[relation](value, target) else "MISSED"
-    print(f"  {word:<8}{text}, target {relation} {number(target)}{suffix}")
+    print(f"  {word:<8}{text}, target {relation} {format_number(target)}{suffix}")

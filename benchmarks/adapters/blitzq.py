@@ -1,3 +1,5 @@
+"""The adapter for BlitzQ."""
+
 import asyncio
 import itertools
 import os
@@ -29,7 +31,9 @@ async def enqueue_many(job, rows):
 
 
 def define(job, name, queue, delay):
-    task = app.task(job, name=name, queue=queue, retries=25, retry_policy=RetryPolicy(initial_delay=30))
+    task = app.task(
+        job, name=name, queue=queue, retries=25, retry_policy=RetryPolicy(initial_delay=30)
+    )
     return task.options(delay=delay or None)
 
 
@@ -41,6 +45,8 @@ send = asend
 
 
 async def send_all(calls):
-    """What its enqueue_many does, for calls of several tasks and with keywords."""
+    """Enqueue in bulk as BlitzQ's enqueue_many does, but for several tasks and with keywords."""
     for chunk in itertools.batched(calls, 1000):
-        await app.broker.publish([bound.task._build(args, kwargs, bound.call)[0] for bound, args, kwargs in chunk])
+        await app.broker.publish(
+            [bound.task._build(args, kwargs, bound.call)[0] for bound, args, kwargs in chunk]
+        )

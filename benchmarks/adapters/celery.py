@@ -1,3 +1,5 @@
+"""The adapter for Celery."""
+
 import os
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""No-op jobs with ties, and the producer that enqueues them: its arguments are KIND COUNT."""
+"""No-op jobs that are unique, limited or in a batch, and their producer.
+
+Run it as `python -m benchmarks.adapters.coordination KIND COUNT`.
+"""
 
 import sys
 import time
@@ -19,19 +22,24 @@ throttled = job(name="throttled", limit=Rate(1, per=3600, key=lambda number: num
 
 
 def batch(rows):
+    """Enqueue plain jobs as the members of one batch."""
     with app.batch(on_success=app.bind("done", queue="done")) as members:
         members.add_many(plain, rows)
 
 
 def beside(rows):
+    """Enqueue plain jobs while one unique job exists."""
     unique.using(delay=3600).enqueue(0)
     plain.enqueue_many(rows)
 
 
-FILLS = {each.name: each.enqueue_many for each in (plain, unique, concurrency, rate, keyed, throttled)}
+FILLS = {
+    each.name: each.enqueue_many for each in (plain, unique, concurrency, rate, keyed, throttled)
+}
 FILLS |= {"batch": batch, "beside": beside}
 
 if __name__ == "__main__":
-    count, start = int(sys.argv[2]), time.perf_counter()
+    count = int(sys.argv[2])
+    start = time.perf_counter()
     FILLS[sys.argv[1]]((number,) for number in range(count))
     jobs.report(rate=count / (time.perf_counter() - start))

@@ -1,3 +1,5 @@
+"""The adapter for Dramatiq."""
+
 import os
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""Jobs that time sidework's own features, and the producer that waits for them: its arguments are ACTION COUNT."""
+"""Jobs that time cursors, steps and results, and the producer that waits for them.
+
+Run it as `python -m benchmarks.adapters.long_jobs ACTION COUNT`, where ACTION names a function.
+"""
 
 import sys
 import time
@@ -19,6 +22,7 @@ def kept_value(number: int) -> int:
 
 
 def per_item(loop, count):
+    """Return the microseconds per item that it takes to exhaust an iterable."""
     start = time.perf_counter()
     for _ in loop:
         pass
@@ -27,6 +31,7 @@ def per_item(loop, count):
 
 @app.job(keep_result=60, retry=0)
 async def aeach(count: int) -> float:
+    """Return the microseconds that `aeach` adds to an item of a bare loop."""
     start = time.perf_counter()
     async for _ in current().aeach(range(count)):
         pass
@@ -35,14 +40,18 @@ async def aeach(count: int) -> float:
 
 @app.job(keep_result=60, retry=0)
 def loops(count: int) -> dict[str, float]:
-    job, now = current(), datetime.now(UTC)
+    """Return the microseconds that each kind of checkpoint adds to an item of a bare loop."""
+    job = current()
+    now = datetime.now(UTC)
     rows = [{"id": n, "name": "row"} for n in range(count)]
     costs = {
         "checkpoint": per_item(map(job.checkpoint, range(count)), count),
         "each, range": per_item(job.each(range(count)), count),
         "each, list of rows": per_item(job.each(rows), count),
         "each, by id": per_item(job.each(lambda _: rows, cursor=lambda row: row["id"]), count),
-        "each, by (time, id)": per_item(job.each(lambda _: rows, cursor=lambda row: (now, row["id"])), count),
+        "each, by (time, id)": per_item(
+            job.each(lambda _: rows, cursor=lambda row: (now, row["id"])), count
+        ),
     }
     bare = per_item(range(count), count)
     return {name: cost - bare for name, cost in costs.items()}
@@ -69,6 +78,7 @@ def run_steps(count):
 
 
 def time_results(count):
+    """Return the median milliseconds from enqueue to start, and from return to the waiter."""
     starts, results = [], []
     for _ in range(count):
         time.sleep(0.005)
@@ -90,4 +100,5 @@ def fill_kept_value(count):
 
 
 if __name__ == "__main__":
-    jobs.report(figures=globals()[sys.argv[1]](int(sys.argv[2])))
+    action = globals()[sys.argv[1]]
+    jobs.report(figures=action(int(sys.argv[2])))

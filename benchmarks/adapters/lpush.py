@@ -1,4 +1,4 @@
-"""No job system: redis-py's plain LPUSH of a freshly built payload."""
+"""A baseline with no job system: redis-py's LPUSH of a newly built payload."""
 
 import os
 import time

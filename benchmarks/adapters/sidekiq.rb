@@ -7,14 +7,16 @@ Redis.silence_deprecations = true if defined?(Redis) && Redis.respond_to?(:silen
 Sidekiq.logger.level = Logger::WARN
 
 TOTAL = Integer(ENV.fetch("BENCH_JOBS"))
-MARKS = Set[1, *(1..10).map { |tenth| TOTAL * tenth / 10 }]
+REPORT_AT = Set[1, *(1..10).map { |tenth| TOTAL * tenth / 10 }]
 WAITS = []
 $done = 0
 
 def now = Process.clock_gettime(Process::CLOCK_REALTIME)
 
 def report(**fields)
-  line = JSON.generate({time: now, cpu: Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID), **fields})
+  time = now
+  cpu = Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID)
+  line = JSON.generate({time: time, cpu: cpu, **fields})
   File.write(ENV.fetch("BENCH_REPORT"), line + "\n", mode: "a")
 end
 
@@ -23,7 +25,7 @@ class Noop
 
   def perform(number)
     done = ($done += 1)
-    report(done: done) if MARKS.include?(done)
+    report(done: done) if REPORT_AT.include?(done)
   end
 end
 
@@ -49,7 +51,9 @@ class Hold < Noop
 end
 
 def fill(job, count)
-  (0...count.to_i).each_slice(1000) { |numbers| Sidekiq::Client.push_bulk("class" => job, "args" => numbers.zip) }
+  (0...count.to_i).each_slice(1000) do |numbers|
+    Sidekiq::Client.push_bulk("class" => job, "args" => numbers.zip)
+  end
 end
 
 def timed(seconds, jobs_per_call)

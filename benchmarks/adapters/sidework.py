@@ -1,3 +1,5 @@
+"""The adapter for sidework."""
+
 import os
 
 from benchmarks.adapters import jobs

@@ -1,4 +1,4 @@
-"""The jobs of the case $BENCH_CASE, on the system $BENCH_SYSTEM. Run as a program, it enqueues them."""
+"""The jobs of the case $BENCH_CASE on the system $BENCH_SYSTEM, and their producer."""
 
 import asyncio
 import functools
@@ -13,13 +13,15 @@ import pydantic
 import uvloop
 
 from benchmarks.adapters import jobs
-from benchmarks.adapters.producer import settle
+from benchmarks.adapters.producer import maybe_await
 from benchmarks.cases import CASES
 
-system, case = os.environ["BENCH_SYSTEM"], CASES[os.environ["BENCH_CASE"]]
+system = os.environ["BENCH_SYSTEM"]
+case = CASES[os.environ["BENCH_CASE"]]
 adapter = importlib.import_module(f"benchmarks.adapters.{system}")
 app = getattr(adapter, "app", None)
-typed = system == "sidework"  # The others are sent a dict, from which the job builds the object.
+# sidework accepts objects as arguments. The peers are sent a dict, and the job builds the object.
+typed = system == "sidework"
 
 
 @dataclass
@@ -43,7 +45,9 @@ class Invoice(pydantic.BaseModel):
 
 
 ORDER = Order(7, "ada@example.com", 19.5, ["gift", "express"])
-INVOICE = Invoice(id=7, customer="ada@example.com", lines=[Line(sku="tea", count=2), Line(sku="pot")])
+INVOICE = Invoice(
+    id=7, customer="ada@example.com", lines=[Line(sku="tea", count=2), Line(sku="pot")]
+)
 SENTENCE = 'A "job" is a call, made later and elsewhere, of a function that has a name.\n'
 TEXT = (SENTENCE * 20_000)[: case.argument] if isinstance(case.argument, int) else ""
 LONG = (SENTENCE * 2000)[:100_000]
@@ -118,8 +122,9 @@ def stamp(sent: float) -> None:
 
 @functools.cache
 def task(name, queue):
+    """Register a job of this module with the system, on one queue."""
     job = globals()[name]
-    if system == "blitzq" and not case.needs_async:  # It runs async def best.
+    if system == "blitzq" and not case.needs_async:  # It runs async def fastest.
         job = globals().get(f"a{name}") or as_async(job)
     return adapter.define(job, f"{name}-{queue}", f"q{queue}", case.delay)
 
@@ -137,6 +142,7 @@ if case.middleware:
 
 
 def calls(counted):
+    """Yield `(task, args, kwargs)` for each job. With `counted`, report the producer's progress."""
     arguments = ARGUMENTS.get(case.argument, lambda: ((TEXT,), {}))
     for each in itertools.islice(itertools.cycle(tasks), jobs.TOTAL):
         yield each, *arguments()
@@ -148,13 +154,13 @@ async def produce(action):
     if action == "trickle":
         for _ in range(jobs.TOTAL):
             time.sleep(0.005)
-            await settle(adapter.send(tasks[0], (time.time(),), {}))
+            await maybe_await(adapter.send(tasks[0], (time.time(),), {}))
     elif action in ("enqueue", "aenqueue") or not hasattr(adapter, "send_all"):
         send = adapter.asend if action == "aenqueue" else adapter.send
         for call in calls(counted=True):
-            await settle(send(*call))
+            await maybe_await(send(*call))
     else:
-        await settle(adapter.send_all(calls(counted=action == "enqueue_all")))
+        await maybe_await(adapter.send_all(calls(counted=action == "enqueue_all")))
 
 
 if __name__ == "__main__":

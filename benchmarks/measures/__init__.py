@@ -34,7 +34,7 @@ MEASURES = {
     "django": django_tasks.drain_rate,
     "ties": coordination.ties,
     "scale": coordination.scale,
-    "admin": admin.operating,
+    "admin": admin.admin_calls,
     "dashboard": dashboard.pages,
     "cli": cli.commands,
     "cursors": long_jobs.cursors,
@@ -48,4 +48,14 @@ MEASURES = {
 
 # The measures that --against cannot run. They use sidework inside the benchmark's own process, or
 # keep their workers running from one figure to the next.
-SINGLE_CHECKOUT = {"memory", "recovery", "admin", "dashboard", "cursors", "steps", "results", "nodes", "fleet"}
+SINGLE_CHECKOUT = {
+    "memory",
+    "recovery",
+    "admin",
+    "dashboard",
+    "cursors",
+    "steps",
+    "results",
+    "nodes",
+    "fleet",
+}

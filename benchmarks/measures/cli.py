@@ -1,4 +1,4 @@
-"""What an operator waits for at the command line, from the start of the process to its end."""
+"""How long commands take, from the start of the process to its exit."""
 
 import resource
 import subprocess
@@ -7,17 +7,23 @@ from functools import partial
 
 from benchmarks import environments
 from benchmarks.bench import Bench
-from benchmarks.measures.admin import CPU, RATE, WAIT, add_failed_jobs
-from benchmarks.processes import SERVER_CORE, WORKER_CORE, Failed, pin
+from benchmarks.measures.admin import add_failed_jobs
+from benchmarks.processes import Failed, on_worker_core
 from benchmarks.systems import BLITZQ, CELERY, DRAMATIQ, SIDEWORK, System
 from benchmarks.table import Figures
+from benchmarks.units import CPU_MS, ELAPSED_MS, RATE
 
-_CELERY, _BLITZQ = "-A benchmarks.adapters.celery", "-A benchmarks.adapters.blitzq:app"
+_SMALL = 100  # The number of jobs on the small server.
+_CELERY = "-A benchmarks.adapters.celery"
+_BLITZQ = "-A benchmarks.adapters.blitzq:app"
 # The arguments, for each system that has such a command.
 _QUICK = {
     "--help": dict.fromkeys(("sidework", "celery", "dramatiq", "blitzq"), "--help"),
     "stats": {"sidework": "stats", "blitzq": f"queue stats {_BLITZQ}"},
-    "enqueue": {"sidework": "enqueue shop.charge [1]", "celery": f"{_CELERY} call shop.charge --args [1]"},
+    "enqueue": {
+        "sidework": "enqueue shop.charge [1]",
+        "celery": f"{_CELERY} call shop.charge --args [1]",
+    },
     "a page of jobs": {"sidework": "jobs dead", "blitzq": f"dead-letter list {_BLITZQ}"},
 }
 _BULK = {
@@ -29,40 +35,55 @@ _BULK = {
 
 def commands(bench: Bench) -> None:
     """The command line, on a small server and on a million jobs"""
-    systems = [SIDEWORK, *bench.among(CELERY, DRAMATIQ, BLITZQ)]
-    pin(WORKER_CORE)
-    try:
-        for count in (100, 100_000 if bench.quick else 1_000_000):
+    with on_worker_core():
+        try:
+            for count in (_SMALL, 100_000 if bench.quick else 1_000_000):
+                bench.redis.flushall()
+                add_failed_jobs(bench, "dead", count)
+                _compare_quick_commands(bench, count)
+                print(f"  Every one of {count:,} dead jobs")
+                trials = {
+                    label: partial(_time_bulk_command, bench, line, count)
+                    for label, line in _BULK.items()
+                }
+                table = bench.compare(trials, rounds=1)
+            table.check("search all", RATE, ">=", 50_000)
+            table.check("retry all", RATE, ">=", 50_000)
+        finally:
             bench.redis.flushall()
-            add_failed_jobs(bench, "dead", count)
-            for label, lines in _QUICK.items():
-                # A peer's commands find none of these jobs, so they are timed on the small server alone.
-                having = [each for each in systems if each.name in lines and (count == 100 or each is SIDEWORK)]
-                print(f"  {label}, with {count:,} dead jobs")
-                table = bench.compare({each.name: partial(_run, bench, each, lines[each.name]) for each in having}, 5)
-                if having[1:]:
-                    table.ratio(SIDEWORK.name, WAIT, "<=", 1, having[1:])
-            print(f"  Every one of {count:,} dead jobs")
-            table = bench.compare({label: partial(_bulk, bench, line, count) for label, line in _BULK.items()}, 1)
-        table.check("search all", RATE, ">=", 50_000)
-        table.check("retry all", RATE, ">=", 50_000)
-    finally:
-        pin(SERVER_CORE)
-        bench.redis.flushall()
 
 
-def _bulk(bench: Bench, line: str, count: int) -> Figures:
+def _compare_quick_commands(bench: Bench, count: int) -> None:
+    """Time each quick command for sidework, and for the peers that have an equivalent."""
+    # The peers cannot see sidework's jobs, so they are timed only on the small server.
+    candidates = bench.selected_peers(CELERY, DRAMATIQ, BLITZQ) if count == _SMALL else []
+    for label, lines in _QUICK.items():
+        print(f"  {label}, with {count:,} dead jobs")
+        peers = [peer for peer in candidates if peer.name in lines]
+        trials = {
+            system.name: partial(_time_command, bench, system, lines[system.name])
+            for system in [SIDEWORK, *peers]
+        }
+        table = bench.compare(trials, rounds=5)
+        if peers:
+            table.check_ratio(SIDEWORK.name, ELAPSED_MS, "<=", 1, [peer.name for peer in peers])
+
+
+def _time_bulk_command(bench: Bench, line: str, count: int) -> Figures:
+    """Time a command on `count` dead jobs, after restoring any that an earlier one moved."""
     if bench.redis.zcard("dead") != count:
         bench.redis.flushall()
         add_failed_jobs(bench, "dead", count)
-    figures = _run(bench, SIDEWORK, line)
-    return figures | {RATE: count * 1000 / figures[WAIT]}
+    figures = _time_command(bench, SIDEWORK, line)
+    return figures | {RATE: count * 1000 / figures[ELAPSED_MS]}
 
 
-def _run(bench: Bench, system: System, line: str) -> Figures:
+def _time_command(bench: Bench, system: System, line: str) -> Figures:
+    """Run a system's command with the arguments in `line`, and return its elapsed and CPU time."""
     program = bench.bin_folder(system) / system.name
-    used, started = _cpu(), time.perf_counter()
-    ended = subprocess.run(
+    cpu_before = _children_cpu_seconds()
+    started = time.perf_counter()
+    result = subprocess.run(
         [program, *line.split()],
         env={"REDIS_URL": bench.url(), "BENCH_JOBS": "1"},
         cwd=environments.ROOT,
@@ -71,12 +92,15 @@ def _run(bench: Bench, system: System, line: str) -> Figures:
         stderr=subprocess.PIPE,
         text=True,
     )
-    if ended.returncode:
-        raise Failed(f"{system.name} {line} ended with {ended.returncode}: {ended.stderr}")
-    return {WAIT: (time.perf_counter() - started) * 1000, CPU: (_cpu() - used) * 1000}
+    if result.returncode:
+        raise Failed(f"{system.name} {line} exited with {result.returncode}: {result.stderr}")
+    return {
+        ELAPSED_MS: (time.perf_counter() - started) * 1000,
+        CPU_MS: (_children_cpu_seconds() - cpu_before) * 1000,
+    }
 
 
-def _cpu() -> float:
-    """Of the commands that have ended."""
+def _children_cpu_seconds() -> float:
+    """Return the CPU time of all child processes that have exited."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
