@@ -91,6 +91,7 @@ nav:
       - dashboard.md
       - monitoring.md
       - admin.md
+      - troubleshooting.md
   - Reference:
       - reference.md
       - cli.md
