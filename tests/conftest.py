@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 import sidework
-from sidework.storage.local import LocalServer
+from sidework.devserver.server import LocalServer
 from tests.support import Project, Proxy, connect
 
 NOWHERE = "unix:///nonexistent/this-test-needs-the-server-fixture.sock"

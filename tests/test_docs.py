@@ -20,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language="python"):
-    return list(map(textwrap.dedent, re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```$", page.read_text())))
+    return list(
+        map(textwrap.dedent, re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```$", page.read_text()))
+    )
 
 
 def shell(project, script, **env):
@@ -42,7 +44,9 @@ SCRIPT_PAGES = [page for page in PAGES if blocks(page) and page.name != "tutoria
 def test_the_examples_of_a_page_run_in_order(page, project):
     for block in filter(excerpt_of, blocks(page)):
         source = [line.strip() for line in excerpt_of(block).read_text().splitlines()]
-        assert [line for line in block.splitlines()[1:] if line.strip() not in ("", "...", *source)] == []
+        assert [
+            line for line in block.splitlines()[1:] if line.strip() not in ("", "...", *source)
+        ] == []
     script = project.path / "jobs.py"
     script.write_text("\n\n".join(block for block in blocks(page) if not excerpt_of(block)))
     command = project.spawn(sys.executable, script)
@@ -57,7 +61,9 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], target
+            assert anchor in [
+                re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
+            ], target
 
 
 def test_the_readme_lists_every_page():
@@ -69,13 +75,17 @@ def test_the_readme_lists_every_page():
 def test_the_command_lines_that_start_workers_are_accepted():
     text = "\n".join(page.read_text() for page in [*PAGES, *ROOT.glob("examples/*/README.md")])
     lines = re.findall(r"\bsidework run (\S+:[^`#&|\n]*)", text)
-    lists = re.findall(r'(?m)\["?sidework"?, "?run"?, (.*)\]$', text)  # Docker's and Kubernetes's form.
+    lists = re.findall(
+        r'(?m)\["?sidework"?, "?run"?, (.*)\]$', text
+    )  # Docker's and Kubernetes's form.
     assert lines and lists
     for words in [*map(shlex.split, lines), *(yaml.safe_load(f"[{each}]") for each in lists)]:
         run.make_context("run", words)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name
+)
 def test_yaml_examples_parse(page):
     assert all(map(yaml.safe_load, blocks(page, "yaml")))
 
@@ -84,7 +94,9 @@ def test_the_table_of_flags_has_every_flag_and_its_key():
     text = (ROOT / "docs/workers.md").read_text()
     table = text[text.index("| Flag |") : text.index("A variable is")]
     for option in run.params[1:]:
-        assert f"`{option.name}`" in table and any(f"`{flag}" in table for flag in option.opts), option.name
+        assert f"`{option.name}`" in table and any(f"`{flag}" in table for flag in option.opts), (
+            option.name
+        )
 
 
 def test_the_config_file_of_the_manual_starts_a_pool(project):
@@ -106,7 +118,9 @@ def test_the_readmes_first_screen_gets_a_job_running(project, server):
 
 def test_the_deploy_scripts_bring_new_code_to_work(project):
     def ship(version):
-        project.write(f"@app.job\ndef version():\n    record('version', {version})", name="next", load=False)
+        project.write(
+            f"@app.job\ndef version():\n    record('version', {version})", name="next", load=False
+        )
         return "git() { mv next.py jobs.py; }; pip() { rm -rf __pycache__; }\n"
 
     def run_a_job(script):

@@ -61,7 +61,9 @@ def ask(project, receiver):
 
     def ask(number, url):
         with closing(HTTPConnection(address, timeout=30)) as connection:
-            connection.request("GET", "/compute_factors?" + urlencode({"number": number, "post_back_url": url}))
+            connection.request(
+                "GET", "/compute_factors?" + urlencode({"number": number, "post_back_url": url})
+            )
             return connection.getresponse().status
 
     return ask
@@ -86,7 +88,9 @@ def test_the_demo_shows_a_retry_and_a_recovery(project):
 def test_a_request_is_accepted_with_no_worker_and_answered_later(ask, receiver, start_workers):
     assert ask(84, receiver.url + "done?id=7") == 202
     start_workers()
-    assert wait_until(lambda: receiver.received) == [("/done?id=7", {"number": 84, "factors": [2, 2, 3, 7]})]
+    assert wait_until(lambda: receiver.received) == [
+        ("/done?id=7", {"number": 84, "factors": [2, 2, 3, 7]})
+    ]
 
 
 def test_a_bad_request_enqueues_nothing(ask, receiver, stranger, redis):

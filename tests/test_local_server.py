@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from sidework.core.errors import Error
-from sidework.storage import local
-from sidework.storage.binary import find_server
-from sidework.storage.local import LocalServer
+from sidework.devserver import server as local
+from sidework.devserver.binary import find_server
+from sidework.devserver.server import LocalServer
 from tests.support import connect
 
 

@@ -19,7 +19,10 @@ from tests.support import wait_until
 
 class Tracing:
     def __init__(self):
-        self._exporter, self.provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+        self._exporter, self.provider = (
+            InMemorySpanExporter(),
+            TracerProvider(shutdown_on_exit=False),
+        )
         self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
         self.span = self.provider.get_tracer("test").start_as_current_span
 
@@ -30,7 +33,9 @@ class Tracing:
 @pytest.fixture
 def spans(caplog):
     yield Tracing()
-    assert [record for record in caplog.get_records("call") if record.name.startswith("opentelemetry")] == []
+    assert [
+        record for record in caplog.get_records("call") if record.name.startswith("opentelemetry")
+    ] == []
 
 
 @pytest.fixture
@@ -60,12 +65,24 @@ def test_a_trace_goes_from_the_request_through_the_queue_into_the_job(traced, sp
     context.detach(token)
     Worker(traced, burst=True).run()
 
-    (request,), (send,), (process,), (query,) = map(spans, ("request", "send mail", "process mail", "query"))
+    (request,), (send,), (process,), (query,) = map(
+        spans, ("request", "send mail", "process mail", "query")
+    )
     for parent, child in ((request, send), (send, process), (process, query)):
-        assert (child.context.trace_id, child.parent.span_id) == (request.context.trace_id, parent.context.span_id)
-    assert (send.kind, process.kind, linked(process)) == (SpanKind.PRODUCER, SpanKind.CONSUMER, [send.context.span_id])
+        assert (child.context.trace_id, child.parent.span_id) == (
+            request.context.trace_id,
+            parent.context.span_id,
+        )
+    assert (send.kind, process.kind, linked(process)) == (
+        SpanKind.PRODUCER,
+        SpanKind.CONSUMER,
+        [send.context.span_id],
+    )
     assert query.attributes["tenant"] == "acme"
-    for span, operation, more in ((send, "send", {}), (process, "process", {"sidework.job.attempt": 1})):
+    for span, operation, more in (
+        (send, "send", {}),
+        (process, "process", {"sidework.job.attempt": 1}),
+    ):
         assert dict(span.attributes) == {
             "messaging.system": "sidework",
             "messaging.operation.name": operation,
@@ -77,7 +94,9 @@ def test_a_trace_goes_from_the_request_through_the_queue_into_the_job(traced, sp
         }
 
 
-def test_every_attempt_is_in_the_trace_and_links_to_the_one_before_and_a_snooze_is_no_error(traced, spans):
+def test_every_attempt_is_in_the_trace_and_links_to_the_one_before_and_a_snooze_is_no_error(
+    traced, spans
+):
     endings = [KeyError("no"), sidework.Snooze(0.01)]
 
     @traced.job(backoff=lambda attempt, error: 0.01)
@@ -96,7 +115,10 @@ def test_every_attempt_is_in_the_trace_and_links_to_the_one_before_and_a_snooze_
         [first.context.span_id],
         [second.context.span_id],
     ]
-    assert [span.status.status_code for span in (first, second, third)] == [StatusCode.ERROR, *[StatusCode.UNSET] * 2]
+    assert [span.status.status_code for span in (first, second, third)] == [
+        StatusCode.ERROR,
+        *[StatusCode.UNSET] * 2,
+    ]
     assert (first.attributes["error.type"], first.events[0].name) == ("KeyError", "exception")
     assert third.attributes["sidework.job.attempt"] == 2
 
@@ -109,7 +131,10 @@ def test_jobs_enqueued_in_bulk_have_spans_side_by_side(traced, spans):
 
     sends = {span.attributes["messaging.message.id"]: span for span in spans("send default")}
     assert [span.parent.span_id for span in sends.values()] == [request.context.span_id] * 5
-    parents = {span.attributes["messaging.message.id"]: span.parent.span_id for span in spans("process default")}
+    parents = {
+        span.attributes["messaging.message.id"]: span.parent.span_id
+        for span in spans("process default")
+    }
     assert parents == {id: span.context.span_id for id, span in sends.items()}
 
 
@@ -122,13 +147,24 @@ def test_with_new_trace_an_attempt_only_links_to_its_enqueue(app, spans):
     assert (process.parent, linked(process)) == (None, [send.context.span_id])
 
 
-def test_a_job_with_no_usable_context_starts_a_trace_and_not_within_the_workers(traced, spans, redis):
+def test_a_job_with_no_usable_context_starts_a_trace_and_not_within_the_workers(
+    traced, spans, redis
+):
     traced.job(lambda: None, name="job")
-    metas = [{}, {"otel": 7, "otel_attempt": [1]}, {"otel": {"traceparent": 7}}, {"otel": {"traceparent": "x"}}]
-    redis.lpush("queue:default", *(json.dumps({"class": "job", "args": [], "meta": meta}) for meta in metas))
+    metas = [
+        {},
+        {"otel": 7, "otel_attempt": [1]},
+        {"otel": {"traceparent": 7}},
+        {"otel": {"traceparent": "x"}},
+    ]
+    redis.lpush(
+        "queue:default", *(json.dumps({"class": "job", "args": [], "meta": meta}) for meta in metas)
+    )
     with spans.span("whoever starts the worker"):
         Worker(traced, burst=True).run()
-    assert [(span.parent, span.status.is_ok) for span in spans("process default")] == [(None, True)] * 4
+    assert [(span.parent, span.status.is_ok) for span in spans("process default")] == [
+        (None, True)
+    ] * 4
 
 
 def test_the_span_names_the_queue_that_other_middleware_chose(traced, spans):
@@ -159,7 +195,9 @@ def test_the_manuals_sentry_recipe_reports_a_failure_once_with_its_job(project):
     keep = "before_send=lambda event, hint: record('event', [event['tags']['job'], event['tags']['attempt']]), "
     project.write(code.replace("sentry_sdk.init(", f"sentry_sdk.init({keep}"), load=False)
     assert project.spawn(sys.executable, "jobs.py").wait(60) == 0
-    assert [(name, int(attempt)) for name, attempt in project.values("event")] == [("jobs.charge", 1)]
+    assert [(name, int(attempt)) for name, attempt in project.values("event")] == [
+        ("jobs.charge", 1)
+    ]
 
 
 def test_the_manuals_sentry_recipe_masks_secrets(project):

@@ -14,7 +14,9 @@ from tests.support import Project, wait_until
 
 @pytest.fixture
 def client(proxy):
-    with Redis.from_url(proxy.url, protocol=2, retry=Retry(NoBackoff(), 0), socket_timeout=1) as client:
+    with Redis.from_url(
+        proxy.url, protocol=2, retry=Retry(NoBackoff(), 0), socket_timeout=1
+    ) as client:
         client.ping()
         yield client
 
@@ -56,7 +58,11 @@ def test_a_swallowed_reply_hides_a_write_that_landed(proxy, client):
 
 
 def test_the_ledger_and_gates_cross_processes(project):
-    project.write("record('held', 1); hold(); record('passed', extra=2)", prelude="from ledger import *\n", load=False)
+    project.write(
+        "record('held', 1); hold(); record('passed', extra=2)",
+        prelude="from ledger import *\n",
+        load=False,
+    )
     command = project.spawn(sys.executable, "jobs.py")
     assert project.wait_for("held")[0].pid == command.pid
     project.release()
@@ -74,7 +80,10 @@ if os.fork() == 0:
     print(os.getpid(), "is up")
     time.sleep(60)
 """
-    with pytest.raises(AssertionError, match="left behind"), Project(tmp_path, server.url) as project:
+    with (
+        pytest.raises(AssertionError, match="left behind"),
+        Project(tmp_path, server.url) as project,
+    ):
         command = project.spawn(sys.executable, "-c", daemon)
         command.wait()
         wait_until(lambda: "is up" in command.output)

@@ -8,7 +8,12 @@ LOGIN_URL = "admin:login"
 STATIC_URL = "static/"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
-DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": Path(__file__).with_name("shop.sqlite3")}}
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": Path(__file__).with_name("shop.sqlite3"),
+    }
+}
 
 INSTALLED_APPS = [
     "django.contrib.admin",

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from sidework.storage.local import LocalServer
+from sidework.devserver.server import LocalServer
 
 T = TypeVar("T")
 
@@ -79,7 +79,10 @@ class Receiver(BaseHTTPRequestHandler):
 
 @contextmanager
 def running(command: list[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as process,
+    ):
         try:
             yield process
         except Exception:
@@ -145,7 +148,9 @@ def main() -> None:
         service_log, workers_log = scratch / "service.log", scratch / "workers.log"
         stack.enter_context(running([sys.executable, HERE / "service.py"], service_log))
         workers = stack.enter_context(running([HERE / "start-workers"], workers_log))
-        service = wait_for(lambda: re.search(r"Listening on (.+)\n", service_log.read_text()), "the service")[1]
+        service = wait_for(
+            lambda: re.search(r"Listening on (.+)\n", service_log.read_text()), "the service"
+        )[1]
         say(f"the service is at http://{service}, its queue at {server.url}")
 
         show_results(client, service)

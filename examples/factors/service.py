@@ -17,9 +17,13 @@ from sidework import Unavailable
 
 def accept(number: str, post_back_url: str) -> tuple[HTTPStatus, dict[str, str]]:
     if not re.fullmatch(r"[1-9][0-9]{0,15}", number):
-        return HTTPStatus.BAD_REQUEST, {"error": "number must be a positive integer of up to 16 digits"}
+        return HTTPStatus.BAD_REQUEST, {
+            "error": "number must be a positive integer of up to 16 digits"
+        }
     if not post_back.is_allowed(post_back_url):
-        return HTTPStatus.BAD_REQUEST, {"error": "post_back_url must be an HTTP URL on an allowed host"}
+        return HTTPStatus.BAD_REQUEST, {
+            "error": "post_back_url must be an HTTP URL on an allowed host"
+        }
     try:
         handle = compute_factors.enqueue(int(number), post_back_url)
     except Unavailable:

@@ -39,7 +39,10 @@ def create_sample(path: Path, count: int) -> None:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("CREATE TABLE IF NOT EXISTS articles (id INTEGER PRIMARY KEY, body TEXT)")
         db.execute("CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5(body)")
-        db.executemany("REPLACE INTO articles VALUES (?, ?)", ((n, f"Article {n}") for n in range(1, count + 1)))
+        db.executemany(
+            "REPLACE INTO articles VALUES (?, ?)",
+            ((n, f"Article {n}") for n in range(1, count + 1)),
+        )
 
 
 def main(path: Path, count: int) -> None:

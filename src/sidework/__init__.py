@@ -3,10 +3,6 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .app import App as App
-    from .batch import Batch as Batch
-    from .batch.status import BatchStatus as BatchStatus
-    from .call import Call as Call
-    from .chain import Chain as Chain
     from .context import Context as Context
     from .context import current as current
     from .core.errors import ArgumentError as ArgumentError
@@ -18,27 +14,32 @@ if TYPE_CHECKING:
     from .core.errors import Unavailable as Unavailable
     from .core.errors import UnknownJob as UnknownJob
     from .core.errors import WorkerLost as WorkerLost
+    from .enqueue.call import Call as Call
+    from .enqueue.handle import Handle as Handle
+    from .enqueue.outgoing import Outgoing as Outgoing
+    from .features.batches.batch import Batch as Batch
+    from .features.batches.chain import Chain as Chain
+    from .features.batches.status import BatchStatus as BatchStatus
     from .features.limits import Concurrency as Concurrency
     from .features.limits import Rate as Rate
     from .features.unique import Unique as Unique
-    from .handle import Handle as Handle
     from .job import Job as Job
-    from .outgoing import Outgoing as Outgoing
     from .worker.embedded import Worker as Worker
 else:
     # Names load on first use, so that a web app imports no worker and a supervisor no app.
     _NAMES = {
         "app": "App",
-        "batch": "Batch BatchStatus",
-        "call": "Call",
-        "chain": "Chain",
+        "features.batches.batch": "Batch",
+        "features.batches.status": "BatchStatus",
+        "enqueue.call": "Call",
+        "features.batches.chain": "Chain",
         "context": "Context current",
         "core.errors": "ArgumentError Error GiveUp JobFailed JobTimeout Snooze Unavailable UnknownJob WorkerLost",
         "features.limits": "Concurrency Rate",
         "features.unique": "Unique",
-        "handle": "Handle",
+        "enqueue.handle": "Handle",
         "job": "Job",
-        "outgoing": "Outgoing",
+        "enqueue.outgoing": "Outgoing",
         "worker.embedded": "Worker",
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -47,7 +48,9 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'sidework' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(_HOMES[name], globals(), None, [name], 1), name)
+        value = globals()[name] = getattr(
+            __import__(_HOMES[name], globals(), None, [name], 1), name
+        )
         return value
 
     def __dir__():

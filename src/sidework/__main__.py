@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from .core.signals import SIGNALS
+from .ipc.signals import SIGNALS
 
 
 def main() -> None:

@@ -1,44 +1,66 @@
 """The registry of an application's jobs, hooks and middleware."""
 
-from collections.abc import AsyncIterable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Never,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
-from .batch import Batch
-from .bulk import Bulk
-from .call import Call
-from .chain import Chain, Stage
 from .context import Context
 from .core import middleware
-from .core.arguments import Signature
-from .core.codec import UnresolvedAnnotation
 from .core.definition import Definition, default_name
 from .core.errors import ArgumentError, Error, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
-from .core.keepsakes import result_codec
+from .core.migration_hints import migration_hints
 from .core.options import Duration, EnqueueOptions, Options, flag, positive_seconds, whole_number
-from .core.signposts import signposts
+from .enqueue.bulk import Bulk
+from .enqueue.call import Call
+from .enqueue.handle import Handle
+from .enqueue.outgoing import Outgoing
+from .enqueue.producer import Producer
+from .enqueue.template import JobTemplate, session_of
 from .features import limits, unique
-from .handle import Handle
+from .features.batches.batch import Batch
+from .features.batches.chain import Chain, Stage
 from .job import Job, JobOptions
-from .outgoing import Outgoing
-from .producer import Producer
+from .serialization.arguments import Signature
+from .serialization.codec import UnresolvedAnnotation
+from .serialization.values import result_codec
 from .storage.store import TIMEOUT, Store
-from .target import Target, session_of
 
 if TYPE_CHECKING:
     from zoneinfo import ZoneInfo
 
     from .admin import Admin
-    from .periodic import Periodic
+    from .features.periodic.call import Periodic
 
 P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-AroundRun = TypeVar("AroundRun", bound=Callable[[Context], Iterable[None] | Generator[None, Any, Any]])
-AroundEnqueue = TypeVar("AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]])
+AroundRun = TypeVar(
+    "AroundRun", bound=Callable[[Context], Iterable[None] | Generator[None, Any, Any]]
+)
+AroundEnqueue = TypeVar(
+    "AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]]
+)
 
 # What a job that is enqueued by its name takes from its definition, if the app has one.
 _INHERITED_BY_NAME = ("queue", "retry", "expires", "keep_result")
@@ -46,14 +68,18 @@ _INHERITED_BY_NAME = ("queue", "retry", "expires", "keep_result")
 
 class _JobDecorator(Protocol):
     @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Job[P, Coroutine[Any, Any, T], T]: ...
+    def __call__(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Job[P, Coroutine[Any, Any, T], T]: ...
     @overload
     def __call__(self, fn: Callable[P, T], /) -> Job[P, T, T]: ...
 
 
-@signposts(
+@migration_hints(
     **dict.fromkeys(("task", "actor"), "@app.job"),
-    **dict.fromkeys(("enqueue", "send_task"), "job.enqueue(...), or by a job's name, app.push(name, [...])"),
+    **dict.fromkeys(
+        ("enqueue", "send_task"), "job.enqueue(...), or by a job's name, app.push(name, [...])"
+    ),
     AsyncResult="app.handle(id)",
 )
 class App:
@@ -79,13 +105,17 @@ class App:
             raise ArgumentError(f"App has no option {name!r}. {hint}")
         store = Store(url, positive_seconds("redis_timeout", redis_timeout))
         self.definitions: dict[str, Definition] = {}  # By name and by alias.
-        self.producer = Producer(store, self.definitions, whole_number("max_payload", max_payload, least=1))
+        self.producer = Producer(
+            store, self.definitions, whole_number("max_payload", max_payload, least=1)
+        )
         self.keep_dead = positive_seconds("keep_dead", keep_dead)
         self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
         self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
         self.middleware: list[middleware.Middleware] = []
         self.schedules: dict[str, Periodic] = {}
-        self.queues: dict[str, None] = {}  # Those that workers serve by default, beside the ones that jobs name.
+        self.queues: dict[
+            str, None
+        ] = {}  # Those that workers serve by default, beside the ones that jobs name.
         self._foreign: dict[str, Signature] = {}
         self._running_workers = 0
 
@@ -104,11 +134,17 @@ class App:
 
         def register(fn: Any) -> Job[..., Any, Any]:
             if not callable(fn) or isinstance(fn, type | Job):
-                raise ArgumentError(f"@app.job takes a function, not {fn!r}. Give options by keyword: name=...")
-            definition = Definition(fn, given.updated({"name": given.name or default_name(fn)}, JobOptions))
+                raise ArgumentError(
+                    f"@app.job takes a function, not {fn!r}. Give options by keyword: name=..."
+                )
+            definition = Definition(
+                fn, given.updated({"name": given.name or default_name(fn)}, JobOptions)
+            )
             names = (definition.name, *given.aliases)
             for name in self.definitions.keys() & names:
-                raise ArgumentError(f"Two jobs go by the name {name!r}. Give one of them another with name=.")
+                raise ArgumentError(
+                    f"Two jobs go by the name {name!r}. Give one of them another with name=."
+                )
             if given.keep_result:
                 with suppress(UnresolvedAnnotation):
                     result_codec(definition)
@@ -121,7 +157,9 @@ class App:
 
         return register if fn is None else register(fn)
 
-    def on(self, event: Literal["startup", "quiet", "shutdown", "error", "dead"]) -> Callable[[F], F]:
+    def on(
+        self, event: Literal["startup", "quiet", "shutdown", "error", "dead"]
+    ) -> Callable[[F], F]:
         """Decorates a hook, `def` or `async def`. Those of "error" and "dead" get `(context, error)`."""
         hooks = self.hooks[checked_event(event)]
 
@@ -154,7 +192,9 @@ class App:
         if callable(name):
             own = getattr(name, "__name__", "job")
             cure = "Write" if isinstance(name, Job) else "Decorate it with @app.job, and write"
-            raise ArgumentError(f"This takes a job's name, not its function. {cure} {own}.enqueue(...) or .bind(...).")
+            raise ArgumentError(
+                f"This takes a job's name, not its function. {cure} {own}.enqueue(...) or .bind(...)."
+            )
         checked = Options().updated({"name": name}, JobOptions)
         if known := self.definitions.get(name):
             inherited = {option: getattr(known.options, option) for option in _INHERITED_BY_NAME}
@@ -162,12 +202,16 @@ class App:
         else:
             checked = checked.updated(options, EnqueueOptions)
         if not isinstance(args, list | tuple):
-            raise ArgumentError(f"args must be a list, not a {type(args).__name__}. Write a single one as [value].")
-        if kwargs is not None and not (isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)):
+            raise ArgumentError(
+                f"args must be a list, not a {type(args).__name__}. Write a single one as [value]."
+            )
+        if kwargs is not None and not (
+            isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)
+        ):
             raise ArgumentError("kwargs must be a dict with strings for keys.")
         if (signature := self._foreign.get(name)) is None:
             signature = self._foreign[name] = Signature(name, lambda *args, **kwargs: None)
-        return Call(Target(self.producer, signature, checked), tuple(args), dict(kwargs or {}))
+        return Call(JobTemplate(self.producer, signature, checked), tuple(args), dict(kwargs or {}))
 
     def push(
         self,
@@ -213,16 +257,27 @@ class App:
         unless it is `detached`. `session` and `transactional` are as for `job.using`, and hold for all its jobs.
         """
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
-        options = Options().updated({"session": session, "transactional": transactional}, EnqueueOptions)
-        return Batch(self.producer, None, callbacks, str(description), flag("detached", detached), session_of(options))
+        options = Options().updated(
+            {"session": session, "transactional": transactional}, EnqueueOptions
+        )
+        return Batch(
+            self.producer,
+            None,
+            callbacks,
+            str(description),
+            flag("detached", detached),
+            session_of(options),
+        )
 
     def chain(self, *stages: Stage, detached: bool = False) -> Chain:
         """Calls that run one after another, where a list of them runs side by side. It nests as a batch does."""
         return Chain(self.producer, stages, flag("detached", detached))
 
-    def periodic(self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None) -> None:
+    def periodic(
+        self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None
+    ) -> None:
         """Have the workers enqueue `call` by a cron expression, in UTC unless `tz` is given, or at an interval."""
-        from .periodic import Periodic
+        from .features.periodic.call import Periodic
 
         periodic = Periodic(self.producer.own(call), when, tz)
         periodic.check_replaces(self.schedules.get(periodic.id))

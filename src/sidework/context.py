@@ -1,16 +1,24 @@
 """What a job can know about its own run, and do with it."""
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from typing import Any, ParamSpec, TypeVar, overload
 
-from .batch import Batch
 from .core.errors import ArgumentError, Error
 from .core.payload import Fields
 from .core.run import CURRENT, Run
+from .features.batches.batch import Batch
 from .features.resumable import steps
-from .features.resumable.journal import Journal
 from .features.resumable.loops import Loop
+from .features.resumable.progress import SavedProgress
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,30 +74,30 @@ class Context:
     def stopping(self) -> bool:
         """Whether the job should end soon, because it is cancelled or its worker is quiet or shutting down."""
         run = self._run
-        if run.halt == "cancelled":
-            run.halted = True
-        return run.host.stopping or run.halt is not None
+        if run.stop_reason == "cancelled":
+            run.stop_delivered = True
+        return run.worker.stopping or run.stop_reason is not None
 
     @property
     def batch(self) -> Batch | None:
         """The batch or chain that the job is a member of. More members can be added to it."""
         id = self._run.tie("batch")
-        return Batch(self._run.host.producer, id) if id else None
+        return Batch(self._run.worker.producer, id) if id else None
 
     @property
     def callback_of(self) -> Batch | None:
         """The batch that has enqueued the job as one of its callbacks."""
         id = self._run.tie("callback")
-        return Batch(self._run.host.producer, id) if id else None
+        return Batch(self._run.worker.producer, id) if id else None
 
     @property
     def previous(self) -> Any:
         """In a chain, what the stage before returned: a list if that stage was one. Otherwise None."""
         run = self._run
-        if (link := (run.riders or {}).get("chain")) is None:
+        if (link := (run.feature_states or {}).get("chain")) is None:
             return None
-        run.host.store.run(link.load())  # For an async job, it is loaded already.
-        return link.previous(run.host.producer.definitions)
+        run.worker.store.run(link.load())  # For an async job, it is loaded already.
+        return link.previous(run.worker.producer.definitions)
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the job has got. It costs no call to Redis."""
@@ -100,16 +108,18 @@ class Context:
     @property
     def cursor(self) -> Any:
         """What was last passed to `checkpoint`, in this attempt or an earlier one; at first, None."""
-        return Journal.of(self._run).cursor()
+        return SavedProgress.of(self._run).cursor()
 
     def checkpoint(self, cursor: Any) -> None:
         """Record that the work up to `cursor` is done. If the job is to stop, it stops here."""
-        Journal.of(self._run).checkpoint(cursor)
+        SavedProgress.of(self._run).checkpoint(cursor)
 
     @overload
     def each(self, source: Sequence[T], /) -> Iterator[T]: ...
     @overload
-    def each(self, source: Callable[[Any], Iterable[T]], /, *, cursor: Callable[[T], Any]) -> Iterator[T]: ...
+    def each(
+        self, source: Callable[[Any], Iterable[T]], /, *, cursor: Callable[[T], Any]
+    ) -> Iterator[T]: ...
 
     def each(self, source: Any, /, *, cursor: Any = None) -> Iterator[Any]:
         """Loop with a checkpoint after each item, and go on after the last one done.
@@ -117,7 +127,7 @@ class Context:
         `source` is a sequence; or with `cursor`, which gives an item's key, a function from such a key (None
         at first) to all the items after it. Only a `for` statement that takes one item at a time makes checkpoints.
         """
-        return Loop(Journal.of(self._run), source, cursor).iterator()
+        return Loop(SavedProgress.of(self._run), source, cursor).iterator()
 
     @overload
     def aeach(self, source: Sequence[T], /) -> AsyncIterator[T]: ...
@@ -132,20 +142,24 @@ class Context:
 
     def aeach(self, source: Any, /, *, cursor: Any = None) -> AsyncIterator[Any]:
         """`each`, for `async for`. The source may be async."""
-        return Loop(Journal.of(self._run), source, cursor).async_iterator()
+        return Loop(SavedProgress.of(self._run), source, cursor).async_iterator()
 
     def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `fn` and store its result. On a later attempt, give that result without the call."""
-        return steps.run_step(Journal.of(self._run), name, fn, args, kwargs)  # type: ignore[no-any-return]
+        return steps.run_step(SavedProgress.of(self._run), name, fn, args, kwargs)  # type: ignore[no-any-return]
 
     @overload
-    async def astep(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def astep(
+        self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
     @overload
-    async def astep(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def astep(
+        self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
 
     async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`step`, for async code."""
-        return await steps.run_async_step(Journal.of(self._run), name, fn, args, kwargs)
+        return await steps.run_async_step(SavedProgress.of(self._run), name, fn, args, kwargs)
 
     def step_key(self, name: str) -> str:
         """An idempotency key for an outside service, the same for this step on every attempt of this job."""

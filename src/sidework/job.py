@@ -4,19 +4,19 @@ from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
 
-from .bulk import Bulk
-from .call import Call
 from .context import Context
 from .core.definition import Definition
 from .core.errors import ArgumentError
 from .core.hooks import checked_hook
+from .core.migration_hints import migration_hints
 from .core.options import Backoff, Duration, EnqueueOptions, Options
-from .core.signposts import signposts
+from .enqueue.bulk import Bulk
+from .enqueue.call import Call
+from .enqueue.handle import Handle
+from .enqueue.producer import Producer
+from .enqueue.template import JobTemplate
 from .features.limits import Concurrency, Rate
 from .features.unique import Unique
-from .handle import Handle
-from .producer import Producer
-from .target import Target
 
 P = ParamSpec("P")
 R = TypeVar("R")  # What a plain call returns.
@@ -39,9 +39,12 @@ class JobOptions(TypedDict, total=False):
     limit: Concurrency | Rate | Sequence[Concurrency | Rate] | None
 
 
-@signposts(
+@migration_hints(
     **dict.fromkeys(("delay", "send", "kiq", "defer", "perform_async"), "job.enqueue(...)"),
-    **dict.fromkeys(("apply_async", "send_with_options", "perform_in"), "job.using(delay=..., queue=...).enqueue(...)"),
+    **dict.fromkeys(
+        ("apply_async", "send_with_options", "perform_in"),
+        "job.using(delay=..., queue=...).enqueue(...)",
+    ),
     **dict.fromkeys(("s", "si", "signature", "message"), "job.bind(...)"),
 )
 class Job(Generic[P, R, T]):
@@ -49,7 +52,7 @@ class Job(Generic[P, R, T]):
 
     def __init__(self, producer: Producer, definition: Definition, options: Options) -> None:
         self._definition = definition
-        self._target = Target(producer, definition.signature, options, definition.ties)
+        self._template = JobTemplate(producer, definition.signature, options, definition.ties)
         if options is definition.options:
             update_wrapper(self, definition.fn, updated=())
 
@@ -59,38 +62,44 @@ class Job(Generic[P, R, T]):
         return self._definition.name
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if self._target.options is not self._definition.options:
-            raise ArgumentError(f"A plain call would run {self.name} here, without those options. Add .enqueue(...).")
+        if self._template.options is not self._definition.options:
+            raise ArgumentError(
+                f"A plain call would run {self.name} here, without those options. Add .enqueue(...)."
+            )
         return self._definition.fn(*args, **kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
         """The same job with other options for its enqueue."""
-        checked = self._target.options.for_enqueue(options, self._definition.options)
-        return Job(self._target.producer, self._definition, checked)
+        checked = self._template.options.for_enqueue(options, self._definition.options)
+        return Job(self._template.producer, self._definition, checked)
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
         """The job with these arguments, to be enqueued later."""
-        return Call(self._target, args, kwargs)
+        return Call(self._template, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
         """Store the job in Redis. Raises `ArgumentError` or `Unavailable`."""
-        producer = self._target.producer
-        return producer.store.run(producer.one(Call(self._target, args, kwargs)))
+        producer = self._template.producer
+        return producer.store.run(producer.one(Call(self._template, args, kwargs)))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
         """`enqueue`, for async code. Concurrent calls share round trips."""
-        producer = self._target.producer
-        return await producer.store.arun(producer.one(Call(self._target, args, kwargs), shared=True))
+        producer = self._template.producer
+        return await producer.store.arun(
+            producer.one(Call(self._template, args, kwargs), shared=True)
+        )
 
     def enqueue_many(self, rows: Iterable[Sequence[Any]]) -> int:
         """Enqueue a job for each tuple of arguments, a chunk at a time. Gives the count."""
-        producer = self._target.producer
-        return producer.store.run(Bulk(producer).rows(self._target, rows))
+        producer = self._template.producer
+        return producer.store.run(Bulk(producer).rows(self._template, rows))
 
-    async def aenqueue_many(self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]) -> int:
+    async def aenqueue_many(
+        self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]
+    ) -> int:
         """`enqueue_many`, for async code."""
-        bulk = Bulk(self._target.producer)
-        return await bulk.stream(partial(bulk.rows, self._target), rows)
+        bulk = Bulk(self._template.producer)
+        return await bulk.stream(partial(bulk.rows, self._template), rows)
 
     def on_dead(self, hook: OnFailure) -> OnFailure:
         """Decorates a function that is called with `(context, error)` when this job goes to `dead`."""

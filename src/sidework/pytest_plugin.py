@@ -16,7 +16,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "sidework_worker(**options): options for the sidework_worker fixture")
+    config.addinivalue_line(
+        "markers", "sidework_worker(**options): options for the sidework_worker fixture"
+    )
 
 
 def pytest_runtest_call(item: pytest.Item) -> None:
@@ -79,4 +81,6 @@ def sidework_worker(
 
 class _Absent:
     def __getattr__(self, name: str) -> None:
-        raise AttributeError(f"sidework_jobs has no {name} in a test that uses a real server. Use one or the other.")
+        raise AttributeError(
+            f"sidework_jobs has no {name} in a test that uses a real server. Use one or the other."
+        )

@@ -15,12 +15,21 @@ GARBAGE = [
     b'{"class": "A", "args": [NaN]}',
     b'{"class": "A", "args": ["\\ud800"]}',
     b'{"class": "A", "args": ["\xff"]}',
-    b'{"class": "A", "args": [' + b"[" * 10**6 + b"]" * 10**6 + b"]}",  # Python 3.15 can read 100,000 levels.
+    b'{"class": "A", "args": ['
+    + b"[" * 10**6
+    + b"]" * 10**6
+    + b"]}",  # Python 3.15 can read 100,000 levels.
 ]
 
 
 def payload(number, name="Job", **fields):
-    job = {"class": name, "args": [number], "jid": f"{number:024x}", "queue": "default", "retry": True}
+    job = {
+        "class": name,
+        "args": [number],
+        "jid": f"{number:024x}",
+        "queue": "default",
+        "retry": True,
+    }
     return json.dumps(job | fields, separators=(",", ":"), ensure_ascii=False)
 
 
@@ -41,7 +50,11 @@ def put(redis, state, raws, spacing=1):
 
 def stored(redis, state):
     """In the order of `put`."""
-    return redis.lrange(KEYS[state], 0, -1)[::-1] if state == "queued" else redis.zrange(KEYS[state], 0, -1)
+    return (
+        redis.lrange(KEYS[state], 0, -1)[::-1]
+        if state == "queued"
+        else redis.zrange(KEYS[state], 0, -1)
+    )
 
 
 def numbers(redis, state):
@@ -59,10 +72,21 @@ def listed(selection, limit=1000):
     return entries
 
 
-def register(redis, identity="ruby:1:abc", queues=("default",), work=None, suffix=":work", **fields):
+def register(
+    redis, identity="ruby:1:abc", queues=("default",), work=None, suffix=":work", **fields
+):
     """A process as Sidekiq writes it."""
-    info = {"hostname": "ruby", "pid": 1, "started_at": 1.7e9, "queues": list(queues), "concurrency": 5}
+    info = {
+        "hostname": "ruby",
+        "pid": 1,
+        "started_at": 1.7e9,
+        "queues": list(queues),
+        "concurrency": 5,
+    }
     redis.sadd("processes", identity)
-    redis.hset(identity, mapping={"info": json.dumps(info), "beat": time.time(), "quiet": "false", **fields})
+    redis.hset(
+        identity,
+        mapping={"info": json.dumps(info), "beat": time.time(), "quiet": "false", **fields},
+    )
     if work:
         redis.hset(identity + suffix, mapping=work)

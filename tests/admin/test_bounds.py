@@ -53,14 +53,19 @@ def test_large_jobs_among_small_ones_are_read_and_moved_one_at_a_time(admin, red
     assert len(listed(admin.jobs(state))) == admin.jobs(state).errors()[0].count == 44
     assert admin.jobs(state).reschedule(delay=60).moved == 44
     assert max(size.bytes for size in sizes) < len(large) + MB
-    assert [json.loads(raw)["args"] for raw in stored(redis, "scheduled")] == [json.loads(raw)["args"] for raw in jobs]
+    assert [json.loads(raw)["args"] for raw in stored(redis, "scheduled")] == [
+        json.loads(raw)["args"] for raw in jobs
+    ]
     assert not redis.exists(KEYS[state])
 
 
 def test_stats_take_only_the_time_of_a_large_job_at_the_head_of_a_queue(admin, redis, sizes):
     for name in "abc":
         redis.sadd("queues", name)
-        redis.lpush(f"queue:{name}", payload(1, args=[{"enqueued_at": 5.0}, "x" * MB], enqueued_at=admin.now() - 60))
+        redis.lpush(
+            f"queue:{name}",
+            payload(1, args=[{"enqueued_at": 5.0}, "x" * MB], enqueued_at=admin.now() - 60),
+        )
     assert [queue.latency for queue in admin.queues()] == pytest.approx([60] * 3, abs=30)
     assert max(size.bytes for size in sizes) < 50_000
 
@@ -85,7 +90,11 @@ def test_the_large_jobs_that_sidekiq_runs_are_read_a_few_at_a_time(admin, redis,
 
 
 def test_deep_in_a_queue_that_moves_no_call_searches_it_from_the_end(admin, redis):
-    put(redis, "queued", [payload(n, "Other" if n < 55_000 or n % 9 else "Chosen") for n in range(63_000)])
+    put(
+        redis,
+        "queued",
+        [payload(n, "Other" if n < 55_000 or n % 9 else "Chosen") for n in range(63_000)],
+    )
     chosen = admin.jobs("queued", name="Chosen", cursor="~55000~queue:default")
     assert chosen.kill(progress=lambda *_: redis.rpop("queue:default", 50)).moved == 888
     assert "cmdstat_lpos" not in redis.info("commandstats")

@@ -16,7 +16,10 @@ def test_unfinished_batches_are_listed_newest_first_and_can_be_cancelled(app, ad
     chain = app.chain(job.bind(3), job.bind(4)).enqueue()
 
     listed = admin.batches()
-    assert [(each.id, each.total, each.stages) for each in listed.entries] == [(chain.id, 1, 2), (first.id, 2, 0)]
+    assert [(each.id, each.total, each.stages) for each in listed.entries] == [
+        (chain.id, 1, 2),
+        (first.id, 2, 0),
+    ]
     assert (admin.batches(1, 1).entries, listed.total) == ([first.status()], 2)
 
     assert asyncio.run(admin.acancel_batch(first.id)).state == "cancelled"
@@ -37,7 +40,12 @@ def test_a_periodic_call_is_listed_masked_and_can_be_run_beside_its_schedule(app
     app.periodic(sync.bind("hunter2"), "0 0 1 1 *")
     with Worker(app):
         (call,) = wait_until(app.admin.periodic)
-        assert (call.job.name, call.job.args, call.last_at, call.active) == ("sync", ["***"], None, True)
+        assert (call.job.name, call.job.args, call.last_at, call.active) == (
+            "sync",
+            ["***"],
+            None,
+            True,
+        )
         assert (call.schedule, call.next_at.month, call.next_at.day) == ("0 0 1 1 * (UTC)", 1, 1)
         assert [admin.run_periodic(call.id).result(timeout=15) for _ in range(2)] == [1, 2]
     assert ran == ["hunter2"] * 2
@@ -56,7 +64,10 @@ def test_limits_show_what_is_used_and_who_waits_by_key(app, admin):
     mail.enqueue_many([()] * 5)
 
     def shown():
-        return [(each.name, each.size, each.per, [(k.key, k.used, k.waiting) for k in each.keys]) for each in limits()]
+        return [
+            (each.name, each.size, each.per, [(k.key, k.used, k.waiting) for k in each.keys])
+            for each in limits()
+        ]
 
     limits = admin.limits
     expected = [("mails", 2, 3600, [("", 2, 3)]), ("shops", 1, None, [("b", 1, 2), ("a", 1, 0)])]
@@ -69,7 +80,11 @@ def test_freeing_a_lock_lets_an_equal_job_in_whose_lock_the_first_then_leaves_al
     first = job.enqueue()
     assert (admin.locks().holders, admin.dossier(first.id).locked) == ([first.id], True)
 
-    assert [admin.unlock(first.id), admin.unlock(first.id), admin.unlock("nothing")] == [True, False, False]
+    assert [admin.unlock(first.id), admin.unlock(first.id), admin.unlock("nothing")] == [
+        True,
+        False,
+        False,
+    ]
     second = job.enqueue()
     assert not second.duplicate
     assert not admin.dossier(first.id).locked
@@ -91,7 +106,11 @@ def test_a_dossier_has_the_steps_and_the_checkpoint_with_secrets_masked(app, adm
 
     found = admin.dossier(handle.id)
     assert (found.job, found.why) == (admin.job(handle.id), admin.why(handle.id))
-    assert (found.steps, found.checkpoint, found.batch) == ({"sign in": {"user": "ann", "token": "***"}}, 41, batch.id)
+    assert (found.steps, found.checkpoint, found.batch) == (
+        {"sign in": {"user": "ann", "token": "***"}},
+        41,
+        batch.id,
+    )
     assert admin.dossier("nothing").job is None
 
 
@@ -113,7 +132,12 @@ def test_jobs_count_as_recovered_after_a_death_and_not_after_a_stop(project, adm
 
 @pytest.mark.parametrize("key", [lambda api_key: api_key, lambda first, second: second])
 def test_the_key_of_a_limit_is_masked_if_it_is_made_of_a_secret(app, admin, key):
-    @app.job(limit=[Rate(1, per=3600, key=key, name="calls"), Rate(9, per=3600, key=lambda shop: shop, name="shops")])
+    @app.job(
+        limit=[
+            Rate(1, per=3600, key=key, name="calls"),
+            Rate(9, per=3600, key=lambda shop: shop, name="shops"),
+        ]
+    )
     def call(shop, api_key): ...
 
     handle = [call.enqueue("tea", "s3cret-key") for _ in range(2)][1]

@@ -24,7 +24,9 @@ def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
     assert admin.jobs(state).count() == 1203
     for limit in (70, 401, 5000):
         assert [entry.args[0] for entry in listed(admin.jobs(state), limit)] == expected
-    assert [entry.args[0] for entry in listed(admin.jobs(state, text="7"), 7)] == [n for n in expected if "7" in str(n)]
+    assert [entry.args[0] for entry in listed(admin.jobs(state, text="7"), 7)] == [
+        n for n in expected if "7" in str(n)
+    ]
 
 
 @pytest.mark.parametrize("state", ["retry", "dead"])
@@ -63,7 +65,11 @@ def test_the_next_page_misses_nothing_after_the_first_is_deleted(admin, redis):
     put(redis, "retry", [payload(n) for n in range(6)])
     first = admin.jobs("retry").page(3)
     admin.jobs("retry", ids=[entry.id for entry in first.entries]).delete()
-    assert [entry.args for entry in admin.jobs("retry").page(3, first.cursor).entries] == [[3], [4], [5]]
+    assert [entry.args for entry in admin.jobs("retry").page(3, first.cursor).entries] == [
+        [3],
+        [4],
+        [5],
+    ]
 
 
 def test_filters(admin, redis):
@@ -132,11 +138,16 @@ def test_what_is_no_job_shows_as_such_and_can_be_deleted(admin, raw_redis, state
 
 
 @pytest.mark.parametrize("depth", [400, 900, 5000, 50_000])
-def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(admin, raw_redis, depth):
+def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(
+    admin, raw_redis, depth
+):
     put(
         raw_redis,
         "dead",
-        [b'{"class":"A","jid":"deep","args":[%b{"password":"hunter2"}%b]}' % (b"[" * depth, b"]" * depth)],
+        [
+            b'{"class":"A","jid":"deep","args":[%b{"password":"hunter2"}%b]}'
+            % (b"[" * depth, b"]" * depth)
+        ],
     )
     (entry,) = listed(admin.jobs("dead"))
     assert admin.jobs("dead", text="hunter2").count() == 0
@@ -147,14 +158,26 @@ def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(ad
 FIELDS = "jid queue kwargs wrapped retry_count uncounted error_class error_message error_backtrace ties meta expires_at"
 TIMES = "created_at enqueued_at failed_at retried_at unknown_since"
 ANY_JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.just(10**400) | st.floats(allow_nan=False) | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.just(10**400)
+    | st.floats(allow_nan=False)
+    | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
     max_leaves=3,
 )
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(st.dictionaries(st.sampled_from(f"{FIELDS} {TIMES}".split()), ANY_JSON), st.sampled_from(list(KEYS)))
+@settings(
+    max_examples=120, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+@given(
+    st.dictionaries(st.sampled_from(f"{FIELDS} {TIMES}".split()), ANY_JSON),
+    st.sampled_from(list(KEYS)),
+)
 def test_no_value_of_any_field_breaks_a_call_or_loses_the_job(admin, redis, fields, state):
     redis.flushall()
     put(redis, state, [payload(1, **fields)])
@@ -172,13 +195,21 @@ def test_keys_of_the_wrong_type_and_endless_scores_break_nothing(admin, redis):
     redis.sadd("processes", "text", "expired")
     redis.mset({"queue:odd": "x", "retry": "x", "text": "x", "stat:processed": "many"})
     redis.zadd("schedule", {payload(1): "inf", payload(2): "-inf", payload(3): 1e300})
-    assert [len(listed(admin.jobs(state), 1)) for state in ("queued", "retry", "scheduled")] == [0, 0, 3]
+    assert [len(listed(admin.jobs(state), 1)) for state in ("queued", "retry", "scheduled")] == [
+        0,
+        0,
+        3,
+    ]
     assert (admin.stats().scheduled, admin.stats().processed, admin.processes()) == (3, 0, [])
     assert admin.why(f"{1:024x}") == "It is never due."
 
 
 def test_a_list_shows_previews_and_one_job_shows_all(admin, redis):
-    put(redis, "dead", [failure(n, message="m" * 9000, args=["x" * 10**6, list(range(99))]) for n in range(20)])
+    put(
+        redis,
+        "dead",
+        [failure(n, message="m" * 9000, args=["x" * 10**6, list(range(99))]) for n in range(20)],
+    )
     entries = admin.jobs("dead").page(100).entries
     assert len(entries) == 20
     assert len(repr(entries[0])) < 1500
@@ -204,7 +235,10 @@ def test_failures_are_grouped_by_cause(admin, redis):
         ("LookupError", "it's gone"),
     ]
     errors = [causes[n % 6 % 4 % 3] for n in range(9000)]
-    jobs = [failure(n, kind, text.format(n), name=f"Job{n % 2}") for n, (kind, text) in enumerate(errors)]
+    jobs = [
+        failure(n, kind, text.format(n), name=f"Job{n % 2}")
+        for n, (kind, text) in enumerate(errors)
+    ]
     put(redis, "dead", jobs)
     groups = admin.jobs("dead").errors()
     assert [(group.count, group.error_class, group.message) for group in groups] == [
@@ -225,14 +259,22 @@ def test_endless_causes_take_bounded_memory(admin, redis):
 
 def test_an_active_job_shows_its_own_name_and_arguments(admin, redis):
     wrapper = [{"job_class": "MailJob", "arguments": [1, {"token": "abc"}]}]
-    put(redis, "queued", [payload(1, "Sidekiq::ActiveJob::Wrapper", wrapped="MailJob", args=wrapper)])
+    put(
+        redis,
+        "queued",
+        [payload(1, "Sidekiq::ActiveJob::Wrapper", wrapped="MailJob", args=wrapper)],
+    )
     (entry,) = listed(admin.jobs("queued", name="MailJob"))
     assert entry.args == [1, {"token": "***"}]
 
 
 def test_every_call_has_an_async_twin(admin, redis):
     for holder in (Admin, Selection):
-        calls = {name: call for name, call in vars(holder).items() if not name.startswith("_") and name != "jobs"}
+        calls = {
+            name: call
+            for name, call in vars(holder).items()
+            if not name.startswith("_") and name != "jobs"
+        }
         twins = {name for name, call in calls.items() if inspect.iscoroutinefunction(call)}
         assert twins == {f"a{name}" for name in calls.keys() - twins}
     put(redis, "dead", [failure(n) for n in range(3)])

@@ -24,7 +24,9 @@ def test_secrets_are_masked_by_the_names_that_a_worker_has_published(app, admin)
         raise ValueError(f"{password} is wrong for {user}")
 
     options = {"db": "postgres://me:s3cret-url@host/db", "deep": [{"client_secret": "s3cret-deep"}]}
-    handle = login.enqueue("ann", "s3cret-word", options, "s3cret-1", "s3cret-2", apiKey="s3cret-key", author="bo")
+    handle = login.enqueue(
+        "ann", "s3cret-word", options, "s3cret-1", "s3cret-2", apiKey="s3cret-key", author="bo"
+    )
     assert "s3cret" not in repr(app.admin.job(handle.id))
     with sidework.Worker(app):
         started.wait()
@@ -39,7 +41,10 @@ def test_secrets_are_masked_by_the_names_that_a_worker_has_published(app, admin)
         "***",
         "***",
     ]
-    assert (job.kwargs, job.error_message) == ({"apiKey": "***", "author": "bo"}, "*** is wrong for ann")
+    assert (job.kwargs, job.error_message) == (
+        {"apiKey": "***", "author": "bo"},
+        "*** is wrong for ann",
+    )
     assert "in test_secrets" in job.traceback[0]
     dead = admin.jobs("dead")
     assert "s3cret" not in repr([running, job, dead.page(), dead.errors(), admin.why(handle.id)])
@@ -57,7 +62,9 @@ def test_secrets_are_masked_in_queries_in_escaped_quotes_and_in_steps(app, admin
     handle = fetch.enqueue("https://host/a?page=2&access_token=s3cret&b=1", "s3cret\nlines")
     sidework.Worker(app, burst=True).run()
     found = admin.dossier(handle.id)
-    assert found.job.error_message == "'***' is refused at https://host/a?page=2&access_token=***&b=1"
+    assert (
+        found.job.error_message == "'***' is refused at https://host/a?page=2&access_token=***&b=1"
+    )
     assert found.steps == {"sign": ["***"]}
     assert "s3cret" not in repr(found)
 
@@ -71,13 +78,20 @@ def test_positional_arguments_are_masked_until_a_worker_has_named_them(app, admi
     assert admin.job(id, reveal=True).args == ["ann", "s3cret"]
     sidework.Worker(app, burst=True).run()
     assert admin.job(id).args == ["ann", "***"]
-    assert admin.job(app.push(name, ["ann", "s3cret", 2, "from newer code"]).id).args == ["ann", "***", 2, "***"]
+    assert admin.job(app.push(name, ["ann", "s3cret", 2, "from newer code"]).id).args == [
+        "ann",
+        "***",
+        2,
+        "***",
+    ]
 
 
 def test_rubys_jobs_stay_readable(app, admin, redis):
     put(redis, "queued", [payload(1, "Shop::Mail"), payload(2, "shop.login")])
     assert [entry.args for entry in listed(admin.jobs("queued"))] == [[1], ["***"]]
-    for_ruby, for_python = (app.push("Shop::Mail", [3], queue=queue).id for queue in ("ruby", "python"))
+    for_ruby, for_python = (
+        app.push("Shop::Mail", [3], queue=queue).id for queue in ("ruby", "python")
+    )
     register(redis, queues=["ruby"])
     assert (admin.job(for_ruby).args, admin.job(for_python).args) == ([3], ["***"])
 
@@ -88,15 +102,22 @@ def test_no_filter_matches_what_is_masked(app, admin, redis):
         raise ValueError(f"{password} is wrong") from KeyError(password)
 
     for password in ("qqxw-word", "zzyv-word"):
-        login.enqueue("ann", password, "https://me:jjkv@host/?token=vvkj", {"deep": [{"pin": 7.0625}]})
+        login.enqueue(
+            "ann", password, "https://me:jjkv@host/?token=vvkj", {"deep": [{"pin": 7.0625}]}
+        )
     sidework.Worker(app, burst=True).run()
     packed = json.loads(redis.zrange("dead", 0, 0)[0])["error_backtrace"]
     redis.zadd("dead", {'{"class":"login","args":["qqxw-word",NaN]}': 1})
     for guess in ("qqx", "jjk", "vvk", "7.0625", packed[10:30]):
-        assert listed(admin.jobs("dead", text=guess)) == listed(admin.jobs("dead", error=guess)) == []
+        assert (
+            listed(admin.jobs("dead", text=guess)) == listed(admin.jobs("dead", error=guess)) == []
+        )
     assert admin.jobs("dead", text="ann", error="*** is wrong").count() == 2
     group, _ = admin.jobs("dead").errors()
-    assert (group.count, group.message) == (admin.jobs("dead", group=group.id).count(), "… is wrong")
+    assert (group.count, group.message) == (
+        admin.jobs("dead", group=group.id).count(),
+        "… is wrong",
+    )
     assert "qqx" not in repr([admin.job(entry.id) for entry in listed(admin.jobs("dead"))])
 
 
@@ -119,17 +140,29 @@ KEY = "Zq7/Xw+9 Kv'é\nJj4Yy8Qq2Wz"
         ({"rows": [*range(50), [[[[{"token": "hunter2"}]]]]]}, "hunter2", "***"),
         ({"tokens": [f"hunter{n}x" for n in range(400)]}, "bad hunter0x", "bad ***"),
         ({"tokens": {"k-41x": True}}, "bad k-41x", "bad ***"),
-        ({}, "Login(user='ann', password='a b', pin=12)", "Login(user='ann', password='***', pin=***)"),
+        (
+            {},
+            "Login(user='ann', password='a b', pin=12)",
+            "Login(user='ann', password='***', pin=***)",
+        ),
         ({}, "GET /?token=YWJj==&page=2", "GET /?token=***&page=2"),
         ({}, '{"token"=>"abc", :pin=>12}', '{"token"=>"***", :pin=>***}'),
         ({"token": "hunter2"}, "InvalidToken: token = expired", "InvalidToken: token = expired"),
     ],
 )
 def test_an_error_that_quotes_a_secret_in_any_form_is_masked(admin, redis, kwargs, message, shown):
-    put(redis, "dead", [failure(1, message=message, kwargs=kwargs, error_backtrace=[f"Caused by E: {message}"])])
+    put(
+        redis,
+        "dead",
+        [failure(1, message=message, kwargs=kwargs, error_backtrace=[f"Caused by E: {message}"])],
+    )
     (entry,) = listed(admin.jobs("dead"))
     job = admin.job(entry.id)
-    assert (entry.error_message, job.error_message, job.traceback) == (shown, shown, [f"Caused by E: {shown}"])
+    assert (entry.error_message, job.error_message, job.traceback) == (
+        shown,
+        shown,
+        [f"Caused by E: {shown}"],
+    )
     assert admin.why(entry.id).endswith(f"{shown}.")
     assert admin.job(entry.id, reveal=True).error_message == message
 
@@ -137,7 +170,11 @@ def test_an_error_that_quotes_a_secret_in_any_form_is_masked(admin, redis, kwarg
 @pytest.mark.parametrize("secret", [[f"hunter{n}" for n in range(600)], "hunter0" * 5000])
 def test_an_error_is_masked_whole_if_there_is_too_much_to_look_for(admin, redis, secret):
     lines = ["a.py:1:in f", "Caused by E: hunter0"]
-    put(redis, "dead", [failure(1, message="bad hunter0", kwargs={"tokens": secret}, error_backtrace=lines)])
+    put(
+        redis,
+        "dead",
+        [failure(1, message="bad hunter0", kwargs={"tokens": secret}, error_backtrace=lines)],
+    )
     job = admin.job(f"{1:024x}")
     assert (job.error_message, job.traceback) == ("***", ["a.py:1:in f", "***"])
 
@@ -145,21 +182,33 @@ def test_an_error_is_masked_whole_if_there_is_too_much_to_look_for(admin, redis,
 def test_no_six_characters_of_a_secret_get_through_an_error(admin, redis):
     rng, secrets = random.Random(1), []
     for number in range(200):
-        secrets.append(secret := "".join(rng.choices(string.printable + "éß漢", k=rng.choice([6, 20, 3000]))))
+        secrets.append(
+            secret := "".join(rng.choices(string.printable + "éß漢", k=rng.choice([6, 20, 3000])))
+        )
         spelt = rng.choice([str, repr, json.dumps])(secret)
         start = rng.randrange(len(spelt) // 2)
-        put(redis, "queued", [failure(number, message=f"no {spelt[start:]} here", kwargs={"password": secret})])
+        put(
+            redis,
+            "queued",
+            [failure(number, message=f"no {spelt[start:]} here", kwargs={"password": secret})],
+        )
     for entry, secret in zip(listed(admin.jobs("queued")), secrets, strict=True):
         shown = admin.job(entry.id).error_message
         assert not [at for at in range(len(secret) - 5) if secret[at : at + 6] in shown]
 
 
 def test_an_argument_that_repeats_a_later_secret_is_masked(admin, redis):
-    put(redis, "queued", [payload(1, args=["use hunter2", {"hunter2": 4711}], meta={"pin": 4711, "pw": "hunter2"})])
+    put(
+        redis,
+        "queued",
+        [payload(1, args=["use hunter2", {"hunter2": 4711}], meta={"pin": 4711, "pw": "hunter2"})],
+    )
     assert listed(admin.jobs("queued"))[0].args == ["use ***", {"***": "***"}]
 
 
-def test_a_limits_key_is_masked_like_any_value_and_wholly_if_its_source_is_unknown(app, admin, redis):
+def test_a_limits_key_is_masked_like_any_value_and_wholly_if_its_source_is_unknown(
+    app, admin, redis
+):
     @app.job(limit=sidework.Rate(1, per=1000, key=lambda url: url))
     def fetch(url): ...
 

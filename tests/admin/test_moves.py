@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import sidework
-from sidework.admin import moves
+from sidework.admin import actions
 from tests.admin.support import KEYS, SETS, failure, listed, numbers, payload, put, stored
 from tests.support import wait_until
 from tests.support.keys import leftovers
@@ -18,13 +18,18 @@ ACTIONS = {
     "delete": (lambda jobs, **more: jobs.delete(**more), None),
 }
 MOVES = [
-    (state, name) for state in KEYS for name in ACTIONS if (state, name) not in {("queued", "retry"), ("dead", "kill")}
+    (state, name)
+    for state in KEYS
+    for name in ACTIONS
+    if (state, name) not in {("queued", "retry"), ("dead", "kill")}
 ]
 
 
 @pytest.mark.parametrize(("state", "action"), MOVES)
 @pytest.mark.parametrize("share", [0.002, 0.5, 1])
-def test_a_move_takes_the_matching_jobs_and_leaves_the_rest_in_order(admin, redis, state, action, share):
+def test_a_move_takes_the_matching_jobs_and_leaves_the_rest_in_order(
+    admin, redis, state, action, share
+):
     chosen = set(random.Random(1).sample(range(1300), round(1300 * share)))
     put(redis, state, [payload(n, "Chosen" if n in chosen else "Other") for n in range(1300)])
     act, target = ACTIONS[action]
@@ -56,7 +61,9 @@ def test_a_rate_spreads_the_retries_over_the_schedule(admin, redis):
     put(redis, "dead", [failure(n) for n in range(600)])
     assert admin.jobs("dead").retry(rate=10).moved == 600
     scores = [score for _, score in redis.zrange("schedule", 0, -1, withscores=True)]
-    assert [score - scores[0] for score in scores] == pytest.approx([n / 10 for n in range(600)], abs=0.001)
+    assert [score - scores[0] for score in scores] == pytest.approx(
+        [n / 10 for n in range(600)], abs=0.001
+    )
     assert scores[0] == pytest.approx(time.time(), abs=10)
 
 
@@ -71,13 +78,20 @@ def test_moves_keep_the_text_of_every_value(admin, redis):
     (after,) = stored(redis, "queued")
     assert f'"args":{args},' in after
     assert '"x":[ ]' in after
-    assert json.loads(after) == json.loads(raw) | {"enqueued_at": pytest.approx(time.time(), abs=10)}
+    assert json.loads(after) == json.loads(raw) | {
+        "enqueued_at": pytest.approx(time.time(), abs=10)
+    }
 
 
 def test_equal_jobs_with_no_id_stay_apart(admin, redis):
     redis.sadd("queues", "other")
     redis.lpush("queue:other", *['{"class":"A","args":[]}', '{"class":"B","args":[]}'] * 400)
-    assert admin.jobs("queued", name="A").kill().moved == redis.zcard("dead") == redis.llen("queue:other") == 400
+    assert (
+        admin.jobs("queued", name="A").kill().moved
+        == redis.zcard("dead")
+        == redis.llen("queue:other")
+        == 400
+    )
     admin.jobs("dead").retry()
     assert redis.llen("queue:other") == 800
 
@@ -110,14 +124,20 @@ def test_a_job_that_dies_again_is_not_retried_again(app):
     hopeless.enqueue_many((n,) for n in range(1100))
     with sidework.Worker(app):
         wait_until(lambda: app.admin.stats().dead == 1100)
-        outcome = app.admin.jobs("dead").retry(progress=lambda *_: wait_until(lambda: app.admin.stats().dead == 1100))
+        outcome = app.admin.jobs("dead").retry(
+            progress=lambda *_: wait_until(lambda: app.admin.stats().dead == 1100)
+        )
     assert outcome.moved == 1100
     assert sorted(runs) == sorted([*range(1100)] * 2)
 
 
 def test_a_dead_job_that_a_worker_would_drop_as_expired_stays_dead(admin, redis):
     past, future = int(time.time()) - 600, time.time() + 600
-    jobs = [failure(0, expires_at=past), failure(1, expires_at=future), failure(2, expires_at=past, ties={"state": 1})]
+    jobs = [
+        failure(0, expires_at=past),
+        failure(1, expires_at=future),
+        failure(2, expires_at=past, ties={"state": 1}),
+    ]
     put(redis, "dead", jobs)
     assert admin.jobs("dead", ids=[f"{1:024x}"]).reschedule(delay=3600).refused == 1
     outcome = admin.jobs("dead").retry()
@@ -150,7 +170,9 @@ def test_jobs_over_a_limit_leave_nothing_behind(app, redis, action):
 
     call.enqueue_many((n,) for n in range(8))
     with sidework.Worker(app):
-        wait_until(lambda: app.admin.jobs("waiting").count() == 6 and app.admin.stats().processed == 2)
+        wait_until(
+            lambda: app.admin.jobs("waiting").count() == 6 and app.admin.stats().processed == 2
+        )
     assert ACTIONS[action][0](app.admin.jobs("waiting")).moved == 6
     for state in SETS:
         app.admin.jobs(state).delete()
@@ -182,8 +204,14 @@ def test_a_queue_that_changes_meanwhile_is_swept_whole(admin, redis, seed):
 
     def meddle(*_):
         claimed.extend(redis.rpop("queue:default", rng.randint(1, 400)) or [])
-        redis.rpush("queue:default", *(payload(rng.getrandbits(60), "Back") for _ in range(rng.randint(1, 400))))
-        redis.lpush("queue:default", *(payload(rng.getrandbits(60), "New") for _ in range(rng.randint(1, 900))))
+        redis.rpush(
+            "queue:default",
+            *(payload(rng.getrandbits(60), "Back") for _ in range(rng.randint(1, 400))),
+        )
+        redis.lpush(
+            "queue:default",
+            *(payload(rng.getrandbits(60), "New") for _ in range(rng.randint(1, 900))),
+        )
 
     moved = admin.jobs("queued", name="Job1").kill(progress=meddle).moved
     left = numbers(redis, "queued")
@@ -194,18 +222,28 @@ def test_a_queue_that_changes_meanwhile_is_swept_whole(admin, redis, seed):
 
 
 def test_deep_in_a_queue_that_moves_few_calls_take_many_jobs_and_keep_the_order(admin, redis):
-    put(redis, "queued", [payload(n, "Other" if n < 30_000 or n % 5 else "Chosen") for n in range(45_000)])
+    put(
+        redis,
+        "queued",
+        [payload(n, "Other" if n < 30_000 or n % 5 else "Chosen") for n in range(45_000)],
+    )
     claimed = []
     jobs = admin.jobs("queued", name="Chosen")
-    assert jobs.kill(progress=lambda *_: claimed.extend(redis.rpop("queue:default", 7))).moved == 3000
+    assert (
+        jobs.kill(progress=lambda *_: claimed.extend(redis.rpop("queue:default", 7))).moved == 3000
+    )
     assert numbers(redis, "dead") == list(range(30_000, 45_000, 5))
-    assert numbers(redis, "queued") == [n for n in range(len(claimed), 45_000) if n < 30_000 or n % 5]
+    assert numbers(redis, "queued") == [
+        n for n in range(len(claimed), 45_000) if n < 30_000 or n % 5
+    ]
     assert redis.info("commandstats")["cmdstat_lrem"]["calls"] <= 14
 
 
-def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_with_them(admin, redis, monkeypatch):
+def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_with_them(
+    admin, redis, monkeypatch
+):
     put(redis, "queued", [payload(n) for n in range(4)])
-    identity = moves._identity
+    identity = actions._identity
 
     def give_back_in_another_order(place, head):
         if head.jid == f"{0:024x}":
@@ -213,7 +251,7 @@ def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_wit
             put(redis, "queued", [payload(0), payload(9, "Other"), payload(2), payload(1)])
         return identity(place, head)
 
-    monkeypatch.setattr(moves, "_identity", give_back_in_another_order)
+    monkeypatch.setattr(actions, "_identity", give_back_in_another_order)
     assert admin.jobs("queued", name="Job").kill().moved == 3
     assert (numbers(redis, "queued"), sorted(numbers(redis, "dead"))) == ([9], [0, 1, 2])
 
@@ -229,7 +267,9 @@ def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):
     with sidework.Worker(app):
         moved = app.admin.jobs("queued", text="55").kill().moved
         wait_until(lambda: len(runs) + moved >= 20_000)
-    assert sorted(runs + [entry.args[0] for entry in listed(app.admin.jobs("dead"))]) == list(range(20_000))
+    assert sorted(runs + [entry.args[0] for entry in listed(app.admin.jobs("dead"))]) == list(
+        range(20_000)
+    )
 
 
 def test_clear_removes_the_jobs_that_were_there_and_then_the_queue(app, redis):
@@ -244,4 +284,9 @@ def test_clear_removes_the_jobs_that_were_there_and_then_the_queue(app, redis):
 def test_a_full_server_can_be_emptied(admin, redis):
     put(redis, "dead", [payload(n) for n in range(100)])
     redis.config_set("maxmemory", 1)
-    assert admin.stats().dead == len(listed(admin.jobs("dead"))) == admin.jobs("dead").delete().moved == 100
+    assert (
+        admin.stats().dead
+        == len(listed(admin.jobs("dead")))
+        == admin.jobs("dead").delete().moved
+        == 100
+    )

@@ -16,15 +16,33 @@ from tests.support import wait_until
 
 def test_totals_queues_and_history(admin, redis):
     now = time.time()
-    put(redis, "queued", [payload(0, enqueued_at=int((now - 500) * 1000)), payload(1, enqueued_at=now)])
+    put(
+        redis,
+        "queued",
+        [payload(0, enqueued_at=int((now - 500) * 1000)), payload(1, enqueued_at=now)],
+    )
     for count, state in enumerate(("scheduled", "retry", "dead"), 3):
         put(redis, state, [payload(n) for n in range(count)])
     today = datetime.now(UTC).date()
-    redis.mset({"stat:processed": 70, "stat:failed": 7, f"stat:processed:{today}": 20, f"stat:failed:{today}": 2})
+    redis.mset(
+        {
+            "stat:processed": 70,
+            "stat:failed": 7,
+            f"stat:processed:{today}": 20,
+            f"stat:failed:{today}": 2,
+        }
+    )
     register(redis, queues=["default", "idle"], busy=2)
     admin.pause("held")
     stats = admin.stats()
-    assert (stats.enqueued, stats.scheduled, stats.retry, stats.dead, stats.processed, stats.failed) == (
+    assert (
+        stats.enqueued,
+        stats.scheduled,
+        stats.retry,
+        stats.dead,
+        stats.processed,
+        stats.failed,
+    ) == (
         2,
         3,
         4,
@@ -32,12 +50,19 @@ def test_totals_queues_and_history(admin, redis):
         70,
         7,
     )
-    assert (stats.busy, stats.slots, stats.processes, stats.latency) == (2, 5, 1, pytest.approx(500, abs=20))
+    assert (stats.busy, stats.slots, stats.processes, stats.latency) == (
+        2,
+        5,
+        1,
+        pytest.approx(500, abs=20),
+    )
     queues = [(queue.name, queue.size, queue.paused, queue.workers) for queue in admin.queues()]
     assert queues == [("default", 2, False, 1), ("held", 0, True, 0), ("idle", 0, False, 1)]
     days = admin.history(3)
     assert len(days) == 3
-    assert [(day.date, day.processed, day.failed) for day in days if day.processed] == [(today, 20, 2)]
+    assert [(day.date, day.processed, day.failed) for day in days if day.processed] == [
+        (today, 20, 2)
+    ]
 
 
 def test_thousands_of_queues(admin, redis):
@@ -78,11 +103,22 @@ def test_a_worker_shows_its_jobs_and_obeys_orders(app, caplog):
     caplog.set_level(logging.INFO)
     with sidework.Worker(app, tag="blue", concurrency=3):
         try:
-            wait_until(lambda: [job for each in app.admin.processes() for job in each.jobs if job.progress])
+            wait_until(
+                lambda: [job for each in app.admin.processes() for job in each.jobs if job.progress]
+            )
             (process,) = app.admin.processes()
-            assert (process.tag, process.ours, process.busy, process.concurrency) == ("blue", True, 1, 3)
-            assert [(job.id, job.args, job.progress) for job in process.jobs] == [(handle.id, [7], (1, 4))]
-            assert [job.worker for job in app.admin.jobs("running").page().entries] == [process.identity]
+            assert (process.tag, process.ours, process.busy, process.concurrency) == (
+                "blue",
+                True,
+                1,
+                3,
+            )
+            assert [(job.id, job.args, job.progress) for job in process.jobs] == [
+                (handle.id, [7], (1, 4))
+            ]
+            assert [job.worker for job in app.admin.jobs("running").page().entries] == [
+                process.identity
+            ]
             assert app.admin.jobs("running").count() == 1
             assert app.admin.why(handle.id) == f"It is running on {process.identity}."
             assert app.admin.dump() == app.admin.quiet([process.identity]) == [process.identity]
@@ -96,7 +132,10 @@ def test_a_worker_shows_its_jobs_and_obeys_orders(app, caplog):
 
 @pytest.mark.parametrize("suffix", [":work", ":workers"])
 def test_rubys_processes_are_listed_and_told_only_by_name(admin, redis, suffix):
-    work = {"a": json.dumps({"queue": "default", "payload": payload(5), "run_at": 1_700_000_000}), "b": "garbage"}
+    work = {
+        "a": json.dumps({"queue": "default", "payload": payload(5), "run_at": 1_700_000_000}),
+        "b": "garbage",
+    }
     register(redis, work=work, suffix=suffix, busy=2, rss="nan")
     (process,) = admin.processes()
     assert (process.ours, process.concurrency) == (False, 5)
@@ -154,14 +193,20 @@ def test_check_names_the_jobs_that_the_app_could_not_run(app, redis):
     put(redis, "dead", [payload(1, "old")])
     misfits = app.admin.check(queues=["default"])
     both = {"queued": 1, "scheduled": 1}
-    assert [(each.name, each.states) for each in misfits] == [("send", both), ("gone", both), ("send", {"queued": 1})]
+    assert [(each.name, each.states) for each in misfits] == [
+        ("send", both),
+        ("gone", both),
+        ("send", {"queued": 1}),
+    ]
     assert "argument user: Expected `int`" in misfits[0].problem
     assert misfits[2].example == example
     assert {each.name for each in app.admin.check(dead=True)} == {"send", "gone", "Ruby", "old"}
 
 
 def levels(admin):
-    return {finding.topic: finding.level for finding in admin.doctor() if finding.topic != "round trip"}
+    return {
+        finding.topic: finding.level for finding in admin.doctor() if finding.topic != "round trip"
+    }
 
 
 def test_doctor(admin, redis):
@@ -201,12 +246,19 @@ def test_workers_count_and_time_their_jobs(app, redis):
     app.push("unknown")
     sidework.Worker(app, burst=True).run()
     figures = app.admin.metrics()
-    assert [(each.name, each.processed, each.failed) for each in figures] == [("a.quick", 50, 3), ("a.slow", 1, 0)]
+    assert [(each.name, each.processed, each.failed) for each in figures] == [
+        ("a.quick", 50, 3),
+        ("a.slow", 1, 0),
+    ]
     assert figures[1].mean >= 0.031
     assert figures[1].p99 >= figures[1].p50 >= 0.03
     assert figures == app.admin.metrics(None) == app.admin.metrics(86400)
     assert sum(job.processed for period in app.admin.timeline() for job in period.jobs) == 51
-    assert all(redis.ttl(key) > 0 for pattern in ("?|*", "a.*", "sidework:metrics:*") for key in redis.keys(pattern))
+    assert all(
+        redis.ttl(key) > 0
+        for pattern in ("?|*", "a.*", "sidework:metrics:*")
+        for key in redis.keys(pattern)
+    )
 
 
 def test_a_running_worker_flushes_its_counts(app):
@@ -219,14 +271,18 @@ def test_a_running_worker_flushes_its_counts(app):
 
 
 def test_counts_go_into_the_keys_of_sidekiq_7_and_8(admin, redis):
-    tally = metrics.Tally(2, 0.1234)
+    tally = metrics.JobCounts(2, 0.1234)
     tally.buckets.update({0: 70_000, BOUNDS.index(0.045): 3, len(BOUNDS): 1})
-    for words in metrics.record(Keys(), datetime(2027, 1, 2, 8, 5, tzinfo=UTC).timestamp(), {"a.b": tally}):
+    for words in metrics.record(
+        Keys(), datetime(2027, 1, 2, 8, 5, tzinfo=UTC).timestamp(), {"a.b": tally}
+    ):
         redis.execute_command(*words)
     for key in ("j|270102|8:05", "j|270102|8:0", "j|20270102|8:5"):
         assert redis.hgetall(key) == {"a.b|p": "70006", "a.b|f": "2", "a.b|ms": "123"}
     for key in ("h|a.b-2-8:5", "a.b-02-08:5"):
-        counts = redis.execute_command("BITFIELD", key, *(word for i in range(26) for word in ("GET", "u16", f"#{i}")))
+        counts = redis.execute_command(
+            "BITFIELD", key, *(word for i in range(26) for word in ("GET", "u16", f"#{i}"))
+        )
         assert counts == [65535, 0, 3, *[0] * 22, 1]
     (figures,) = admin.metrics(None)
     assert (figures.processed, figures.p50) == (70_006, pytest.approx(0.0005, rel=0.01))

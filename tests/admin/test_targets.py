@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import sidework
-from sidework.admin import causes
+from sidework.admin import errors as causes
 from tests.admin.support import KEYS, failure, listed, numbers, payload, put
 
 
@@ -17,9 +17,22 @@ def test_a_search_does_not_match_times_ids_or_field_names(app):
     later = remind.using(delay=timedelta(hours=1))
     digits = int(time.time()) // 100_000
     handles = [later.enqueue(order) for order in [*range(100, 200), digits]]
-    for text in ("retry", "queue", "default", "jid", "class", '"', "[", ",", ":", handles[0].id[:7]):
+    for text in (
+        "retry",
+        "queue",
+        "default",
+        "jid",
+        "class",
+        '"',
+        "[",
+        ",",
+        ":",
+        handles[0].id[:7],
+    ):
         assert app.admin.jobs("scheduled", text=text).count() == 0, text
-    assert [job.id for job in listed(app.admin.jobs("scheduled", text=handles[5].id))] == [handles[5].id]
+    assert [job.id for job in listed(app.admin.jobs("scheduled", text=handles[5].id))] == [
+        handles[5].id
+    ]
     assert app.admin.jobs("scheduled", text=str(digits)).delete().moved == 1
     assert app.admin.jobs("scheduled", text="REMIND").count() == 100
 
@@ -29,7 +42,19 @@ def test_a_search_matches_each_value_as_it_reads(admin, redis):
     kwargs = {"colour": "red", "password": "hunter2"}
     put(redis, "dead", [failure(1, args=args, kwargs=kwargs, meta={"trace": "abc"})])
     found = ("one\ntwo", ':\\dir "', "STRASSE", "ann@", "2.5", "red", "ValueError: no", "job")
-    missed = ("\\n", "\\\\", '\\"', "city", "colour", "12,34", "1234", "abc", "hunter2", "***", "1700")
+    missed = (
+        "\\n",
+        "\\\\",
+        '\\"',
+        "city",
+        "colour",
+        "12,34",
+        "1234",
+        "abc",
+        "hunter2",
+        "***",
+        "1700",
+    )
     for text in found + missed:
         assert admin.jobs("dead", text=text).count() == (text in found), text
 
@@ -48,7 +73,11 @@ def test_the_members_of_a_batch_are_found_by_its_id(app):
         ("RuntimeError", "HTTP {}", (401, 404, 503)),
         ("HTTPError", "HTTP Error {}: failed", (401, 404, 503)),
         ("HTTPError", "{} Client Error: x for url: https://a.example/1", (401, 404)),
-        ("HTTPStatusError", "Client error '{}' for url 'https://a'", ("401 Unauthorized", "404 Not Found")),
+        (
+            "HTTPStatusError",
+            "Client error '{}' for url 'https://a'",
+            ("401 Unauthorized", "404 Not Found"),
+        ),
         ("ClientResponseError", "{}, message='x', url='https://a'", (401, 503)),
         ("ApiError", "{}", (401, 503)),
         ("Error", "Error code: {} - overloaded", (429, 529)),
@@ -82,7 +111,10 @@ def test_different_causes_are_different_groups(error, form, values):
         ("lost {}", ("3fa9c1", "fadcbe", "550e8400-e29b-41d4")),
         ("invalid literal for int() with base 10: '{}'", ("abc", "x", "")),
         ("No such file or directory: '{}'", ("a.pdf", "/tmp/b")),
-        ("expired {}", ("Mon, 04 Jan 2027 10:00:00 GMT", "Tue, 02 Feb 2027 11:00:01 GMT", "2027-01-04")),
+        (
+            "expired {}",
+            ("Mon, 04 Jan 2027 10:00:00 GMT", "Tue, 02 Feb 2027 11:00:01 GMT", "2027-01-04"),
+        ),
         ("gave up after {}", ("900 ms", "2.5 s", "1 minute")),
         ("{} left", ("1 retry", "2 retries")),
         ("{} missing", ("1 row is", "20 rows are")),
@@ -90,13 +122,25 @@ def test_different_causes_are_different_groups(error, form, values):
     ],
 )
 def test_errors_that_differ_in_ids_times_or_counts_are_one_group(form, values):
-    assert len({causes.digest(("KeyError", causes.pattern(form.format(v), "KeyError"))) for v in values}) == 1
+    assert (
+        len(
+            {
+                causes.digest(("KeyError", causes.pattern(form.format(v), "KeyError")))
+                for v in values
+            }
+        )
+        == 1
+    )
 
 
 def test_an_action_on_a_group_takes_exactly_that_group(admin, redis):
     errors = [("HTTPError", f"HTTP {status} for order {{}}") for status in (401, 404, 503)]
     errors += [("KeyError", "'email'"), ("KeyError", "'currency'")]
-    put(redis, "dead", [failure(n, errors[n % 5][0], errors[n % 5][1].format(n)) for n in range(600)])
+    put(
+        redis,
+        "dead",
+        [failure(n, errors[n % 5][0], errors[n % 5][1].format(n)) for n in range(600)],
+    )
     groups = {group.message: group for group in admin.jobs("dead").errors()}
     assert [group.count for group in groups.values()] == [120] * 5
     admin.jobs("dead", group=groups["HTTP 503 for order …"].id).retry()
@@ -104,12 +148,16 @@ def test_an_action_on_a_group_takes_exactly_that_group(admin, redis):
 
 
 @pytest.mark.parametrize("state", KEYS)
-def test_an_action_on_a_snapshot_spares_a_job_that_has_taken_the_place_of_another(admin, redis, state):
+def test_an_action_on_a_snapshot_spares_a_job_that_has_taken_the_place_of_another(
+    admin, redis, state
+):
     put(redis, state, [payload(n) for n in range(3)])
     snapshot = admin.jobs(state).snapshot()
     admin.jobs(state, ids=[f"{0:024x}"]).delete()
     late = payload(9, enqueued_at=time.time())
-    redis.lpush(KEYS[state], late) if state == "queued" else redis.zadd(KEYS[state], {late: time.time()})
+    redis.lpush(KEYS[state], late) if state == "queued" else redis.zadd(
+        KEYS[state], {late: time.time()}
+    )
     assert (snapshot.count, admin.jobs(state).delete(only=snapshot).moved) == (3, 2)
     assert numbers(redis, state) == [9]
 
@@ -145,7 +193,11 @@ def test_a_misspelt_or_empty_name_is_refused(admin, redis, call, message):
     admin.pause("reports")
     with pytest.raises(sidework.ArgumentError, match=message):
         call(admin)
-    assert (numbers(redis, "dead"), numbers(redis, "queued"), redis.smembers("paused")) == ([1], [2], {"reports"})
+    assert (numbers(redis, "dead"), numbers(redis, "queued"), redis.smembers("paused")) == (
+        [1],
+        [2],
+        {"reports"},
+    )
 
 
 def test_a_queue_can_be_paused_before_its_first_job(admin, redis):

@@ -43,17 +43,25 @@ class Audit:
         for name, most in rules.AT_ONCE.items():
             self._check_overlaps(name, most)
         self._check_rate()
-        self._check_ticks(sorted(marks[0].value for own in ticks.values() if (marks := _marks(own, "tick"))))
+        self._check_ticks(
+            sorted(marks[0].value for own in ticks.values() if (marks := _marks(own, "tick")))
+        )
 
     def check_progress(self, last_seen, slow_calls):
         """`last_seen` has, by pid, when each worker was last known to be alive."""
         history, until = self._history, max(offer.end for offer in self._offers)
-        by_process = grouped(self._runs, lambda run: (run.host, run.pid))
+        by_process = grouped(self._runs, lambda run: (run.worker, run.pid))
         self.checked["worker processes"] += len(by_process)
         found = {
-            "a worker made no progress": progress.idle_workers(by_process, last_seen, until, history),
-            "a rate let nothing through": progress.idle_rate(self._by_name["expiring"], until, history),
-            "a call to Redis was too long": progress.long_calls(slow_calls, self._offers, self._by_number, history),
+            "a worker made no progress": progress.idle_workers(
+                by_process, last_seen, until, history
+            ),
+            "a rate let nothing through": progress.idle_rate(
+                self._by_name["expiring"], until, history
+            ),
+            "a call to Redis was too long": progress.long_calls(
+                slow_calls, self._offers, self._by_number, history
+            ),
         }
         for problem, cases in found.items():
             for case in cases:
@@ -85,11 +93,17 @@ class Audit:
                     self._report("started before it was due", offer, runs[0])
                 for earlier in offer.after.get(number, ()):
                     if self._finished_at(earlier) > runs[0].start:
-                        self._report("started before what it waits for", runs[0], *self._by_number.get(earlier, ()))
+                        self._report(
+                            "started before what it waits for",
+                            runs[0],
+                            *self._by_number.get(earlier, ()),
+                        )
 
     def _check_expiry(self, offer, runs):
         for run in runs:
-            expired_for = self._history.in_touch(run.host, run.pid, offer.end + rules.EXPIRES, run.start)
+            expired_for = self._history.in_touch(
+                run.worker, run.pid, offer.end + rules.EXPIRES, run.start
+            )
             if expired_for > START_LAG:
                 self._report("started after it had expired", offer, run)
 
@@ -97,7 +111,11 @@ class Audit:
         """It runs again only if Redis lost its claim, or its process ended for another reason first."""
         self.checked["jobs stuck past their timeout"] += 1
         for run in runs[:-1]:
-            others = (other for other in self._by_name["stuck"] if (other.host, other.pid) == (run.host, run.pid))
+            others = (
+                other
+                for other in self._by_name["stuck"]
+                if (other.host, other.pid) == (run.worker, run.pid)
+            )
             if next(others) is run and not self._history.undone(run.start, runs[-1].start):
                 self._report("ran again after its timeout", *runs)
 
@@ -110,18 +128,24 @@ class Audit:
 
     def _finished_at(self, number):
         runs = self._by_number.get(number, ())
-        ends = (run.end for run in runs if run.outcome == "ok" or (run.name, run.attempt) == ("doomed", 2))
+        ends = (
+            run.end
+            for run in runs
+            if run.outcome == "ok" or (run.name, run.attempt) == ("doomed", 2)
+        )
         return min(filter(None, ends), default=math.inf)
 
     def _check_duplicate(self, offer):
         self.checked["duplicates refused"] += 1
         history = self._history
         holds = (
-            history.in_touch(run.host, run.pid, run.end or math.inf, offer.start) < ACK_LAG
+            history.in_touch(run.worker, run.pid, run.end or math.inf, offer.start) < ACK_LAG
             for run in self._unique.get(offer.holder, ())
         )
         if not any(holds) and not history.undone(offer.start, offer.end):
-            self._report("refused for a holder that had ended", offer, *self._unique.get(offer.holder, ()))
+            self._report(
+                "refused for a holder that had ended", offer, *self._unique.get(offer.holder, ())
+            )
 
     def _check_attempts(self, runs):
         """Of the runs of one attempt, Redis hears the end of one. Each other needs a fault that hit its process."""
@@ -129,10 +153,14 @@ class Audit:
             self._report("enqueued twice", *runs)
         attempts = grouped(runs, lambda run: run.attempt)
         for attempt, own in attempts.items():
-            if attempt > 1 and not any(run.outcome in _FAILURES for run in attempts.get(attempt - 1, ())):
+            if attempt > 1 and not any(
+                run.outcome in _FAILURES for run in attempts.get(attempt - 1, ())
+            ):
                 self._report("spent an attempt without failing", *runs)
             for run in own:
-                fault = run.outcome in _FAILURES[1:] and self._history.stalled(run.host, run.pid, run.start, run.end)
+                fault = run.outcome in _FAILURES[1:] and self._history.stalled(
+                    run.worker, run.pid, run.start, run.end
+                )
                 if fault is None or run.outcome not in ("ok", *_CUT_SHORT, *_FAILURES):
                     self._report("failed with no fault", run)
             if len(own) > 1:
@@ -155,37 +183,61 @@ class Audit:
             self._report("was given a wrong result or argument", *runs)
         if not any(run.outcome == "ok" for run in runs):
             return
-        for what, kind, wanted in (("item", "cursor", range(rules.ITEMS)), ("step", "steps", rules.STEPS)):
+        for what, kind, wanted in (
+            ("item", "cursor", range(rules.ITEMS)),
+            ("step", "steps", rules.STEPS),
+        ):
             if not runs[0].name.endswith(kind):
                 continue
             self.checked[f"{what}s"] += len(wanted)
-            done = grouped(((run, mark) for run in runs for mark in run.marked(what)), lambda each: each[1].value)
+            done = grouped(
+                ((run, mark) for run in runs for mark in run.marked(what)),
+                lambda each: each[1].value,
+            )
             if done.keys() != set(wanted):
                 self._report(f"{what}s skipped", *runs)
             for times in done.values():
                 if len(times) > 1:
-                    self._excuse(f"{what}s", [(run, cause(run, CURSOR_LAG, mark.time)) for run, mark in times])
+                    self._excuse(
+                        f"{what}s",
+                        [(run, cause(run, CURSOR_LAG, mark.time)) for run, mark in times],
+                    )
         for saved in _marks(runs, "saved"):
             for run in runs:
-                again = any(mark.value == saved.value and mark.time > saved.time for mark in run.marked("step"))
-                if again and not (self._history.fence(run) or self._history.undone(saved.time, saved.time)):
+                again = any(
+                    mark.value == saved.value and mark.time > saved.time
+                    for mark in run.marked("step")
+                )
+                if again and not (
+                    self._history.fence(run) or self._history.undone(saved.time, saved.time)
+                ):
                     self._report("a saved step ran again", *runs)
 
     def _check_overlaps(self, name, most):
         keyed = [run for run in self._by_name[name] if run.marks and not self._history.fence(run)]
         self.checked[f"{name} runs"] += len(keyed)
         for runs in grouped(keyed, lambda run: run.marks[0].value).values():
-            changes = [(run.start, 1) for run in runs] + [(self._history.last_moment(run), -1) for run in runs]
+            changes = [(run.start, 1) for run in runs] + [
+                (self._history.last_moment(run), -1) for run in runs
+            ]
             changes.sort()
-            for (moment, _), running in zip(changes, accumulate(change for _, change in changes), strict=True):
+            for (moment, _), running in zip(
+                changes, accumulate(change for _, change in changes), strict=True
+            ):
                 if running > most:
-                    there = [run for run in runs if run.start <= moment <= self._history.last_moment(run)]
+                    there = [
+                        run for run in runs if run.start <= moment <= self._history.last_moment(run)
+                    ]
                     self._report(f"over {most} {name} at once", *there)
 
     def _check_rate(self):
         """Redis admits a job a moment before it starts, or if its process was frozen then, much earlier."""
         stalled = self._history.stalled
-        runs = [run for run in self._by_name["rated"] if not stalled(run.host, run.pid, run.start, run.start)]
+        runs = [
+            run
+            for run in self._by_name["rated"]
+            if not stalled(run.worker, run.pid, run.start, run.start)
+        ]
         self.checked["rated runs"] += len(runs)
         for periods in (1, 3):
             for first, last in zip(runs, runs[periods * rules.RATE :], strict=False):
@@ -197,17 +249,24 @@ class Audit:
         """A tick's job is made within its period. Some host always works, so only Redis can be the cause of a gap."""
         self.checked["ticks"] += len(times)
         periods = [math.floor(moment / rules.TICK) for moment in times]
-        for index in range(1, len(periods) - 1):  # One that was made in the last instant bears the next one's time.
-            if periods[index - 1] + 1 < periods[index] == periods[index + 1] and times[index] % rules.TICK < 0.1:
+        for index in range(
+            1, len(periods) - 1
+        ):  # One that was made in the last instant bears the next one's time.
+            if (
+                periods[index - 1] + 1 < periods[index] == periods[index + 1]
+                and times[index] % rules.TICK < 0.1
+            ):
                 periods[index] -= 1
         for earlier, later in pairwise(periods):
-            if earlier == later and not self._history.undone(later * rules.TICK, (later + 1) * rules.TICK):
+            if earlier == later and not self._history.undone(
+                later * rules.TICK, (later + 1) * rules.TICK
+            ):
                 self._report("tick doubled", later * rules.TICK)
             for start in (period * rules.TICK for period in range(earlier + 1, later)):
                 end = start + rules.TICK
-                if self._history.in_touch(None, None, start, end) > rules.TICK / 2 and not self._history.undone(
-                    start, end
-                ):
+                if self._history.in_touch(
+                    None, None, start, end
+                ) > rules.TICK / 2 and not self._history.undone(start, end):
                     self._report("tick missed", start)
 
 
@@ -215,7 +274,9 @@ def _replacement_for(stuck):
     """The end of a process whose job has ignored its timeout. To the other jobs there, it is a deploy."""
     start = stuck.start + rules.TIMEOUT + _STUCK_AFTER
     deadline = start + rules.STOP_TIMEOUT
-    return Fault("a neighbour's timeout", "deploy", stuck.host, {stuck.pid}, start, deadline + 2, deadline)
+    return Fault(
+        "a neighbour's timeout", "deploy", stuck.host, {stuck.pid}, start, deadline + 2, deadline
+    )
 
 
 def _marks(runs, what):

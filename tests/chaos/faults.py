@@ -30,7 +30,9 @@ def kill_supervisor(host, history, random):
     with history.during("kill a supervisor alone", "deploy", host.name, host.pids()) as fault:
         fault.deadline = fault.start + rules.STOP_TIMEOUT
         host.command.signal(signal.SIGKILL)
-        wait_until(lambda: not any(map(_is_alive, workers)), PATIENCE, what="orphaned workers to stop")
+        wait_until(
+            lambda: not any(map(_is_alive, workers)), PATIENCE, what="orphaned workers to stop"
+        )
     _replace(host)
 
 
@@ -121,7 +123,16 @@ def term_with_blocked_log(host, history, random):
 
 LINK = [drop_connections, lose_replies, black_hole]
 SURVIVABLE = [*LINK, freeze_worker, freeze_host, cut_off, block_log]
-ALL = [*SURVIVABLE, *[kill_worker] * 4, *[kill_pool] * 2, kill_supervisor, term, quiet_then_term, hup, lose_replies]
+ALL = [
+    *SURVIVABLE,
+    *[kill_worker] * 4,
+    *[kill_pool] * 2,
+    kill_supervisor,
+    term,
+    quiet_then_term,
+    hup,
+    lose_replies,
+]
 ALL += [freeze_host_for_long, term_with_blocked_log]
 
 

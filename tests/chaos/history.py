@@ -31,7 +31,11 @@ class Fault:
     shards: set[str] | None = None  # Those whose writes a failover may have undone.
 
     def hits(self, host, pid):
-        return self.effect != "harmless" and self.host in (None, host) and (self.pids is None or pid in self.pids)
+        return (
+            self.effect != "harmless"
+            and self.host in (None, host)
+            and (self.pids is None or pid in self.pids)
+        )
 
     @property
     def mended(self):
@@ -55,18 +59,22 @@ class History:
     def cause(self, run, lag=ACK_LAG, since=None):
         """The fault for which Redis may never have heard of a run's end; or of what the run did at `since`."""
         ended = since or run.end or math.inf
-        at_checkpoint = since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
+        at_checkpoint = (
+            since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
+        )
         for fault in self._suspects(run):
             if fault.effect != "deploy":
-                if self.in_touch(run.host, run.pid, ended, fault.start) < lag:
+                if self.in_touch(run.worker, run.pid, ended, fault.start) < lag:
                     return fault
             elif ended >= (fault.start if at_checkpoint else fault.deadline):
                 return fault
             else:
                 gives_up = min(fault.deadline, max(ended, fault.start) + STOP_TIMEOUT)
-                was_stalled = self.stalled(run.host, run.pid, gives_up - lag, gives_up)
-                if was_stalled and self.in_touch(run.host, run.pid, ended, gives_up) < lag:
-                    return replace(fault, name=f"{fault.name}, with Redis out of reach until -t ran out")
+                was_stalled = self.stalled(run.worker, run.pid, gives_up - lag, gives_up)
+                if was_stalled and self.in_touch(run.worker, run.pid, ended, gives_up) < lag:
+                    return replace(
+                        fault, name=f"{fault.name}, with Redis out of reach until -t ran out"
+                    )
         return None
 
     def fence(self, run):
@@ -78,7 +86,14 @@ class History:
 
     def stalled(self, host, pid, start, end):
         """A fault that kept a process from Redis at some time in that span."""
-        return next((fault for fault in self._stalls(host, pid) if fault.start <= end and fault.mended >= start), None)
+        return next(
+            (
+                fault
+                for fault in self._stalls(host, pid)
+                if fault.start <= end and fault.mended >= start
+            ),
+            None,
+        )
 
     def in_touch(self, host, pid, start, end):
         """For how much of that span a process ran and could reach Redis."""
@@ -90,12 +105,16 @@ class History:
 
     def last_moment(self, run):
         """Until when a run is known to have gone on."""
-        kills = [fault.start for fault in self._hitting(run.host, run.pid) if fault.effect == "kill"]
+        kills = [
+            fault.start for fault in self._hitting(run.worker, run.pid) if fault.effect == "kill"
+        ]
         return run.end or min((moment for moment in kills if moment > run.start), default=run.start)
 
     def told_to_end(self, host, pid):
         """When a process was first killed or asked to end."""
-        ends = (fault.start for fault in self._hitting(host, pid) if fault.effect in ("kill", "deploy"))
+        ends = (
+            fault.start for fault in self._hitting(host, pid) if fault.effect in ("kill", "deploy")
+        )
         return min(ends, default=math.inf)
 
     def redis_frozen(self, start, end):
@@ -106,17 +125,30 @@ class History:
     def undone(self, start, end):
         """A failover that may have undone a write made in that span."""
         failovers = (fault for fault in self._hitting(None, None) if fault.effect == "failover")
-        return next((fault for fault in failovers if fault.start - ACK_LAG <= end and fault.mended >= start), None)
+        return next(
+            (
+                fault
+                for fault in failovers
+                if fault.start - ACK_LAG <= end and fault.mended >= start
+            ),
+            None,
+        )
 
     def _suspects(self, run):
         """The faults that can undo a claim, hit the run's process and shard, and were not over before it began."""
-        for fault in self._hitting(run.host, run.pid):
+        for fault in self._hitting(run.worker, run.pid):
             in_time = run.start <= fault.mended + START_LAG
-            if in_time and fault.effect != "stall" and (fault.shards is None or run.shard in fault.shards):
+            if (
+                in_time
+                and fault.effect != "stall"
+                and (fault.shards is None or run.shard in fault.shards)
+            ):
                 yield fault
 
     def _stalls(self, host, pid):
-        return (fault for fault in self._hitting(host, pid) if fault.effect not in ("kill", "deploy"))
+        return (
+            fault for fault in self._hitting(host, pid) if fault.effect not in ("kill", "deploy")
+        )
 
     def _hitting(self, host, pid):
         if (host, pid) not in self._by_process:

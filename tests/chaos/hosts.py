@@ -31,7 +31,9 @@ def open_project(directory, url):
 class Host:
     """`ports` are those to put a proxy before, and `prefix` goes before each of its commands."""
 
-    def __init__(self, name, project, url, ports=(), sabotage=None, prefix=(), no_limits=False, queues=QUEUES):
+    def __init__(
+        self, name, project, url, ports=(), sabotage=None, prefix=(), no_limits=False, queues=QUEUES
+    ):
         self.name, self._project, self._prefix, self._stack = name, project, prefix, ExitStack()
         self.proxies = {port: self._stack.enter_context(Proxy(port)) for port in ports}
         self.commands, self._queues, self._started_at = [], queues, 0
@@ -75,14 +77,18 @@ class Host:
         flags += tuple(f"--queue={queue},1" for queue in self._queues)
         self._started_at = self.log.size()
         environment["CHAOS_LOG_PIPE"] = str(self.log.path)
-        return self.spawn("tests.chaos.routes", "run", "tests.chaos.jobs:app", *flags, **environment)
+        return self.spawn(
+            "tests.chaos.routes", "run", "tests.chaos.jobs:app", *flags, **environment
+        )
 
     def wait_ready(self, without=()):
         """Wait for a whole pool with none of those pids in it."""
 
         def ready():
             time.sleep(0.1)  # Listing processes takes time from those under test.
-            assert self.command.running, f"The supervisor of {self.name} has ended:\n{self.output[-3000:]}"
+            assert self.command.running, (
+                f"The supervisor of {self.name} has ended:\n{self.output[-3000:]}"
+            )
             pids = self.pids()
             said = set(map(int, re.findall(r"pid=(\d+) sidework: Ready: \d", self.output)))
             return len(pids & said) == PROCESSES and pids.isdisjoint(without)

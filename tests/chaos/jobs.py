@@ -112,7 +112,12 @@ def stuck(number: int):
         hostile.outlive_timeout()
 
 
-@app.job(name="expiring", queue="expiring", expires=rules.EXPIRES, limit=Rate(5, per=1) if LIMITS else None)
+@app.job(
+    name="expiring",
+    queue="expiring",
+    expires=rules.EXPIRES,
+    limit=Rate(5, per=1) if LIMITS else None,
+)
 def expiring(number: int):
     with recorded(number):
         pass
@@ -183,7 +188,11 @@ def unique(number: int, key: int):
         time.sleep(0.05)
 
 
-@app.job(name="limited", limit=Concurrency(rules.AT_ONCE["limited"], key=by_key) if LIMITS else None, backoff=soon)
+@app.job(
+    name="limited",
+    limit=Concurrency(rules.AT_ONCE["limited"], key=by_key) if LIMITS else None,
+    backoff=soon,
+)
 def limited(number: int, key: int):
     with recorded(number) as (job, mark):
         mark("key", key)
@@ -192,7 +201,9 @@ def limited(number: int, key: int):
             raise Planned
 
 
-@app.job(name="rated", queue="other", limit=Rate(rules.RATE, per=rules.RATE_PERIOD) if LIMITS else None)
+@app.job(
+    name="rated", queue="other", limit=Rate(rules.RATE, per=rules.RATE_PERIOD) if LIMITS else None
+)
 async def rated(number: int):
     with recorded(number):
         pass

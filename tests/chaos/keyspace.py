@@ -28,7 +28,11 @@ def unfinished(servers):
     """How many jobs wait or run."""
     count = 0
     for redis, key, name in _each_key(servers):
-        count += sum(redis.execute_command(size, key) for size, names in _SIZES.items() if names.fullmatch(name))
+        count += sum(
+            redis.execute_command(size, key)
+            for size, names in _SIZES.items()
+            if names.fullmatch(name)
+        )
         if name.startswith("sidework:worker:"):
             count += sum(map(str.isdigit, redis.hkeys(key)))
     return count
@@ -37,7 +41,11 @@ def unfinished(servers):
 def workers(servers):
     """The pids of those that any shard takes for alive."""
     found = _each_key(servers, "*sidework:workers")
-    return {int(identity.split(":")[-2]) for redis, key, _ in found for identity in redis.zrange(key, 0, -1)}
+    return {
+        int(identity.split(":")[-2])
+        for redis, key, _ in found
+        for identity in redis.zrange(key, 0, -1)
+    }
 
 
 def dead(servers):
@@ -59,7 +67,11 @@ def let_an_hour_pass(servers):
 
 def lasting(servers):
     """The size in bytes of each key that has no time to live."""
-    return {key: redis.memory_usage(key) or 0 for redis, key, _ in _each_key(servers) if seconds_left(redis, key) == -1}
+    return {
+        key: redis.memory_usage(key) or 0
+        for redis, key, _ in _each_key(servers)
+        if seconds_left(redis, key) == -1
+    }
 
 
 def left_over(servers):

@@ -78,7 +78,9 @@ class Run(msgspec.Struct, gc=False, eq=False):
 @cache
 def _file():
     name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{_BORN}.ledger"
-    return os.open(Path(os.environ["CHAOS_DIRECTORY"], name), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    return os.open(
+        Path(os.environ["CHAOS_DIRECTORY"], name), os.O_WRONLY | os.O_APPEND | os.O_CREAT
+    )
 
 
 def open_file():

@@ -21,7 +21,11 @@ _INSIDE = "CHAOS_IN_NAMESPACE"
 def enter():
     """Start this program again in a namespace, unless it is in one."""
     if not os.environ.get(_INSIDE):
-        os.execvpe("unshare", ["unshare", "--map-root-user", "--net", *sys.orig_argv], os.environ | {_INSIDE: "1"})
+        os.execvpe(
+            "unshare",
+            ["unshare", "--map-root-user", "--net", *sys.orig_argv],
+            os.environ | {_INSIDE: "1"},
+        )
     _run("ip link set lo up")
 
 
@@ -32,7 +36,9 @@ def _run(command):
 def _plug_in(name, subnet, project):
     """A namespace that reaches our 127.0.0.1 over a cable, since that is the address which the servers announce."""
     holder = project.spawn("unshare", "--net", "sleep", "infinity")
-    wait_until(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
+    wait_until(
+        lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net")
+    )
     inside = f"nsenter --target {holder.pid} --net"
     _run(f"ip link add {name} type veth peer name {name} netns {holder.pid}")
     for prefix, address in (("", 1), (inside, 2)):
@@ -48,7 +54,11 @@ def cut_one_off(topology, directory):
     """Gives the seconds until its jobs had started elsewhere."""
 
     def runs(host, name="held"):
-        return [run for run in ledger.read(directory)[1] if run.name.endswith(name) and host in (None, run.host)]
+        return [
+            run
+            for run in ledger.read(directory)[1]
+            if run.name.endswith(name) and host in (None, run.worker)
+        ]
 
     with ExitStack() as stack:
         servers = stack.enter_context(TOPOLOGIES[topology]())
@@ -56,7 +66,9 @@ def cut_one_off(topology, directory):
             servers.group.ask(node, "CONFIG", "SET", "protected-mode", "no")
         project = stack.enter_context(open_project(directory, servers.url))
         ash, birch = (
-            stack.enter_context(Host(name, project, servers.url, prefix=_plug_in(name, subnet, project)))
+            stack.enter_context(
+                Host(name, project, servers.url, prefix=_plug_in(name, subnet, project))
+            )
             for subnet, name in enumerate(["ash", "birch"])
         )
         os.environ["CHAOS_URL"] = servers.url
@@ -90,5 +102,9 @@ def cut_one_off(topology, directory):
         project.release("birch")
         wait_until(lambda: runs(None, "callback") and not keyspace.unfinished(servers))
         assert birch.command.stop() == 0
-        assert (len(runs(None)), len(runs(None, "callback")), keyspace.left_over(servers)) == (6, 1, [])
+        assert (len(runs(None)), len(runs(None, "callback")), keyspace.left_over(servers)) == (
+            6,
+            1,
+            [],
+        )
     return took

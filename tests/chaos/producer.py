@@ -48,7 +48,9 @@ class Producer:
     def __init__(self, seed):
         self.random, self.accepted = random.Random(seed), 0
         self._numbers, self._loop = count(1), uvloop.new_event_loop()
-        self._doomed_batches = 20  # Each keeps its keys until the end, so their number must not grow with time.
+        self._doomed_batches = (
+            20  # Each keeps its keys until the end, so their number must not grow with time.
+        )
 
     @contextmanager
     def offer(self, name, size=1, **expected):
@@ -96,13 +98,22 @@ class Producer:
                 jobs.app.enqueue_all(list(map(self._large_call, offered.numbers)))
 
     def _large_call(self, number):
-        kinds = {jobs.sync: 12, jobs.async_: 2, jobs.failing: 2, jobs.cursor: 1, jobs.steps: 1, jobs.slow: 1}
+        kinds = {
+            jobs.sync: 12,
+            jobs.async_: 2,
+            jobs.failing: 2,
+            jobs.cursor: 1,
+            jobs.steps: 1,
+            jobs.slow: 1,
+        }
         [job] = self.random.choices(list(kinds), kinds.values())
         return job.bind(number, *[0.3] * (job is jobs.slow), jobs.text_for(number))
 
     def huge_run(self):
         """Tiny jobs, and right behind them jobs of up to the size limit. They are all due at once."""
-        largest = self.random.choice([10**6, 3 * 10**6, 7 * 10**6, jobs.app.producer.max_payload - 1000])
+        largest = self.random.choice(
+            [10**6, 3 * 10**6, 7 * 10**6, jobs.app.producer.max_payload - 1000]
+        )
         sizes = [0] * 16 + [largest] * (7 * 10**7 // largest)
         calls, job = [], jobs.huge.using(at=datetime.now(UTC) + timedelta(seconds=3))
         with self.offer("huge", len(sizes), size_in_bytes=max(sizes)) as offered:
@@ -170,9 +181,17 @@ class Producer:
         with self.offer("batch", 4 + self.random.randint(1, 40)) as offered:
             on_success, on_complete, on_dead, first, *rest = offered.numbers
             offered.never = [on_success if doomed else on_dead]
-            offered.after = {on_success: [first, *rest], on_complete: [first, *rest], on_dead: [first]}
+            offered.after = {
+                on_success: [first, *rest],
+                on_complete: [first, *rest],
+                on_dead: [first],
+            }
             bind = jobs.callback.bind
-            callbacks = {"on_success": bind(on_success), "on_complete": bind(on_complete), "on_dead": bind(on_dead)}
+            callbacks = {
+                "on_success": bind(on_success),
+                "on_complete": bind(on_complete),
+                "on_dead": bind(on_dead),
+            }
             with jobs.app.batch(**callbacks) as batch:
                 batch.add((jobs.doomed if doomed else jobs.failing).bind(first))
                 batch.add_many(jobs.async_, ((number,) for number in rest))

@@ -12,7 +12,10 @@ import uvloop
 
 def install():
     """CHAOS_ROUTES has the port of a proxy for the port of each server."""
-    routes = {int(server): proxy for server, proxy in json.loads(os.environ.get("CHAOS_ROUTES", "{}")).items()}
+    routes = {
+        int(server): proxy
+        for server, proxy in json.loads(os.environ.get("CHAOS_ROUTES", "{}")).items()
+    }
     connect, aconnect = socket.create_connection, uvloop.Loop.create_connection
 
     def create_connection(address, *args, **kwargs):

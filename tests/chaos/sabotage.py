@@ -5,23 +5,23 @@ import os
 
 def acknowledge_early():
     """Acknowledge plain jobs as they arrive, before they have run."""
-    from sidework.worker.backlog import Backlog
+    from sidework.worker.prefetch import PrefetchBuffer
 
-    accept = Backlog.accept
+    accept = PrefetchBuffer.accept
 
     def accept_and_acknowledge(backlog, ledger, batch):
         accept(backlog, ledger, batch)
         ledger.acks += [number for number, raw, *_ in batch.claims if b'"ties"' not in raw]
 
-    Backlog.accept = accept_and_acknowledge
+    PrefetchBuffer.accept = accept_and_acknowledge
 
 
 def forget_claims():
     """After a lost connection, give up the jobs that are still running."""
-    from sidework.storage.desk import Desk
+    from sidework.storage.session import WorkerSession
 
-    join = Desk.join
-    Desk.join = lambda desk, held, *rest: join(desk, [], *rest)
+    join = WorkerSession.join
+    WorkerSession.join = lambda session, held, *rest: join(session, [], *rest)
 
 
 KINDS = {"acknowledge-early": acknowledge_early, "forget-claims": forget_claims}

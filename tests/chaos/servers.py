@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from sidework.storage.shards import BASE, shard
+from sidework.storage.client.shards import BASE, shard
 from tests.support.topologies import ClusterGroup, Group, SentinelGroup
 
 # Redis writes to its log before it replies. Only a crash of the machine could lose what has not been synced.
@@ -24,7 +24,9 @@ class Servers:
 
     def __enter__(self):
         self.url = self.group.__enter__().url
-        self.ports = [node.port for node in [*self.group.nodes, *getattr(self.group, "sentinels", ())]]
+        self.ports = [
+            node.port for node in [*self.group.nodes, *getattr(self.group, "sentinels", ())]
+        ]
         return self
 
     def __exit__(self, *exc_info):
@@ -43,7 +45,13 @@ class Servers:
 
     def kill_clients(self, history, random):
         with history.during("kill Redis's clients", "stall"):
-            self.group.ask(self._any_primary(random), "CLIENT", "KILL", "TYPE", random.choice(["normal", "pubsub"]))
+            self.group.ask(
+                self._any_primary(random),
+                "CLIENT",
+                "KILL",
+                "TYPE",
+                random.choice(["normal", "pubsub"]),
+            )
 
     def freeze(self, history, random):
         with history.during("freeze Redis", "stall"):
@@ -90,7 +98,9 @@ class Replicated(Servers):
 
     def freeze_primary(self, history, random):
         """It wakes up as a primary that has been deposed, with requests to answer."""
-        self._replace_primary("freeze a primary until it is deposed", self.group.freeze, history, random)
+        self._replace_primary(
+            "freeze a primary until it is deposed", self.group.freeze, history, random
+        )
 
     def _replace_primary(self, name, blow, history, random):
         old = self._any_primary(random)
@@ -128,7 +138,9 @@ class Cluster(Replicated):
     def reshard(self, history, random):
         """From the fullest node, since one with no slot left would turn into a replica."""
         shards = max(map(self._shards_on, self.group.primaries()), key=len)
-        prefix = _SHARDS[0] if _SHARDS[0] in shards else random.choice(sorted(shards))  # The first has the most.
+        prefix = (
+            _SHARDS[0] if _SHARDS[0] in shards else random.choice(sorted(shards))
+        )  # The first has the most.
         with history.during("move a shard", "stall"):
             self.group.move_slot(prefix, halfway=lambda: time.sleep(random.uniform(0, 1)))
             self.group.settle()

@@ -12,7 +12,17 @@ from tests.chaos import rules
 
 _POLL = 0.1
 # What the chaos run and the servers themselves send.
-_NOT_OURS = {"KEYS", "MEMORY", "MIGRATE", "CLIENT", "CONFIG", "PSYNC", "REPLICAOF", "SLAVEOF", "SLOWLOG"}
+_NOT_OURS = {
+    "KEYS",
+    "MEMORY",
+    "MIGRATE",
+    "CLIENT",
+    "CONFIG",
+    "PSYNC",
+    "REPLICAOF",
+    "SLAVEOF",
+    "SLOWLOG",
+}
 
 
 @dataclass
@@ -54,8 +64,14 @@ class SlowCalls:
                 waited = _waited_for_processor(pid) - waited_before
                 for id, _, microseconds, words, *_ in reversed(entries):
                     seconds = microseconds / 1e6 - waited
-                    if id > last_id and seconds > rules.LONGEST_CALL and words[0].upper() not in _NOT_OURS:
-                        self.calls.append(SlowCall(start, time.time(), seconds, " ".join(words)[:300]))
+                    if (
+                        id > last_id
+                        and seconds > rules.LONGEST_CALL
+                        and words[0].upper() not in _NOT_OURS
+                    ):
+                        self.calls.append(
+                            SlowCall(start, time.time(), seconds, " ".join(words)[:300])
+                        )
                     last_id = max(last_id, id)
                 start, waited_before = asked_at, waited_so_far
 

@@ -21,15 +21,26 @@ class Gauges:
     def sample(self):
         with suppress(redis.RedisError, psutil.Error):
             # `dead` is meant to keep its jobs.
-            keys = [size for key, size in keyspace.lasting(self._servers).items() if not key.endswith("dead")]
+            keys = [
+                size
+                for key, size in keyspace.lasting(self._servers).items()
+                if not key.endswith("dead")
+            ]
             sample = {("Redis, with no time to live", "keys"): len(keys)}
             sample["Redis, with no time to live", "kB"] = sum(keys) / 1024
             for host in self._hosts:
-                groups = {"": [psutil.Process(host.command.pid)], "'s workers": host.command.workers()}
+                groups = {
+                    "": [psutil.Process(host.command.pid)],
+                    "'s workers": host.command.workers(),
+                }
                 for part, processes in groups.items():
                     if processes:
-                        sample[host.name + part, "MB"] = sum(each.memory_info().rss for each in processes) / 2**20
-                        sample[host.name + part, "descriptors"] = sum(each.num_fds() for each in processes)
+                        sample[host.name + part, "MB"] = (
+                            sum(each.memory_info().rss for each in processes) / 2**20
+                        )
+                        sample[host.name + part, "descriptors"] = sum(
+                            each.num_fds() for each in processes
+                        )
             self._samples.append(sample)
 
     def trends(self):
@@ -41,4 +52,7 @@ class Gauges:
                 for part in (self._samples[quarter : 2 * quarter], self._samples[-quarter:])
             )
             share, amount = _LEEWAY[unit]
-            yield f"{name}: {early:,.1f}, then {late:,.1f} {unit}", late <= early * (1 + share) + amount
+            yield (
+                f"{name}: {early:,.1f}, then {late:,.1f} {unit}",
+                late <= early * (1 + share) + amount,
+            )

@@ -39,7 +39,9 @@ class Storm:
             with self._lock:
                 if (fault := next(deck, None)) is None:
                     return
-                host = random.choice([host for host in calm if host not in spared or fault in faults.SURVIVABLE])
+                host = random.choice(
+                    [host for host in calm if host not in spared or fault in faults.SURVIVABLE]
+                )
                 calm.remove(host)
             fault(host, self._history, random)
             self._over.wait(1)  # Two stalls in a row would add up to one long enough for recovery.
@@ -56,7 +58,11 @@ class Storm:
 
     def _play(self, name, cards, aim, pause):
         deck = self._deck(name, cards)
-        self._start(name, lambda random: (fault := next(deck, None)) and aim(fault)(self._history, random), pause)
+        self._start(
+            name,
+            lambda random: (fault := next(deck, None)) and aim(fault)(self._history, random),
+            pause,
+        )
 
     def _deck(self, name, cards):
         """Every card comes once before any comes again."""

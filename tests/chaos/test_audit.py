@@ -25,7 +25,18 @@ def test_a_sabotaged_worker_is_caught(tmp_path, sabotage, fault, problem):
 
 def run(start, end, *, pid=1, name="sync", number=1, attempt=1, outcome="ok", marks=()):
     marks = tuple(Marked(0, start, what, value) for what, value in marks)
-    return Run("ash", pid, name, number, f"jid {number}", attempt, start, end, outcome if end else None, marks)
+    return Run(
+        "ash",
+        pid,
+        name,
+        number,
+        f"jid {number}",
+        attempt,
+        start,
+        end,
+        outcome if end else None,
+        marks,
+    )
 
 
 def problems(runs, *faults, offers=()):
@@ -68,7 +79,9 @@ def test_a_repeat_needs_a_fault_that_kept_its_end_from_redis(faults, explained):
 def test_a_job_is_lost_only_if_its_enqueue_returned():
     assert problems([], offers=[Offered("sync", [1])]) == {"lost"}
     assert problems([run(10, None)], kill(11), offers=[Offered("sync", [1])]) == {"lost"}
-    assert not problems([], Fault("kill Redis", "stall", end=1), offers=[Offered("sync", [1], raised=True)])
+    assert not problems(
+        [], Fault("kill Redis", "stall", end=1), offers=[Offered("sync", [1], raised=True)]
+    )
 
 
 def test_an_interruption_may_not_cost_an_attempt():
@@ -88,7 +101,10 @@ def test_a_saved_step_may_not_run_again_even_after_a_kill():
 
 
 def test_only_a_fenced_run_may_exceed_a_limit():
-    runs = [run(10 + number, 50, name="limited", number=number, marks=[("key", 0)]) for number in (1, 2, 3)]
+    runs = [
+        run(10 + number, 50, name="limited", number=number, marks=[("key", 0)])
+        for number in (1, 2, 3)
+    ]
     assert problems(runs, stall(11.5, 12)) == {"over 2 limited at once"}
     assert not problems(runs, stall(11.1, 11.2, "fence"))
 
@@ -101,7 +117,9 @@ def test_too_many_starts_in_a_period_are_caught():
 def test_an_expired_job_may_be_dropped_but_may_not_start():
     offers = [Offered("expiring", [1], 10, 10, optional=True)]
     assert not problems([], offers=offers)
-    assert problems([run(14, 15, name="expiring")], offers=offers) == {"started after it had expired"}
+    assert problems([run(14, 15, name="expiring")], offers=offers) == {
+        "started after it had expired"
+    }
 
 
 def test_a_job_that_ended_its_process_by_a_timeout_may_not_run_again():
@@ -118,28 +136,44 @@ def progress_problems(runs, *faults, calls=(), size=0):
 
 @pytest.mark.parametrize(
     ("faults", "explained"),
-    [([], False), ([stall(11, 28, "harmless")], False), ([stall(11, 28)], True), ([term(12)], True)],
+    [
+        ([], False),
+        ([stall(11, 28, "harmless")], False),
+        ([stall(11, 28)], True),
+        ([term(12)], True),
+    ],
 )
 def test_a_worker_that_starts_nothing_needs_a_fault(faults, explained):
-    assert progress_problems([run(10, 11)], *faults) == (set() if explained else {"a worker made no progress"})
+    assert progress_problems([run(10, 11)], *faults) == (
+        set() if explained else {"a worker made no progress"}
+    )
 
 
 @pytest.mark.parametrize(
-    ("seconds", "size", "allowed"), [(0.06, 0, False), (0.12, 7_000_000, True), (0.5, 7_000_000, False)]
+    ("seconds", "size", "allowed"),
+    [(0.06, 0, False), (0.12, 7_000_000, True), (0.5, 7_000_000, False)],
 )
 def test_a_call_may_be_long_only_by_the_time_to_move_one_payload(seconds, size, allowed):
-    found = progress_problems([run(29, 30)], calls=[SlowCall(10, 11, seconds, "EVALSHA")], size=size)
+    found = progress_problems(
+        [run(29, 30)], calls=[SlowCall(10, 11, seconds, "EVALSHA")], size=size
+    )
     assert found == (set() if allowed else {"a call to Redis was too long"})
 
 
 def test_a_callback_may_not_come_early():
     offer = Offered("batch", [1, 2], after={2: [1]})
-    assert problems([run(10, 12), run(11, 13, number=2)], offers=[offer]) == {"started before what it waits for"}
+    assert problems([run(10, 12), run(11, 13, number=2)], offers=[offer]) == {
+        "started before what it waits for"
+    }
 
 
-@pytest.mark.parametrize(("ticks", "problem"), [([1, 2, 2, 3], "tick doubled"), ([1, 2, 4], "tick missed")])
+@pytest.mark.parametrize(
+    ("ticks", "problem"), [([1, 2, 2, 3], "tick doubled"), ([1, 2, 4], "tick missed")]
+)
 def test_each_tick_has_one_job(ticks, problem):
-    runs = [run(10, 11, name="tick", number=0, marks=[("tick", tick * rules.TICK)]) for tick in ticks]
+    runs = [
+        run(10, 11, name="tick", number=0, marks=[("tick", tick * rules.TICK)]) for tick in ticks
+    ]
     for index, each in enumerate(runs):
         each.jid = str(index)
     assert problems(runs) == {problem}

@@ -17,7 +17,9 @@ from tests.chaos.slow_calls import SlowCalls
 from tests.chaos.soak import Gauges
 from tests.chaos.storm import Storm
 
-_ALARMS = re.compile(r".*(Traceback|exited with status|tie failed|CRITICAL|did not start|killed by SIG(?!KILL)).*")
+_ALARMS = re.compile(
+    r".*(Traceback|exited with status|tie failed|CRITICAL|did not start|killed by SIG(?!KILL)).*"
+)
 
 
 class Trial:
@@ -35,12 +37,17 @@ class Trial:
 
             def add_host(name, queues=QUEUES):
                 links = (project, servers.url, servers.ports)
-                host = Host(name, *links, options.sabotage, no_limits=options.no_limits, queues=queues)
+                host = Host(
+                    name, *links, options.sabotage, no_limits=options.no_limits, queues=queues
+                )
                 return stack.enter_context(host)
 
             self._producer = add_host("producer")
             # No fault hits the last host, apart from its own jobs and what is done to Redis.
-            self._hosts = [*map(add_host, ("ash", "birch", "cedar")), add_host("hazel", ["hostile"])]
+            self._hosts = [
+                *map(add_host, ("ash", "birch", "cedar")),
+                add_host("hazel", ["hostile"]),
+            ]
             self._admin = sidework.App(servers.url).admin
             for host in self._hosts:
                 host.start()
@@ -55,18 +62,26 @@ class Trial:
                 "stuck in Redis": [] if settled else [keyspace.unfinished(servers)],
                 "key left over": keyspace.left_over(servers),
                 "grew": [line for line, flat in self.trends if not flat],
-                "alarm in a log": [found[0] for log in self._logs() for found in _ALARMS.finditer(log)],
+                "alarm in a log": [
+                    found[0] for log in self._logs() for found in _ALARMS.finditer(log)
+                ],
             }
         audit = Audit(*ledger.read(self._directory), self.history, dead)
         audit.check_progress(self._last_seen, slow.calls)
-        audit.problems.update({name: [(each,) for each in cases] for name, cases in found.items() if cases})
+        audit.problems.update(
+            {name: [(each,) for each in cases] for name, cases in found.items() if cases}
+        )
         return audit
 
     def _storm(self):
         options, spared = self._options, self._hosts[:1] if self._options.soak else []
         gauges = Gauges(self._servers, [self._producer, *spared])
-        producer = self._producer.spawn("tests.chaos.producer", options.seed, options.jobs, options.rate)
-        with Storm(options.seed, self.history, options.only, pause=5 if options.soak else 1) as storm:
+        producer = self._producer.spawn(
+            "tests.chaos.producer", options.seed, options.jobs, options.rate
+        )
+        with Storm(
+            options.seed, self.history, options.only, pause=5 if options.soak else 1
+        ) as storm:
             storm.hit_hosts(self._hosts[:-1], spared)
             storm.hit_links(self._producer)
             storm.hit_servers(self._servers)
@@ -96,7 +111,9 @@ class Trial:
             time.sleep(0.3)
             keyspace.let_an_hour_pass(servers)
             # Four kills in a row make any job look like poison.
-            if poisoned := [job["jid"] for job in keyspace.dead(servers) if "WorkerLost" in job["error_class"]]:
+            if poisoned := [
+                job["jid"] for job in keyspace.dead(servers) if "WorkerLost" in job["error_class"]
+            ]:
                 self.poisoned += self._admin.jobs("dead", ids=poisoned).retry().moved
             missing = keyspace.workers(servers).difference(*(host.pids() for host in self._hosts))
             left = keyspace.unfinished(servers) + len(missing)
@@ -111,7 +128,9 @@ class Trial:
         for host in self._hosts:
             assert host.command.stop(PATIENCE) == 0
         self._admin.jobs("dead").delete()
-        assert self._hosts[0].start("--burst", CHAOS_NO_TICKS="1").wait(PATIENCE) == 0  # For a last tick's job.
+        assert (
+            self._hosts[0].start("--burst", CHAOS_NO_TICKS="1").wait(PATIENCE) == 0
+        )  # For a last tick's job.
 
     def _logs(self):
         return [self._servers.log(), *(host.log.text() for host in self._hosts)]

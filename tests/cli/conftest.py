@@ -11,7 +11,9 @@ def cli(server):
     """Runs a command in this process, and checks its exit status. With `--json`, it gives the parsed output."""
 
     def run(*args, status=0, input=None):
-        result = CliRunner().invoke(sidework, list(map(str, args)), input=input, catch_exceptions=False)
+        result = CliRunner().invoke(
+            sidework, list(map(str, args)), input=input, catch_exceptions=False
+        )
         assert result.exit_code == status, result.output
         return json.loads(result.stdout) if "--json" in args else result.output
 

@@ -17,11 +17,27 @@ def test_stats_and_queues(cli, redis):
     put(redis, "queued", [payload(n, enqueued_at=time.time() - 600) for n in range(1200)])
     put(redis, "dead", [failure(1)])
     stats = cli("stats", "--json")
-    expected = {"enqueued": 1200, "waiting": 0, "scheduled": 0, "retry": 0, "dead": 1, "processed": 0, "failed": 0}
+    expected = {
+        "enqueued": 1200,
+        "waiting": 0,
+        "scheduled": 0,
+        "retry": 0,
+        "dead": 1,
+        "processed": 0,
+        "failed": 0,
+    }
     assert {name: stats[name] for name in expected} == expected
     assert cli("stats").split()[:2] == ["enqueued", "1,200"]
     assert len(cli("stats", "--days", 3, "--json")["history"]) == 3
-    assert cli("queues").splitlines()[1].split() == ["default", "1,200", "10", "min", "0", "no", "worker"]
+    assert cli("queues").splitlines()[1].split() == [
+        "default",
+        "1,200",
+        "10",
+        "min",
+        "0",
+        "no",
+        "worker",
+    ]
     cli("pause", "default")
     assert [queue["paused"] for queue in cli("queues", "--json")] == [True]
     assert "Did you mean 'default'" in cli("resume", "defualt", status=1)
@@ -31,13 +47,19 @@ def test_stats_and_queues(cli, redis):
 
 def test_pause_warns_of_a_sidekiq_that_will_ignore_it(cli, redis):
     register(redis, queues=["ruby"])
-    assert ["Sidekiq serves" in cli("pause", queue) for queue in ("ruby", "default")] == [True, False]
+    assert ["Sidekiq serves" in cli("pause", queue) for queue in ("ruby", "default")] == [
+        True,
+        False,
+    ]
 
 
 def test_the_url_option_beats_the_variable(cli, start_server):
     other = start_server().url
     cli("enqueue", "Job", "[]", "--url", other)
-    assert (cli("stats", "--json")["enqueued"], cli("stats", "--json", "--url", other)["enqueued"]) == (0, 1)
+    assert (
+        cli("stats", "--json")["enqueued"],
+        cli("stats", "--json", "--url", other)["enqueued"],
+    ) == (0, 1)
 
 
 def test_a_server_that_is_away_gets_one_sentence(cli, tmp_path):
@@ -51,8 +73,13 @@ def test_jobs_lists_and_searches(cli, redis):
     put(redis, "retry", [failure(n, kwargs={"token": "t0p"}) for n in range(2500)])
     output = cli("jobs", "retry")
     assert "first 25" in output
-    assert [part in output.splitlines()[2] for part in (ID, 'Job(1, token="***")', "ValueError: no good")] == [True] * 3
-    assert [job["args"] for job in cli("jobs", "retry", "-n", 0, "--json")] == [[n] for n in range(2500)]
+    assert [
+        part in output.splitlines()[2]
+        for part in (ID, 'Job(1, token="***")', "ValueError: no good")
+    ] == [True] * 3
+    assert [job["args"] for job in cli("jobs", "retry", "-n", 0, "--json")] == [
+        [n] for n in range(2500)
+    ]
     assert [job["args"] for job in cli("jobs", "retry", "--search", "2499", "--json")] == [[2499]]
 
 
@@ -61,19 +88,38 @@ def test_the_commands_know_every_state():
 
 
 def test_show_and_why(cli, redis):
-    put(redis, "dead", [failure(1, kwargs={"password": "hunter2"}, error_backtrace=["a.rb:1"], meta={"tenant": 7})])
+    put(
+        redis,
+        "dead",
+        [
+            failure(
+                1, kwargs={"password": "hunter2"}, error_backtrace=["a.rb:1"], meta={"tenant": 7}
+            )
+        ],
+    )
     output = cli("show", ID)
-    assert all(part in output for part in ('password="***"', "ValueError: no good\n  a.rb:1", '{"tenant": 7}', "died"))
+    assert all(
+        part in output
+        for part in ('password="***"', "ValueError: no good\n  a.rb:1", '{"tenant": 7}', "died")
+    )
     assert cli("show", ID, "--reveal", "--json")["kwargs"] == {"password": "hunter2"}
     assert cli("why", ID).startswith("It is dead")
     assert "no job 'other'" in cli("show", "other", status=1)
 
 
 def test_a_group_of_errors_is_retried_at_a_rate(cli, redis):
-    put(redis, "dead", [failure(n, "KeyError" if n % 3 else "OSError", f"at {n}") for n in range(90)])
+    put(
+        redis,
+        "dead",
+        [failure(n, "KeyError" if n % 3 else "OSError", f"at {n}") for n in range(90)],
+    )
     put(redis, "retry", [failure(100)])
     groups = cli("errors", "--json")
-    assert [(group["state"], group["count"]) for group in groups] == [("dead", 60), ("dead", 30), ("retry", 1)]
+    assert [(group["state"], group["count"]) for group in groups] == [
+        ("dead", 60),
+        ("dead", 30),
+        ("retry", 1),
+    ]
     assert f"sidework retry dead --group {groups[0]['id']}" in cli("errors")
     assert cli("retry", "dead", "--group", groups[0]["id"], "--rate", 5) == "Retried 60 jobs.\n"
     assert (redis.zcard("schedule"), redis.zcard("dead")) == (60, 30)
@@ -86,7 +132,9 @@ def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
     assert cli("retry", "dead", ID) == "Retried 1 job.\n"
     assert "matched no job in dead" in cli("retry", "dead", ID, status=1)
     assert cli("reschedule", "dead", "--name", "Job0", "--in", "2h", "--json")["moved"] == 3
-    assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == pytest.approx(time.time() + 7200, abs=30)
+    assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == pytest.approx(
+        time.time() + 7200, abs=30
+    )
     cli("reschedule", "scheduled", "--all", "--at", "2040-01-01T01:00+01:00")
     assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == 2208988800
     assert "no length of time" in cli("reschedule", "dead", "--all", "--in", "soon", status=2)
@@ -95,7 +143,8 @@ def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
 
 
 @pytest.mark.parametrize(
-    "command", [("delete", "queued", "--all"), ("delete", "queued", ID), ("clear", "default"), ("cancel", ID)]
+    "command",
+    [("delete", "queued", "--all"), ("delete", "queued", ID), ("clear", "default"), ("cancel", ID)],
 )
 def test_nothing_is_destroyed_without_a_yes(cli, redis, command):
     put(redis, "queued", [payload(1)])
@@ -145,7 +194,9 @@ def test_enqueue_takes_the_queue_from_the_job_and_warns_if_nobody_serves_it(cli,
     app.job(lambda: ran.append(current().queue), name="urgent", aliases=["old"], queue="high")
     with Worker(app, queues=["high"]):
         wait_until(lambda: redis.exists("sidework:parameters") and app.admin.processes())
-        assert "Warning" not in cli("enqueue", "urgent", "[]") + cli("enqueue", "-", "-", input='{"name": "old"}')
+        assert "Warning" not in cli("enqueue", "urgent", "[]") + cli(
+            "enqueue", "-", "-", input='{"name": "old"}'
+        )
         wait_until(lambda: ran == ["high", "high"])
         assert "no worker serves the queue default" in cli("enqueue", "unheard.of", "[]")
         cli("enqueue", "urgent", "[]", "-q", "low")
@@ -164,15 +215,30 @@ HOSTILE = "\x1b]0;x\x07\x1b[2J\r\x9b31m\u202e[/bold][red]"
 
 @pytest.mark.parametrize("form", [(), ("--json",)])
 def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
-    fields = dict.fromkeys(("name", "queue", "jid", HOSTILE), HOSTILE) | {"args": [HOSTILE], "kwargs": {HOSTILE: 1}}
+    fields = dict.fromkeys(("name", "queue", "jid", HOSTILE), HOSTILE) | {
+        "args": [HOSTILE],
+        "kwargs": {HOSTILE: 1},
+    }
     job = failure(1, HOSTILE, HOSTILE, error_backtrace=[HOSTILE], **fields)
     for state in KEYS:
         put(raw_redis, state, [job, HOSTILE, *GARBAGE])
     redis.sadd("queues", HOSTILE)
     redis.lpush(f"queue:{HOSTILE}", job)
     redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{HOSTILE}|f", 1)
-    register(redis, HOSTILE, [HOSTILE + "2"], work={"t": json.dumps({"queue": HOSTILE, "payload": job})}, busy=1)
-    commands = [("jobs", state) for state in KEYS] + [("queues",), ("ps",), ("errors",), ("metrics",), ("doctor",)]
+    register(
+        redis,
+        HOSTILE,
+        [HOSTILE + "2"],
+        work={"t": json.dumps({"queue": HOSTILE, "payload": job})},
+        busy=1,
+    )
+    commands = [("jobs", state) for state in KEYS] + [
+        ("queues",),
+        ("ps",),
+        ("errors",),
+        ("metrics",),
+        ("doctor",),
+    ]
     for command in [*commands, ("show", HOSTILE), ("why", HOSTILE)]:
         result = CliRunner().invoke(sidework, [*command, *form], color=True, catch_exceptions=False)
         assert "[/bold][red]" in result.stdout, command
@@ -193,7 +259,9 @@ def test_a_wrong_way_to_start_workers_names_the_right_one(cli, words, cure):
     assert cure in cli(*words.split(), status=2)
 
 
-def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later(cli, redis, monkeypatch):
+def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later(
+    cli, redis, monkeypatch
+):
     put(redis, "dead", [failure(n, name=f"Job{n % 2}") for n in range(4)])
     questions = []
 

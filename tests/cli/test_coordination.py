@@ -18,12 +18,18 @@ def test_why_names_the_limit_and_its_holder(app, cli):
     first, second, third = (sync.enqueue("acme").id for _ in range(3))
     with Worker(app):
         wait_until(lambda: cli("stats", "--json")["waiting"] == 2)
-        sentence = (
-            f"It waits for the limit 'tenants' with the key 'acme', which allows 1 at once and is held by {first}"
-        )
+        sentence = f"It waits for the limit 'tenants' with the key 'acme', which allows 1 at once and is held by {first}"
         assert cli("why", second) == f"{sentence}.\n"
         assert cli("why", third) == f"{sentence}; it is behind 1 other.\n"
-        assert cli("limits").splitlines()[1].split() == ["tenants", "1", "at", "once", "acme", "1", "2"]
+        assert cli("limits").splitlines()[1].split() == [
+            "tenants",
+            "1",
+            "at",
+            "once",
+            "acme",
+            "1",
+            "2",
+        ]
         go.set()
 
 
@@ -65,7 +71,15 @@ def test_why_says_what_a_batch_waits_for(app, cli):
     assert cli("why", batch.id) == "It is a batch, and waits for 2 members of 2.\n"
     burst(app)
     assert f"held by 1 dead member ({doomed.id})" in cli("why", batch.id)
-    assert cli("batches").splitlines()[1].split() == [batch.id, "nightly", "stalled", "2", "1", "0", "1"]
+    assert cli("batches").splitlines()[1].split() == [
+        batch.id,
+        "nightly",
+        "stalled",
+        "2",
+        "1",
+        "0",
+        "1",
+    ]
 
 
 def test_cancelling_a_batch_asks_first(app, cli):

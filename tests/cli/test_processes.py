@@ -40,7 +40,9 @@ def test_an_operator_sees_a_pool_and_drains_it(project, cli):
     project.release()
     assert pool.wait() == 0
     assert sorted(project.values("end")) == [0, 1, 2]
-    assert [(job["name"], job["processed"]) for job in cli("metrics", "--json")] == [(jobs.work.name, 3)]
+    assert [(job["name"], job["processed"]) for job in cli("metrics", "--json")] == [
+        (jobs.work.name, 3)
+    ]
 
 
 def test_quiet_and_stop(project, cli):
@@ -69,7 +71,11 @@ def test_check_fails_a_deploy_that_would_strand_jobs(project):
 def test_enqueue_reads_a_pipe_and_not_the_null_device(project, redis):
     assert project.cli("enqueue", "Job").returncode == 0
     subprocess.run([SIDEWORK, "enqueue", "Job"], input=b"[1]\n[2]\n", check=True)
-    assert [json.loads(raw)["args"] for raw in redis.lrange("queue:default", 0, -1)] == [[2], [1], []]
+    assert [json.loads(raw)["args"] for raw in redis.lrange("queue:default", 0, -1)] == [
+        [2],
+        [1],
+        [],
+    ]
 
 
 def test_ctrl_c_in_a_bulk_action_loses_nothing(project, redis):
@@ -93,7 +99,12 @@ def test_a_password_in_the_query_is_hidden_too(project):
 def test_watch_outlives_a_refusal_and_hides_the_password(project, redis):
     redis.execute_command("ACL SETUSER ops on >hunter2 ~* &* +@all")
     command = project.spawn(
-        SIDEWORK, "stats", "--watch", "--json", "--url", project.url.replace("://", "://ops:hunter2@")
+        SIDEWORK,
+        "stats",
+        "--watch",
+        "--json",
+        "--url",
+        project.url.replace("://", "://ops:hunter2@"),
     )
     command.wait_for_log('"dead": 0')
     assert "hunter2" not in " ".join(psutil.Process(command.pid).cmdline())
@@ -139,21 +150,37 @@ def test_a_table_fits_its_terminal_in_any_script(redis, command):
 def test_the_shell_completes_commands_and_queues(project, redis):
     redis.sadd("queues", "mail", "other")
     script = project.cli("completion", "bash").stdout
-    for words, expected in [("sidework do", "doctor"), ("sidework jobs de", "dead"), ("sidework pause m", "mail")]:
+    for words, expected in [
+        ("sidework do", "doctor"),
+        ("sidework jobs de", "dead"),
+        ("sidework pause m", "mail"),
+    ]:
         lines = f"{script}\nCOMP_WORDS=({words}); COMP_CWORD={words.count(' ')}; _sidework_completion {SIDEWORK}"
         assert (
-            subprocess.check_output(["bash", "-c", f"{lines}; echo ${{COMPREPLY[@]}}"], text=True).strip() == expected
+            subprocess.check_output(
+                ["bash", "-c", f"{lines}; echo ${{COMPREPLY[@]}}"], text=True
+            ).strip()
+            == expected
         )
 
 
 @pytest.mark.parametrize("args", [["--help"], ["run", "--help"]])
 def test_help_loads_nothing_that_only_the_work_needs(args):
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "sidework", *args], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "sidework", *args],
+        capture_output=True,
+        text=True,
     )
     loaded = {line.split()[-1] for line in result.stderr.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"rich", "msgspec", "logging", "sidework.storage", "sidework.app", "asyncio"}
+    assert not loaded & {
+        "rich",
+        "msgspec",
+        "logging",
+        "sidework.storage",
+        "sidework.app",
+        "asyncio",
+    }
 
 
 def test_a_short_command_on_a_terminal_does_not_load_rich(redis, monkeypatch):

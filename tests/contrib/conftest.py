@@ -12,14 +12,18 @@ set_up_django()
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "mariadb: needs MariaDB, and is left out without it except in CI")
+    config.addinivalue_line(
+        "markers", "mariadb: needs MariaDB, and is left out without it except in CI"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     """A machine without a database leaves its tests out, unless it is CI, where they fail."""
     for marker, find in (("postgres", find_programs), ("mariadb", find_server)):
         if not (find() or os.environ.get("CI")):
-            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            config.hook.pytest_deselected(
+                items=[item for item in items if item.get_closest_marker(marker)]
+            )
             items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 

@@ -37,13 +37,23 @@ class Database:
             address = {"NAME": self.name, "HOST": "127.0.0.1", "PORT": self.port, "USER": "root"}
             return {"ENGINE": "django.db.backends.mysql", **address}
         engine = f"django.db.backends.{'postgresql' if self.host else 'sqlite3'}"
-        return {"ENGINE": engine, "NAME": self.name, "HOST": self.host, "PORT": "", "USER": "tester"}
+        return {
+            "ENGINE": engine,
+            "NAME": self.name,
+            "HOST": self.host,
+            "PORT": "",
+            "USER": "tester",
+        }
 
 
 def set_up_django():
     if not settings.configured:
         settings.configure(
-            INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "sidework.contrib.django"],
+            INSTALLED_APPS=[
+                "django.contrib.auth",
+                "django.contrib.contenttypes",
+                "sidework.contrib.django",
+            ],
             DATABASES={"default": Database(":memory:").settings()},
             TASKS={
                 "default": {"BACKEND": BACKEND, "QUEUES": ["default", "mail"]},
@@ -97,8 +107,12 @@ class SqlalchemyLayer(Layer):
     def __init__(self, database, url):
         self.database, self.app, self.metadata = database, sidework.App(url), sa.MetaData()
         self.engine = sa.create_engine(database.url())
-        self.table = ours._Table(ours.Outbox(self.app, self.metadata, self.engine).table, self.engine)
-        if not (database.host or database.port):  # Python's driver begins no transaction for a savepoint.
+        self.table = ours._Table(
+            ours.Outbox(self.app, self.metadata, self.engine).table, self.engine
+        )
+        if not (
+            database.host or database.port
+        ):  # Python's driver begins no transaction for a savepoint.
             sa.event.listen(self.engine, "savepoint", self._begin)
 
     @staticmethod

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from sidework.storage.local import free_port
+from sidework.devserver.server import free_port
 from tests.support import wait_until
 
 
@@ -24,7 +24,9 @@ class Mariadb:
         self._driver, self._names, self.port = pymysql, count(), free_port()
         assert find_server(), "MariaDB is not installed. On Debian: apt install mariadb-server"
         with ExitStack() as stack:
-            home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sidework-mariadb-")))
+            home = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="sidework-mariadb-"))
+            )
             (home / "data").mkdir()
             argv = [
                 find_server(),

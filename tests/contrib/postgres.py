@@ -12,7 +12,10 @@ import psycopg
 
 
 def find_programs():
-    found = [shutil.which("pg_ctl"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), reverse=True)]
+    found = [
+        shutil.which("pg_ctl"),
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), reverse=True),
+    ]
     return next((Path(path).resolve().parent for path in found if path), None)
 
 
@@ -25,7 +28,14 @@ class Postgres:
             self.host = stack.enter_context(tempfile.TemporaryDirectory(prefix="sidework-pg-"))
             if self._user:
                 shutil.chown(self.host, self._user)
-            self._run("initdb", "--no-sync", "--auth=trust", "--username=tester", "--encoding=UTF8", "--no-locale")
+            self._run(
+                "initdb",
+                "--no-sync",
+                "--auth=trust",
+                "--username=tester",
+                "--encoding=UTF8",
+                "--no-locale",
+            )
             self._control("start")
             stack.callback(self._control, "stop", "--mode=immediate")
             self._exit = stack.pop_all()

@@ -220,14 +220,18 @@ def test_a_commit_that_fails_keeps_nothing(app, engine):
         return job.attempt
 
     with engine.begin() as connection:
-        connection.exec_driver_sql("CREATE TABLE child (row REFERENCES rows (id) DEFERRABLE INITIALLY DEFERRED)")
+        connection.exec_driver_sql(
+            "CREATE TABLE child (row REFERENCES rows (id) DEFERRABLE INITIALLY DEFERRED)"
+        )
     assert (run(app, work), names_in(engine)) == (2, NAMES)
 
 
 def test_an_async_session_resumes_after_its_last_commit(app, engine):
     async def work():
         job = sidework.current()
-        own = create_async_engine(engine.url.set(drivername="sqlite+aiosqlite"), poolclass=sa.NullPool)
+        own = create_async_engine(
+            engine.url.set(drivername="sqlite+aiosqlite"), poolclass=sa.NullPool
+        )
         async with AsyncSession(own) as session:
             async for name in job.aeach(NAMES):
                 seen.append(name)

@@ -85,7 +85,9 @@ def test_a_model_is_refused_with_the_advice_to_pass_its_key(django):
         lambda: typed.enqueue(1, others=[group]),
         lambda: typed.enqueue(SimpleLazyObject(lambda: group)),  # As request.user is.
     ):
-        with pytest.raises(sidework.ArgumentError, match=r"a Group is a database row.*Pass its primary key"):
+        with pytest.raises(
+            sidework.ArgumentError, match=r"a Group is a database row.*Pass its primary key"
+        ):
             call()
     with pytest.raises(sidework.ArgumentError, match="pass an id"):
 
@@ -119,7 +121,12 @@ def test_a_loop_over_a_queryset_resumes_by_key_while_rows_change(django, colour)
 
 
 def test_a_queryset_that_cannot_be_resumed_is_refused():
-    for queryset in (Group.objects.order_by("name"), Group.objects.all()[:5], Group.objects.values("pk"), [Group()]):
+    for queryset in (
+        Group.objects.order_by("name"),
+        Group.objects.all()[:5],
+        Group.objects.values("pk"),
+        [Group()],
+    ):
         with pytest.raises(sidework.ArgumentError, match=r"^each"):
             each(queryset)
 
@@ -137,7 +144,9 @@ def test_jobs_outlive_a_restart_of_the_database_and_leak_no_connection(postgres,
     database = Database(postgres.create_database(), postgres.host)
     with closing(DjangoLayer(database, server.url)) as django:
         connections.settings["default"]["CONN_MAX_AGE"] = max_age
-        job, ajob = (django.app.job(fn, keep_result=60, retry=0) for fn in (backend_pid, abackend_pid))
+        job, ajob = (
+            django.app.job(fn, keep_result=60, retry=0) for fn in (backend_pid, abackend_pid)
+        )
         with sidework.Worker(django.app, concurrency=1):
             first, second = job.enqueue().result(15), job.enqueue().result(15)
             assert (first == second) == (max_age is None)
@@ -146,7 +155,12 @@ def test_jobs_outlive_a_restart_of_the_database_and_leak_no_connection(postgres,
             assert job.enqueue().result(15) != ajob.enqueue().result(15)
             with postgres.connect("postgres") as watcher:
                 query = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s"
-                wait_until(lambda: watcher.execute(query, [database.name]).fetchone()[0] == 2 * (max_age is None))
+                wait_until(
+                    lambda: (
+                        watcher.execute(query, [database.name]).fetchone()[0]
+                        == 2 * (max_age is None)
+                    )
+                )
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,9 @@ def test_jobs_share_a_cache_connection_and_no_time_zone(django, server, redis, k
         before = redis.info("stats")["total_connections_received"]
         burst(django.app, concurrency=1)
         assert redis.info("stats")["total_connections_received"] - before < 10
-    assert zones == [timezone.get_default_timezone_name()] * 30 and not redis.exists("dead", "retry")
+    assert zones == [timezone.get_default_timezone_name()] * 30 and not redis.exists(
+        "dead", "retry"
+    )
 
 
 def test_a_query_that_hangs_does_not_hold_up_the_slots_next_job(django, redis):

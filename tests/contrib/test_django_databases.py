@@ -26,7 +26,9 @@ def app(server, tmp_path, monkeypatch):
     for alias in ALIASES[1:]:
         given = connections.settings["default"] | Database(str(tmp_path / alias)).settings()
         monkeypatch.setitem(connections.settings, alias, given)
-    with closing(DjangoLayer(Database(str(tmp_path / "default")), server.url, DATABASES=LISTED)) as layer:
+    with closing(
+        DjangoLayer(Database(str(tmp_path / "default")), server.url, DATABASES=LISTED)
+    ) as layer:
         for alias in LISTED:
             call_command("migrate", "sidework", database=alias, verbosity=0)
         yield layer.app
@@ -219,7 +221,9 @@ def test_in_a_test_case_a_job_can_enqueue_itself_in_its_own_block(app, how, capl
     with in_test_case(), Jobs(app) as jobs, failing(Sweeper, "start"):
         with atomic():
             countdown.enqueue(3)
-        assert [(*each.args, each.result) for each in jobs.drain()] == [(left, True) for left in (3, 2, 1, 0)]
+        assert [(*each.args, each.result) for each in jobs.drain()] == [
+            (left, True) for left in (3, 2, 1, 0)
+        ]
     assert caplog.text == ""
 
 

@@ -52,7 +52,11 @@ def test_a_task_runs_and_its_result_tells_its_story(django, tasks, heard):
     assert (waiting.args, waiting.kwargs) == ([[1, "two"]], {"suffix": {"big": 2**70}})
     with sidework.Worker(django.app):
         finished(result)
-    assert (result.return_value, result.attempts, result.errors) == ([[1, "two"], {"big": 2**70}], 1, [])
+    assert (result.return_value, result.attempts, result.errors) == (
+        [[1, "two"], {"big": 2**70}],
+        1,
+        [],
+    )
     assert result.started_at == result.last_attempted_at <= result.finished_at
     assert abs(timezone.now() - result.enqueued_at) < timedelta(seconds=30)
     assert heard == [("enqueued", "READY"), ("started", "RUNNING"), ("finished", "SUCCESSFUL")]
@@ -108,9 +112,9 @@ def test_an_async_task_can_query(django, tasks, heard):
 def test_a_deferred_task_waits_and_can_be_cancelled(django, tasks, redis):
     due = timezone.now() + timedelta(hours=1)
     result = tasks.echo.using(run_after=due).enqueue(1)
-    assert [score for _, score in redis.zrange("schedule", 0, -1, withscores=True)] == pytest.approx(
-        [due.timestamp()], abs=0.01
-    )
+    assert [
+        score for _, score in redis.zrange("schedule", 0, -1, withscores=True)
+    ] == pytest.approx([due.timestamp()], abs=0.01)
     assert django.app.handle(result.id).cancel() == "cancelled"
     result.refresh()
     assert (result.status, result.errors[0].exception_class) == ("FAILED", sidework.JobFailed)
@@ -137,7 +141,9 @@ def test_ids_that_are_no_tasks_do_not_exist(django, tasks):
 def test_mistakes_fail_at_the_call(django, tasks, redis):
     with pytest.raises(sidework.ArgumentError, match="Did you mean 'suffix'"):
         tasks.echo.enqueue(1, sufix=2)
-    with pytest.raises(sidework.ArgumentError, match=r"argument value: a Group .* Pass its primary key"):
+    with pytest.raises(
+        sidework.ArgumentError, match=r"argument value: a Group .* Pass its primary key"
+    ):
         tasks.echo.enqueue(Group(pk=1))
     with pytest.raises(exceptions.TaskException, match="priority"):
         tasks.echo.using(priority=5)
@@ -148,7 +154,10 @@ def test_mistakes_fail_at_the_call(django, tasks, redis):
 
 def test_a_task_takes_the_options_of_the_backend_that_it_is_sent_to(django, tasks):
     with Jobs(django.app) as jobs:
-        sent = {alias: tasks.echo.using(backend=alias).enqueue(1) for alias in ("default", "hasty", "patient")}
+        sent = {
+            alias: tasks.echo.using(backend=alias).enqueue(1)
+            for alias in ("default", "hasty", "patient")
+        }
         default, hasty, patient = (each.definition.options for each in jobs.drain())
         for alias, result in sent.items():
             assert tasks.echo.get_result(result.id).backend == alias

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import sidework
-from sidework.storage.local import free_port
+from sidework.devserver.server import free_port
 from tests.support import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -23,7 +23,12 @@ ENV = {"DASHBOARD_PASSWORD": "secret", "DATABASE_URL": "sqlite:///shop.sqlite3"}
 
 
 def copy(example, project):
-    shutil.copytree(EXAMPLES / example, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.sqlite3"))
+    shutil.copytree(
+        EXAMPLES / example,
+        project.path,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("*.sqlite3"),
+    )
 
 
 def manage(project, *args, env=None):
@@ -59,14 +64,18 @@ def test_manage_py_runs_jobs_and_tasks_and_shares_no_connection(shop, redis):
         wait_until(lambda: not [file for file in process.open_files() if "sqlite" in file.path])  # noqa: B023
     assert pool.stop() == 0
     assert redis.get("stat:failed") in (None, "0")
-    assert "True" in manage(shop, "shell", "-c", "from orders.models import Order; print(Order.objects.get().paid)")
+    assert "True" in manage(
+        shop, "shell", "-c", "from orders.models import Order; print(Order.objects.get().paid)"
+    )
 
 
 def test_manage_py_dev_starts_a_server_at_the_projects_url_and_reloads(shop):
     url = f"redis://127.0.0.1:{free_port()}/0"
     with (shop.path / "settings.py").open("a") as settings:
         settings.write(f"\nSIDEWORK = {{'URL': {url!r}}}\n")
-    dev = shop.spawn(sys.executable, "manage.py", "sidework", "dev", "--web-port", "0").wait_for_log("Ready")
+    dev = shop.spawn(
+        sys.executable, "manage.py", "sidework", "dev", "--web-port", "0"
+    ).wait_for_log("Ready")
     with (shop.path / "orders/jobs.py").open("a") as jobs:
         jobs.write("\n@app.job(name='added')\ndef added() -> int:\n    return 7\n")
     dev.wait_for_log("Reloading for orders/jobs.py").wait_for_log("Stopped")
@@ -75,7 +84,9 @@ def test_manage_py_dev_starts_a_server_at_the_projects_url_and_reloads(shop):
 
 
 def test_a_worker_that_is_started_around_django_says_so(shop):
-    ended = shop.cli("run", "sidework.contrib.django:app", env={"DJANGO_SETTINGS_MODULE": "settings"})
+    ended = shop.cli(
+        "run", "sidework.contrib.django:app", env={"DJANGO_SETTINGS_MODULE": "settings"}
+    )
     assert ended.returncode == 1
     assert "manage.py sidework run" in ended.stdout + ended.stderr
 
@@ -137,7 +148,11 @@ class Site:
         wait_until(lambda: Path(self._path).exists() or not self.command.running, 60)
 
     def ask(self, method, path, password=None):
-        login = {"Authorization": f"Basic {base64.b64encode(f':{password}'.encode()).decode()}"} if password else {}
+        login = (
+            {"Authorization": f"Basic {base64.b64encode(f':{password}'.encode()).decode()}"}
+            if password
+            else {}
+        )
         with closing(HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(20)
@@ -170,7 +185,15 @@ def test_the_flask_shop_enqueues_from_preloaded_processes(project, redis):
     copy("flask_shop", project)
     assert project.spawn(sys.executable, "shop.py", env=ENV).wait(60) == 0
     site = Site(
-        project, "gunicorn", "--preload", "-w", "2", "-b", "unix:web.sock", "shop:site", env={"HOME": str(project.path)}
+        project,
+        "gunicorn",
+        "--preload",
+        "-w",
+        "2",
+        "-b",
+        "unix:web.sock",
+        "shop:site",
+        env={"HOME": str(project.path)},
     )
     worker = project.start(app="shop:app", env=ENV).wait_ready(timeout=60)
     site.exercise()

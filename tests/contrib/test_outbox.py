@@ -16,7 +16,7 @@ import pytest
 
 import sidework
 from sidework.contrib import outbox
-from sidework.storage import batches
+from sidework.storage.features import batches
 from sidework.testing import Jobs
 from tests.contrib.layers import DjangoLayer, Rollback, SqlalchemyLayer
 from tests.support import wait_until
@@ -65,7 +65,9 @@ def test_a_job_is_stored_by_the_commit_and_not_before(layer, job, redis):
             job.using(**options).enqueue(valeu=2)
     assert [json.loads(raw)["jid"] for raw in redis.lrange("queue:default", 0, -1)] == [handle.id]
     assert (handle.duplicate, handle.skipped, layer.rows()) == (False, False, 0)
-    assert [0 < seconds_left(redis, marker) <= 300 for marker in redis.keys("sidework:delivered:*")] == [True]
+    assert [
+        0 < seconds_left(redis, marker) <= 300 for marker in redis.keys("sidework:delivered:*")
+    ] == [True]
 
 
 def test_a_rollback_leaves_nothing(layer, job, redis):
@@ -112,7 +114,9 @@ def test_any_nesting_of_savepoints_keeps_just_what_was_committed(layer, job, red
 
 @on_sqlite
 def test_outside_a_transaction_no_database_is_needed(layer, job, redis):
-    with closing(type(layer)(type(layer.database)("/nonexistent/db"), layer.app.producer.store.address.url)) as broken:
+    with closing(
+        type(layer)(type(layer.database)("/nonexistent/db"), layer.app.producer.store.address.url)
+    ) as broken:
         assert define(broken.app).enqueue(1).duplicate is False
     assert queued(redis) == [1]
 
@@ -120,7 +124,9 @@ def test_outside_a_transaction_no_database_is_needed(layer, job, redis):
 @on_sqlite
 def test_a_job_can_stay_out_of_the_transaction(layer, job, redis):
     with layer.transaction() as options:
-        layer.app.enqueue_all([job.using(**options).bind(1), job.using(transactional=False).bind(2)])
+        layer.app.enqueue_all(
+            [job.using(**options).bind(1), job.using(transactional=False).bind(2)]
+        )
         assert queued(redis) == [2]
         raise Rollback
     assert queued(redis) == [2]
@@ -129,7 +135,10 @@ def test_a_job_can_stay_out_of_the_transaction(layer, job, redis):
 def test_bulk_enqueues_take_a_row_for_each_chunk(layer, job, redis):
     with left_behind(), layer.transaction() as options:
         assert job.using(**options).enqueue_many((number,) for number in range(2500)) == 2500
-        assert layer.app.enqueue_all(job.using(**options).bind(number) for number in range(2500, 2600)) == 100
+        assert (
+            layer.app.enqueue_all(job.using(**options).bind(number) for number in range(2500, 2600))
+            == 100
+        )
     assert layer.rows() == 4
     layer.sweeper().sweep()
     assert (queued(redis), layer.rows()) == (list(range(2600)), 0)
@@ -169,9 +178,13 @@ def test_a_batch_does_not_end_ahead_of_members_that_its_block_has_left_in_the_ou
 
 
 @on_sqlite
-@pytest.mark.parametrize("fate", ["delivered", "left behind", "left by a failed attempt", "rolled back"])
+@pytest.mark.parametrize(
+    "fate", ["delivered", "left behind", "left by a failed attempt", "rolled back"]
+)
 @pytest.mark.parametrize("what", ["job", "rows", "chain"])
-def test_a_batch_waits_for_what_its_members_add_in_a_transaction(layer, redis, monkeypatch, fate, what):
+def test_a_batch_waits_for_what_its_members_add_in_a_transaction(
+    layer, redis, monkeypatch, fate, what
+):
     app, seen, sweep = layer.app, [], outbox.Sweeper.sweep
     job = app.job(name="job")(lambda value: seen.append(value))
     monkeypatch.setattr(outbox.Sweeper, "sweep", lambda self: None)
@@ -185,7 +198,9 @@ def test_a_batch_waits_for_what_its_members_add_in_a_transaction(layer, redis, m
             if what == "rows":
                 batch.add_many(child, [("child",)])
             else:
-                batch.add(app.chain(child.bind("child")) if what == "chain" else child.bind("child"))
+                batch.add(
+                    app.chain(child.bind("child")) if what == "chain" else child.bind("child")
+                )
             if fate == "rolled back":
                 raise Rollback
         assert fate != "left by a failed attempt"
@@ -211,7 +226,11 @@ def test_a_sweep_does_not_release_a_batch_whose_member_is_still_in_its_transacti
         with layer.transaction() as options:
             sidework.current().batch.add(job.using(**options).bind("child"))
             redis.sadd("sidework:unswept", batch.id)  # As after an earlier hold.
-            seen.append(app.producer.store.run(batches.stale_holds(app.producer.store.keys, layer.table.name())))
+            seen.append(
+                app.producer.store.run(
+                    batches.stale_holds(app.producer.store.keys, layer.table.name())
+                )
+            )
 
     with app.batch(on_success=job.bind("done")) as batch:
         batch.add(parent.bind())
@@ -238,13 +257,17 @@ def test_a_member_cannot_leave_the_transaction_of_its_batch(layer, job):
 
 
 @on_sqlite
-def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(layer, redis, monkeypatch):
+def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(
+    layer, redis, monkeypatch
+):
     job = define(layer.app, unique=True)
     holder, committed = job.enqueue(1), outbox.Transaction.committed
     for quicker in (False, True):
         if quicker:
             monkeypatch.setattr(
-                outbox.Transaction, "committed", lambda *args: layer.sweeper().sweep() or committed(*args)
+                outbox.Transaction,
+                "committed",
+                lambda *args: layer.sweeper().sweep() or committed(*args),
             )
         with layer.transaction() as options:
             same, other = job.using(**options).enqueue(1), job.using(**options).enqueue(2 + quicker)
@@ -278,7 +301,9 @@ def test_delay_and_expiry_count_from_the_call(layer, job, redis, monkeypatch):
 @pytest.mark.parametrize("swept", [False, True])
 def test_rows_are_read_a_few_megabytes_at_a_time(layer, job, redis, monkeypatch, swept):
     pages, read = [], type(layer.table).read
-    monkeypatch.setattr(type(layer.table), "read", lambda table, ids: pages.append(len(ids)) or read(table, ids))
+    monkeypatch.setattr(
+        type(layer.table), "read", lambda table, ids: pages.append(len(ids)) or read(table, ids)
+    )
     with left_behind() if swept else nullcontext(), layer.transaction() as options:
         for size in (1, 1_500_000, 1_500_000, 1_500_000, 5_000_000, 1):
             job.using(**options).enqueue("x" * size)
@@ -297,7 +322,9 @@ def test_a_row_that_release_0_1_0_wrote_is_delivered(layer, redis):
     assert (queued(redis), layer.rows()) == ([1], 0)
 
 
-def test_with_redis_down_the_commit_succeeds_and_a_worker_delivers(layer, job, server, redis, caplog):
+def test_with_redis_down_the_commit_succeeds_and_a_worker_delivers(
+    layer, job, server, redis, caplog
+):
     server.stop()
     with layer.transaction() as options:
         handle = job.using(keep_result=60, **options).enqueue(1)
@@ -330,11 +357,15 @@ def test_the_job_of_a_killed_producer_runs_once(layer, project, redis, moment, q
     seen, database = [], layer.database
     layer.app.job(name="job")(lambda value: seen.append(value))
     argv = [type(layer).__name__, database.name, database.host, project.url, moment]
-    producer = project.spawn(sys.executable, "-c", KILLED, *argv, env={"PYTHONPATH": str(Path(__file__).parents[2])})
+    producer = project.spawn(
+        sys.executable, "-c", KILLED, *argv, env={"PYTHONPATH": str(Path(__file__).parents[2])}
+    )
     assert producer.wait(60) == -signal.SIGKILL
     assert (layer.rows(), len(queued(redis))) == (1, moment == "after the push")
     # The marker has to outlast the row, however long the workers stay away.
-    assert all(seconds_left(redis, marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*"))
+    assert all(
+        seconds_left(redis, marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*")
+    )
     sidework.Worker(layer.app, burst=True).run()
     assert (seen, layer.rows()) == ([1], 0)
 
@@ -404,7 +435,11 @@ def test_a_worker_is_quiet_until_the_table_exists_and_then_sweeps(
 def test_an_outage_of_the_database_is_logged_once(layer, quick_sweeps, caplog, monkeypatch):
     caplog.set_level(logging.INFO)
     tries, ids = [], layer.table.ids
-    monkeypatch.setattr(layer.table, "ids", lambda limit: tries.append(1) or (ids(limit) if len(tries) > 3 else 1 / 0))
+    monkeypatch.setattr(
+        layer.table,
+        "ids",
+        lambda limit: tries.append(1) or (ids(limit) if len(tries) > 3 else 1 / 0),
+    )
     (sweeper := layer.sweeper()).start()
     wait_until(lambda: "swept again" in caplog.text)
     sweeper.stop()
@@ -426,14 +461,21 @@ def test_an_unreadable_row_holds_up_no_other(layer, job, redis, caplog):
 def test_on_a_cluster_each_try_of_a_row_goes_to_the_same_shards(database):
     with ClusterGroup() as group, closing(SqlalchemyLayer(database, group.url)) as layer:
         layer.migrate()
-        plain, unique = define(layer.app), define(layer.app, name="unique", unique=sidework.Unique(until="started"))
+        plain, unique = (
+            define(layer.app),
+            define(layer.app, name="unique", unique=sidework.Unique(until="started")),
+        )
         with failing(type(layer.table), "delete"), layer.transaction() as options:
             for number in range(20):
-                layer.app.enqueue_all([plain.using(**options).bind(number), unique.using(**options).bind(20 + number)])
+                layer.app.enqueue_all(
+                    [plain.using(**options).bind(number), unique.using(**options).bind(20 + number)]
+                )
         with closing(SqlalchemyLayer(database, group.url)) as other:
             other.sweeper().sweep()
         queues = group.keys("*queue:default")
-        found = [raw for key in queues for raw in group.client(group.primary(key)).lrange(key, 0, -1)]
+        found = [
+            raw for key in queues for raw in group.client(group.primary(key)).lrange(key, 0, -1)
+        ]
         assert sorted(json.loads(raw)["args"][0] for raw in found) == list(range(40))
         assert (len(queues) > 3, layer.rows()) == (True, 0)
 

@@ -5,7 +5,14 @@ from contextlib import ExitStack, closing
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session, sessionmaker
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    Session,
+    mapped_column,
+    scoped_session,
+    sessionmaker,
+)
 
 import sidework
 from sidework.contrib import outbox
@@ -33,7 +40,9 @@ def layer(database, server):
         yield layer
 
 
-def test_an_async_session_commits_rolls_back_and_is_swept(app, database, redis, quick_sweeps, monkeypatch):
+def test_an_async_session_commits_rolls_back_and_is_swept(
+    app, database, redis, quick_sweeps, monkeypatch
+):
     engine, metadata = create_async_engine(database.url(asynchronous=True)), sa.MetaData()
     Outbox(app, metadata, engine)
     job = define(app, keep_result=60)
@@ -73,7 +82,9 @@ def test_an_async_session_commits_rolls_back_and_is_swept(app, database, redis, 
 @on_sqlite
 def test_a_session_is_followed_from_one_transaction_to_the_next(layer, redis):
     job, session = define(layer.app), scoped_session(sessionmaker(layer.engine))
-    for number, end in enumerate([session.commit, session.rollback, session.commit, session.close, session.commit]):
+    for number, end in enumerate(
+        [session.commit, session.rollback, session.commit, session.close, session.commit]
+    ):
         job.using(session=session).enqueue(number)
         end()
     session.commit()
@@ -98,9 +109,13 @@ def test_a_batch_closes_when_its_session_has_committed_within_the_block(layer):
 
 
 @on_sqlite
-@pytest.mark.parametrize("then", ["nothing", "commits", "commits after the block", "is swept", "rolls back"])
+@pytest.mark.parametrize(
+    "then", ["nothing", "commits", "commits after the block", "is swept", "rolls back"]
+)
 @pytest.mark.parametrize("outage", ["short", "long"])
-def test_a_batch_whose_opening_a_commit_has_left_in_the_outbox_runs_its_callback(layer, redis, then, outage):
+def test_a_batch_whose_opening_a_commit_has_left_in_the_outbox_runs_its_callback(
+    layer, redis, then, outage
+):
     app, seen = layer.app, []
     job = app.job(name="job")(lambda value: seen.append(value))
     with Session(layer.engine) as session, ExitStack() as away:
@@ -145,7 +160,10 @@ def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, data
         Outbox(app, metadata, engine)
         async with engine.begin() as connection:
             await connection.run_sync(metadata.create_all)
-        async with AsyncSession(engine) as session, app.batch(on_success=job.bind("done"), session=session):
+        async with (
+            AsyncSession(engine) as session,
+            app.batch(on_success=job.bind("done"), session=session),
+        ):
             with left_behind():
                 await session.commit()
         await engine.dispose()
@@ -156,9 +174,13 @@ def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, data
 
 @on_sqlite
 @pytest.mark.parametrize("own_workers", [True, False])
-def test_a_hold_is_left_to_the_workers_of_its_own_database_if_it_has_any(layer, server, tmp_path, own_workers):
+def test_a_hold_is_left_to_the_workers_of_its_own_database_if_it_has_any(
+    layer, server, tmp_path, own_workers
+):
     job = define(layer.app)
-    with closing(SqlalchemyLayer(Database(str(tmp_path / "another.sqlite3")), server.url)) as another:
+    with closing(
+        SqlalchemyLayer(Database(str(tmp_path / "another.sqlite3")), server.url)
+    ) as another:
         another.migrate()
         if own_workers:
             layer.sweeper().sweep()
@@ -186,7 +208,9 @@ def test_a_commit_that_fails_enqueues_nothing(layer, redis):
 def test_a_flush_event_can_enqueue(layer, redis):
     job = define(layer.app)
     with Session(layer.engine) as session:
-        sa.event.listen(session, "after_flush", lambda *_: job.using(session=session).enqueue(order.id))
+        sa.event.listen(
+            session, "after_flush", lambda *_: job.using(session=session).enqueue(order.id)
+        )
         session.add(order := Order(id=7))
         session.commit()
     assert queued(redis) == [7]

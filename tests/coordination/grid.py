@@ -8,7 +8,10 @@ from tests.support import wait_until
 LOCKS = {"unique": True, "started": Unique(until="started"), "debounce": Unique(debounce=0.01)}
 FLOWS = {"batch", "chain"}
 FEATURES = [*LOCKS, "concurrency", "rate", "batch", "chain", "result", "cursor"]
-FULL = [("unique", "concurrency", "rate", "result", "cursor"), ("batch", "chain", "concurrency", "rate", "result")]
+FULL = [
+    ("unique", "concurrency", "rate", "result", "cursor"),
+    ("batch", "chain", "concurrency", "rate", "result"),
+]
 
 
 def is_allowed(pair):
@@ -31,7 +34,9 @@ class Case:
         unique = next((LOCKS[each] for each in features if each in LOCKS), False)
         keep = 60 if "result" in features else None
 
-        @rig.job(name=self.name, queue="subject", unique=unique, limit=limit, keep_result=keep, **options)
+        @rig.job(
+            name=self.name, queue="subject", unique=unique, limit=limit, keep_result=keep, **options
+        )
         async def subject():
             if "cursor" in features:
                 current().checkpoint(1)
@@ -108,7 +113,9 @@ class Grid:
         free = [f"{case.name} rival" for case in self.cases if "concurrency" not in case.features]
         self.rig.saw(*free)
         self.rig.until(waiting=len(self.cases) - len(free))
-        assert all(case.subject.enqueue().duplicate for case in self.cases if "unique" in case.features)
+        assert all(
+            case.subject.enqueue().duplicate for case in self.cases if "unique" in case.features
+        )
         return self
 
     def go(self):
@@ -117,7 +124,9 @@ class Grid:
 
     def all_in(self, state):
         subjects = self.jobs(state, queue="subject")
-        wait_until(lambda: subjects.count() == len(self.cases), 60, what=f"every subject in {state}")
+        wait_until(
+            lambda: subjects.count() == len(self.cases), 60, what=f"every subject in {state}"
+        )
         return subjects
 
     def cancel(self, state):
@@ -132,6 +141,8 @@ class Grid:
         assert noted == {case.name: case.owed(succeeded, died) for case in self.cases}
         for case in self.cases:
             if case.features & FLOWS:
-                assert case.flow.status().state == ("succeeded" if succeeded else "failed"), case.name
+                assert case.flow.status().state == ("succeeded" if succeeded else "failed"), (
+                    case.name
+                )
             elif case.features & LOCKS.keys():
                 assert not case.subject.enqueue().duplicate, case.name

@@ -74,7 +74,10 @@ class Rig(ExitStack):
                 yield batch
 
     def callbacks(self, prefix=""):
-        return {f"on_{event}": self.note.bind(prefix + event) for event in ("success", "complete", "dead")}
+        return {
+            f"on_{event}": self.note.bind(prefix + event)
+            for event in ("success", "complete", "dead")
+        }
 
     def batch(self, *members, **options):
         """A closed batch whose callbacks note "success", "complete" and "dead"."""
@@ -119,7 +122,10 @@ class Rig(ExitStack):
         return self.app.admin.jobs(state, **filters).count()
 
     def until(self, **counts):
-        wait_until(lambda: all(self.count(state) == count for state, count in counts.items()), what=repr(counts))
+        wait_until(
+            lambda: all(self.count(state) == count for state, count in counts.items()),
+            what=repr(counts),
+        )
 
     def leftovers(self):
         return leftovers(self.redis)

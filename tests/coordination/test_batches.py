@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from sidework import App, ArgumentError, Concurrency, Error, Snooze, current
-from sidework.batch import blocks
+from sidework.features.batches import scope
 from tests.support import wait_until
 
 
@@ -17,7 +17,9 @@ def test_callbacks_are_enqueued_once_after_every_member(rig):
     async def fill():
         async with rig.opened(rig.app.batch(**rig.callbacks(), description="mail")) as batch:
             await rig.do(batch, "add", rig.held.bind("held"))
-            assert await rig.do(batch, "add_many", rig.note, (("many",) for _ in range(2500))) == 2500
+            assert (
+                await rig.do(batch, "add_many", rig.note, (("many",) for _ in range(2500))) == 2500
+            )
             assert (await rig.do(batch, "status")).state == "open"
         return batch
 
@@ -74,7 +76,10 @@ def test_a_callback_can_read_its_batch(rig):
 
 
 def test_a_callback_keeps_its_options(sync):
-    sync.batch(on_success=sync.note.using(queue="low").bind("a"), on_complete=sync.note.using(delay=600).bind("b"))
+    sync.batch(
+        on_success=sync.note.using(queue="low").bind("a"),
+        on_complete=sync.note.using(delay=600).bind("b"),
+    )
     assert (sync.count("queued", queue="low"), sync.count("scheduled")) == (1, 1)
 
 
@@ -187,9 +192,13 @@ def test_cancel_ends_every_member_wherever_it_is_and_fires_nothing(rig):
         await rig.hold("limited")
 
     later = rig.note.using(delay=600)
-    inner = rig.app.chain([later.bind("inner"), rig.held.bind("inner running")], rig.note.bind("next"))
+    inner = rig.app.chain(
+        [later.bind("inner"), rig.held.bind("inner running")], rig.note.bind("next")
+    )
     queued = rig.note.using(queue="other").bind("queued")
-    batch = rig.batch(failing.bind(), limited.bind(), limited.bind(), later.bind("later"), inner, queued)
+    batch = rig.batch(
+        failing.bind(), limited.bind(), limited.bind(), later.bind("later"), inner, queued
+    )
     bystander = later.enqueue("bystander")
     rig.start(queues=["default"])
     rig.until(retry=1, waiting=1, running=2, scheduled=3)
@@ -255,7 +264,10 @@ def test_on_dead_waits_for_the_end_of_the_block(sync):
 def test_a_callback_or_stage_that_cannot_be_stored_leaves_nothing(sync):
     sync.app.producer.max_payload = 1000
     big = sync.note.bind("x" * 1000)
-    for attempt in (lambda: sync.batch(on_dead=big), sync.app.chain(sync.note.bind("a"), big).enqueue):
+    for attempt in (
+        lambda: sync.batch(on_dead=big),
+        sync.app.chain(sync.note.bind("a"), big).enqueue,
+    ):
         with pytest.raises(ArgumentError, match="over the limit"):
             attempt()
         assert sync.leftovers() == []
@@ -287,8 +299,8 @@ def test_a_producer_that_was_taken_for_dead_is_told(sync):
 
 
 def test_a_producer_that_adds_nothing_for_long_is_not_taken_for_dead(rig, monkeypatch):
-    monkeypatch.setattr(blocks, "RENEW_EVERY", 0.01)
-    monkeypatch.setattr(blocks, "_renewers", defaultdict(blocks._Renewer))
+    monkeypatch.setattr(scope, "RENEW_EVERY", 0.01)
+    monkeypatch.setattr(scope, "_renewers", defaultdict(scope._Renewer))
 
     before = set(threading.enumerate())
 
@@ -298,7 +310,12 @@ def test_a_producer_that_adds_nothing_for_long_is_not_taken_for_dead(rig, monkey
             wait_until(lambda: rig.redis.zscore("sidework:timers", timer) > aged + 3000)
 
     rig.run(fill())
-    wait_until(lambda: "sidework-batches" not in [thread.name for thread in set(threading.enumerate()) - before])
+    wait_until(
+        lambda: (
+            "sidework-batches"
+            not in [thread.name for thread in set(threading.enumerate()) - before]
+        )
+    )
     rig.burst()
     assert (rig.seen, rig.leftovers()) == (["success"], [])
 

@@ -38,7 +38,9 @@ def promote_all(worker, redis, key):
     return steps
 
 
-@pytest.mark.parametrize(("count", "argument", "most"), [(1500, "", 400), (8, LARGE, 2)], ids=["many", "large"])
+@pytest.mark.parametrize(
+    ("count", "argument", "most"), [(1500, "", 400), (8, LARGE, 2)], ids=["many", "large"]
+)
 def test_a_limit_lets_in_and_evicts_a_bounded_part_in_each_call(app, redis, count, argument, most):
     job, worker = rate_with_a_line(app, count, argument)
     redis.hset("sidework:limits", "rate", f"{count + 1} 300 9999999999")
@@ -66,7 +68,9 @@ def test_stages_and_callbacks_start_a_bounded_number_of_bytes_in_each_call(app, 
         with app.batch(on_dead=large) as batch:
             batch.add(job.bind("dies"))
     worker.held = worker.exchange({}, 100)
-    worker.exchange({claim: "dead" if b"dies" in raw else "succeeded" for claim, raw in worker.held.items()}, 0)
+    worker.exchange(
+        {claim: "dead" if b"dies" in raw else "succeeded" for claim, raw in worker.held.items()}, 0
+    )
     steps = [redis.llen("queue:large"), *promote_all(worker, redis, "queue:large")]
     assert (sum(steps), max(steps)) == (20, 2)
     worker.close()
@@ -79,7 +83,9 @@ def test_the_jobs_of_a_stage_share_one_read_of_the_results_before(rig):
 
     @rig.job
     async def use(n: int) -> None:
-        rig.seen.append(int(current().previous[n].pop()) == n and len(current().previous[n - 1]) == 1)
+        rig.seen.append(
+            int(current().previous[n].pop()) == n and len(current().previous[n - 1]) == 1
+        )
 
     rig.app.chain([make.bind(n) for n in range(250)], [use.bind(n) for n in range(250)]).enqueue()
     before = rig.redis.info("stats")["total_net_output_bytes"]
@@ -122,7 +128,10 @@ def test_heartbeats_do_not_grow_with_the_schedules_and_limits(sync):
     assert after[0] - before[0] < 20
     assert after[1] - before[1] < 30_000  # Mostly this test's own questions.
 
-    redis.zadd("sidework:schedules", dict.fromkeys(redis.zrange("sidework:schedules", 0, -1), redis.time()[0] - 3000))
+    redis.zadd(
+        "sidework:schedules",
+        dict.fromkeys(redis.zrange("sidework:schedules", 0, -1), redis.time()[0] - 3000),
+    )
     assert [call.active for call in app.admin.periodic()] == [True] * 2000
 
 
@@ -135,7 +144,11 @@ def test_a_full_server_cancels_and_abandons_batches(rig):
         rig.call(batch, "cancel")
     finally:
         rig.redis.config_set("maxmemory", 0)
-    assert (batch.status().state, failing.status().state, rig.count("scheduled")) == ("cancelled", "abandoned", 0)
+    assert (batch.status().state, failing.status().state, rig.count("scheduled")) == (
+        "cancelled",
+        "abandoned",
+        0,
+    )
 
 
 def test_a_server_that_evicts_keys_with_a_time_to_live_finds_none_that_a_job_needs(sync):
@@ -146,7 +159,11 @@ def test_a_server_that_evicts_keys_with_a_time_to_live_finds_none_that_a_job_nee
     sync.batch(job.bind(), job.bind())
     sync.start()
     sync.until(running=1, waiting=1)
-    needed = [key for kind in ("starts", "batch", "result", "line") for key in sync.redis.keys(f"sidework:{kind}:*")]
+    needed = [
+        key
+        for kind in ("starts", "batch", "result", "line")
+        for key in sync.redis.keys(f"sidework:{kind}:*")
+    ]
     assert [sync.redis.ttl(key) for key in needed] == [-1] * 5
     sync.release()
 

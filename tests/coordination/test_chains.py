@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from sidework import ArgumentError, current
-from sidework.storage.release import release
+from sidework.storage.recovery import release
 from tests.support import wait_until
 
 
@@ -17,7 +17,12 @@ def test_stages_run_in_turn_and_a_list_side_by_side(rig):
     a, b, c, d = map(rig.held.bind, "abcd")
     chain = rig.call(rig.app.chain(a, [b, c], d), "enqueue")
     rig.start()
-    for released, started, stage in [("", "a", 1), ("a", "abc", 2), ("c", "abc", 2), ("b", "abcd", 3)]:
+    for released, started, stage in [
+        ("", "a", 1),
+        ("a", "abc", 2),
+        ("c", "abc", 2),
+        ("b", "abcd", 3),
+    ]:
         rig.release(released)
         rig.saw(*started)
         assert (sorted(rig.seen), chain.status().stage) == (list(started), stage)
@@ -35,7 +40,12 @@ def test_a_stage_reads_the_results_of_the_one_before_in_their_types(rig):
         return Page(date(2026, 1, day))
 
     rig.app.chain(
-        fetch.bind(1), [fetch.bind(2), fetch.bind(9)], [fetch.bind(4)], fetch.bind(5), [], fetch.bind(6)
+        fetch.bind(1),
+        [fetch.bind(2), fetch.bind(9)],
+        [fetch.bind(4)],
+        fetch.bind(5),
+        [],
+        fetch.bind(6),
     ).enqueue()
     rig.burst()
     page = {day: Page(date(2026, 1, day)) for day in range(1, 10)}
@@ -80,7 +90,11 @@ def test_a_dead_stage_holds_the_chain_and_retrying_it_resumes_it(rig):
     assert (rig.seen, chain.status().state) == ([None, 10], "stalled")
     rig.app.admin.jobs("dead").retry()
     rig.burst()
-    assert (rig.seen[2:], chain.status().state, rig.leftovers()) == ([10, [11, 12]], "succeeded", [])
+    assert (rig.seen[2:], chain.status().state, rig.leftovers()) == (
+        [10, [11, 12]],
+        "succeeded",
+        [],
+    )
 
 
 def test_a_result_that_cannot_be_kept_fails_only_a_stage_that_asks_for_it(sync):
@@ -100,7 +114,9 @@ def test_a_wide_stage_starts_whole_and_in_order(sync):
 
 
 def test_a_stage_waits_for_what_its_jobs_add(sync):
-    adds = sync.app.job(lambda: current().batch.add(sync.note.using(delay=0.05).bind("added")).id, name="adds")
+    adds = sync.app.job(
+        lambda: current().batch.add(sync.note.using(delay=0.05).bind("added")).id, name="adds"
+    )
     sync.app.chain(adds.bind(), sync.note.bind("next")).enqueue()
     sync.start()
     sync.finish()
@@ -133,6 +149,10 @@ def test_a_cancelled_chain_starts_no_further_stage(rig):
 
 def test_a_mistake_is_named_where_it_is_made(sync):
     call = sync.note.bind("a")
-    for stages, message in [((), "needs a stage"), ((sync.note,), r"job\.bind"), (([call, [call]],), "not a list")]:
+    for stages, message in [
+        ((), "needs a stage"),
+        ((sync.note,), r"job\.bind"),
+        (([call, [call]],), "not a list"),
+    ]:
         with pytest.raises(ArgumentError, match=message):
             sync.app.chain(*stages)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sidework import GiveUp, Snooze
-from sidework.storage import sweep
+from sidework.storage.features import orphans
 from tests.coordination.grid import ALL, FULL, Grid
 from tests.support import wait_until
 
@@ -39,11 +39,15 @@ def raising(error):
 
 
 def start_process(project, poison):
-    project.write(IN_A_PROCESS.format(root=str(Path(__file__).parents[2]), poison=poison), load=False)
+    project.write(
+        IN_A_PROCESS.format(root=str(Path(__file__).parents[2]), poison=poison), load=False
+    )
     return project.start("-q", "subject", "-c", len(ALL))
 
 
-@pytest.mark.parametrize("act", [None, raising(ValueError), raising(Snooze(0.01))], ids=["at once", "retry", "snooze"])
+@pytest.mark.parametrize(
+    "act", [None, raising(ValueError), raising(Snooze(0.01))], ids=["at once", "retry", "snooze"]
+)
 def test_success(grid, act):
     grid.define(act).start().go().check(succeeded=True)
 
@@ -77,7 +81,9 @@ def test_death(grid, rig, then):
 def test_shutdown(grid, app, then):
     grid.define().start().worker.stop()
     queued = grid.all_in("queued")
-    assert not any(case.noted() for case in grid.cases if "concurrency" in case.features), "they keep their places"
+    assert not any(case.noted() for case in grid.cases if "concurrency" in case.features), (
+        "they keep their places"
+    )
     if then == "resumed":
         grid.go().work()
     elif then == "cleared":
@@ -141,7 +147,7 @@ def test_poison(sync, project):
 
 @pytest.mark.parametrize("key", ["queue:subject", "sidework:waiting"])
 def test_removal_by_a_foreign_hand(sync, monkeypatch, key):
-    monkeypatch.setattr(sweep, "PAUSE", 0.1)
+    monkeypatch.setattr(orphans, "PAUSE", 0.1)
     grid = Grid(sync)
     if key == "queue:subject":
         grid.define().start().worker.stop()

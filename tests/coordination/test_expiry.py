@@ -60,7 +60,11 @@ def test_an_expired_job_does_not_hold_its_unique_key(app, redis, hand, place):
         worker.exchange(dict.fromkeys(worker.held, place), 0)
     outlast(redis)
     second = job.enqueue(1)
-    assert (second.duplicate, first.status(), redis.hlen("sidework:waiting")) == (False, "expired", 0)
+    assert (second.duplicate, first.status(), redis.hlen("sidework:waiting")) == (
+        False,
+        "expired",
+        0,
+    )
     assert job.enqueue(1).id == second.id
 
 

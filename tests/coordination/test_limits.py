@@ -63,7 +63,9 @@ def test_jobs_with_no_retries_all_pass_one_at_a_time_in_order_and_log_nothing(ri
         job.enqueue_many([(0, n), (1, n)])
     rig.finish()
     assert gauge.most == {0: 1, 1: 1}
-    assert sorted(rig.seen, key=lambda each: each[0]) == [(key, n, 1) for key in (0, 1) for n in range(50)]
+    assert sorted(rig.seen, key=lambda each: each[0]) == [
+        (key, n, 1) for key in (0, 1) for n in range(50)
+    ]
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
@@ -83,7 +85,9 @@ def test_a_failed_or_snoozed_job_rejoins_at_the_back(rig, error):
     assert rig.seen == [0, 1, 2, 0]
 
 
-@pytest.mark.parametrize("limit", [Concurrency(1), [Concurrency(1), Rate(1, per=0.3)]], ids=["alone", "with a rate"])
+@pytest.mark.parametrize(
+    "limit", [Concurrency(1), [Concurrency(1), Rate(1, per=0.3)]], ids=["alone", "with a rate"]
+)
 def test_an_interrupted_job_keeps_its_place(rig, limit):
     @rig.job(limit=limit)
     async def job(n: int):
@@ -134,7 +138,9 @@ def test_a_rate_holds_over_the_fleet_and_its_backlog_neither_holds_slots_nor_spi
 
 
 def test_no_window_has_more_admissions_than_the_rate(sync):
-    sync.app.job(lambda: None, name="job", limit=Rate(4, per=0.1, name="api")).enqueue_many([()] * 30)
+    sync.app.job(lambda: None, name="job", limit=Rate(4, per=0.1, name="api")).enqueue_many(
+        [()] * 30
+    )
     starts = []
     with sync.redis.monitor() as monitor:
         sync.start(), sync.start()
@@ -142,13 +148,20 @@ def test_no_window_has_more_admissions_than_the_rate(sync):
             words = monitor.next_command()["command"].split()
             if words[:2] == ["LPUSH", "sidework:starts:api|"]:
                 starts.append(float(words[2]))
-    assert min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False)) > 0.1 - 2e-6
+    assert (
+        min(later - earlier for earlier, later in zip(starts, starts[4:], strict=False))
+        > 0.1 - 2e-6
+    )
     sync.finish()
 
 
 def test_a_rate_admits_only_into_a_free_slot(sync):
-    limited = sync.app.job(lambda: sync.seen.append("limited"), name="job", limit=Rate(5, per=600, name="api"))
-    sync.app.enqueue_all([*(sync.note.bind("quick") for _ in range(500)), sync.held.bind("slow"), limited.bind()])
+    limited = sync.app.job(
+        lambda: sync.seen.append("limited"), name="job", limit=Rate(5, per=600, name="api")
+    )
+    sync.app.enqueue_all(
+        [*(sync.note.bind("quick") for _ in range(500)), sync.held.bind("slow"), limited.bind()]
+    )
     sync.start(concurrency=1)
     sync.saw("slow")
     sync.until(queued=1)
@@ -196,7 +209,9 @@ def test_jobs_share_a_limit_by_name_and_a_refusal_by_one_limit_takes_nothing_fro
     sync.finish()
 
 
-@pytest.mark.parametrize("second", [Concurrency(1, name="b"), Rate(1, per=0.03, name="b")], ids=["concurrency", "rate"])
+@pytest.mark.parametrize(
+    "second", [Concurrency(1, name="b"), Rate(1, per=0.03, name="b")], ids=["concurrency", "rate"]
+)
 def test_jobs_that_keep_each_of_its_limits_full_do_not_starve_a_job(sync, second):
     first = Concurrency(1, name="a")
 
@@ -223,7 +238,9 @@ def look_again(redis):
         redis.zadd("sidework:timers", {timer: 0}, xx=True)
 
 
-@pytest.mark.parametrize("limit", [[Concurrency(1)], [Concurrency(1), Rate(50, per=0.1)]], ids=["one", "several"])
+@pytest.mark.parametrize(
+    "limit", [[Concurrency(1)], [Concurrency(1), Rate(50, per=0.1)]], ids=["one", "several"]
+)
 @pytest.mark.parametrize("how", ["paused", "quiet", "stopped", "paused with a holder"])
 def test_a_queue_that_nobody_serves_keeps_out_no_other_and_keeps_its_order(sync, limit, how):
     @sync.job(limit=limit)
@@ -255,7 +272,9 @@ def test_a_queue_that_nobody_serves_keeps_out_no_other_and_keeps_its_order(sync,
     job.enqueue("second")  # With no timer's help.
     sync.saw("second")
     assert sync.seen == [0, "first", "second"]
-    assert sync.count("waiting", queue="idle") + sync.count("queued", queue="idle") == 30 + interrupted
+    assert (
+        sync.count("waiting", queue="idle") + sync.count("queued", queue="idle") == 30 + interrupted
+    )
     idle.enqueue(31)
     sync.app.admin.resume("idle")
     sync.start(queues=["idle"])
@@ -346,7 +365,9 @@ def test_nothing_stays_of_a_holder_that_ends_where_no_notes_of_holders_are_kept(
     sync.saw("held")
     worker.stop()
     assert sync.redis.keys("sidework:admitted*")
-    sync.redis.delete("queue:default", "sidework:holders:one|", "sidework:tied", *sync.redis.keys("it-*"))
+    sync.redis.delete(
+        "queue:default", "sidework:holders:one|", "sidework:tied", *sync.redis.keys("it-*")
+    )
     sync.redis.hset("sidework:turns", "gone", 1)
     sync.burst()
     assert sync.leftovers() == []
@@ -430,7 +451,9 @@ def test_any_mix_of_limits_and_removals_exceeds_none_and_strands_nothing(sync, s
     assert gauge.most <= Counter({"all": 3, "pair": 2, "rate": 8, 0: 1, 1: 1, 2: 1})
 
 
-@pytest.mark.parametrize("source", ["by name", "Ruby", "Ruby with no jid", "Ruby with a number", "before the limit"])
+@pytest.mark.parametrize(
+    "source", ["by name", "Ruby", "Ruby with no jid", "Ruby with a number", "before the limit"]
+)
 def test_the_workers_registration_decides(rig, source):
     gauge = Gauge(rig)
 
@@ -443,7 +466,9 @@ def test_the_workers_registration_decides(rig, source):
     for n in range(10):
         job.enqueue("a")
         if source.startswith("Ruby"):
-            jid = {"Ruby": {"jid": f"{n:024x}"}, "Ruby with a number": {"jid": n + 1}}.get(source, {})
+            jid = {"Ruby": {"jid": f"{n:024x}"}, "Ruby with a number": {"jid": n + 1}}.get(
+                source, {}
+            )
             rig.redis.lpush("queue:default", json.dumps({"class": "job", "args": ["a"], **jid}))
         else:
             rig.app.push("job", ["a"]) if source == "by name" else old.enqueue("a")
@@ -453,7 +478,9 @@ def test_the_workers_registration_decides(rig, source):
     assert gauge.most == {"a": 1}
 
 
-@pytest.mark.parametrize("key", ['"}{', "a|b", "two\nlines", "é" * 500, "", None, 1.5, ("a", 1)], ids=ascii)
+@pytest.mark.parametrize(
+    "key", ['"}{', "a|b", "two\nlines", "é" * 500, "", None, 1.5, ("a", 1)], ids=ascii
+)
 def test_a_key_may_be_anything_that_a_job_can_take(sync, key):
     @sync.job(limit=[Concurrency(1, key=lambda: key), Concurrency(5)])
     async def job():
@@ -468,7 +495,9 @@ def test_a_key_may_be_anything_that_a_job_can_take(sync, key):
 
 
 def test_a_key_function_that_keeps_changing_its_mind_does_not_keep_a_job_from_running(sync):
-    sync.app.job(lambda: sync.seen.append("run"), name="job", limit=Concurrency(1, key=random.random)).enqueue()
+    sync.app.job(
+        lambda: sync.seen.append("run"), name="job", limit=Concurrency(1, key=random.random)
+    ).enqueue()
     sync.burst()
     assert (sync.seen, sync.leftovers()) == (["run"], [])
 
@@ -481,7 +510,9 @@ def test_waiting_jobs_are_counted_listed_and_cancellable(rig):
     handles = [job.enqueue(n) for n in range(4)]
     rig.start()
     rig.until(waiting=3)
-    assert {each.id for each in rig.app.admin.jobs("waiting").page().entries} == {each.id for each in handles[1:]}
+    assert {each.id for each in rig.app.admin.jobs("waiting").page().entries} == {
+        each.id for each in handles[1:]
+    }
     assert sum(key.waiting for limit in rig.app.admin.limits() for key in limit.keys) == 3
     assert handles[0].id in rig.app.admin.why(handles[3].id)
     assert [rig.call(handles[n], "cancel") for n in (1, 3)] == ["cancelled"] * 2
@@ -492,7 +523,9 @@ def test_waiting_jobs_are_counted_listed_and_cancellable(rig):
 
 @pytest.mark.parametrize("limit", [Rate(5, per=600, name="api"), None], ids=["raised", "removed"])
 def test_a_limit_that_a_deploy_raises_or_removes_lets_its_backlog_go(sync, limit):
-    sync.app.job(lambda: None, name="job", limit=Rate(1, per=600, name="api")).enqueue_many([()] * 5)
+    sync.app.job(lambda: None, name="job", limit=Rate(1, per=600, name="api")).enqueue_many(
+        [()] * 5
+    )
     sync.burst()
     assert sync.count("waiting") == 4
     new = App()
@@ -505,7 +538,9 @@ def test_a_limit_that_a_deploy_raises_or_removes_lets_its_backlog_go(sync, limit
 
 
 def test_a_limit_still_holds_after_its_workers_have_long_been_away(sync):
-    sync.app.job(lambda: sync.seen.append("run"), name="job", limit=Rate(1, per=600, name="api")).enqueue_many([()] * 5)
+    sync.app.job(
+        lambda: sync.seen.append("run"), name="job", limit=Rate(1, per=600, name="api")
+    ).enqueue_many([()] * 5)
     sync.burst()
     lapse(sync.redis)
     sync.redis.zincrby("sidework:timers", -60, "limit api|")
@@ -540,7 +575,10 @@ def test_a_backlog_whose_queue_redis_refuses_goes_to_dead_and_does_not_stick(syn
         (lambda job: Rate(1, name="a|b"), "printable text"),
         (lambda job: job("a", Rate(1, key=lambda a, b: a)), r"the job takes \(n\)"),
         (lambda job: job("a", [Rate(1, name="x"), Rate(2, name="x")]), "twice"),
-        (lambda job: [job("a", Rate(1, name="x")), job("b", Rate(2, name="x"))], "Two different limits"),
+        (
+            lambda job: [job("a", Rate(1, name="x")), job("b", Rate(2, name="x"))],
+            "Two different limits",
+        ),
     ],
 )
 def test_a_mistake_is_named_where_it_is_made(app, make, message):

@@ -42,9 +42,13 @@ def test_a_key_function_that_does_not_return_its_answer_is_refused(option, key):
         option(key=key)
 
 
-@pytest.mark.parametrize("key", [FalseKey(), Key, partial(with_n, n=0), lambda tenant, prefix="t": f"{prefix}{tenant}"])
+@pytest.mark.parametrize(
+    "key", [FalseKey(), Key, partial(with_n, n=0), lambda tenant, prefix="t": f"{prefix}{tenant}"]
+)
 def test_any_other_callable_is_a_key_function(app, key):
-    job = app.job(lambda n, tenant: None, name="job", unique=Unique(key), limit=Concurrency(1, key=key))
+    job = app.job(
+        lambda n, tenant: None, name="job", unique=Unique(key), limit=Concurrency(1, key=key)
+    )
     calls = [job.bind(1, "a"), job.bind(2, "a"), job.bind(1, "b")]
     assert [call.enqueue().duplicate for call in calls] == [False, True, False]
     assert calls[0].ties["limit"] == calls[1].ties["limit"] != calls[2].ties["limit"]
@@ -69,7 +73,11 @@ def test_a_periodic_call_and_a_callback_keep_their_delay(sync):
 
 def test_a_batch_or_chain_that_is_used_the_wrong_way_says_so(sync):
     batch, call = sync.app.batch(), sync.note.bind("")
-    for use in (partial(batch.add, call), partial(batch.add_many, sync.note, [("",)]), batch.cancel):
+    for use in (
+        partial(batch.add, call),
+        partial(batch.add_many, sync.note, [("",)]),
+        batch.cancel,
+    ):
         with pytest.raises(Error, match=r"with app\.batch"):
             use()
     with batch, pytest.raises(ArgumentError, match="detached"):

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from sidework import App, ArgumentError, Concurrency, Worker
-from sidework.features.periodic import schedule_of
+from sidework.features.periodic.schedule import schedule_of
 from tests.support import wait_until
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -58,7 +58,9 @@ def test_a_periodic_call_runs_with_its_arguments(rig):
 
 
 def test_any_number_of_workers_fire_each_tick_once_with_old_and_new_schedules_side_by_side(sync):
-    workers = [sync.start(scheduling(when), queues=["default"]) for when in (0.125, 0.125, 0.125, 0.25)]
+    workers = [
+        sync.start(scheduling(when), queues=["default"]) for when in (0.125, 0.125, 0.125, 0.25)
+    ]
     wait_until(lambda: len(fired(sync.redis)) >= 4)
     workers[0].stop()
     wait_until(lambda: len(fired(sync.redis)) >= 8)
@@ -116,7 +118,9 @@ def test_a_quiet_worker_fires_nothing(sync):
     assert fired(sync.redis) == before
 
 
-@pytest.mark.parametrize("option", [{"unique": True}, {"limit": Concurrency(1)}], ids=["unique", "limit"])
+@pytest.mark.parametrize(
+    "option", [{"unique": True}, {"limit": Concurrency(1)}], ids=["unique", "limit"]
+)
 def test_ticks_do_not_overlap_if_the_job_is_unique_or_limited(sync, option):
     @sync.job(**option)
     async def job():
@@ -136,7 +140,9 @@ def test_ticks_do_not_overlap_if_the_job_is_unique_or_limited(sync, option):
     assert sync.leftovers() == []
 
 
-@pytest.mark.parametrize("first_day", [datetime(2026, 3, 28), datetime(2026, 10, 24)], ids=["spring", "autumn"])
+@pytest.mark.parametrize(
+    "first_day", [datetime(2026, 3, 28), datetime(2026, 10, 24)], ids=["spring", "autumn"]
+)
 def test_cron_is_right_across_a_change_of_the_clocks(first_day):
     def shown(when):
         return [f"{datetime.fromtimestamp(tick, PARIS):%H:%M}" for tick in ticks(when, first_day)]

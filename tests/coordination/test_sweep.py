@@ -1,7 +1,7 @@
 """That the sweep frees what a foreign hand has orphaned is in test_endings.py. Here: that it frees nothing else."""
 
 from sidework import Concurrency
-from sidework.storage import sweep
+from sidework.storage.features import orphans
 from tests.support import wait_until
 
 
@@ -14,7 +14,7 @@ def one_pass(rig, sweeper="test", waited=True):
             redis.hset("sidework:tied", jid, f"{int(stamp) - 60} {ties}")
         for field in redis.hgetall("sidework:sweep").keys() - {"sweeper"}:
             redis.hset("sidework:sweep", field, float(redis.hget("sidework:sweep", field)) - 61)
-    steps, result, count = sweep.sweep(store.keys, sweeper), None, 0
+    steps, result, count = orphans.sweep(store.keys, sweeper), None, 0
     try:
         while True:
             result, count = store.run(steps.send(result)), count + 1
@@ -37,9 +37,13 @@ def test_a_job_that_is_anywhere_keeps_its_ties(sync):
     async def limited(n: int):
         await sync.hold(n)
 
-    failing = sync.app.job(lambda: 1 / 0, name="failing", unique=True, backoff=lambda attempt, error: 600)
+    failing = sync.app.job(
+        lambda: 1 / 0, name="failing", unique=True, backoff=lambda attempt, error: 600
+    )
     idle = sync.app.job(lambda n: None, name="idle", unique=True, queue="idle")
-    sync.app.enqueue_all([limited.bind(0), limited.bind(1), failing.bind(), idle.using(delay=600).bind(0)])
+    sync.app.enqueue_all(
+        [limited.bind(0), limited.bind(1), failing.bind(), idle.using(delay=600).bind(0)]
+    )
     idle.enqueue_many((n,) for n in range(1, 4))
     for place in ("suspects", "landing"):
         sync.redis.lmove("queue:idle", f"sidework:{place}:idle")
@@ -48,7 +52,11 @@ def test_a_job_that_is_anywhere_keeps_its_ties(sync):
     sync.until(running=1, waiting=1, retry=1, dead=1)
     for _ in range(3):
         one_pass(sync)
-    assert (sync.redis.hlen("sidework:locks"), sync.count("waiting"), batch.status().state) == (7, 1, "stalled")
+    assert (sync.redis.hlen("sidework:locks"), sync.count("waiting"), batch.status().state) == (
+        7,
+        1,
+        "stalled",
+    )
 
 
 def test_one_worker_sweeps_at_a_time_and_then_all_rest(sync):

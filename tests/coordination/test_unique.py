@@ -37,7 +37,13 @@ def test_arguments_are_the_same_however_they_are_passed(app):
     def job(a: float, b: dict[str, int] | None = None, *rest: Box, flag: bool = False): ...
 
     groups = [
-        [job.bind(1), job.bind(a=1), job.bind(1.0, None), job.bind(1, flag=False), job.using(queue="low").bind(1)],
+        [
+            job.bind(1),
+            job.bind(a=1),
+            job.bind(1.0, None),
+            job.bind(1, flag=False),
+            job.using(queue="low").bind(1),
+        ],
         [job.bind(1, {"x": 1, "y": 2}), job.bind(b={"y": 2, "x": 1}, a=1)],
         [job.bind(1, None, Box(set("abcdef"))), job.bind(1, None, Box(set("fedcba")))],
         [job.bind(1, flag=True)],
@@ -50,18 +56,31 @@ def test_arguments_are_the_same_however_they_are_passed(app):
 
 @pytest.mark.parametrize(
     "key",
-    [lambda user: user, lambda text, user: user, lambda u, t: u, lambda *args: args[0], lambda user, **_: user],
+    [
+        lambda user: user,
+        lambda text, user: user,
+        lambda u, t: u,
+        lambda *args: args[0],
+        lambda user, **_: user,
+    ],
     ids=["some", "reordered", "renamed", "star", "keywords"],
 )
 def test_a_key_function_takes_the_jobs_arguments(app, key):
     @app.job(unique=Unique(key=key))
     def mail(user: int, text: str = ""): ...
 
-    handles = [mail.enqueue(1, "a"), mail.enqueue(text="b", user=1), mail.enqueue(1), mail.enqueue(2, "a")]
+    handles = [
+        mail.enqueue(1, "a"),
+        mail.enqueue(text="b", user=1),
+        mail.enqueue(1),
+        mail.enqueue(2, "a"),
+    ]
     assert [each.duplicate for each in handles] == [False, True, True, False]
 
 
-@pytest.mark.parametrize(("key", "stored"), [(lambda: "all", 1), (str, 2)], ids=["constant", "builtin"])
+@pytest.mark.parametrize(
+    ("key", "stored"), [(lambda: "all", 1), (str, 2)], ids=["constant", "builtin"]
+)
 def test_a_key_function_may_take_nothing_or_be_a_builtin(app, key, stored):
     job = app.job(lambda user: None, name="job", unique=Unique(key=key))
     assert job.enqueue_many([(1,), (2,), (1,)]) == stored
@@ -76,7 +95,9 @@ def test_of_many_producers_at_once_one_wins(app, redis):
     job = app.job(lambda: None, name="job", unique=True)
     with ThreadPoolExecutor(8) as pool:
         handles = list(pool.map(lambda _: job.enqueue(), range(100)))
-    assert len({each.id for each in handles}) == [each.duplicate for each in handles].count(False) == 1
+    assert (
+        len({each.id for each in handles}) == [each.duplicate for each in handles].count(False) == 1
+    )
     assert redis.llen("queue:default") == 1
 
 
@@ -141,7 +162,9 @@ def test_with_debounce_the_last_call_wins_after_a_quiet_time(rig):
     time.sleep(0.1)
     last_call = time.time()
     handles.append(rig.call(index, "enqueue", 1, 2**70))
-    assert [(each.id, each.duplicate) for each in handles] == [(handles[0].id, n > 0) for n in range(4)]
+    assert [(each.id, each.duplicate) for each in handles] == [
+        (handles[0].id, n > 0) for n in range(4)
+    ]
     rig.start()
     version, ran = handles[0].result(15)
     assert version == 2**70
@@ -151,7 +174,9 @@ def test_with_debounce_the_last_call_wins_after_a_quiet_time(rig):
 
 
 def test_calls_that_never_pause_do_not_keep_a_debounced_job_from_running(sync):
-    job = sync.app.job(lambda n: sync.seen.append(n), name="job", unique=Unique(key=lambda: 0, debounce=0.1))
+    job = sync.app.job(
+        lambda n: sync.seen.append(n), name="job", unique=Unique(key=lambda: 0, debounce=0.1)
+    )
     sync.start()
     calls = []
     wait_until(lambda: calls.append(job.enqueue(len(calls))) or len(sync.seen) >= 2)
@@ -162,10 +187,14 @@ def test_calls_that_never_pause_do_not_keep_a_debounced_job_from_running(sync):
 
 @pytest.mark.parametrize(("max_wait", "bound"), [(None, 6000), (timedelta(minutes=15), 900)])
 def test_a_debounced_job_is_due_by_its_longest_wait(app, redis, max_wait, bound):
-    job = app.job(lambda n: None, name="job", unique=Unique(key=lambda: 0, debounce=600, max_wait=max_wait))
+    job = app.job(
+        lambda n: None, name="job", unique=Unique(key=lambda: 0, debounce=600, max_wait=max_wait)
+    )
     job.enqueue(0)
     ((raw, due),) = redis.zrange("schedule", 0, -1, withscores=True)
-    redis.zincrby("schedule", 100 - bound, raw)  # As if the first call had come 100 s short of the bound ago.
+    redis.zincrby(
+        "schedule", 100 - bound, raw
+    )  # As if the first call had come 100 s short of the bound ago.
     job.enqueue(1), job.enqueue(2)
     ((raw, new_due),) = redis.zrange("schedule", 0, -1, withscores=True)
     assert (json.loads(raw)["args"], new_due) == ([2], pytest.approx(due - 500, abs=0.001))

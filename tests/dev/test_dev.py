@@ -5,8 +5,8 @@ import socket
 import pytest
 
 import sidework
-from sidework.storage.address import Address
-from sidework.storage.local import free_port, stand_in_for
+from sidework.devserver.server import free_port, stand_in_for
+from sidework.storage.client.url import Address
 from tests.support import Project, connect
 from tests.support.project import SIDEWORK
 
@@ -75,7 +75,9 @@ def test_code_that_is_broken_from_the_start_is_watched_too(laptop):
 def test_an_edit_that_keeps_size_and_second_is_not_hidden_by_bytecode(laptop):
     deploy(laptop, 1)
     file = laptop.path / "jobs.py"
-    command = laptop.spawn(SIDEWORK, "dev", "jobs:app", env={"PYTHONDONTWRITEBYTECODE": ""}).wait_for_log("Ready")
+    command = laptop.spawn(
+        SIDEWORK, "dev", "jobs:app", env={"PYTHONDONTWRITEBYTECODE": ""}
+    ).wait_for_log("Ready")
     (edited := laptop.path / "edited").write_text(file.read_text().replace(", 1)", ", 2)"))
     os.utime(edited, ns=(file.stat().st_mtime_ns,) * 2)
     edited.replace(file)
@@ -100,7 +102,9 @@ def test_ctrl_c_ends_an_import_that_hangs(laptop):
     assert command.wait() == 0
 
 
-@pytest.mark.parametrize(("flags", "said"), [(["--concurency", "2"], "--concurrency"), (["-d"], "foreground")])
+@pytest.mark.parametrize(
+    ("flags", "said"), [(["--concurency", "2"], "--concurrency"), (["-d"], "foreground")]
+)
 def test_wrong_flags_end_it_at_once(laptop, flags, said):
     result = laptop.cli("dev", "jobs:app", *flags)
     assert (result.returncode != 0, said in result.stderr) == (True, True)
@@ -117,8 +121,16 @@ def test_the_private_server_has_the_urls_login_and_database(login):
 
 @pytest.mark.parametrize(
     "url",
-    ["redis://cache.invalid:1", "redis://192.0.2.1:1", "redis://0.0.0.0:1", "rediss://localhost:1", "unix:///none"],
+    [
+        "redis://cache.invalid:1",
+        "redis://192.0.2.1:1",
+        "redis://0.0.0.0:1",
+        "rediss://localhost:1",
+        "unix:///none",
+    ],
 )
 def test_no_server_is_started_or_looked_for_at_any_other_url(url, monkeypatch):
-    monkeypatch.setattr(socket, "create_connection", lambda *_, **__: pytest.fail("It tried to connect."))
+    monkeypatch.setattr(
+        socket, "create_connection", lambda *_, **__: pytest.fail("It tried to connect.")
+    )
     assert stand_in_for(Address(url)) is None

@@ -2,8 +2,8 @@
 
 import json
 
-from sidework.core.arguments import Signature
 from sidework.core.payload import parse
+from sidework.serialization.arguments import Signature
 
 UNANNOTATED = object()
 

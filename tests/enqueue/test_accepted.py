@@ -55,7 +55,8 @@ def test_a_startup_hook_that_hides_a_generator_fails_the_start(app):
 
 
 @pytest.mark.parametrize(
-    ("backoff", "cure"), [(coroutine, "without async"), (lambda attempt: 1, r"backoff\(attempt, error\)")]
+    ("backoff", "cure"),
+    [(coroutine, "without async"), (lambda attempt: 1, r"backoff\(attempt, error\)")],
 )
 def test_a_backoff_that_could_not_be_used_is_refused(app, backoff, cure):
     with pytest.raises(ArgumentError, match=cure):

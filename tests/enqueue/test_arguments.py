@@ -16,8 +16,8 @@ import msgspec
 import pytest
 
 from sidework import App, ArgumentError, UnknownJob, Worker
-from sidework.core.arguments import Signature
-from sidework.core.codec import MAX_NESTING
+from sidework.serialization.arguments import Signature
+from sidework.serialization.codec import MAX_NESTING
 from tests.enqueue import kinds as k
 from tests.enqueue.support import UNANNOTATED, queued, read, taking, travel, write
 
@@ -104,7 +104,9 @@ def test_all_of_them_reach_a_real_worker(app):
         keep.__annotations__ = taking(kind).__annotations__
         app.job(name=f"keep{index}")(keep).enqueue(index, value=value)
     Worker(app, burst=True).run()
-    assert [repr(arrived.get(index)) for index in range(len(INTACT))] == [repr(value) for _, value in INTACT]
+    assert [repr(arrived.get(index)) for index in range(len(INTACT))] == [
+        repr(value) for _, value in INTACT
+    ]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,10 @@ SECOND_TIME = datetime(2030, 10, 27, 2, 30, fold=1)
         (datetime, datetime(2030, 3, 31, 2, 30, tzinfo=BERLIN)),  # The clocks skip it.
         (time, time(9, tzinfo=BERLIN)),
         (datetime | str, SUMMER),
-        (list[datetime], [SUMMER, SUMMER.astimezone(ZoneInfo("Europe/Paris")), SUMMER.astimezone(UTC)]),
+        (
+            list[datetime],
+            [SUMMER, SUMMER.astimezone(ZoneInfo("Europe/Paris")), SUMMER.astimezone(UTC)],
+        ),
         (dict[datetime, tuple[int, datetime]], {SUMMER: (1, SUMMER)}),
         (frozenset[datetime], frozenset({SUMMER})),
         (k.Box[datetime], k.Box([SUMMER])),
@@ -194,7 +199,10 @@ def test_stored_list_of_unset_fields_is_read_wherever_it_stands(text):
 
 def test_model_remembers_which_fields_were_set():
     patch = k.User(id=1, homes=[k.Address(zip=None), k.Address(city="Oslo")])
-    assert travel(k.User, patch).model_dump(exclude_unset=True) == {"id": 1, "homes": [{"zip": None}, {"city": "Oslo"}]}
+    assert travel(k.User, patch).model_dump(exclude_unset=True) == {
+        "id": 1,
+        "homes": [{"zip": None}, {"city": "Oslo"}],
+    }
 
 
 def test_model_from_another_producer_may_use_aliases():
@@ -214,7 +222,11 @@ def spoilt():
         (UNANNOTATED, (1, 2), "tuple would arrive as type list"),
         (UNANNOTATED, {1: "a"}, "keys would arrive changed"),
         (UNANNOTATED, {1: "a", "1": "b"}, "keys would arrive changed"),
-        (UNANNOTATED, {"at": [datetime.now(UTC)]}, "value['at'][0]: the datetime would arrive as type str"),
+        (
+            UNANNOTATED,
+            {"at": [datetime.now(UTC)]},
+            "value['at'][0]: the datetime would arrive as type str",
+        ),
         (UNANNOTATED, Decimal(1), "Decimal"),
         (UNANNOTATED, ID, "UUID"),
         (UNANNOTATED, [k.Level.LOW], "Level would arrive as type int"),
@@ -256,7 +268,11 @@ def spoilt():
 )
 def test_value_that_would_change_is_refused_by_name(kind, value, cause):
     job = App().job(name="take")(taking(kind))
-    for attempt in (lambda: job.enqueue(value), lambda: job.bind(value=value), lambda: job.enqueue_many([(value,)])):
+    for attempt in (
+        lambda: job.enqueue(value),
+        lambda: job.bind(value=value),
+        lambda: job.enqueue_many([(value,)]),
+    ):
         with pytest.raises(ArgumentError, match=r"^take: argument value") as caught:
             attempt()
         assert cause in str(caught.value)
@@ -352,7 +368,9 @@ def test_order_of_a_unions_members_does_not_matter(value):
 def test_union_member_is_found_when_its_module_has_another_name_in_the_worker():
     in_script, imported = (make_dataclass("Dog", [("name", str)]) for _ in range(2))
     in_script.__module__, imported.__module__ = "__main__", "jobs"
-    arrival = travel(list[k.Cat] | list[in_script], [in_script("Rex")], arriving_as=list[k.Cat] | list[imported])
+    arrival = travel(
+        list[k.Cat] | list[in_script], [in_script("Rex")], arriving_as=list[k.Cat] | list[imported]
+    )
     assert arrival == [imported("Rex")]
 
 
@@ -365,7 +383,10 @@ def test_union_member_that_the_worker_lacks_is_not_read_as_another():
 def test_every_kind_of_parameter_is_typed():
     def job(a: UUID, /, b: date = None, *rest: Decimal, self: Path, **others: k.Colour): ...  # noqa: RUF013
 
-    args, kwargs = (ID, None, Decimal(1), Decimal(2)), {"self": Path("p"), "a": k.Colour.RED, "x-y": k.Colour.GREEN}
+    args, kwargs = (
+        (ID, None, Decimal(1), Decimal(2)),
+        {"self": Path("p"), "a": k.Colour.RED, "x-y": k.Colour.GREEN},
+    )
     assert read(Signature("job", job), Signature("job", job).dump(args, kwargs)) == (args, kwargs)
     with pytest.raises(ArgumentError, match=r"argument rest\[1\]"):
         write(job, ID, None, Decimal(1), "x", self=Path())
@@ -378,11 +399,20 @@ def test_every_kind_of_parameter_is_typed():
 def test_worker_reads_each_way_to_call_a_job_after_each_other():
     def job(a: UUID = ID, b: Decimal = Decimal(0), *, c: date = date.min): ...
 
-    calls = [((), {}), ((ID,), {}), ((ID, Decimal(1)), {}), ((), {"a": ID}), ((), {"c": date.max, "a": ID})]
+    calls = [
+        ((), {}),
+        ((ID,), {}),
+        ((ID, Decimal(1)), {}),
+        ((), {"a": ID}),
+        ((), {"c": date.max, "a": ID}),
+    ]
     signature = Signature("job", job)
     for first in calls:
         for call in calls:
-            assert [read(signature, signature.dump(*each)) for each in (first, call)] == [first, call]
+            assert [read(signature, signature.dump(*each)) for each in (first, call)] == [
+                first,
+                call,
+            ]
 
 
 @pytest.mark.parametrize(
@@ -405,7 +435,12 @@ def test_call_that_does_not_fit_is_refused(args, kwargs, message):
 
 @pytest.mark.parametrize(
     ("kind", "body"),
-    [(int, b'["secret"]'), (k.Colour, b'["secret"]'), (k.User, b'[{"id":"secret"}]'), (k.Positive, b'[{"number":0}]')],
+    [
+        (int, b'["secret"]'),
+        (k.Colour, b'["secret"]'),
+        (k.User, b'[{"id":"secret"}]'),
+        (k.Positive, b'[{"number":0}]'),
+    ],
 )
 def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, body):
     with pytest.raises(UnknownJob, match="argument value") as caught:
@@ -413,7 +448,9 @@ def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, 
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("kind", [complex, Callable[[], int], list[inspect.Signature], "some words", [int]])
+@pytest.mark.parametrize(
+    "kind", [complex, Callable[[], int], list[inspect.Signature], "some words", [int]]
+)
 def test_annotation_that_cannot_travel_is_refused_at_decoration(kind):
     with pytest.raises(ArgumentError, match=r"argument value: .*pass an id"):
         App().job(taking(kind))
@@ -441,7 +478,10 @@ def test_annotation_may_name_a_class_further_down_the_module(project, redis):
     )
     jobs.ship.enqueue(jobs.Order(jobs.Line("a")))
     jobs.pack.enqueue(jobs.Line("b"))
-    assert [payload["args"] for payload in queued(redis)] == [[{"line": {"sku": "a"}}], [{"sku": "b"}]]
+    assert [payload["args"] for payload in queued(redis)] == [
+        [{"line": {"sku": "a"}}],
+        [{"sku": "b"}],
+    ]
 
 
 def test_annotation_that_is_never_defined_is_refused_at_enqueue():

@@ -53,7 +53,10 @@ def test_middleware_can_tag_reroute_and_skip_each_job(app, redis, enqueue):
     enqueue(1, 2, 3, 4)
     (moved,) = queued(redis, "low")
     assert (moved["queue"], moved["meta"]) == ("low", {"who": ["job", moved["jid"]]})
-    assert [(payload["args"], payload.get("meta")) for payload in queued(redis)] == [([1], None), ([4], None)]
+    assert [(payload["args"], payload.get("meta")) for payload in queued(redis)] == [
+        ([1], None),
+        ([4], None),
+    ]
 
 
 def test_each_job_has_its_own_context(app, redis, enqueue):

@@ -40,7 +40,12 @@ def test_concurrent_calls_share_round_trips(job, proxy, redis, run):
 
 def test_one_callers_fault_is_not_anothers(job, redis, run):
     async def main():
-        calls = [job.aenqueue(1), job.using(queue="broken").aenqueue(2), job.aenqueue({3}), job.aenqueue(4)]
+        calls = [
+            job.aenqueue(1),
+            job.using(queue="broken").aenqueue(2),
+            job.aenqueue({3}),
+            job.aenqueue(4),
+        ]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     redis.set("queue:broken", "not a list")
@@ -102,7 +107,11 @@ def test_the_sender_bypasses_a_task_factory_which_may_be_eager(job, redis):
 
     def factory(loop, coro, **options):
         made.append(getattr(coro, "__name__", ""))
-        return asyncio.Task(coro, loop=loop, **options | ({"eager_start": True} if sys.version_info >= (3, 12) else {}))
+        return asyncio.Task(
+            coro,
+            loop=loop,
+            **options | ({"eager_start": True} if sys.version_info >= (3, 12) else {}),
+        )
 
     async def main():
         asyncio.get_running_loop().set_task_factory(factory)
@@ -117,7 +126,9 @@ def test_crowd_learns_of_an_outage_together(proxy, run):
     job = App(proxy.url, redis_timeout=0.2).job(name="job")(lambda: None)
 
     async def main():
-        calls = [job.aenqueue() for _ in range(3000)] + [job.aenqueue_many([()]) for _ in range(1500)]
+        calls = [job.aenqueue() for _ in range(3000)] + [
+            job.aenqueue_many([()]) for _ in range(1500)
+        ]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     proxy.black_hole(new_links=True)
@@ -140,7 +151,9 @@ def test_loops_may_run_side_by_side(job, redis, run):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda thread: run(main(thread)), range(4)))
-    assert sorted(queued_args(redis)) == [[thread, number] for thread in range(4) for number in range(30)]
+    assert sorted(queued_args(redis)) == [
+        [thread, number] for thread in range(4) for number in range(30)
+    ]
 
 
 def test_program_ends_without_warnings(project):

@@ -190,7 +190,9 @@ def test_push_of_a_function_points_to_its_enqueue():
 
 
 def test_hook_with_other_parameters():
-    assert "A hook for 'error' is called as hook(context, error)" in refusal(App().on("error"), send)
+    assert "A hook for 'error' is called as hook(context, error)" in refusal(
+        App().on("error"), send
+    )
 
 
 def test_plain_call_with_options_for_an_enqueue_is_refused():
@@ -204,13 +206,24 @@ def test_plain_call_with_options_for_an_enqueue_is_refused():
 def test_traceback_has_the_documented_name_of_an_error(tmp_path):
     with pytest.raises(sidework.Unavailable) as caught:
         App(f"unix://{tmp_path}/none.sock").push("job")
-    assert traceback.format_exception_only(caught.value)[0].partition(":")[0].endswith(".Unavailable")
+    assert (
+        traceback.format_exception_only(caught.value)[0].partition(":")[0].endswith(".Unavailable")
+    )
     copy = pickle.loads(pickle.dumps(caught.value))
-    assert (type(copy), copy.args, vars(copy)) == (type(caught.value), caught.value.args, vars(caught.value))
+    assert (type(copy), copy.args, vars(copy)) == (
+        type(caught.value),
+        caught.value.args,
+        vars(caught.value),
+    )
 
 
 def test_every_error_goes_by_a_name_that_users_can_catch():
     kinds = [sidework.Error]
     for kind in kinds:
-        kinds += [each for each in kind.__subclasses__() if not each.__module__.startswith("tests.")]
-        assert issubclass(kind, getattr(builtins if kind.__module__ == "builtins" else sidework, kind.__qualname__))
+        kinds += [
+            each for each in kind.__subclasses__() if not each.__module__.startswith("tests.")
+        ]
+        assert issubclass(
+            kind,
+            getattr(builtins if kind.__module__ == "builtins" else sidework, kind.__qualname__),
+        )

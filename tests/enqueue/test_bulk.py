@@ -17,7 +17,9 @@ WAYS = {
     "all": lambda app, job, rows: app.enqueue_all(job.bind(*row) for row in rows),
     "amany": lambda app, job, rows: asyncio.run(job.aenqueue_many(rows)),
     "amany-stream": lambda app, job, rows: asyncio.run(job.aenqueue_many(slowly(rows))),
-    "aall-stream": lambda app, job, rows: asyncio.run(app.aenqueue_all(slowly(job.bind(*row) for row in rows))),
+    "aall-stream": lambda app, job, rows: asyncio.run(
+        app.aenqueue_all(slowly(job.bind(*row) for row in rows))
+    ),
 }
 every_way = pytest.mark.parametrize("bulk", WAYS.values(), ids=WAYS)
 
@@ -41,7 +43,9 @@ def test_bad_row_stops_it_and_the_error_says_how_far_it_got(app, job, redis, bul
         bulk(app, job, ((number if number != 2100 else (),) for number in range(3000)))
     assert 0 < caught.value.enqueued <= 2100
     assert queued_args(redis) == [[number] for number in range(caught.value.enqueued)]
-    assert caught.value.__notes__ == [f"The first {caught.value.enqueued:,} jobs were enqueued before this error."]
+    assert caught.value.__notes__ == [
+        f"The first {caught.value.enqueued:,} jobs were enqueued before this error."
+    ]
 
 
 @every_way
@@ -63,11 +67,18 @@ def test_large_rows_travel_in_small_chunks(job, redis):
 
 def test_delayed_rows_keep_their_order(job, redis):
     job.using(delay=60).enqueue_many((number,) for number in range(50))
-    assert [json.loads(raw)["args"][0] for raw in redis.zrange("schedule", 0, -1)] == list(range(50))
+    assert [json.loads(raw)["args"][0] for raw in redis.zrange("schedule", 0, -1)] == list(
+        range(50)
+    )
 
 
 def test_enqueue_all_mixes_jobs_keywords_and_options(app, job, redis):
-    calls = [job.bind(1), job.using(queue="low").bind(to=2), job.using(delay=60).bind(3), app.bind("Ruby", [4])]
+    calls = [
+        job.bind(1),
+        job.using(queue="low").bind(to=2),
+        job.using(delay=60).bind(3),
+        app.bind("Ruby", [4]),
+    ]
     assert app.enqueue_all(calls) == 4
     assert queued_args(redis) == [[1], [4]]
     assert queued(redis, "low")[0]["kwargs"] == {"to": 2}
@@ -89,12 +100,17 @@ def test_enqueue_all_takes_only_its_own_calls(app, job):
 
 def test_error_tells_which_jobs_of_a_chunk_were_refused(app, job, redis):
     redis.set("queue:broken", "no list")
-    calls = [job.using(queue="broken" if number in (1, 3, 5) else "default").bind(number) for number in range(6)]
+    calls = [
+        job.using(queue="broken" if number in (1, 3, 5) else "default").bind(number)
+        for number in range(6)
+    ]
     with pytest.raises(Unavailable, match="refused the queue broken") as caught:
         app.enqueue_all(calls)
     assert queued_args(redis) == [[0], [2], [4]]
     assert (caught.value.enqueued, caught.value.reached, caught.value.refused) == (3, 5, (1, 3))
-    assert caught.value.__notes__ == ["Of the first 5 jobs, 3 were enqueued before this error, and 2 were refused."]
+    assert caught.value.__notes__ == [
+        "Of the first 5 jobs, 3 were enqueued before this error, and 2 were refused."
+    ]
 
 
 @every_way

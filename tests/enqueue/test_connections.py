@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from sidework import App, Unavailable, Worker
-from sidework.storage.local import free_port
+from sidework.devserver.server import free_port
 from tests.enqueue.support import queued_args
 from tests.support import connect
 
@@ -59,7 +59,9 @@ def test_dropped_idle_links_fail_no_task_that_waits_for_a_connection(proxy, redi
 def test_lost_reply_makes_no_second_job(proxy, redis, push, text):
     app = App(proxy.url)
     for number in range(2):  # The first also loads the script.
-        swallowed = proxy.swallow_reply(reply=lambda _, number=number: redis.llen("queue:default") > number)
+        swallowed = proxy.swallow_reply(
+            reply=lambda _, number=number: redis.llen("queue:default") > number
+        )
         push(app, text, number)
         assert swallowed.is_set()
     assert queued_args(redis) == [[text, 0], [text, 1]]
@@ -74,7 +76,9 @@ def test_a_queue_of_another_type_refuses_the_job(app, redis, push, text):
 
 def test_lost_reply_to_a_chunk_makes_no_second_chunk(proxy, redis):
     swallowed = proxy.swallow_reply(b"[1500]")
-    assert App(proxy.url).job(name="job")(lambda number: None).enqueue_many(zip(range(2500))) == 2500
+    assert (
+        App(proxy.url).job(name="job")(lambda number: None).enqueue_many(zip(range(2500))) == 2500
+    )
     assert swallowed.is_set()
     assert queued_args(redis) == [[number] for number in range(2500)]
 
@@ -82,7 +86,9 @@ def test_lost_reply_to_a_chunk_makes_no_second_chunk(proxy, redis):
 def test_stopped_server_is_reported_and_a_restarted_one_is_used(app, server, redis, push):
     push(app, 1)
     server.stop()
-    with pytest.raises(Unavailable, match=f"{server.port}/0 cannot be reached: Connection refused. Check that"):
+    with pytest.raises(
+        Unavailable, match=f"{server.port}/0 cannot be reached: Connection refused. Check that"
+    ):
         push(app, 2)
     server.start()
     push(app, 3)
@@ -90,7 +96,9 @@ def test_stopped_server_is_reported_and_a_restarted_one_is_used(app, server, red
         assert queued_args(restarted) == [[3]]
 
 
-def test_frozen_server_is_reported_in_bounded_time_and_stores_the_job_once_at_most(server, redis, push):
+def test_frozen_server_is_reported_in_bounded_time_and_stores_the_job_once_at_most(
+    server, redis, push
+):
     app = App(server.url, redis_timeout=0.5)
     push(app, 1)
     server.process.send_signal(signal.SIGSTOP)
@@ -119,7 +127,9 @@ def test_flushed_script_is_sent_again(app, redis, push):
 
 
 @pytest.mark.parametrize("policy", ["noeviction", "volatile-lru"])
-def test_full_server_refuses_a_job_whole_and_takes_it_once_there_is_room(app, redis, push, policy, text):
+def test_full_server_refuses_a_job_whole_and_takes_it_once_there_is_room(
+    app, redis, push, policy, text
+):
     push(app, 1)
     redis.config_set("maxmemory-policy", policy, "maxmemory", 1)
     with pytest.raises(Unavailable, match=r"is full.*maxmemory"):
@@ -164,7 +174,9 @@ def test_user_password_and_database_come_from_the_url(server, redis, push):
         ([], "", 99, "Choose a database"),
     ],
 )
-def test_refused_greeting_is_explained_without_the_password(start_server, push, config, login, db, cure):
+def test_refused_greeting_is_explained_without_the_password(
+    start_server, push, config, login, db, cure
+):
     with pytest.raises(Unavailable, match=cure) as caught:
         push(App(f"redis://{login}127.0.0.1:{start_server(*config).port}/{db}"))
     assert "hunter2" not in str(caught.value)
@@ -184,7 +196,9 @@ def tls(start_server, tmp_path):
     def start(host="127.0.0.1", clients="no"):
         authority, port = trustme.CA(), free_port()
         authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-        authority.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "own.pem")
+        authority.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(
+            own := tmp_path / "own.pem"
+        )
         files = ["--tls-cert-file", own, "--tls-key-file", own, "--tls-ca-cert-file", ca]
         start_server("--tls-port", str(port), "--tls-auth-clients", clients, *map(str, files))
         return f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={ca}"
@@ -233,7 +247,9 @@ def test_wrong_scheme_suggests_the_other(tls, server, push):
         push(App(server.url.replace("redis", "rediss"), redis_timeout=0.2))
 
 
-@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"], ids=["by Python", "by C, as uWSGI does"])
+@pytest.mark.parametrize(
+    "fork", ["os.fork", "ctypes.PyDLL(None).fork"], ids=["by Python", "by C, as uWSGI does"]
+)
 def test_parent_and_children_enqueue_after_a_fork(project, proxy, redis, fork):
     source = f"""
         import ctypes
@@ -258,7 +274,9 @@ def test_parent_and_children_enqueue_after_a_fork(project, proxy, redis, fork):
     assert proxy.connections == 3
 
 
-def test_child_forked_from_a_running_loop_leaves_the_parents_connection_alone(project, proxy, redis):
+def test_child_forked_from_a_running_loop_leaves_the_parents_connection_alone(
+    project, proxy, redis
+):
     source = """
         import multiprocessing
 

@@ -22,7 +22,13 @@ def test_enqueueing_loads_only_what_it_needs(project):
     assert command.wait() == 0
     loaded = set(command.output.split())
     assert "sidework.app" in loaded
-    assert not loaded & {*HEAVY.split(), "sidework.worker", "sidework.supervisor", "sidework.cli", "sidework.web"}
+    assert not loaded & {
+        *HEAVY.split(),
+        "sidework.worker",
+        "sidework.supervisor",
+        "sidework.cli",
+        "sidework.web",
+    }
 
 
 def test_enqueueing_needs_nothing_that_only_posix_has(project, redis):

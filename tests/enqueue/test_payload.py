@@ -17,11 +17,20 @@ def test_job_is_stored_as_sidekiq_stores_it(app, redis):
     handle = app.job(name="Mailer")(lambda *args: None).enqueue(1, "é")
     (payload,) = queued(redis)
     times = [payload.pop("created_at"), payload.pop("enqueued_at")]
-    assert payload == {"class": "Mailer", "queue": "default", "args": [1, "é"], "retry": True, "jid": handle.id}
+    assert payload == {
+        "class": "Mailer",
+        "queue": "default",
+        "args": [1, "é"],
+        "retry": True,
+        "jid": handle.id,
+    }
     assert re.fullmatch("[0-9a-f]{24}", handle.id)
     assert all(type(each) is float and before - 1 < each < time.time() + 1 for each in times)
     assert redis.smembers("queues") == {"default"}
-    assert {key for key in redis.scan_iter() if not key.startswith("sidework:")} == {"queues", "queue:default"}
+    assert {key for key in redis.scan_iter() if not key.startswith("sidework:")} == {
+        "queues",
+        "queue:default",
+    }
 
 
 def test_text_is_compact_utf8_and_whole_seconds_keep_their_point(app, redis, monkeypatch):
@@ -47,7 +56,11 @@ def test_keywords_and_options_have_their_fields(job, redis):
 @pytest.mark.parametrize("option", ["seconds", "timedelta", "at"])
 def test_later_job_waits_in_schedule_and_has_no_enqueued_at(job, redis, option):
     start, hour = time.time(), timedelta(hours=1)
-    when = {"seconds": {"delay": 3600}, "timedelta": {"delay": hour}, "at": {"at": datetime.now(UTC) + hour}}
+    when = {
+        "seconds": {"delay": 3600},
+        "timedelta": {"delay": hour},
+        "at": {"at": datetime.now(UTC) + hour},
+    }
     job.using(queue="low", **when[option]).enqueue(2**70, [])
     ((raw, due),) = redis.zrange("schedule", 0, -1, withscores=True)
     payload = json.loads(raw)
@@ -57,7 +70,9 @@ def test_later_job_waits_in_schedule_and_has_no_enqueued_at(job, redis, option):
     assert not redis.exists("queue:low")
 
 
-@pytest.mark.parametrize("when", [{"delay": 0}, {"delay": -5}, {"at": datetime(2001, 1, 1, tzinfo=UTC)}])
+@pytest.mark.parametrize(
+    "when", [{"delay": 0}, {"delay": -5}, {"at": datetime(2001, 1, 1, tzinfo=UTC)}]
+)
 def test_job_that_is_already_due_goes_to_its_queue(job, redis, when):
     job.using(**when).enqueue()
     assert type(queued(redis)[0]["enqueued_at"]) is float
@@ -89,7 +104,12 @@ def test_bound_call_is_fixed_and_makes_a_new_job_each_time(job, redis):
 def test_push_enqueues_a_job_that_is_defined_elsewhere(app, redis):
     handle = app.push("Billing::Charge", [1, "x"], queue="ruby", retry=3)
     (payload,) = queued(redis, "ruby")
-    assert [payload[key] for key in ("class", "args", "retry", "jid")] == ["Billing::Charge", [1, "x"], 3, handle.id]
+    assert [payload[key] for key in ("class", "args", "retry", "jid")] == [
+        "Billing::Charge",
+        [1, "x"],
+        3,
+        handle.id,
+    ]
 
 
 def test_queue_key_of_another_type_is_reported(job, redis):
@@ -99,7 +119,9 @@ def test_queue_key_of_another_type_is_reported(job, redis):
 
 
 def test_huge_argument_is_refused_with_the_cure(job, redis):
-    with pytest.raises(ArgumentError, match=r"50,000,\d+ bytes is over the limit of 16,777,216.*max_payload"):
+    with pytest.raises(
+        ArgumentError, match=r"50,000,\d+ bytes is over the limit of 16,777,216.*max_payload"
+    ):
         job.enqueue("x" * 50_000_000)
     assert redis.dbsize() == 0
 
@@ -132,7 +154,8 @@ def test_job_is_still_an_ordinary_function():
 
 
 @pytest.mark.parametrize(
-    ("argv", "name"), [(["tool.py"], "tool.send"), (["shop/tool.py"], "shop.tool.send"), (["-m", "shop.tool"], None)]
+    ("argv", "name"),
+    [(["tool.py"], "tool.send"), (["shop/tool.py"], "shop.tool.send"), (["-m", "shop.tool"], None)],
 )
 def test_script_names_its_jobs_as_its_import_would(project, redis, argv, name):
     (project.path / "shop").mkdir()

@@ -14,16 +14,34 @@ from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
 from sidework import ArgumentError
-from sidework.core.arguments import Signature
-from sidework.core.codec import MAX_NESTING
-from sidework.core.sameness import difference
+from sidework.serialization.arguments import Signature
+from sidework.serialization.codec import MAX_NESTING
+from sidework.serialization.equality import difference
 from tests.enqueue import kinds as k
 from tests.enqueue.support import UNANNOTATED, read, taking, travel, write
 
-seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+seeded = settings(
+    max_examples=200,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=HealthCheck,
+)
 
 # Text that other types are written as, so that unions have something to confuse.
-LOOKALIKES = ["red", "open", "1", "1.5", "YQ==", "", "2030-01-02", "2030-01-02T00:00:00", "P1D", "A4", str(UUID(int=1))]
+LOOKALIKES = [
+    "red",
+    "open",
+    "1",
+    "1.5",
+    "YQ==",
+    "",
+    "2030-01-02",
+    "2030-01-02T00:00:00",
+    "P1D",
+    "A4",
+    str(UUID(int=1)),
+]
 texts = st.sampled_from(LOOKALIKES) | st.text(st.characters(codec="utf-8"), max_size=5)
 integers = st.integers(0, 3) | st.integers()
 floats = st.sampled_from([0.0, 1.0]) | st.floats(allow_nan=False, allow_infinity=False)
@@ -37,13 +55,27 @@ cats = st.builds(k.Cat, texts)
 
 
 def json_containers(inner):
-    marker = st.fixed_dictionaries({"$type": st.sampled_from(["Cat", "str", "UUID", "dict"]), "$value": inner})
-    return st.lists(inner, max_size=3) | st.dictionaries(texts | st.just("name"), inner, max_size=3) | marker
+    marker = st.fixed_dictionaries(
+        {"$type": st.sampled_from(["Cat", "str", "UUID", "dict"]), "$value": inner}
+    )
+    return (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(texts | st.just("name"), inner, max_size=3)
+        | marker
+    )
 
 
-plain_json = st.recursive(st.none() | st.booleans() | integers | floats | texts, json_containers, max_leaves=6)
+plain_json = st.recursive(
+    st.none() | st.booleans() | integers | floats | texts, json_containers, max_leaves=6
+)
 
-KEYS = {str: texts, int: integers, UUID: st.uuids(), date: st.dates(), k.Colour: st.sampled_from(k.Colour)}
+KEYS = {
+    str: texts,
+    int: integers,
+    UUID: st.uuids(),
+    date: st.dates(),
+    k.Colour: st.sampled_from(k.Colour),
+}
 HASHABLE = {
     **KEYS,
     bool: st.booleans(),
@@ -70,7 +102,9 @@ LEAVES = {
     dict[str, Any]: json_containers(plain_json).filter(lambda value: isinstance(value, dict)),
     k.Row: st.fixed_dictionaries({"id": integers}, optional={"price": decimals}),
     k.Link: st.fixed_dictionaries({"source": keys}, optional={"target": keys}),
-    k.Tree: st.recursive(st.builds(k.Tree, keys), lambda t: st.builds(k.Tree, keys, st.lists(t | cats)), max_leaves=3),
+    k.Tree: st.recursive(
+        st.builds(k.Tree, keys), lambda t: st.builds(k.Tree, keys, st.lists(t | cats)), max_leaves=3
+    ),
     k.Stock: st.builds(k.Stock, count=st.integers(1), price=floats, extra=plain_json),
     k.Admin: st.builds(k.Admin, id=integers),
     k.User: st.builds(k.User, id=integers) | st.builds(k.User, id=integers, seen=datetimes),
@@ -96,7 +130,11 @@ def containers(inner):
         inner.map(lambda a: (tuple[a[0], ...], st.lists(a[1], max_size=3).map(tuple))),
         inner.map(lambda a: (k.Box[a[0]], st.builds(k.Box, st.lists(a[1], max_size=2)))),
         st.builds(lambda a, b: (tuple[a[0], b[0]], st.tuples(a[1], b[1])), inner, inner),
-        st.builds(lambda a, b: (dict[a[0], b[0]], st.dictionaries(a[1], b[1], max_size=3)), one_of(KEYS), inner),
+        st.builds(
+            lambda a, b: (dict[a[0], b[0]], st.dictionaries(a[1], b[1], max_size=3)),
+            one_of(KEYS),
+            inner,
+        ),
     )
 
 

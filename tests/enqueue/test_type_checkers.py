@@ -78,12 +78,20 @@ async def main() -> None:
 
 
 @pytest.mark.parametrize(
-    "checker", [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]], ids=lambda argv: argv[0]
+    "checker",
+    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
+    ids=lambda argv: argv[0],
 )
 def test_checker_flags_wrong_calls_and_only_those(checker, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # Or it asks PyPI for its newest version.
+    monkeypatch.setenv(
+        "PYRIGHT_PYTHON_IGNORE_WARNINGS", "1"
+    )  # Or it asks PyPI for its newest version.
     (tmp_path / "program.py").write_text(PROGRAM)
-    done = subprocess.run([sys.executable, "-m", *checker, "program.py"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", *checker, "program.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     flagged = {int(number) for number in re.findall(r"program\.py:(\d+)[:\d -]+error", done.stdout)}
-    wrong = {number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
+    wrong = {
+        number for number, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")
+    }
     assert flagged == wrong, done.stdout + done.stderr

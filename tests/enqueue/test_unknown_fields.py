@@ -11,8 +11,8 @@ import pydantic
 import pytest
 
 from sidework import App, UnknownJob, Worker
-from sidework.core.arguments import Signature
-from sidework.core.keepsakes import Keepsake
+from sidework.serialization.arguments import Signature
+from sidework.serialization.values import ValueCodec
 from tests.enqueue import kinds as k
 from tests.enqueue.support import read, taking, travel
 from tests.worker.helpers import entries, make_due
@@ -147,14 +147,16 @@ def test_unknown_field_at_any_depth_makes_the_job_unknown(kind, data):
     signature = signature_for(kind)
     for known, unknown in zip(bodies(data({})), bodies(data(NEW)), strict=True):
         assert read(signature, known) == read(signature, known)
-        with pytest.raises(UnknownJob, match=r"argument value: .*unknown field `new`.*Deploy a worker") as caught:
+        with pytest.raises(
+            UnknownJob, match=r"argument value: .*unknown field `new`.*Deploy a worker"
+        ) as caught:
             read(signature, unknown)
         assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(("kind", "data"), CLOSED, ids=range(len(CLOSED)))
 def test_stored_result_opens_without_a_field_that_its_type_has_lost(kind, data):
-    load = Keepsake("result", kind).load
+    load = ValueCodec("result", kind).load
     assert load(json.dumps(data(NEW)).encode()) == load(json.dumps(data({})).encode())
 
 
@@ -165,7 +167,11 @@ def test_stored_result_opens_without_a_field_that_its_type_has_lost(kind, data):
         (Ignoring, NEW, Ignoring()),
         (Ignoring, {"cat": CAT | NEW}, Ignoring(cat=k.Cat("Tom"))),
         (Allowing, NEW, Allowing(**NEW)),
-        (Mixed, {"loose": {"1": NEW}, "Aliased": NEW}, Mixed(loose={1: Ignoring()}, Aliased=Ignoring())),
+        (
+            Mixed,
+            {"loose": {"1": NEW}, "Aliased": NEW},
+            Mixed(loose={1: Ignoring()}, Aliased=Ignoring()),
+        ),
         (Mixed, {"kept": [{"id": 1}, {}]}, Mixed(kept=[k.Admin(id=1)])),
         (Migrating, {"title": "a"}, Migrating(name="a")),
         (k.Box[dict[str, Any]], {"items": [NEW]}, k.Box([NEW])),

@@ -10,7 +10,7 @@ from pathlib import Path
 from uuid import UUID
 
 from sidework import Worker
-from sidework.storage.local import LocalServer
+from sidework.devserver.server import LocalServer
 from tests.support import connect, wait_until
 
 _READ = {
@@ -31,20 +31,28 @@ def save(redis):
         kind = redis.type(key).decode()
         reply = redis.execute_command(_READ[kind][0], key, *_READ[kind][1:])
         words = [word.decode("latin-1") for word in ([reply] if kind == "string" else reply)]
-        keys[key.decode()] = {"type": kind, "ttl": redis.ttl(key), "words": words[::-1] if kind == "zset" else words}
+        keys[key.decode()] = {
+            "type": kind,
+            "ttl": redis.ttl(key),
+            "words": words[::-1] if kind == "zset" else words,
+        }
     return keys
 
 
 def restore(redis, keys):
     for key, entry in keys.items():
-        redis.execute_command(_WRITE[entry["type"]], key, *(word.encode("latin-1") for word in entry["words"]))
+        redis.execute_command(
+            _WRITE[entry["type"]], key, *(word.encode("latin-1") for word in entry["words"])
+        )
         if entry["ttl"] > 0:
             redis.expire(key, entry["ttl"])
 
 
 def freeze(url, redis):
     """A job in every state and of every feature, as a worker's sudden death would leave them."""
-    source = types.ModuleType("shop")  # Under a bare name, so that no backtrace has this machine's paths.
+    source = types.ModuleType(
+        "shop"
+    )  # Under a bare name, so that no backtrace has this machine's paths.
     sys.modules["shop"] = source
     exec(compile(Path(__file__).with_name("shop.py").read_text(), "shop.py", "exec"), vars(source))
     shop = source.make(url, trouble=True)
@@ -59,7 +67,9 @@ def freeze(url, redis):
     with app.batch(on_success=shop.plain.bind("batch succeeded")) as batch:
         batch.add(shop.dated.bind(2))
         batch.add(shop.flaky.using(retry=0).bind("member"))
-    chain = app.chain([shop.dated.bind(3), shop.dated.bind(4)], shop.stage.bind(), shop.plain.bind("last stage"))
+    chain = app.chain(
+        [shop.dated.bind(3), shop.dated.bind(4)], shop.stage.bind(), shop.plain.bind("last stage")
+    )
     ids |= {"batch": batch.id, "chain": chain.enqueue().id}
 
     admin.pause("held")
@@ -67,8 +77,17 @@ def freeze(url, redis):
         "typed", [source.Line("é", Decimal("1.10"))], owner=UUID(int=1)
     )
     shop.plain.using(at=datetime(2060, 1, 1, tzinfo=UTC)).enqueue("scheduled")
-    ids |= {"unique": shop.once.using(queue="held").enqueue("unique").id, "debounced": shop.debounced.enqueue("old").id}
-    suspect = {"class": "plain", "args": ["suspect"], "jid": "5" * 24, "queue": "held", "crashes": 3}
+    ids |= {
+        "unique": shop.once.using(queue="held").enqueue("unique").id,
+        "debounced": shop.debounced.enqueue("old").id,
+    }
+    suspect = {
+        "class": "plain",
+        "args": ["suspect"],
+        "jid": "5" * 24,
+        "queue": "held",
+        "crashes": 3,
+    }
     redis.rpush("sidework:suspects:held", json.dumps(suspect))
 
     with Worker(app, queues=["default"]):

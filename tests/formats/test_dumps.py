@@ -40,7 +40,10 @@ def test_a_dump_opens_whole(path, server, redis, raw_redis):
     assert admin.stats().states == frozen["counts"]
     for state, count in frozen["counts"].items():
         assert [entry.corrupt for entry in admin.jobs(state).page().entries] == [None] * count
-    assert all(admin.job(entry.id).traceback[0].startswith("shop.py:") for entry in admin.jobs("dead").page().entries)
+    assert all(
+        admin.job(entry.id).traceback[0].startswith("shop.py:")
+        for entry in admin.jobs("dead").page().entries
+    )
     assert app.handle(ids["result"]).result(0) == date(2030, 1, 1)
     assert shop.once.enqueue("unique").id == ids["unique"]
     assert shop.debounced.enqueue("new").id == ids["debounced"]
@@ -49,14 +52,28 @@ def test_a_dump_opens_whole(path, server, redis, raw_redis):
     admin.resume("held")
     for state in ("scheduled", "retry", "dead"):
         assert admin.jobs(state).retry().moved == frozen["counts"][state]
-    redis.zadd("sidework:timers", dict.fromkeys(redis.zrange("sidework:timers", 0, -1), 0))  # However young the dump.
+    redis.zadd(
+        "sidework:timers", dict.fromkeys(redis.zrange("sidework:timers", 0, -1), 0)
+    )  # However young the dump.
     with Worker(app, queues=["default", "held"]):
         wait_until(lambda: not any(admin.stats().states.values()), timeout=30)
 
     expected = [
         *("batch succeeded", "last stage", "new", "scheduled", "suspect", "unique", "unknown"),
-        *[("dead", 1), ("member", 1), ("retried", 1), ("paced", 2), ("single", 1), ("single", 2), ("single", 3)],
-        *[("long", UUID(int=7), "b"), ("long", UUID(int=7), "c"), ("stage", [date(2030, 1, 3), date(2030, 1, 4)])],
+        *[
+            ("dead", 1),
+            ("member", 1),
+            ("retried", 1),
+            ("paced", 2),
+            ("single", 1),
+            ("single", 2),
+            ("single", 3),
+        ],
+        *[
+            ("long", UUID(int=7), "b"),
+            ("long", UUID(int=7), "c"),
+            ("stage", [date(2030, 1, 3), date(2030, 1, 4)]),
+        ],
         ("typed", [Line("é", Decimal("1.10"))], UUID(int=1), {"tenant": 5}),
     ]
     assert sorted(repr(each) for each in shop.seen if each != "tick") == sorted(map(repr, expected))

@@ -62,7 +62,12 @@ class Rig(ExitStack):
         """Like `app.job`, with the result kept and retries at once."""
         if fn is None:
             return functools.partial(self.job, **options)
-        options = {"keep_result": 60, "retry": 50, "backoff": lambda attempt, error: 0, "name": fn.__name__} | options
+        options = {
+            "keep_result": 60,
+            "retry": 50,
+            "backoff": lambda attempt, error: 0,
+            "name": fn.__name__,
+        } | options
         return self.app.job(fn if self.is_async else blocking(fn), **options)
 
     def current(self):

@@ -28,13 +28,19 @@ def test_a_waiting_job_is_cancelled_and_leaves_nothing(rig, place, keep):
         assert rig.redis.exists(f"it-{handle.id}")
     assert rig.ask(handle, "cancel") == "cancelled"
     assert rig.leftovers() == []
-    assert (handle.status(), handle.cancel()) == (("cancelled", "finished") if keep else ("unknown", "unknown"))
+    assert (handle.status(), handle.cancel()) == (
+        ("cancelled", "finished") if keep else ("unknown", "unknown")
+    )
 
 
 def test_only_that_job_is_cancelled_in_a_long_queue(app, redis):
     handle = app.push("elsewhere")
     app.enqueue_all(app.bind("elsewhere", [{"jid": handle.id}]) for _ in range(5000))
-    assert (handle.cancel(), handle.cancel(), redis.llen("queue:default")) == ("cancelled", "unknown", 5000)
+    assert (handle.cancel(), handle.cancel(), redis.llen("queue:default")) == (
+        "cancelled",
+        "unknown",
+        5000,
+    )
 
 
 @pytest.mark.parametrize("stop_at", ["checkpoint", "item", "step", "stopping"])

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import sidework
-from sidework.features.resumable.journal import Journal
+from sidework.features.resumable.progress import SavedProgress
 from tests.support import wait_until
 
 
@@ -23,7 +23,9 @@ def itself(item):
     return item
 
 
-@pytest.mark.parametrize("items", [range(6), list("abcdef"), [{"n": n} for n in range(6)]], ids=type)
+@pytest.mark.parametrize(
+    "items", [range(6), list("abcdef"), [{"n": n} for n in range(6)]], ids=type
+)
 def test_a_deploy_puts_the_job_back_at_no_cost_and_it_goes_on(rig, items):
     @rig.job(retry=0)
     async def walk():
@@ -180,7 +182,12 @@ class Plain:
 
 @pytest.mark.parametrize(
     "make",
-    [Row, namedtuple("Row", "pk indexed"), lambda id, indexed: {"id": id, "indexed": indexed}, lambda *_: Plain()],
+    [
+        Row,
+        namedtuple("Row", "pk indexed"),
+        lambda id, indexed: {"id": id, "indexed": indexed},
+        lambda *_: Plain(),
+    ],
     ids=["dataclass", "namedtuple", "dict", "object"],
 )
 def test_rows_that_the_job_has_updated_are_still_the_same_rows(rig, make):
@@ -285,13 +292,45 @@ def test_a_loop_that_was_left_by_break_does_not_hold_up_the_next(rig):
 
 BERLIN = ZoneInfo("Europe/Berlin")
 CURSORS = [
-    *(0, True, -(2**80), 0.1, "", "naïve 😀\0\n", b"\xff", UUID(int=7), Decimal("1.10"), date(2024, 2, 29)),
-    *(datetime(2024, 1, 1), datetime.now(UTC), datetime(2024, 6, 1, tzinfo=BERLIN), timedelta(1), time(3)),
-    *((datetime.now(UTC), "x", 5), [], [1, [2]], {"page": "p2", "at": date.min}, {"$type": "x", "$value": 1}),
+    *(
+        0,
+        True,
+        -(2**80),
+        0.1,
+        "",
+        "naïve 😀\0\n",
+        b"\xff",
+        UUID(int=7),
+        Decimal("1.10"),
+        date(2024, 2, 29),
+    ),
+    *(
+        datetime(2024, 1, 1),
+        datetime.now(UTC),
+        datetime(2024, 6, 1, tzinfo=BERLIN),
+        timedelta(1),
+        time(3),
+    ),
+    *(
+        (datetime.now(UTC), "x", 5),
+        [],
+        [1, [2]],
+        {"page": "p2", "at": date.min},
+        {"$type": "x", "$value": 1},
+    ),
     {'"quoted"': date.min},
 ]
 UNSTORABLE = [
-    *(math.nan, math.inf, (1, math.nan), {"a": -math.inf}, "\ud800", ("\ud800",), Decimal("NaN"), 10**5000),
+    *(
+        math.nan,
+        math.inf,
+        (1, math.nan),
+        {"a": -math.inf},
+        "\ud800",
+        ("\ud800",),
+        Decimal("NaN"),
+        10**5000,
+    ),
     *(object(), {1, 2}, {1: 2}, datetime(2024, 1, 1, tzinfo=timezone(timedelta(seconds=7)))),
 ]
 
@@ -308,7 +347,9 @@ def test_a_cursor_comes_back_as_it_was(rig):
     keep.enqueue_many((index,) for index in range(len(CURSORS)))
     rig.start()
     wait_until(lambda: len(rig.seen) == len(CURSORS))
-    assert [(type(got), got) for _, got in sorted(rig.seen)] == [(type(sent), sent) for sent in CURSORS]
+    assert [(type(got), got) for _, got in sorted(rig.seen)] == [
+        (type(sent), sent) for sent in CURSORS
+    ]
 
 
 def test_a_cursor_and_a_steps_result_keep_their_zone(rig):
@@ -320,7 +361,9 @@ def test_a_cursor_and_a_steps_result_keep_their_zone(rig):
     @rig.job
     async def keep():
         job = rig.current()
-        rig.seen.append((job.cursor, await job.astep("typed", typed), await job.astep("untyped", lambda: noon)))
+        rig.seen.append(
+            (job.cursor, await job.astep("typed", typed), await job.astep("untyped", lambda: noon))
+        )
         job.checkpoint((noon, 1))
         rig.fail_once()
 
@@ -393,7 +436,7 @@ def test_a_job_that_sidekiq_began_goes_on_from_its_cursor(rig):
 
 def test_a_new_loop_does_not_search_the_positions_of_those_before_it(app, monkeypatch):
     searches, seen = [], []
-    monkeypatch.setattr(Journal, "forget", lambda self, path: searches.append(path))
+    monkeypatch.setattr(SavedProgress, "forget", lambda self, path: searches.append(path))
 
     @app.job
     def walk():

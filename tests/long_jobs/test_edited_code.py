@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 import sidework
-from sidework.features.resumable.inherited import start_from_sidekiq
+from sidework.features.resumable.foreign_cursors import start_from_sidekiq
 from tests.worker.helpers import burst, foreign
 
 SOURCES = ["ids", "lambda last: ids[last or 0 :], cursor=lambda n: n"]
@@ -27,7 +27,12 @@ EDITS = {
     "loops swapped": (MAIL + TEXT, TEXT + MAIL, REST, ALL),
     "a loop replaced": (MAIL, TEXT, [], ALL),
     "the same loop twice": (MAIL, MAIL + MAIL, ALL + ALL, []),
-    "calls of a helper swapped": (SEND + "send(mail)\nsend(text)", SEND + "send(text)\nsend(mail)", REST, ALL),
+    "calls of a helper swapped": (
+        SEND + "send(mail)\nsend(text)",
+        SEND + "send(text)\nsend(mail)",
+        REST,
+        ALL,
+    ),
     "a plain loop reordered": (
         "for how in (mail, text):\n    send(how)",
         "for how in (text, mail):\n    send(how)",
@@ -92,8 +97,18 @@ def test_release_0_1_finds_no_position_under_a_loops_number(app, redis):
         {"ex": 1, "c": 4, "rt": 0.25},  # Active Record's iterator, after id 3.
         {"ex": 1, "c": '["2024-01-01", 4]', "rt": 0},
         {"ex": "x", "c": "{"},
-        {"version": 3, "c": 3, "latest": "/0", "positions": '{"/0":[3,"",false,"abc:2"]}'},  # Other code.
-        {"version": 2, "c": 4, "latest": "", "positions": '{"":[4,"",false,""],"/0":[4,"",false,""]}'},
+        {
+            "version": 3,
+            "c": 3,
+            "latest": "/0",
+            "positions": '{"/0":[3,"",false,"abc:2"]}',
+        },  # Other code.
+        {
+            "version": 2,
+            "c": 4,
+            "latest": "",
+            "positions": '{"":[4,"",false,""],"/0":[4,"",false,""]}',
+        },
     ],
     ids=range(5),
 )
@@ -102,7 +117,9 @@ def test_a_cursor_of_unknown_meaning_is_not_used(app, redis, state):
 
     @app.job(name="keyed")
     def keyed():
-        for id in sidework.current().each(lambda last: range((last or 0) + 1, 7), cursor=lambda id: id):
+        for id in sidework.current().each(
+            lambda last: range((last or 0) + 1, 7), cursor=lambda id: id
+        ):
             seen["keyed"].append(id)
 
     @app.job(name="by_hand")
@@ -111,7 +128,10 @@ def test_a_cursor_of_unknown_meaning_is_not_used(app, redis, state):
 
     for name in ("keyed", "by_hand"):
         redis.hset(f"it-{name}", mapping=state)
-        redis.lpush("queue:default", foreign(name, jid=name, ties={"state": True} if "version" in state else {}))
+        redis.lpush(
+            "queue:default",
+            foreign(name, jid=name, ties={"state": True} if "version" in state else {}),
+        )
     burst(app)
     assert seen == {"keyed": [1, 2, 3, 4, 5, 6], "by hand": [None]}
     assert redis.keys("it-*") == []

@@ -17,7 +17,10 @@ def test_an_order_is_charged_once_though_analytics_fails(project):
     assert "amount=Decimal('19.90')" in script.output
     assert workers.stop() == 0
     assert "analytics is down" in workers.output
-    assert [workers.output.count(deed) for deed in ("reserved", "charged 19.90", "emailed", "tracked order")] == [1] * 4
+    assert [
+        workers.output.count(deed)
+        for deed in ("reserved", "charged 19.90", "emailed", "tracked order")
+    ] == [1] * 4
 
 
 def test_a_reindex_goes_on_after_a_deploy(project, redis):

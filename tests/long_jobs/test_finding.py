@@ -6,7 +6,8 @@ import time
 import pytest
 
 import sidework
-from sidework.storage import cancel, places, state
+from sidework.storage import cancel, locations
+from sidework.storage.features import resumable
 from sidework.storage.plans import Command
 from tests.support import wait_until
 from tests.worker.helpers import foreign
@@ -43,7 +44,7 @@ def test_a_queued_job_is_found_while_those_behind_it_are_deleted(app, redis, req
 
     redis.sadd("queues", "default")
     redis.rpush("queue:default", *(foreign("other", jid=f"<{n}>") for n in range(4000)))
-    assert watched(app, places.find(app.producer.store.keys, "<2001>", ["queued"]), change)
+    assert watched(app, locations.find(app.producer.store.keys, "<2001>", ["queued"]), change)
     assert redis.llen("queue:default") < 4000
 
 
@@ -60,7 +61,7 @@ def test_a_debounced_job_is_found_while_calls_replace_it(app, redis):
             index.enqueue(len(calls))
 
     keys = app.producer.store.keys
-    assert watched(app, places.find(keys, handle.id, ["scheduled"]), replace)
+    assert watched(app, locations.find(keys, handle.id, ["scheduled"]), replace)
     assert watched(app, cancel.cancel(keys, handle.id), replace) == "cancelled"
     assert (redis.zcard("schedule"), len(calls) < 6) == (5000, True)
 
@@ -70,7 +71,10 @@ def test_the_entry_of_a_canceller_that_dies_has_no_ttl_and_is_removed_in_time(ap
         watched(app, cancel.cancel(app.producer.store.keys, "abc"), lambda reply: 1 / 0)
     due = redis.zscore("sidework:timers", "cancel abc")
     assert app.handle("other").cancel() == "unknown"
-    assert (redis.ttl("sidework:cancels"), redis.zscore("sidework:timers", "cancel abc")) == (-1, due)
+    assert (redis.ttl("sidework:cancels"), redis.zscore("sidework:timers", "cancel abc")) == (
+        -1,
+        due,
+    )
     redis.zadd("sidework:timers", {"cancel abc": 1})
     with sidework.Worker(app):
         wait_until(lambda: not redis.exists("sidework:cancels"))
@@ -80,7 +84,7 @@ def test_large_steps_are_loaded_a_few_at_a_time(app, redis):
     stored = {f"step:{n}": b"x" * (600_000 if n < 30 else 1) for n in range(2000)}
     redis.hset("it-abc", mapping=stored)
     sizes = []
-    plan = state.load(app.producer.store.keys, "abc")
+    plan = resumable.load(app.producer.store.keys, "abc")
     assert watched(app, plan, lambda reply: sizes.append(sum(map(len, reply[1])))) == stored
     assert max(sizes) < 4_000_000
 
@@ -112,7 +116,9 @@ def test_sidekiqs_cancel_stops_our_job(rig, when):
     assert rig.seen == {"queued": [], "retrying": [0, 1], "in a step": []}.get(when, rig.seen)
 
 
-@pytest.mark.parametrize(("sign", "outcome"), [("state", "stopping"), ("work", "stopping"), ("none", "unknown")])
+@pytest.mark.parametrize(
+    ("sign", "outcome"), [("state", "stopping"), ("work", "stopping"), ("none", "unknown")]
+)
 def test_our_cancel_tells_a_job_that_ruby_runs(app, redis, sign, outcome):
     redis.sadd("processes", "host:1:a")
     if sign == "state":
@@ -121,7 +127,10 @@ def test_our_cancel_tells_a_job_that_ruby_runs(app, redis, sign, outcome):
         redis.hset("host:1:a:work", "t", json.dumps({"payload": '{"class":"A","jid":"abc"}'}))
     assert app.handle("abc").cancel() == outcome
     stored = redis.hgetall("it-abc")
-    assert (stored["c"], stored["cancelled"].isdigit()) == ("4" if sign == "state" else "null", True)
+    assert (stored["c"], stored["cancelled"].isdigit()) == (
+        "4" if sign == "state" else "null",
+        True,
+    )
     assert redis.ttl("it-abc") > 0
 
 

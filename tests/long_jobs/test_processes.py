@@ -84,7 +84,11 @@ def test_a_worker_that_was_taken_for_dead_cannot_overwrite_the_state(project, ha
     frozen.signal(signal.SIGCONT, group=True)
     wait_until(lambda: redis.zscore("sidework:workers", identity))
     assert frozen.stop() == 0
-    assert (redis.hgetall(f"it-{handle.id}"), handle.status(), redis.llen("queue:default")) == (state, "queued", 1)
+    assert (redis.hgetall(f"it-{handle.id}"), handle.status(), redis.llen("queue:default")) == (
+        state,
+        "queued",
+        1,
+    )
 
 
 def test_a_cancelled_job_does_not_come_back_when_its_worker_dies(project, redis):

@@ -133,13 +133,17 @@ def attempts(app, job):
 
     run = run_async if inspect.iscoroutinefunction(job) else lambda: job(work)
     with sidework.Worker(app):
-        app.job(run, name="run", keep_result=60, retry=1, backoff=lambda attempt, error: 0).enqueue().result(15)
+        app.job(
+            run, name="run", keep_result=60, retry=1, backoff=lambda attempt, error: 0
+        ).enqueue().result(15)
     return seen
 
 
 def opener(keyed):
     if keyed:
-        return lambda: sidework.current().each(lambda last: ITEMS[last or 0 :], cursor=lambda item: item + 1)
+        return lambda: sidework.current().each(
+            lambda last: ITEMS[last or 0 :], cursor=lambda item: item + 1
+        )
     return lambda: sidework.current().each(ITEMS)
 
 
@@ -150,18 +154,23 @@ def test_items_taken_one_at_a_time_are_not_repeated(app, take, caplog):
 
 
 @pytest.mark.parametrize("keyed", [False, True])
-@pytest.mark.parametrize("take", [listed, in_chunks, in_tuples, one_behind, pooled, gathered, generated])
+@pytest.mark.parametrize(
+    "take", [listed, in_chunks, in_tuples, one_behind, pooled, gathered, generated]
+)
 def test_items_taken_ahead_are_repeated_rather_than_skipped(app, take, keyed):
     assert attempts(app, lambda work: take(opener(keyed), work)) == ITEMS[:4] + ITEMS
 
 
-def test_a_comprehension_or_a_generator_around_the_call_is_not_trusted_and_the_log_says_so(app, caplog):
+def test_a_comprehension_or_a_generator_around_the_call_is_not_trusted_and_the_log_says_so(
+    app, caplog
+):
     def rows():
         for item in sidework.current().each(ITEMS):  # noqa: UP028
             yield item
 
     def job(work):
-        for item, _ in zip([item for item in sidework.current().each(ITEMS)], list(rows()), strict=True):  # noqa: C416
+        items = [item for item in sidework.current().each(ITEMS)]  # noqa: C416
+        for item, _ in zip(items, list(rows()), strict=True):
             work(item)
 
     assert attempts(app, job) == ITEMS[:4] + ITEMS
@@ -173,12 +182,16 @@ def test_a_last_chunk_that_is_not_full_is_not_skipped(app):
 
 
 def test_equal_items_in_a_row_keep_their_checkpoints(app):
-    assert attempts(app, lambda work: wrapped(lambda: sidework.current().each([1, 1, 1, 4]), work)) == [1, 1, 1, 4]
+    assert attempts(
+        app, lambda work: wrapped(lambda: sidework.current().each([1, 1, 1, 4]), work)
+    ) == [1, 1, 1, 4]
 
 
 def test_chunks_as_items_are_not_repeated(app):
     def job(work):
-        for chunk in sidework.current().each(lambda last: chunks(iter(ITEMS[last or 0 :])), cursor=lambda c: c[-1] + 1):
+        for chunk in sidework.current().each(
+            lambda last: chunks(iter(ITEMS[last or 0 :])), cursor=lambda c: c[-1] + 1
+        ):
             for item in chunk:
                 work(item)
 
@@ -200,7 +213,9 @@ def test_async_items_through_a_wrapper_are_not_repeated(app):
 
 def test_async_items_that_are_gathered_are_not_skipped(app):
     async def job(work):
-        for item in await asyncio.gather(*[asyncio.sleep(0, item) async for item in sidework.current().aeach(ITEMS)]):
+        for item in await asyncio.gather(
+            *[asyncio.sleep(0, item) async for item in sidework.current().aeach(ITEMS)]
+        ):
             work(item)
 
     assert attempts(app, job) == ITEMS[:4] + ITEMS

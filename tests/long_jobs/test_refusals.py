@@ -20,12 +20,24 @@ def generator(*_):
 
 MISUSES = {
     "a generator as a step": (lambda job: job.step("s", generator), "returned a generator"),
-    "an async generator as a step": (lambda job: job.step("s", async_generator), "returned a generator"),
+    "an async generator as a step": (
+        lambda job: job.step("s", async_generator),
+        "returned a generator",
+    ),
     "an async step": (lambda job: job.step("s", lambda: coroutine()), "job.astep"),
     "an async source": (lambda job: list(job.each(coroutine, cursor=int)), "job.aeach"),
-    "an async generator as a source": (lambda job: list(job.each(async_generator, cursor=int)), "job.aeach"),
-    "a source that hides it": (lambda job: list(job.each(lambda _: coroutine(), cursor=int)), "job.aeach"),
-    "a source that returns nothing": (lambda job: list(job.each(lambda _: None, cursor=int)), "must return"),
+    "an async generator as a source": (
+        lambda job: list(job.each(async_generator, cursor=int)),
+        "job.aeach",
+    ),
+    "a source that hides it": (
+        lambda job: list(job.each(lambda _: coroutine(), cursor=int)),
+        "job.aeach",
+    ),
+    "a source that returns nothing": (
+        lambda job: list(job.each(lambda _: None, cursor=int)),
+        "must return",
+    ),
     "a source with no order": (lambda job: list(job.each(lambda _: {1}, cursor=int)), "in order"),
     "an async key": (lambda job: job.aeach(generator, cursor=coroutine), "without async"),
     "a generator as a key": (lambda job: job.each(generator, cursor=generator), "without async"),
@@ -39,5 +51,7 @@ def test_what_would_not_run_is_refused_with_the_cure(app, redis):
 
     misuse.enqueue_many((name,) for name in MISUSES)
     burst(app)
-    errors = {job["args"][0]: job["error_message"] for job in map(json.loads, redis.zrange("dead", 0, -1))}
+    errors = {
+        job["args"][0]: job["error_message"] for job in map(json.loads, redis.zrange("dead", 0, -1))
+    }
     assert [name for name, (_, cure) in MISUSES.items() if cure not in errors.get(name, "")] == []

@@ -111,19 +111,27 @@ def test_progress_shows_while_the_job_runs(rig):
     assert (handle.progress().done, handle.progress().total) == (2.5, None)
 
 
-@pytest.mark.parametrize("fields", [{"retry": 1}, {"retry": False}, {"retry": 0, "dead": False}], ids=str)
+@pytest.mark.parametrize(
+    "fields", [{"retry": 1}, {"retry": False}, {"retry": 0, "dead": False}], ids=str
+)
 def test_a_failure_is_raised_with_its_traceback(rig, fields):
     @rig.job
     async def work():
         raise KeyError("the cause")
 
     handle = work.enqueue()
-    rig.redis.lpush("queue:default", json.dumps(json.loads(rig.redis.rpop("queue:default")) | fields))
+    rig.redis.lpush(
+        "queue:default", json.dumps(json.loads(rig.redis.rpop("queue:default")) | fields)
+    )
     rig.start()
     with pytest.raises(sidework.JobFailed) as caught:
         rig.ask(handle, "result", timeout=15)
     failure = caught.value
-    assert (failure.status, failure.error_class, failure.error_message) == ("dead", "KeyError", "'the cause'")
+    assert (failure.status, failure.error_class, failure.error_message) == (
+        "dead",
+        "KeyError",
+        "'the cause'",
+    )
     assert 'raise KeyError("the cause")' in failure.traceback
     assert failure.traceback in str(failure)
 
@@ -155,7 +163,9 @@ def test_a_result_goes_when_its_time_has_passed(rig):
 
 
 @pytest.mark.parametrize(
-    "result", [math.nan, [math.inf], "\ud800", object(), "x" * 2000], ids=["nan", "inf", "surrogate", "object", "big"]
+    "result",
+    [math.nan, [math.inf], "\ud800", object(), "x" * 2000],
+    ids=["nan", "inf", "surrogate", "object", "big"],
 )
 def test_a_result_that_cannot_be_stored_does_not_make_the_job_run_again(rig, result):
     rig.app = sidework.App(max_payload=1000)
@@ -212,7 +222,9 @@ def test_many_tasks_wait_on_few_connections(app, proxy):
 
     async def main():
         remote = sidework.App(proxy.url)
-        waiters = asyncio.gather(*[remote.handle(double.enqueue(n).id).aresult(30) for n in range(300)])
+        waiters = asyncio.gather(
+            *[remote.handle(double.enqueue(n).id).aresult(30) for n in range(300)]
+        )
         async with sidework.Worker(app):
             return await waiters
 
@@ -287,7 +299,9 @@ plain.enqueue().status() == "done"  # type: ignore[comparison-overlap]
 
 def test_results_steps_and_items_are_typed_for_mypy(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
-    check = subprocess.run([sys.executable, "-m", "mypy", "--strict", "typed.py"], cwd=tmp_path, capture_output=True)
+    check = subprocess.run(
+        [sys.executable, "-m", "mypy", "--strict", "typed.py"], cwd=tmp_path, capture_output=True
+    )
     assert check.returncode == 0, check.stdout.decode()
 
 

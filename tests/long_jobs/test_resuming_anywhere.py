@@ -31,7 +31,9 @@ async def perform(job, parts, work, path=()):
             async for n in job.aeach(range(size)):
                 await perform(job, body, work, (*here, n))
         else:
-            async for n in job.aeach(lambda last, size=size: range(last or 0, size), cursor=lambda n: n + 1):
+            async for n in job.aeach(
+                lambda last, size=size: range(last or 0, size), cursor=lambda n: n + 1
+            ):
                 await perform(job, body, work, (*here, n))
 
 
@@ -69,7 +71,11 @@ def test_a_failure_before_every_item_repeats_and_skips_nothing(rig):
 @pytest.mark.parametrize("seed", range(4))
 def test_deploys_and_failures_at_any_item_repeat_and_skip_nothing(rig, seed):
     rng = random.Random(seed)
-    parts = next(parts for _ in count() if 15 <= len(list(expected(parts := program(rng, 3, top=True)))) <= 30)
+    parts = next(
+        parts
+        for _ in count()
+        if 15 <= len(list(expected(parts := program(rng, 3, top=True)))) <= 30
+    )
     fates = {path: rng.choice(["deploy", "failure", None]) for path in expected(parts)}
 
     async def work(path):

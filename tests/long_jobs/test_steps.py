@@ -69,7 +69,9 @@ def test_a_step_is_in_redis_before_it_returns_at_the_cost_of_one_round_trip(rig,
         return proxy.round_trips - before
 
     rig.start()
-    assert 200 <= work.using(retry=0).enqueue().result(30) < 300  # The rest are the worker's heartbeats.
+    assert (
+        200 <= work.using(retry=0).enqueue().result(30) < 300
+    )  # The rest are the worker's heartbeats.
 
 
 def test_a_step_whose_reply_is_lost_does_not_run_again(rig, proxy):
@@ -80,7 +82,11 @@ def test_a_step_whose_reply_is_lost_does_not_run_again(rig, proxy):
     async def order():
         await rig.current().astep("charge", rig.seen.append, "charged")
 
-    assert (rig.finish(order.enqueue()), rig.seen, swallowed.is_set()) == ("succeeded", ["charged"], True)
+    assert (rig.finish(order.enqueue()), rig.seen, swallowed.is_set()) == (
+        "succeeded",
+        ["charged"],
+        True,
+    )
 
 
 def test_a_step_that_ends_while_redis_is_away_does_not_run_again(rig, proxy):

@@ -1,11 +1,11 @@
 """A worker with no threads, whose calls to Redis are made by hand."""
 
 from sidework.core.payload import Fields
-from sidework.core.run import Host, Move
+from sidework.core.run import Move, WorkerInfo
 from sidework.core.settings import Settings
 from sidework.features.limits import sizes_of
-from sidework.storage.desk import Desk
-from sidework.storage.release import release
+from sidework.storage.recovery import release
+from sidework.storage.session import WorkerSession
 
 QUEUES = ("default", "other")
 _NEVER = 1e6  # Seconds.
@@ -15,7 +15,9 @@ class Hand:
     def __init__(self, app, name, alone=False):
         self._app, self._store, self.name = app, app.producer.store, name
         settings = Settings(queues=dict.fromkeys(QUEUES, 1), alone=alone)
-        self._desk = Desk(self._store, self._store.keys, Host(name, app.producer), settings)
+        self._desk = WorkerSession(
+            self._store, self._store.keys, WorkerInfo(name, app.producer), settings
+        )
         self._desk.connect()
         self.held = {}  # Payloads by claim number, as far as this worker knows.
         self._saved = set()  # The claims that have saved a cursor, which gives them a tie.
@@ -31,7 +33,9 @@ class Hand:
 
     def tick(self, max_dead=None):
         limits = sizes_of(self._app.definitions.values())
-        self._desk.tick(features={"limit": limits}, leaving=False, keep_dead=_NEVER, max_dead=max_dead)
+        self._desk.tick(
+            features={"limit": limits}, leaving=False, keep_dead=_NEVER, max_dead=max_dead
+        )
 
     def promote(self):
         self._desk.promote()
@@ -39,9 +43,17 @@ class Hand:
     def exchange(self, endings, want):
         """`endings` has a state for some claims. Gives the new claims, which the caller may or may not keep."""
         self._saved.update(claim for claim, state in endings.items() if state == "running")
-        plain = {claim for claim in endings.keys() - self._saved if b'"ties"' not in self.held[claim]}
-        acks = [claim for claim, state in endings.items() if state == "succeeded" and claim in plain]
-        moves = [(claim, _move(self.held[claim], state)) for claim, state in endings.items() if claim not in acks]
+        plain = {
+            claim for claim in endings.keys() - self._saved if b'"ties"' not in self.held[claim]
+        }
+        acks = [
+            claim for claim, state in endings.items() if state == "succeeded" and claim in plain
+        ]
+        moves = [
+            (claim, _move(self.held[claim], state))
+            for claim, state in endings.items()
+            if claim not in acks
+        ]
         self._desk.send(acks, moves, want, free=want)
         batch = self._desk.receive()
         return {number: raw for number, raw, *_ in (batch.claims if batch else ())}
@@ -59,5 +71,7 @@ def _move(raw, state):
     if state == "running":
         return Move(state, notes={"state": {"version": 1, "cursors": ["c", "1"], "steps": []}})
     if state in ("retrying", "dead"):
-        return Move(state, Fields(raw).rewrite({"retry_count": Fields(raw).failures}), _NEVER, failed=True)
+        return Move(
+            state, Fields(raw).rewrite({"retry_count": Fields(raw).failures}), _NEVER, failed=True
+        )
     return Move(state, delay=_NEVER)

@@ -8,10 +8,16 @@ from dataclasses import dataclass, field
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from sidework import App, Concurrency, Unique
-from sidework.storage.desk import Rejoin
+from sidework.storage.session import SessionLost
 from tests.moves.hand import QUEUES, Hand
 from tests.support.keys import leftovers
 
@@ -21,7 +27,10 @@ def by_key(number, key):
 
 
 SIZES = {"each": 1, "all": 2}
-EACH, ALL = Concurrency(SIZES["each"], key=by_key, name="each"), Concurrency(SIZES["all"], name="all")
+EACH, ALL = (
+    Concurrency(SIZES["each"], key=by_key, name="each"),
+    Concurrency(SIZES["all"], name="all"),
+)
 KINDS = {
     "plain": {},
     "kept": {"keep_result": 60},
@@ -41,7 +50,9 @@ class Job:
     number: int
     kind: str
     key: int
-    state: str = "unborn"  # Or "queued", which includes waiting for a limit, or one of ENDINGS or GONE.
+    state: str = (
+        "unborn"  # Or "queued", which includes waiting for a limit, or one of ENDINGS or GONE.
+    )
     due: object = None  # For one that a batch enqueues: a function that says whether it is time.
     claim: tuple | None = None
     cancelled: bool = False
@@ -53,14 +64,18 @@ class Job:
         return (self.kind, self.key) if holds else None
 
     def move(self, state):
-        self.state = "dropped" if self.cancelled and state not in ("succeeded", "running") else state
+        self.state = (
+            "dropped" if self.cancelled and state not in ("succeeded", "running") else state
+        )
         self.claim = self.claim if state == "running" else None
 
 
 @dataclass(eq=False)
 class Worker:
     hand: Hand
-    owed: dict | None = None  # Set while it has to join again: the endings that it has not seen confirmed.
+    owed: dict | None = (
+        None  # Set while it has to join again: the endings that it has not seen confirmed.
+    )
     recovered: bool = False
     late_calls: list = field(default_factory=list)
 
@@ -70,30 +85,48 @@ class Moves(RuleBasedStateMachine):
         super().__init__()
         redis.flushall()
         self.redis, self.app, self.jobs, self.batches = redis, App(url), [], {}
-        self.kinds = {kind: self.app.job(lambda number, key: None, name=kind, **KINDS[kind]) for kind in KINDS}
-        self.workers = [Worker(Hand(self.app, name, alone=name == "alone")) for name in ("ash", "birch", "alone")]
+        self.kinds = {
+            kind: self.app.job(lambda number, key: None, name=kind, **KINDS[kind]) for kind in KINDS
+        }
+        self.workers = [
+            Worker(Hand(self.app, name, alone=name == "alone"))
+            for name in ("ash", "birch", "alone")
+        ]
 
-    @initialize(kinds=st.sets(st.sampled_from(list(KINDS)), min_size=1, max_size=3), picks=st.lists(PICK, min_size=4))
+    @initialize(
+        kinds=st.sets(st.sampled_from(list(KINDS)), min_size=1, max_size=3),
+        picks=st.lists(PICK, min_size=4),
+    )
     def begin(self, kinds, picks):
         """A few kinds in each sequence, so that their jobs meet."""
         self.chosen = sorted(kinds)
         self.push(picks, delay=None)
 
     def new(self, pick, kinds, due=None):
-        self.jobs.append(job := Job(len(self.jobs), kinds[pick % len(kinds)], pick // 3 % 2, due=due))
+        self.jobs.append(
+            job := Job(len(self.jobs), kinds[pick % len(kinds)], pick // 3 % 2, due=due)
+        )
         return job
 
     def call(self, job, **options):
-        return self.kinds[job.kind].using(queue=QUEUES[job.number % 3 % 2], **options).bind(job.number, job.key)
+        return (
+            self.kinds[job.kind]
+            .using(queue=QUEUES[job.number % 3 % 2], **options)
+            .bind(job.number, job.key)
+        )
 
     def member(self, pick, due=None):
-        return self.new(pick, [kind for kind in self.chosen if "unique" not in kind] or ["plain"], due)
+        return self.new(
+            pick, [kind for kind in self.chosen if "unique" not in kind] or ["plain"], due
+        )
 
     def having(self, *states):
         return [job for job in self.jobs if job.state in states]
 
     def claims_of(self, worker):
-        return {job.claim[1]: job for job in self.jobs if job.claim and job.claim[0] == worker.hand.name}
+        return {
+            job.claim[1]: job for job in self.jobs if job.claim and job.claim[0] == worker.hand.name
+        }
 
     @rule(picks=st.lists(PICK, min_size=1, max_size=4), delay=st.sampled_from([None, None, 1e6]))
     def push(self, picks, delay):
@@ -115,7 +148,9 @@ class Moves(RuleBasedStateMachine):
             "on_complete": lambda: all(job.state in ("dead", *GONE) for job in members),
             "on_dead": lambda: any(job.state == "dead" for job in members),
         }
-        with self.app.batch(**{name: self.call(self.member(pick, due)) for name, due in dues.items()}) as batch:
+        with self.app.batch(
+            **{name: self.call(self.member(pick, due)) for name, due in dues.items()}
+        ) as batch:
             for job in members:
                 batch.add(self.call(job))
                 job.state = "queued"
@@ -125,7 +160,10 @@ class Moves(RuleBasedStateMachine):
     def push_chain(self, picks, pick):
         first = [self.member(each, lambda: True) for each in picks]
         last = self.member(pick, lambda: all(job.state == "succeeded" for job in first))
-        self.batches[self.app.chain(list(map(self.call, first)), self.call(last)).enqueue()] = [*first, last]
+        self.batches[self.app.chain(list(map(self.call, first)), self.call(last)).enqueue()] = [
+            *first,
+            last,
+        ]
 
     @rule(pick=PICK, want=st.integers(1, 6))
     def claim(self, pick, want):
@@ -147,7 +185,7 @@ class Moves(RuleBasedStateMachine):
             return self.rejoin(worker)
         endings = dict(zip(sorted(worker.hand.held, reverse=pick > 15), states, strict=False))
         if worker.recovered:
-            with pytest.raises(Rejoin):
+            with pytest.raises(SessionLost):
                 worker.hand.exchange(endings, want)
             worker.owed = endings
         elif reply_is_lost:
@@ -168,7 +206,11 @@ class Moves(RuleBasedStateMachine):
         return claims
 
     def confirm(self, worker, endings, claims):
-        kept = {number: raw for number, raw in worker.hand.held.items() if endings.get(number, "running") == "running"}
+        kept = {
+            number: raw
+            for number, raw in worker.hand.held.items()
+            if endings.get(number, "running") == "running"
+        }
         worker.hand.held = kept | claims
 
     def rejoin(self, worker):
@@ -231,7 +273,9 @@ class Moves(RuleBasedStateMachine):
 
     @rule(keep=st.integers(0, 2))
     def trim(self, keep):
-        oldest_first = [self.jobs[json.loads(raw)["args"][0]] for raw in self.redis.zrange("dead", 0, -1)]
+        oldest_first = [
+            self.jobs[json.loads(raw)["args"][0]] for raw in self.redis.zrange("dead", 0, -1)
+        ]
         if (worker := self.workers[2]).recovered:
             self.rejoin(worker)
         worker.hand.tick(max_dead=keep)
@@ -253,7 +297,9 @@ class Moves(RuleBasedStateMachine):
     def take_out(self, pick, kill):
         if jobs := self.having("queued", "scheduled", "retrying"):
             job = jobs[pick % len(jobs)]
-            states = {"queued": ["queued", "waiting"], "retrying": ["retry"]}.get(job.state, [job.state])
+            states = {"queued": ["queued", "waiting"], "retrying": ["retry"]}.get(
+                job.state, [job.state]
+            )
             selections = [self.app.admin.jobs(state, ids=[job.jid]) for state in states]
             assert sum((each.kill() if kill else each.delete()).moved for each in selections) == 1
             job.move("dead" if kill else "dropped")
@@ -274,15 +320,21 @@ class Moves(RuleBasedStateMachine):
             elif state := {"schedule": "scheduled", "retry": "retrying", "dead": "dead"}.get(key):
                 yield from ((raw, state, key) for raw in redis.zrange(key, 0, -1))
             elif key.startswith("sidework:worker:"):
-                claims = {int(name): raw for name, raw in redis.hgetall(key).items() if name.isdigit()}
-                yield from ((raw, "running", (key.split(":")[-1], number)) for number, raw in claims.items())
+                claims = {
+                    int(name): raw for name, raw in redis.hgetall(key).items() if name.isdigit()
+                }
+                yield from (
+                    (raw, "running", (key.split(":")[-1], number)) for number, raw in claims.items()
+                )
 
     @invariant()
     def redis_agrees_with_the_model(self):
         self.start_what_is_due()
         found = [(json.loads(raw), state, place) for raw, state, place in self.stored()]
         live = [job for job in self.jobs if job.state not in ("unborn", *GONE)]
-        assert sorted((payload["args"][0], state) for payload, state, _ in found) == [(j.number, j.state) for j in live]
+        assert sorted((payload["args"][0], state) for payload, state, _ in found) == [
+            (j.number, j.state) for j in live
+        ]
         for payload, state, place in found:
             job = self.jobs[payload["args"][0]]
             job.jid = job.jid or payload["jid"]
@@ -292,21 +344,28 @@ class Moves(RuleBasedStateMachine):
 
         tied = {payload["jid"]: payload["ties"] for payload, _, _ in found if "ties" in payload}
         assert set(self.redis.hkeys("sidework:tied")) == tied.keys()
-        assert set(self.redis.keys("it-*")) == {f"it-{jid}" for jid, ties in tied.items() if "state" in ties}
+        assert set(self.redis.keys("it-*")) == {
+            f"it-{jid}" for jid, ties in tied.items() if "state" in ties
+        }
         locks = sorted((tied[job.jid]["unique"]["key"], job.jid) for job in live if job.lock)
         assert sorted(self.redis.hgetall("sidework:locks").items()) == locks
         self.check_limits(found)
         self.check_batches()
 
     def check_limits(self, found):
-        holders = {key.split(":", 2)[2]: self.redis.smembers(key) for key in self.redis.keys("sidework:holders:*")}
+        holders = {
+            key.split(":", 2)[2]: self.redis.smembers(key)
+            for key in self.redis.keys("sidework:holders:*")
+        }
         assert all(len(jids) <= SIZES[limit.split("|")[0]] for limit, jids in holders.items())
         full = {limit for limit, jids in holders.items() if len(jids) == SIZES[limit.split("|")[0]]}
         timers = self.redis.zrange("sidework:timers", 0, -1, withscores=True)
         timers = {timer.removeprefix("limit "): due for timer, due in timers}
         watched = {limit for limit, due in timers.items() if due <= time.time()}
         lines = self.redis.keys("sidework:line:*")
-        banded = {ticket for line in lines for ticket in self.redis.zrangebyscore(line, 2**35, "+inf")}
+        banded = {
+            ticket for line in lines for ticket in self.redis.zrangebyscore(line, 2**35, "+inf")
+        }
         for payload, state, place in found:
             parked = self.redis.hget("sidework:tickets", payload["jid"]) in banded
             limits = set(payload.get("ties", {}).get("limit", {}).get("of", ()))
@@ -316,7 +375,9 @@ class Moves(RuleBasedStateMachine):
                 assert limits & (full | watched) or parked, "It waits although there is room"
                 assert limits & timers.keys(), "Nothing will look at it again"
             else:
-                assert holds == (limits if state == "running" or (state == "queued" and holds) else set())
+                assert holds == (
+                    limits if state == "running" or (state == "queued" and holds) else set()
+                )
             noted = self.redis.hget("sidework:admitted", payload["jid"])
             in_a_queue = holds and state == "queued" and place != "sidework:waiting"
             assert json.loads(noted or "null") == (payload if in_a_queue else None)
@@ -327,7 +388,10 @@ class Moves(RuleBasedStateMachine):
             states = [job.state for job in members if job.state != "unborn"]
             counts = Counter(state if state in ("dead", *GONE) else "pending" for state in states)
             status = batch.status()
-            assert Counter({name: getattr(status, name) for name in ("pending", "dead", *GONE)}) == counts
+            assert (
+                Counter({name: getattr(status, name) for name in ("pending", "dead", *GONE)})
+                == counts
+            )
 
     @rule()
     def finish_everything(self):
@@ -361,7 +425,9 @@ class Moves(RuleBasedStateMachine):
 def test_after_any_sequence_of_moves_each_job_is_in_one_place_and_its_ties_agree(server, redis):
     seeded = settings(
         max_examples=40,
-        phases=[Phase.generate],  # Shrinking against a real server would outlast the test's time limit.
+        phases=[
+            Phase.generate
+        ],  # Shrinking against a real server would outlast the test's time limit.
         stateful_step_count=40,
         derandomize=True,
         deadline=None,

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from sidework import App, Worker
-from sidework.core.run import Host, Move
+from sidework.core.run import Move, WorkerInfo
 from sidework.core.settings import Settings
-from sidework.storage.connection import Connection
-from sidework.worker.ledger import Ledger
-from sidework.worker.report import Report
+from sidework.storage.client.connection import Connection
+from sidework.worker.in_flight import InFlight
+from sidework.worker.process_info import ProcessInfo
 from tests.moves.hand import Hand
 from tests.support import leftovers
 from tests.worker.helpers import foreign, held, make_due
@@ -114,13 +114,21 @@ def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
     sizes, write, receive = [], Connection._write, Connection.receive
 
     def size_of(reply):
-        return sum(map(size_of, reply)) if isinstance(reply, list) else len(reply) if isinstance(reply, bytes) else 0
+        return (
+            sum(map(size_of, reply))
+            if isinstance(reply, list)
+            else len(reply)
+            if isinstance(reply, bytes)
+            else 0
+        )
 
     def measured(self):
         sizes.append(size_of(reply := receive(self)))
         return reply
 
-    monkeypatch.setattr(Connection, "_write", lambda self, data: (sizes.append(len(data)), write(self, data)))
+    monkeypatch.setattr(
+        Connection, "_write", lambda self, data: (sizes.append(len(data)), write(self, data))
+    )
     monkeypatch.setattr(Connection, "receive", measured)
     for _ in range(2):
         Worker(app, concurrency=100, burst=True).run()
@@ -141,7 +149,7 @@ def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
     ids=["requeue", "tied", "rewritten", "result"],
 )
 def test_an_exchange_counts_all_the_bytes_that_its_ends_move(raw, move):
-    ledger = Ledger(["default"])
+    ledger = InFlight(["default"])
     ledger.hold([(claim, raw, "default", None) for claim in range(9)])
     ledger.moves += [(claim, move) for claim in range(9)]
     counts = []
@@ -168,11 +176,17 @@ def test_an_exchange_that_fails_is_sent_again_smaller(app, proxy, redis):
 
 
 def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
-    report = Report(Host("worker", app.producer), Settings(queues={"default": 0}), embedded=False)
+    report = ProcessInfo(
+        WorkerInfo("worker", app.producer), Settings(queues={"default": 0}), embedded=False
+    )
     names = SimpleNamespace(name="job", jid="1")
     runs = [
-        SimpleNamespace(slot=n, claim=n + 1, progress=None, payload=names, raw=raw, started=1.0, queue="default")
-        for n, raw in enumerate([payload(0, "x" * 9000).encode()] * 300 + [payload(0, "x").encode()] * 3000)
+        SimpleNamespace(
+            slot=n, claim=n + 1, progress=None, payload=names, raw=raw, started=1.0, queue="default"
+        )
+        for n, raw in enumerate(
+            [payload(0, "x" * 9000).encode()] * 300 + [payload(0, "x").encode()] * 3000
+        )
     ]
     runs[0].raw = payload(0, meta=LARGE).encode()
     slots = []

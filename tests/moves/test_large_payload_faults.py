@@ -23,7 +23,9 @@ JOBS = """
 
 def recorder(app, **options):
     ran = []
-    return app.job(name="job", **options)(lambda number, text: ran.append((number, text == TEXT))), ran
+    return app.job(name="job", **options)(
+        lambda number, text: ran.append((number, text == TEXT))
+    ), ran
 
 
 def each_once(count):
@@ -91,7 +93,9 @@ def test_jobs_that_were_claimed_unread_outlive_their_worker(project, redis, endi
     jobs = project.write(JOBS)
     jobs.job.enqueue_many((number, TEXT) for number in range(16))
     command = project.start("-c", 3, "-t", 0.1)
-    wait_until(lambda: {10, 11, 12} <= set(project.values("started")) and redis.keys("sidework:aside:*"))
+    wait_until(
+        lambda: {10, 11, 12} <= set(project.values("started")) and redis.keys("sidework:aside:*")
+    )
     if ending == "kill":
         command.workers()[0].send_signal(signal.SIGKILL)
         command.wait_for_log("are back in their queues")
@@ -99,5 +103,7 @@ def test_jobs_that_were_claimed_unread_outlive_their_worker(project, redis, endi
     assert (command.stop(), redis.keys("sidework:aside:*")) == (0, [])
     project.release()
     project.burst()
-    assert {(each.value, each.size) for each in project.events("ended")} == {(n, len(TEXT)) for n in range(16)}
+    assert {(each.value, each.size) for each in project.events("ended")} == {
+        (n, len(TEXT)) for n in range(16)
+    }
     assert leftovers(redis) == []

@@ -46,7 +46,9 @@ def handles(job, hand, redis):
     return handles
 
 
-@pytest.mark.parametrize("ending", ["succeeded", "retrying", "scheduled", "dead", "queued", "unstarted", "expired"])
+@pytest.mark.parametrize(
+    "ending", ["succeeded", "retrying", "scheduled", "dead", "queued", "unstarted", "expired"]
+)
 def test_every_end_moves_the_payload_itself(hand, handles, redis, ending):
     hand.exchange(dict.fromkeys(hand.held, ending), want=0)
     places = [
@@ -66,7 +68,9 @@ def test_claims_that_are_taken_away_go_back_in_order(hand, handles, redis, how):
 
 
 def test_an_operator_sees_and_cancels_the_job_itself(app, hand, handles, redis):
-    assert sorted(entry.id for entry in app.admin.jobs("running").page().entries) == sorted(h.id for h in handles)
+    assert sorted(entry.id for entry in app.admin.jobs("running").page().entries) == sorted(
+        h.id for h in handles
+    )
     assert handles[1].cancel() == "stopping"
     hand.exchange(dict.fromkeys(reversed(hand.held), "queued"), want=0)
     assert (queued(redis), redis.keys("sidework:aside:*")) == ([1, 3], [])
@@ -89,7 +93,10 @@ def test_a_limit_sees_each_job_as_it_is_claimed(app, hand):
 def test_a_user_who_may_not_sort_claims_as_usual(job, hand, redis):
     redis.execute_command("ACL", "SETUSER", "default", "-sort")
     job.enqueue(1, TEXT)
-    assert (numbers(hand.exchange({}, want=5).values()), redis.keys("sidework:aside:*")) == ([1], [])
+    assert (numbers(hand.exchange({}, want=5).values()), redis.keys("sidework:aside:*")) == (
+        [1],
+        [],
+    )
 
 
 def test_a_stub_that_is_put_back_unopened_still_runs_its_job(app, hand, handles, redis):

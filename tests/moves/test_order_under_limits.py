@@ -13,13 +13,22 @@ from tests.support import leftovers
 
 EACH = Concurrency(1, key=lambda key: key, name="each")
 FEW, ONE = Concurrency(2, name="few"), Concurrency(1, name="one")
-KINDS = {"each": [EACH], "each few": [EACH, FEW], "all": [ONE, FEW, EACH], "few": [FEW], "one": [ONE]}
+KINDS = {
+    "each": [EACH],
+    "each few": [EACH, FEW],
+    "all": [ONE, FEW, EACH],
+    "few": [FEW],
+    "one": [ONE],
+}
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app, redis, seed):
     chance, due = random.Random(seed), defaultdict(list)
-    jobs = {kind: app.job(lambda number, key: None, name=kind, limit=limit) for kind, limit in KINDS.items()}
+    jobs = {
+        kind: app.job(lambda number, key: None, name=kind, limit=limit)
+        for kind, limit in KINDS.items()
+    }
     kinds = chance.sample(list(KINDS), chance.randint(2, 5))
 
     def line_of(raw):
@@ -32,7 +41,9 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
                 line, number = line_of(hand.held[claim])
                 line.remove(number)
         claims = hand.exchange(endings, want)
-        hand.held = {claim: raw for claim, raw in hand.held.items() if claim not in endings} | claims
+        hand.held = {
+            claim: raw for claim, raw in hand.held.items() if claim not in endings
+        } | claims
         for raw in claims.values():
             line, number = line_of(raw)
             assert line[0] == number or json.loads(raw)["class"] == "few"
@@ -51,7 +62,10 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
                 due[kind, key, queue].append(number)
             elif step < 8:
                 ending = [claim for claim in hand.held if chance.random() < 0.5]
-                exchange({claim: chance.choice(["succeeded", "queued"]) for claim in ending}, chance.randrange(5))
+                exchange(
+                    {claim: chance.choice(["succeeded", "queued"]) for claim in ending},
+                    chance.randrange(5),
+                )
             elif step == 8:
                 chance.choice([app.admin.pause, app.admin.resume])(chance.choice(QUEUES))
             else:

@@ -15,7 +15,9 @@ def ruby(server):
     def run(code):
         script = f"value = begin\n{code}\nend\nputs JSON.generate([value])"
         environment = os.environ | {"REDIS_URL": server.url, "LANG": "C.UTF-8", "LC_ALL": "C.UTF-8"}
-        done = subprocess.run(["ruby", "-r", APP, "-e", script], capture_output=True, text=True, env=environment)
+        done = subprocess.run(
+            ["ruby", "-r", APP, "-e", script], capture_output=True, text=True, env=environment
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return json.loads(done.stdout.splitlines()[-1])[0]
 
@@ -25,4 +27,6 @@ def ruby(server):
 @pytest.fixture
 def sidekiq(project):
     """`sidekiq()` starts a Ruby worker on the queue "ruby"."""
-    return lambda: project.spawn("sidekiq", "-r", APP, "-q", "ruby", "-c", "1", env={"LC_ALL": "C.UTF-8"})
+    return lambda: project.spawn(
+        "sidekiq", "-r", APP, "-q", "ruby", "-c", "1", env={"LC_ALL": "C.UTF-8"}
+    )

@@ -55,11 +55,18 @@ def test_a_job_that_failed_in_ruby_goes_on_counting_here(app, redis):
         attempts.append(sidework.current().attempt)
         deeper()
 
-    before, theirs = put(redis, "8.1.7-retry-after-1-failure"), json.loads(CAPTURES["8.1.7-dead-job"]["raw"])
+    before, theirs = (
+        put(redis, "8.1.7-retry-after-1-failure"),
+        json.loads(CAPTURES["8.1.7-dead-job"]["raw"]),
+    )
     make_due(redis, "retry")
     burst(app)
     (ours,) = entries(redis, "dead")
-    assert (attempts, ours.keys(), len(backtrace(ours))) == ([2, 3], theirs.keys(), before["backtrace"])
+    assert (attempts, ours.keys(), len(backtrace(ours))) == (
+        [2, 3],
+        theirs.keys(),
+        before["backtrace"],
+    )
     for field in ("jid", "args", "tags", "retry", "retry_count", "created_at"):
         assert ours[field] == theirs[field]
     # A float means seconds to every version. An integer means milliseconds to 8.
@@ -87,11 +94,20 @@ def test_an_active_job_runs(app, redis):
         {"job_class": "Job", "arguments": [1, 2]},
         {
             "job_class": "Job",
-            "arguments": [{"_aj_serialized": "ActiveJob::Serializers::DurationSerializer", "value": []}],
+            "arguments": [
+                {"_aj_serialized": "ActiveJob::Serializers::DurationSerializer", "value": []}
+            ],
         },
         {
             "job_class": "Job",
-            "arguments": [{"_aj_serialized": "ActiveJob::Serializers::X", "value": 1, "_aj_ruby2_keywords": []}] * 2,
+            "arguments": [
+                {
+                    "_aj_serialized": "ActiveJob::Serializers::X",
+                    "value": 1,
+                    "_aj_ruby2_keywords": [],
+                }
+            ]
+            * 2,
         },
     ],
 )
@@ -100,7 +116,11 @@ def test_a_wrapper_that_cannot_be_run_waits_in_retry_as_it_was(app, redis, inner
     redis.lpush("queue:default", foreign(WRAPPER, inner))
     burst(app)
     (entry,) = entries(redis, "retry")
-    assert (entry["class"], entry["args"], entry["error_class"]) == (WRAPPER, [inner], "sidework.UnknownJob")
+    assert (entry["class"], entry["args"], entry["error_class"]) == (
+        WRAPPER,
+        [inner],
+        "sidework.UnknownJob",
+    )
 
 
 def test_a_job_with_the_wrappers_own_name_gets_it_whole(app, redis):
@@ -141,10 +161,14 @@ def test_we_describe_a_worker_with_every_field_that_sidekiq_does(app, redis, ver
 
 def test_our_admin_reads_their_processes_and_jobs(app, redis):
     for version in ("7.3.9", "8.1.7"):
-        redis.sadd("processes", json.loads(put(redis, f"{version}-process-hash")["info"])["identity"])
+        redis.sadd(
+            "processes", json.loads(put(redis, f"{version}-process-hash")["info"])["identity"]
+        )
     put(redis, "8.1.7-work-hash")
     shown = {each.version: each for each in app.admin.processes()}
-    assert [(each.ours, each.concurrency, each.busy) for each in shown.values()] == [(False, 3, 2)] * 2
+    assert [(each.ours, each.concurrency, each.busy) for each in shown.values()] == [
+        (False, 3, 2)
+    ] * 2
     assert sorted(job.name for job in shown["8.1.7"].jobs) == ["IterJob", "SlowJob"]
 
     payload = put(redis, "8.1.7-dead-job")
@@ -153,7 +177,10 @@ def test_our_admin_reads_their_processes_and_jobs(app, redis):
     assert entry.created_at == datetime.fromtimestamp(payload["created_at"] / 1000, UTC)
     assert app.admin.jobs("dead").retry().moved == 1
     retried = json.loads(redis.lindex("queue:default", 0))
-    assert retried == payload | {"retry_count": 1, "enqueued_at": pytest.approx(time.time(), abs=60)}
+    assert retried == payload | {
+        "retry_count": 1,
+        "enqueued_at": pytest.approx(time.time(), abs=60),
+    }
 
 
 def test_our_metrics_have_sidekiq_8s_keys_and_fields(app, redis):
@@ -165,13 +192,16 @@ def test_our_metrics_have_sidekiq_8s_keys_and_fields(app, redis):
     for name, pattern in patterns.items():
         keys = [key for key in redis.keys("j|*") if re.fullmatch(pattern, key)]
         total = {
-            field: sum(int(redis.hget(key, field) or 0) for key in keys) for field in theirs["hashes"][name]["fields"]
+            field: sum(int(redis.hget(key, field) or 0) for key in keys)
+            for field in theirs["hashes"][name]["fields"]
         }
         for field in ("OkJob|p", "FailJob|p", "FailJob|f"):
             assert total[field] == int(theirs["hashes"][name]["fields"][field])
         assert total["OkJob|ms"] >= 9
         assert redis.ttl(keys[0]) == pytest.approx(theirs["hashes"][name]["ttl"], abs=60)
-    keys = [key for key in redis.keys("h|*") if re.fullmatch(r"h\|OkJob-[1-9]\d?-[12]?\d:[1-5]?\d", key)]
+    keys = [
+        key for key in redis.keys("h|*") if re.fullmatch(r"h\|OkJob-[1-9]\d?-[12]?\d:[1-5]?\d", key)
+    ]
     reads = [word for index in range(26) for word in ("GET", "u16", f"#{index}")]
     counted = sum(sum(redis.execute_command("BITFIELD", key, *reads)) for key in keys)
     assert counted == sum(theirs["histograms"]["h|OkJob-2-8:59"]["u16_counters"])

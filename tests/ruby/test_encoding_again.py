@@ -15,7 +15,9 @@ def test_reschedule_moves_every_job(app, redis, ruby):
         raise ValueError('a/b "é"\n')
 
     for number in range(100):
-        fails.using(delay=3600, expires=7200, keep_result=60 if number % 2 else None).enqueue(number)
+        fails.using(delay=3600, expires=7200, keep_result=60 if number % 2 else None).enqueue(
+            number
+        )
     make_due(redis, "schedule")
     burst(app)
     for number in range(200):

@@ -66,8 +66,12 @@ def test_python_enqueues_and_ruby_runs_what_python_promotes_and_retries(app, red
     make_due(redis, "retry")
     burst(app)
     wait_until(lambda: redis.zcard("dead") and redis.llen("echoed") == 2)
-    assert [exactly(json.loads(raw)) for raw in redis.lrange("echoed", 0, -1)] == [exactly(VALUES)] * 2
-    assert [(each["jid"], each["retry_count"]) for each in entries(redis, "dead")] == [(failing.id, 1)]
+    assert [exactly(json.loads(raw)) for raw in redis.lrange("echoed", 0, -1)] == [
+        exactly(VALUES)
+    ] * 2
+    assert [(each["jid"], each["retry_count"]) for each in entries(redis, "dead")] == [
+        (failing.id, 1)
+    ]
 
     (process,) = wait_until(app.admin.processes)
     assert (process.ours, process.pid, process.queues) == (False, worker.pid, ["ruby"])
@@ -117,7 +121,9 @@ def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby
     seen = []
 
     @app.job(name="MailJob", keep_result=60, backoff=lambda attempt, error: 0)
-    async def mail(kind: str, at: datetime, wait: timedelta, price: Decimal, extra, *, day: date, user: str) -> date:
+    async def mail(
+        kind: str, at: datetime, wait: timedelta, price: Decimal, extra, *, day: date, user: str
+    ) -> date:
         job = sidework.current()
         seen.append((job.name, kind, at, wait, price, extra, day, user))
         if job.attempt == 1:
@@ -139,7 +145,10 @@ def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby
     """)
     assert [misfit.name for misfit in app.admin.check()] == ["MissingJob"]
     burst(app, concurrency=1)
-    at, extra = datetime(2030, 1, 2, 3, 4, 5, 500_000, UTC), [{"a": "b", "c": {"d": "String"}}, {"e": 1}]
+    at, extra = (
+        datetime(2030, 1, 2, 3, 4, 5, 500_000, UTC),
+        [{"a": "b", "c": {"d": "String"}}, {"e": 1}],
+    )
     run = (
         "MailJob",
         "welcome",
@@ -151,23 +160,36 @@ def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby
         "gid://shop/User/7",
     )
     assert (seen, app.handle(jid).result(0)) == ([{"force": True}, run, run], date(2030, 1, 2))
-    ((name, message),) = ruby("Sidekiq::RetrySet.new.map { |job| [job.display_class, job['error_message']] }")
+    ((name, message),) = ruby(
+        "Sidekiq::RetrySet.new.map { |job| [job.display_class, job['error_message']] }"
+    )
     assert (name, "no job named 'MissingJob'" in message) == ("MissingJob", True)
 
 
 def test_sidekiqs_api_and_pages_show_our_workers_jobs_and_counts(app, redis, ruby, ran):
     ran.failing = True
-    with sidework.Worker(app, tag="py", concurrency=3, queues={"default": 2, "low": 1}), Gate() as gate:
+    with (
+        sidework.Worker(app, tag="py", concurrency=3, queues={"default": 2, "low": 1}),
+        Gate() as gate,
+    ):
         app.job(lambda why: gate.wait(), name="jobs.slow").enqueue("busy-arg")
         retried, dead = app.push("Work", ["retry-arg"]), app.push("Work", ["dead-arg"], retry=0)
         later, unknown = app.push("Work", ["later-arg"], delay=3600), app.push("Nobody")
         app.push("Work", ["queued-arg"], queue="idle")
         wait_until(lambda: redis.zcard("retry") == 2 and redis.get("stat:failed") == "2")
-        wait_until(lambda: [[job.name for job in each.jobs] for each in app.admin.processes()] == [["jobs.slow"]])
+        wait_until(
+            lambda: (
+                [[job.name for job in each.jobs] for each in app.admin.processes()]
+                == [["jobs.slow"]]
+            )
+        )
         redis.zadd("retry", dict.fromkeys(redis.zrange("retry", 0, -1), 4e9))
 
         def detail(key, handle):
-            scores = {json.loads(raw)["jid"]: score for raw, score in redis.zrange(key, 0, -1, withscores=True)}
+            scores = {
+                json.loads(raw)["jid"]: score
+                for raw, score in redis.zrange(key, 0, -1, withscores=True)
+            }
             return f"{scores[handle.id]!r}-{handle.id}"
 
         pages = {
@@ -215,7 +237,9 @@ def test_sidekiqs_api_moves_our_jobs(app, redis, ruby, ran):
         nil
     """)
     burst(app)
-    assert sorted(map(exactly, ran)) == sorted(map(exactly, [["retry", *VALUES], ["dead"], ["later", "é"]]))
+    assert sorted(map(exactly, ran)) == sorted(
+        map(exactly, [["retry", *VALUES], ["dead"], ["later", "é"]])
+    )
     assert not redis.exists("schedule", "retry", "dead")
 
 
@@ -230,18 +254,29 @@ def test_sidekiqs_quiet_and_stop_work_on_our_workers(project, redis, ruby):
     assert ruby("Sidekiq::ProcessSet.new.map { |it| it.stop!; it.stopping? }") == [True, True]
     project.release()
     assert command.wait() == 0
-    assert (len(project.events("finished")), redis.llen("queue:default"), redis.scard("processes")) == (1, 1, 0)
+    assert (
+        len(project.events("finished")),
+        redis.llen("queue:default"),
+        redis.scard("processes"),
+    ) == (1, 1, 0)
 
 
 def test_our_admin_moves_rubys_jobs_without_damage(app, redis, ruby):
     jid = ruby(f"Echo.set(tags: ['t'], custom: {{'a' => []}}, retry: 3).perform_async(*{IN_RUBY})")
     (before,) = map(json.loads, redis.lrange("queue:ruby", 0, -1))
     entry = app.admin.job(jid)
-    assert (entry.name, exactly(entry.args), entry.extra["tags"]) == ("Echo", exactly(VALUES), ["t"])
+    assert (entry.name, exactly(entry.args), entry.extra["tags"]) == (
+        "Echo",
+        exactly(VALUES),
+        ["t"],
+    )
 
     assert app.admin.jobs("queued", name="Echo").reschedule(delay=60).moved == 1
     assert app.admin.jobs("scheduled", ids=[jid]).kill().moved == 1
-    assert ruby(f"[Sidekiq::DeadSet.new.find_job('{jid}').klass, page('/morgue')[0]]") == ["Echo", 200]
+    assert ruby(f"[Sidekiq::DeadSet.new.find_job('{jid}').klass, page('/morgue')[0]]") == [
+        "Echo",
+        200,
+    ]
     assert app.admin.jobs("dead").retry().moved == 1
     (after,) = ruby("Sidekiq::Queue.new('ruby').map(&:item)")
     assert after.pop("enqueued_at") > before.pop("enqueued_at")

@@ -42,7 +42,9 @@ def pipe(project):
 
 
 def start_into_pipe(project, *flags):
-    return project.spawn("sh", "-c", 'exec "$@" > log 2>&1', "sh", SIDEWORK, "run", "jobs:app", *flags)
+    return project.spawn(
+        "sh", "-c", 'exec "$@" > log 2>&1', "sh", SIDEWORK, "run", "jobs:app", *flags
+    )
 
 
 def test_a_blocked_pipe_drops_lines_and_counts_them(project, pipe, redis):
@@ -156,7 +158,11 @@ def test_a_blocked_handler_drops_records_and_counts_them(app, redis, caplog):
         with sidework.Worker(app):
             wait_until(lambda: redis.get("stat:processed") == "12000")
             unblocked.set()
-            wait_until(lambda: "were dropped" in caplog.records[-1].getMessage() if caplog.records else False)
+            wait_until(
+                lambda: (
+                    "were dropped" in caplog.records[-1].getMessage() if caplog.records else False
+                )
+            )
     finally:
         unblocked.set()
         caplog.handler.removeFilter(block)
@@ -167,7 +173,10 @@ def test_a_blocked_handler_drops_records_and_counts_them(app, redis, caplog):
 def test_writers_that_share_a_pipe_keep_their_lines_whole():
     reading, writing = os.pipe()
     batches = [[letter * 99] * 5000 for letter in "ab"]
-    threads = [threading.Thread(target=LineWriter(writing, "ascii", str).write_now, args=[batch]) for batch in batches]
+    threads = [
+        threading.Thread(target=LineWriter(writing, "ascii", str).write_now, args=[batch])
+        for batch in batches
+    ]
     for thread in threads:
         thread.start()
     with open(reading, "rb", buffering=1000) as pipe, open(writing, "wb"):

@@ -13,7 +13,15 @@ from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, queued
 from tests.support import leftovers, wait_until
 from tests.support.project import SIDEWORK
 
-UNSHARE = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
+UNSHARE = [
+    "unshare",
+    "--user",
+    "--map-root-user",
+    "--pid",
+    "--fork",
+    "--mount-proc",
+    "--kill-child",
+]
 
 
 def title(process):
@@ -43,7 +51,8 @@ def test_a_replacement_that_cannot_boot_is_tried_ever_more_slowly_until_it_can(p
     pool.workers()[0].kill()
     times = [entry.time for entry in project.wait_for("try", 4)]
     assert all(
-        later - earlier >= least for (earlier, later), least in zip(pairwise(times), (0.25, 0.5, 1), strict=False)
+        later - earlier >= least
+        for (earlier, later), least in zip(pairwise(times), (0.25, 0.5, 1), strict=False)
     )
     jobs_with(project, "").quick.enqueue()
     project.wait_for("quick")
@@ -61,7 +70,11 @@ def test_workers_that_keep_dying_are_slowed_down_but_not_halted(project, jobs):
 def test_workers_that_run_out_of_work_are_not_replaced(project, jobs, redis, flags):
     jobs.quick.enqueue_many((number,) for number in range(50))
     assert project.start("-p", 2, *flags).wait() == 0
-    assert (len(project.events("quick")), len(project.events("startup")), leftovers(redis)) == (50, 2, [])
+    assert (len(project.events("quick")), len(project.events("startup")), leftovers(redis)) == (
+        50,
+        2,
+        [],
+    )
 
 
 def test_a_worker_that_is_stopped_through_redis_is_not_replaced(project, jobs, redis):
@@ -78,7 +91,11 @@ def test_workers_finish_their_jobs_and_stop_when_the_supervisor_dies(project, jo
     project.wait_for("quiet")
     project.release("early")
     wait_until(lambda: has_ended(worker))
-    assert (len(project.events("ended")), len(queued(redis)), leftovers(redis)) == (1, 1, ["queue:default"])
+    assert (len(project.events("ended")), len(queued(redis)), leftovers(redis)) == (
+        1,
+        1,
+        ["queue:default"],
+    )
 
 
 def test_a_worker_that_is_still_importing_stops_when_the_supervisor_dies(project):
@@ -131,7 +148,9 @@ def test_a_pool_of_which_only_one_worker_can_boot_fails(project):
 
 
 def test_max_memory_replaces_a_worker_without_cutting_its_jobs_short(project, redis):
-    jobs = jobs_with(project, "leaked = []\n@app.job\ndef leak():\n    leaked.append(b'x' * 100_000_000)")
+    jobs = jobs_with(
+        project, "leaked = []\n@app.job\ndef leak():\n    leaked.append(b'x' * 100_000_000)"
+    )
     jobs.held.enqueue(), jobs.leak.enqueue()
     pool = project.start("--max-memory", 100, "-t", 0)
     old = project.wait_for("quiet")[0].pid
@@ -189,7 +208,9 @@ def test_a_stale_pidfile_is_no_obstacle_and_a_live_one_is(project, jobs):
 
 
 def test_a_daemon_returns_once_its_workers_are_ready(project, redis):
-    jobs = jobs_with(project, SLOW_IMPORT + "@app.job\ndef noisy():\n    os.system('echo from a subprocess')")
+    jobs = jobs_with(
+        project, SLOW_IMPORT + "@app.job\ndef noisy():\n    os.system('echo from a subprocess')"
+    )
     caller = project.start("-d", "-p", 2, "-P", "run/pid", "-L", "log")
     project.wait_for("importing", 2)
     daemon = psutil.Process(int((project.path / "run/pid").read_text()))
@@ -221,7 +242,9 @@ def test_a_daemon_that_is_stopped_before_it_is_ready_has_failed(project):
 
 def test_as_pid_1_it_reaps_orphans_and_obeys_term(project):
     if not psutil.LINUX or subprocess.run([*UNSHARE, "true"], capture_output=True).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("this machine allows no pid namespaces")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "this machine allows no pid namespaces"
+        )
     source = """
     import subprocess
 
@@ -256,7 +279,9 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_term(project):
 )
 def test_auto_respects_the_cpu_limit_of_a_container(tmp_path, monkeypatch, files, limit):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": "0::/pod/box"}
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {
+        "proc/self/cgroup": "0::/pod/box"
+    }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
@@ -266,6 +291,8 @@ def test_auto_respects_the_cpu_limit_of_a_container(tmp_path, monkeypatch, files
 def test_it_runs_on_a_python_that_was_built_without_memfd(project):
     jobs = project.write("@app.job\ndef job(): record('ran')")
     jobs.job.enqueue()
-    program = "import os; vars(os).pop('memfd_create', None); from sidework.__main__ import main; main()"
+    program = (
+        "import os; vars(os).pop('memfd_create', None); from sidework.__main__ import main; main()"
+    )
     assert project.spawn(sys.executable, "-c", program, "run", "jobs:app", "--burst").wait() == 0
     assert len(project.events("ran")) == 1

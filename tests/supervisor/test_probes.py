@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sidework.core.board import Board
-from sidework.storage.local import free_port
+from sidework.devserver.server import free_port
+from sidework.ipc.shared_state import SharedState
 from sidework.supervisor.probes import _stalled
 from tests.supervisor.common import SLOW_IMPORT, jobs_with
 from tests.support import wait_until
@@ -49,7 +49,9 @@ def test_probes_follow_boot_load_and_drain(project):
     assert probe() == (200, 503)
 
 
-def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(project, start_server):
+def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(
+    project, start_server
+):
     source = """
     @app.job
     def jam_the_exchange():
@@ -72,7 +74,7 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(p
     @app.job
     def lose_the_threads():
         import threading
-        from sidework.worker.slots import Slots
+        from sidework.worker.pool import Slots
         quick.using(queue="lose_the_threads", delay=0.5).enqueue()
         Slots._idle_thread = Slots._start_thread  # Or this job's thread would run the next.
         threading.stack_size(1 << 46)  # No system has room for another.
@@ -89,7 +91,9 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(p
     project.wait_for("began", 3)
     silent = start_server()
     port = free_port()
-    cut_off = project.start("--health", f"127.0.0.1:{port}", env={"REDIS_URL": silent.url}).wait_for_log("Ready")
+    cut_off = project.start(
+        "--health", f"127.0.0.1:{port}", env={"REDIS_URL": silent.url}
+    ).wait_for_log("Ready")
     silent.process.send_signal(SIGSTOP)
     jobs.jam_the_exchange.enqueue()
     _, jammed = start(project, "-q", "default")
@@ -131,7 +135,9 @@ def systemd(project, monkeypatch):
 
 
 def test_systemd_hears_of_ready_the_watchdog_and_stopping(project, systemd):
-    jobs_with(project, SLOW_IMPORT + "record('inherited', 'NOTIFY_SOCKET' in os.environ)", load=False)
+    jobs_with(
+        project, SLOW_IMPORT + "record('inherited', 'NOTIFY_SOCKET' in os.environ)", load=False
+    )
     pool = project.start("-p", 2, env={"NOTIFY_SOCKET": "notify", "WATCHDOG_USEC": "300000"})
     project.wait_for("importing", 2)
     wait_until(lambda: systemd().count("WATCHDOG=1") >= 2)
@@ -145,9 +151,11 @@ def test_systemd_hears_of_ready_the_watchdog_and_stopping(project, systemd):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_late_loop_has_stalled_only_if_the_other_runs_freely(order):
-    board, now = Board(1), monotonic()
+    board, now = SharedState(1), monotonic()
     board.claims[0] = 1
-    child = SimpleNamespace(board=board, quiet=False, frozen=False, started=now - 60, thawed=now - 60)
+    child = SimpleNamespace(
+        board=board, quiet=False, frozen=False, started=now - 60, thawed=now - 60
+    )
     late, other = (board.note_watch_round, board.note_exchange_round)[::order]
     late(now - 30)
     for _ in range(3):  # As beside a job that takes the GIL for seconds at a time.

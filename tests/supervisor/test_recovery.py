@@ -49,7 +49,9 @@ def test_burst_waits_for_the_jobs_of_a_pool_that_has_just_died(project, jobs, re
     assert (len(project.events("ended")), leftovers(redis)) == (1, [])
 
 
-def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_workers_never_are(project, redis):
+def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_workers_never_are(
+    project, redis
+):
     """The one test that waits for a whole lease."""
     source = """
     @app.job(queue="frozen")
@@ -87,7 +89,9 @@ def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_worker
     assert len(project.events("contested")) == 2
 
 
-def test_a_worker_that_holds_the_gil_and_has_lost_its_connections_is_not_taken_for_dead(project, jobs, redis):
+def test_a_worker_that_holds_the_gil_and_has_lost_its_connections_is_not_taken_for_dead(
+    project, jobs, redis
+):
     jobs.hog.enqueue()
     busy = project.start()
     project.wait_for("began")
@@ -160,7 +164,9 @@ def test_wrong_clocks_cause_no_false_recovery_and_no_early_or_late_run(project, 
     project.wait_for("began")
     end_grace(redis, project.start(env={"SKEW": "600"}))
     jobs.limited.enqueue_many([()] * 3)
-    enqueue = "import jobs; jobs.record('sent', jobs.real_time()); jobs.stamp.using(delay=2).enqueue()"
+    enqueue = (
+        "import jobs; jobs.record('sent', jobs.real_time()); jobs.stamp.using(delay=2).enqueue()"
+    )
     project.spawn(sys.executable, "-c", enqueue, env={"SKEW": "-600"})
     assert 2 <= project.wait_for("stamp")[0].value - project.values("sent")[0] < 5
     limited = [entry.value for entry in project.wait_for("limited", 3)]
@@ -235,7 +241,11 @@ def test_deaths_that_no_supervisor_saw_count_too(project, redis, worker):
     def start():
         if worker == "pool":
             return project.start("--burst", env={"WHOLE_POOL": "1"})
-        return project.spawn(sys.executable, "-c", "import jobs, sidework; sidework.Worker(jobs.app, burst=True).run()")
+        return project.spawn(
+            sys.executable,
+            "-c",
+            "import jobs, sidework; sidework.Worker(jobs.app, burst=True).run()",
+        )
 
     enqueue_poison(project)
     judge = project.start("-q", "other")
@@ -304,7 +314,9 @@ def test_the_subprocesses_of_a_killed_worker_end_with_it_and_no_others_do(projec
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux signals a parent's death")
-def test_without_its_supervisor_a_worker_that_holds_the_gil_ends_within_its_lease_and_others_finish(project):
+def test_without_its_supervisor_a_worker_that_holds_the_gil_ends_within_its_lease_and_others_finish(
+    project,
+):
     source = """
     @app.job
     def hog_later():
@@ -318,7 +330,9 @@ def test_without_its_supervisor_a_worker_that_holds_the_gil_ends_within_its_leas
     pools = [project.start("-q", name, "-t", 60) for name in names]
     for name in names:
         getattr(jobs, name).using(queue=name).enqueue()
-    workers = {entry.value or "held": psutil.Process(entry.pid) for entry in project.wait_for("began", 3)}
+    workers = {
+        entry.value or "held": psutil.Process(entry.pid) for entry in project.wait_for("began", 3)
+    }
     for pool in pools:
         pool.signal(SIGKILL)
     wait_until(lambda: has_ended(workers["hog"]) and has_ended(workers["hog_later"]), timeout=25)

@@ -56,14 +56,33 @@ def settle(tmp_path, monkeypatch):
 
 
 def test_the_defaults(settle, tmp_path):
-    expected = {"concurrency": 10, "timeout": 25, "processes": 1, "queues": {}, "tag": tmp_path.name, "idle_exit": None}
+    expected = {
+        "concurrency": 10,
+        "timeout": 25,
+        "processes": 1,
+        "queues": {},
+        "tag": tmp_path.name,
+        "idle_exit": None,
+    }
     assert settle().items() >= expected.items()
 
 
 def test_flag_beats_variable_beats_file(settle):
     file = "concurrency: 1\ntimeout: 1\nprocesses: 1\nqueues: [file]"
-    found = settle("-c", "3", file=file, SIDEWORK_CONCURRENCY="2", SIDEWORK_TIMEOUT="2", SIDEWORK_QUEUES="a,2 b")
-    assert [found[name] for name in ("concurrency", "timeout", "processes", "queues")] == [3, 2, 1, {"a": 2, "b": 1}]
+    found = settle(
+        "-c",
+        "3",
+        file=file,
+        SIDEWORK_CONCURRENCY="2",
+        SIDEWORK_TIMEOUT="2",
+        SIDEWORK_QUEUES="a,2 b",
+    )
+    assert [found[name] for name in ("concurrency", "timeout", "processes", "queues")] == [
+        3,
+        2,
+        1,
+        {"a": 2, "b": 1},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,12 +103,20 @@ def test_a_shorthand_and_its_long_form_are_one_setting(settle, flags, variables,
 
 def test_every_flag_has_a_variable():
     for option in run.params:
-        assert not isinstance(option, click.Option) or f"SIDEWORK_{option.name.upper()}" in option.envvar
+        assert (
+            not isinstance(option, click.Option)
+            or f"SIDEWORK_{option.name.upper()}" in option.envvar
+        )
 
 
 @pytest.mark.parametrize(
     ("flags", "variables", "concurrency"),
-    [([], {}, 5), (["-e", "staging"], {}, 7), ([], {"RAILS_ENV": "production"}, 20), (["-e", "qa"], {}, 5)],
+    [
+        ([], {}, 5),
+        (["-e", "staging"], {}, 7),
+        ([], {"RAILS_ENV": "production"}, 20),
+        (["-e", "qa"], {}, 5),
+    ],
 )
 def test_a_sidekiq_yml_is_read_with_its_section(settle, flags, variables, concurrency):
     found = settle(*flags, file=SIDEKIQ_YML, **variables)
@@ -107,7 +134,9 @@ def test_a_sidekiq_yml_is_read_with_its_section(settle, flags, variables, concur
         SIDEKIQ_YML.replace("\n", "\r\n").encode("utf-8-sig"),
         SIDEKIQ_YML.replace("\n", "\r\n").encode("utf-16"),
         SIDEKIQ_YML.replace("\n:", "\n").replace("  :", "  "),
-        SIDEKIQ_YML.replace(":timeout: 8", "\":timeout\": '8'").replace("20", '"20"').replace("low", ":low"),
+        SIDEKIQ_YML.replace(":timeout: 8", "\":timeout\": '8'")
+        .replace("20", '"20"')
+        .replace("low", ":low"),
         SIDEKIQ_YML.replace("[critical, 3]", "critical,3").replace('["default", 2]', "default: 2"),
     ],
     ids=["Notepad", "PowerShell", "no colons", "quotes and symbols", "other weights"],
@@ -117,7 +146,9 @@ def test_a_file_reads_the_same_however_it_is_written(settle, file):
     assert settle("-e", "production", file=file)["tag"] == "café"
 
 
-@pytest.mark.parametrize("file", [":queues:\n  - critical\n  - low", "queues: [critical, low]", "queues: critical"])
+@pytest.mark.parametrize(
+    "file", [":queues:\n  - critical\n  - low", "queues: [critical, low]", "queues: critical"]
+)
 def test_queues_with_no_weights_are_in_strict_order_as_with_flags(settle, file):
     flags = ["-q", "critical"] + ["-q", "low"] * ("low" in file)
     assert list(settle(file=file)["queues"].items()) == list(settle(*flags)["queues"].items())
@@ -131,7 +162,10 @@ def test_sections_can_share_settings_through_anchors(settle):
 @pytest.mark.parametrize(
     ("file", "said"),
     [
-        ("timeout: 1\n:concurency: 5", "line 2: unknown key 'concurency'. Did you mean 'concurrency'?"),
+        (
+            "timeout: 1\n:concurency: 5",
+            "line 2: unknown key 'concurency'. Did you mean 'concurrency'?",
+        ),
         ("production:\n  timeuot: 5", "line 2: unknown key 'timeuot'. Did you mean 'timeout'?"),
         ("\n:concurrency: <%= ENV['N'] %>", "line 2: ERB is not run here. Write the value"),
         ("concurrency: many", "line 1: concurrency: 'many' is not a valid integer"),
@@ -166,11 +200,22 @@ def test_a_bad_flag_is_explained(settle, flags, said):
 
 def test_the_settings_reach_the_workers(project, jobs, redis):
     (project.path / "sidekiq.yml").write_text(SIDEKIQ_YML, encoding="utf-8")
-    pool = project.start("-C", "sidekiq.yml", "-e", "production", "-p", 2, "--log-format", "json").wait_ready(2)
+    pool = project.start(
+        "-C", "sidekiq.yml", "-e", "production", "-p", 2, "--log-format", "json"
+    ).wait_ready(2)
     info = json.loads(redis.hget(pool.identities()[0], "info"))
-    assert (info["concurrency"], info["tag"], info["queues"]) == (20, "café", ["critical", "default", "low"])
+    assert (info["concurrency"], info["tag"], info["queues"]) == (
+        20,
+        "café",
+        ["critical", "default", "low"],
+    )
     assert pool.stop() == 0
-    assert sum("max_retries is ignored" in json.loads(line)["msg"] for line in pool.output.splitlines()) == 1
+    assert (
+        sum(
+            "max_retries is ignored" in json.loads(line)["msg"] for line in pool.output.splitlines()
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize("path", ["jobs", "jobs.py", "./jobs.py:app"])

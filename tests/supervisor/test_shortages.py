@@ -113,7 +113,7 @@ def test_a_job_that_makes_its_worker_fail_inside_ends_in_dead(project, redis):
     source = """
     @app.job(retry=0)
     def break_fetching():
-        from sidework.worker.backlog import Backlog
+        from sidework.worker.prefetch import Backlog
         Backlog.collect = lambda *_: 1 / 0
         time.sleep(0.5)
     """
@@ -136,7 +136,9 @@ def test_monkey_patching_is_refused_by_name(project, library):
     source = "import sidework\napp = sidework.App()\n"
     project.write(source, prelude=PATCHES[library], load=False)
     supervised = project.start()
-    embedded = project.spawn(sys.executable, "-c", "import jobs, sidework; sidework.Worker(jobs.app).run()")
+    embedded = project.spawn(
+        sys.executable, "-c", "import jobs, sidework; sidework.Worker(jobs.app).run()"
+    )
     for command in (supervised, embedded):
         assert command.wait() == 1
         assert f"A worker cannot run after {library}" in command.output

@@ -4,7 +4,18 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
-from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2
+from signal import (
+    SIGHUP,
+    SIGINT,
+    SIGKILL,
+    SIGQUIT,
+    SIGSTOP,
+    SIGTERM,
+    SIGTSTP,
+    SIGTTIN,
+    SIGUSR1,
+    SIGUSR2,
+)
 
 import psutil
 import pytest
@@ -28,7 +39,8 @@ def hooks(project, pid):
 
 
 @pytest.mark.parametrize(
-    ("number", "to"), [(SIGTERM, "supervisor"), (SIGTERM, "group"), (SIGINT, "supervisor"), (SIGINT, "group")]
+    ("number", "to"),
+    [(SIGTERM, "supervisor"), (SIGTERM, "group"), (SIGINT, "supervisor"), (SIGINT, "group")],
 )
 def test_stop_lets_running_jobs_finish_and_starts_no_more(project, jobs, redis, number, to):
     jobs.held.enqueue(1), jobs.aheld.enqueue(2), jobs.quick.enqueue(3)
@@ -73,7 +85,9 @@ def test_a_second_ctrl_c_skips_the_wait_but_an_echo_does_not(project, jobs, redi
     assert len(queued(redis)) == 1
 
 
-@pytest.mark.parametrize(("number", "to"), [(SIGTSTP, "supervisor"), (SIGTSTP, "group"), (SIGUSR1, "worker")])
+@pytest.mark.parametrize(
+    ("number", "to"), [(SIGTSTP, "supervisor"), (SIGTSTP, "group"), (SIGUSR1, "worker")]
+)
 def test_quiet_finishes_what_runs_and_stays_up(project, jobs, redis, number, to):
     jobs.held.enqueue()
     pool = project.start()
@@ -123,7 +137,11 @@ def test_a_drain_outlasts_the_death_of_its_worker(project, jobs, redis):
     os.kill(worker, SIGKILL)
     project.release()
     assert pool.wait() == 0
-    assert (len(project.events("ended")), len(project.events("quick")), leftovers(redis)) == (1, 1, [])
+    assert (len(project.events("ended")), len(project.events("quick")), leftovers(redis)) == (
+        1,
+        1,
+        [],
+    )
 
 
 @pytest.mark.parametrize("signals", [(SIGTSTP, SIGQUIT), (SIGQUIT, SIGTSTP)])
@@ -193,7 +211,11 @@ def test_usr2_reopens_the_log_in_every_process(project, jobs, to):
     log.rename(project.path / "old.log")
     send(pool, SIGUSR2, to)
     for process in (psutil.Process(pool.pid), *pool.workers()):
-        wait_until(lambda process=process: {file.path for file in process.open_files() if file.fd == 1} == {str(log)})
+        wait_until(
+            lambda process=process: (
+                {file.path for file in process.open_files() if file.fd == 1} == {str(log)}
+            )
+        )
     handle = jobs.quick.enqueue()
     wait_until(lambda: handle.id in log.read_text())
     assert pool.output == ""
@@ -240,7 +262,11 @@ def test_hup_follows_a_release_symlink(project):
     current = project.path / "current"
     current.symlink_to("one")
     pool = project.spawn(
-        "sh", "-c", 'cd current && exec "$0" run jobs:app', SIDEWORK, env={"PYTHONPATH": str(project.path)}
+        "sh",
+        "-c",
+        'cd current && exec "$0" run jobs:app',
+        SIDEWORK,
+        env={"PYTHONPATH": str(project.path)},
     )
     pool.wait_for_log("Ready")
     current.unlink(), current.symlink_to("two")
@@ -272,7 +298,9 @@ def test_term_during_the_import_is_obeyed_at_once(project, redis, to):
 def test_a_signal_during_boot_is_kept(project, redis, number, moment):
     jobs_with(project, SLOW_IMPORT).quick.enqueue()
     pool = project.start()
-    wait_until(lambda: heeds_signals(pool) if moment == "supervisor loads" else project.events("importing"))
+    wait_until(
+        lambda: heeds_signals(pool) if moment == "supervisor loads" else project.events("importing")
+    )
     pool.signal(number, group=True)
     project.release("import")
     if number == SIGTSTP:
@@ -288,7 +316,9 @@ def heeds_signals(pool):
     """Whether Python has got as far as sidework's first line."""
     if psutil.LINUX:
         with open(f"/proc/{pool.pid}/status") as status:
-            masks = [int(line.split()[1], 16) for line in status if line.startswith(("SigBlk", "SigCgt"))]
+            masks = [
+                int(line.split()[1], 16) for line in status if line.startswith(("SigBlk", "SigCgt"))
+            ]
         return any(mask >> (SIGTERM - 1) & 1 for mask in masks)
     return pool.workers()
 
@@ -308,12 +338,16 @@ def test_term_at_random_moments_under_load_loses_and_repeats_nothing(project, jo
         pool.signal(SIGTERM, group=chance.random() < 0.5)
         assert (pool.wait(), pool.output) == (0, "")
         assert leftovers(redis) in ([], ["queue:default"])
-    assert Counter(project.values("quick") + [job["args"][0] for job in queued(redis)]) == Counter(range(sent))
+    assert Counter(project.values("quick") + [job["args"][0] for job in queued(redis)]) == Counter(
+        range(sent)
+    )
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_any_run_of_signals_leaves_a_whole_pool_and_each_job_run_once(project, redis, seed):
-    jobs = jobs_with(project, "@app.job\ndef brief(number):\n    time.sleep(0.02)\n    quick(number)")
+    jobs = jobs_with(
+        project, "@app.job\ndef brief(number):\n    time.sleep(0.02)\n    quick(number)"
+    )
     jobs.brief.enqueue_many((number,) for number in range(1000))
     pool, chance = project.start("-p", 2, "-c", 3).wait_for_log("Ready", 2), random.Random(seed)
     harmless = [SIGHUP, SIGTSTP, SIGTTIN, SIGUSR2]
@@ -374,7 +408,9 @@ def test_exit_comes_by_the_deadline_whatever_a_job_does(project, redis, name):
     assert (queued(redis), leftovers(redis)) == (before, ["queue:default"])
 
 
-def test_exit_comes_by_the_deadline_with_a_frozen_worker_that_was_sent_many_orders(project, jobs, redis):
+def test_exit_comes_by_the_deadline_with_a_frozen_worker_that_was_sent_many_orders(
+    project, jobs, redis
+):
     jobs.held.enqueue()
     pool = project.start("-t", 0)
     os.kill(project.wait_for("began")[0].pid, SIGSTOP)
@@ -443,7 +479,11 @@ def test_a_forked_child_that_leaves_its_job_exits_and_does_not_pass_for_the_work
     for how in ("return", "exit", "raise"):
         jobs.fork_and_leave.enqueue(how)
     assert "ValueError: in the child" in project.burst("-c", 1).output
-    assert (project.values("status"), project.events("error"), leftovers(redis)) == ([0, 3, 1], [], [])
+    assert (project.values("status"), project.events("error"), leftovers(redis)) == (
+        [0, 3, 1],
+        [],
+        [],
+    )
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

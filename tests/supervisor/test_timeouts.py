@@ -94,7 +94,9 @@ def jobs(project):
     return jobs_with(project, TIMED)
 
 
-@pytest.mark.parametrize("name", ["spins", "waits", "swallows_and_returns", "aswallows_and_returns"])
+@pytest.mark.parametrize(
+    "name", ["spins", "waits", "swallows_and_returns", "aswallows_and_returns"]
+)
 def test_a_timeout_fails_the_job_and_frees_its_slot_in_the_same_process(project, jobs, redis, name):
     getattr(jobs, name).enqueue(), jobs.quick.enqueue()
     project.burst("-c", 1)
@@ -104,8 +106,12 @@ def test_a_timeout_fails_the_job_and_frees_its_slot_in_the_same_process(project,
     assert (len(project.events("quick")), len(project.events("startup"))) == (1, 1)
 
 
-@pytest.mark.parametrize("name", ["reads", "blocks_the_loop", "holds_the_gil", "swallows", "aswallows"])
-def test_a_job_that_outlives_its_timeout_costs_its_process_and_leaves_its_stack(project, jobs, redis, name):
+@pytest.mark.parametrize(
+    "name", ["reads", "blocks_the_loop", "holds_the_gil", "swallows", "aswallows"]
+)
+def test_a_job_that_outlives_its_timeout_costs_its_process_and_leaves_its_stack(
+    project, jobs, redis, name
+):
     getattr(jobs, name).enqueue(), jobs.quick.enqueue()
     project.burst("-c", 1, "-t", 100)
     [dead] = members(redis, "dead")
@@ -130,7 +136,9 @@ def test_more_stuck_jobs_than_slots_do_not_stop_the_pool(project, jobs, redis):
     assert {job["error_class"] for job in members(redis, "dead")} == {"sidework.JobTimeout"}
 
 
-def test_neighbours_of_a_stuck_job_finish_and_its_retry_waits_for_the_process_to_end(project, jobs, redis):
+def test_neighbours_of_a_stuck_job_finish_and_its_retry_waits_for_the_process_to_end(
+    project, jobs, redis
+):
     jobs.held.enqueue(), jobs.stuck_once.enqueue()
     project.start()
     old = project.wait_for("quiet")[0].pid
@@ -143,14 +151,18 @@ def test_neighbours_of_a_stuck_job_finish_and_its_retry_waits_for_the_process_to
     assert [entry.pid for entry in project.events("began") + project.events("ended")] == [old, old]
 
 
-def test_a_neighbour_that_needs_longer_than_the_shutdown_timeout_goes_back_at_no_cost(project, jobs, redis):
+def test_a_neighbour_that_needs_longer_than_the_shutdown_timeout_goes_back_at_no_cost(
+    project, jobs, redis
+):
     jobs.held.enqueue(), jobs.reads.enqueue()
     project.start("-t", 0.1)
     assert [entry.attempt for entry in project.wait_for("began", 2)] == [1, 1]
     assert [job["class"] for job in wait_until(lambda: members(redis, "dead"))] == ["jobs.reads"]
 
 
-def test_a_timeout_that_passes_while_the_worker_is_frozen_does_not_cost_the_process(project, jobs, redis):
+def test_a_timeout_that_passes_while_the_worker_is_frozen_does_not_cost_the_process(
+    project, jobs, redis
+):
     jobs.patient.enqueue()
     pool = project.start()
     worker = project.wait_for("began")[0].pid

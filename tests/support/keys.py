@@ -30,8 +30,12 @@ def seconds_left(redis, key):
 def leftovers(redis):
     """The keys that are neither permanent nor bound to expire, and those of workers."""
     keys = (key for key in redis.scan_iter() if not key.startswith(PERMANENT))
-    return sorted(key for key in keys if seconds_left(redis, key) == -1 or _is_a_workers(redis, key))
+    return sorted(
+        key for key in keys if seconds_left(redis, key) == -1 or _is_a_workers(redis, key)
+    )
 
 
 def _is_a_workers(redis, key):
-    return key.endswith((":work", ":workers", "-signals")) or (redis.type(key) == "hash" and redis.hexists(key, "info"))
+    return key.endswith((":work", ":workers", "-signals")) or (
+        redis.type(key) == "hash" and redis.hexists(key, "info")
+    )

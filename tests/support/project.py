@@ -50,7 +50,9 @@ class Project:
             sys.modules.pop(name, None)
         for command in self._commands:
             command.kill()
-            print(f"--- {command}\n{command.output[-20_000:]}")  # pytest shows this if the test failed
+            print(
+                f"--- {command}\n{command.output[-20_000:]}"
+            )  # pytest shows this if the test failed
         try:
             wait_until(lambda: not self._survivors(), timeout=5)
         except AssertionError:
@@ -93,7 +95,9 @@ class Project:
         errors = self.path / f"command-{len(self._commands)}.err"
         with errors.open("wb") as stderr:
             command = self.spawn(SIDEWORK, *args, env=env, stderr=stderr)
-        return subprocess.CompletedProcess(args, command.wait(timeout), command.output, errors.read_text())
+        return subprocess.CompletedProcess(
+            args, command.wait(timeout), command.output, errors.read_text()
+        )
 
     def events(self, event=None):
         """What jobs have recorded, oldest first: each has .event, .value, .pid, .time and its own fields."""
@@ -126,7 +130,11 @@ class Project:
             with suppress(psutil.Error):
                 return process.environ().get("TEST_PROJECT") == str(self.path)
 
-        return [process for process in psutil.process_iter() if is_ours(process)] if self._commands else []
+        return (
+            [process for process in psutil.process_iter() if is_ours(process)]
+            if self._commands
+            else []
+        )
 
 
 class Command:
@@ -189,7 +197,9 @@ class Command:
     def kill(self):
         """Kill it and all its descendants at once, as the loss of a container does."""
         if self.running:
-            self.signal(signal.SIGSTOP, group=True)  # so that nobody forks, or reacts to another's death
+            self.signal(
+                signal.SIGSTOP, group=True
+            )  # so that nobody forks, or reacts to another's death
             descendants = self._children(recursive=True)
             self.signal(signal.SIGKILL, group=True)
             _kill(descendants)
@@ -197,18 +207,24 @@ class Command:
 
     def wait_for_log(self, text, count=1, timeout=TIMEOUT):
         __tracebackhide__ = True
-        return self._wait_for(lambda: self.output.count(text) >= count, f"{count} of {text!r}", timeout)
+        return self._wait_for(
+            lambda: self.output.count(text) >= count, f"{count} of {text!r}", timeout
+        )
 
     def wait_ready(self, workers=1, timeout=TIMEOUT):
         """Wait until that many of its processes are listed in `processes`."""
         __tracebackhide__ = True
-        return self._wait_for(lambda: len(self.identities()) >= workers, f"{workers} ready", timeout)
+        return self._wait_for(
+            lambda: len(self.identities()) >= workers, f"{workers} ready", timeout
+        )
 
     def identities(self):
         """Its own members of the `processes` set, which are `host:pid:nonce`."""
         pids = {str(self.pid), *(str(worker.pid) for worker in self.workers())}
         with connect(self._project.url) as redis:
-            return sorted(each for each in redis.smembers("processes") if each.split(":")[-2] in pids)
+            return sorted(
+                each for each in redis.smembers("processes") if each.split(":")[-2] in pids
+            )
 
     def _wait_for(self, condition, what, timeout):
         __tracebackhide__ = True

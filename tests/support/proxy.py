@@ -108,7 +108,9 @@ class Proxy:
         self.connections += 1
         self._links.add(link)
         with suppress(OSError):
-            from_server, link.server = await asyncio.open_connection(HOST, self._server_port, limit=1 << 20)
+            from_server, link.server = await asyncio.open_connection(
+                HOST, self._server_port, limit=1 << 20
+            )
             await asyncio.gather(
                 self._pump(link, from_client, link.server, self._on_request),
                 self._pump(link, from_server, link.client, self._on_reply),

@@ -6,5 +6,9 @@ from redis.retry import Retry
 def connect(url, *, decode_responses=True):
     """A redis-py client for looking at keys. It never retries, so it hides no fault."""
     return Redis.from_url(
-        url, protocol=2, retry=Retry(NoBackoff(), 0), socket_timeout=10, decode_responses=decode_responses
+        url,
+        protocol=2,
+        retry=Retry(NoBackoff(), 0),
+        socket_timeout=10,
+        decode_responses=decode_responses,
     )

@@ -18,8 +18,8 @@ from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from sidework.storage.local import HOST, LocalServer, free_port
-from sidework.storage.shards import SLOTS
+from sidework.devserver.server import HOST, LocalServer, free_port
+from sidework.storage.client.shards import SLOTS
 from tests.support.waiting import wait_until
 
 SLOW = 60  # Seconds for an election, which may be split and held again.
@@ -57,7 +57,9 @@ class Group:
 
     def ask(self, node, *words):
         """The reply to one command, as the server sent it."""
-        return self.client(node).execute_command(words[0] + " ", *words[1:])  # The space skips its parsers.
+        return self.client(node).execute_command(
+            words[0] + " ", *words[1:]
+        )  # The space skips its parsers.
 
     def live(self, nodes=None):
         return [node for node in nodes or self.nodes if node.running and node not in self._frozen]
@@ -72,7 +74,11 @@ class Group:
     def replicas(self, primary):
         """Those that have caught up with it."""
         roles = {node: self.ask(node, "ROLE") for node in self.live()}
-        return [node for node, role in roles.items() if role[:4] == ["slave", HOST, primary.port, "connected"]]
+        return [
+            node
+            for node, role in roles.items()
+            if role[:4] == ["slave", HOST, primary.port, "connected"]
+        ]
 
     def keys(self, pattern="*"):
         return sorted(key for node in self.primaries() for key in self.client(node).keys(pattern))
@@ -121,7 +127,9 @@ class Group:
         primaries = self.primaries()
         links = [link for node in primaries for link in self.ask(node, "ROLE")[2]]
         followers = [replica for node in primaries for replica in self.replicas(node)]
-        return len(links) == len(followers) == len(self.live()) - len(primaries) and all(int(to[2]) for to in links)
+        return len(links) == len(followers) == len(self.live()) - len(primaries) and all(
+            int(to[2]) for to in links
+        )
 
     def _wait(self, condition, what):
         def holds():
@@ -141,7 +149,14 @@ class Group:
         if password:
             args = ("--requirepass", password, *args)
         if self._tls:
-            files = ("--tls-cert-file", self._pem, "--tls-key-file", self._pem, "--tls-ca-cert-file", self._ca)
+            files = (
+                "--tls-cert-file",
+                self._pem,
+                "--tls-key-file",
+                self._pem,
+                "--tls-ca-cert-file",
+                self._ca,
+            )
             links = ("--tls-auth-clients", "no", "--tls-replication", "yes", "--tls-cluster", "yes")
             args = ("--port", "0", "--tls-port", str(port), *files, *links, *args)
         node = LocalServer(*args, port=port)
@@ -149,14 +164,24 @@ class Group:
         self._stack.enter_context(node)
         self._stack.callback(self.stop, node)
         options = {"ssl": True, "ssl_ca_certs": self._ca} if self._tls else {}
-        options |= {"protocol": 2, "retry": Retry(NoBackoff(), 0), "socket_timeout": 10, "decode_responses": True}
-        self._clients[node] = self._stack.enter_context(Redis(HOST, node.port, password=password, **options))
+        options |= {
+            "protocol": 2,
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": 10,
+            "decode_responses": True,
+        }
+        self._clients[node] = self._stack.enter_context(
+            Redis(HOST, node.port, password=password, **options)
+        )
         return node
 
     def _certify(self):
         import trustme
 
-        folder, authority = Path(self._stack.enter_context(tempfile.TemporaryDirectory())), trustme.CA()
+        folder, authority = (
+            Path(self._stack.enter_context(tempfile.TemporaryDirectory())),
+            trustme.CA(),
+        )
         self._ca, self._pem = str(folder / "ca.pem"), str(folder / "node.pem")
         authority.cert_pem.write_to_path(self._ca)
         authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(self._pem)
@@ -201,13 +226,19 @@ class SentinelGroup(Group):
             self.stop(old)
         else:
             leader = self.live(self.sentinels)[-1]
-            self._wait(lambda: self.ask(leader, "SENTINEL", "FAILOVER", self.service), "a failover to begin")
+            self._wait(
+                lambda: self.ask(leader, "SENTINEL", "FAILOVER", self.service),
+                "a failover to begin",
+            )
         self.wait_for_promotion(old)
         return old
 
     def wait_for_promotion(self, old):
         def names_another(sentinel):
-            return int(self.ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)[1]) != old.port
+            return (
+                int(self.ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)[1])
+                != old.port
+            )
 
         self._wait(lambda: any(map(names_another, self.live(self.sentinels))), "a new primary")
 
@@ -233,7 +264,9 @@ class SentinelGroup(Group):
     def _is_settled(self):
         views, primary = list(map(self._view, self.live(self.sentinels))), self.primary()
         wanted = (primary.port, "master", len(self.sentinels) - 1)
-        agreed = all((view["port"], view["flags"], view["num-other-sentinels"]) == wanted for view in views)
+        agreed = all(
+            (view["port"], view["flags"], view["num-other-sentinels"]) == wanted for view in views
+        )
         return agreed and self._is_replicated()
 
 
@@ -295,8 +328,18 @@ class ClusterGroup(Group):
         return target
 
     def _build(self):
-        options = ["--cluster-enabled", "yes", "--cluster-node-timeout", str(int(self._down_after * 1000))]
-        options += ["--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no"]
+        options = [
+            "--cluster-enabled",
+            "yes",
+            "--cluster-node-timeout",
+            str(int(self._down_after * 1000)),
+        ]
+        options += [
+            "--cluster-require-full-coverage",
+            "no",
+            "--cluster-allow-replica-migration",
+            "no",
+        ]
         options += ["--cluster-replica-validity-factor", "0"]
         buses = {}
         for epoch in range(self._size * (1 + self._replicas)):
@@ -315,14 +358,22 @@ class ClusterGroup(Group):
         self.settle()
 
     def _map(self, node):
-        return sorted((low, high, owner[1]) for low, high, owner, *_ in self.ask(node, "CLUSTER", "SLOTS"))
+        return sorted(
+            (low, high, owner[1]) for low, high, owner, *_ in self.ask(node, "CLUSTER", "SLOTS")
+        )
 
     def _is_settled(self):
         def is_informed(node):
             known = [line.split()[2] for line in self.ask(node, "CLUSTER", "NODES").splitlines()]
             well = [flags.removeprefix("myself,") for flags in known]
-            ready = "cluster_state:ok" in self.ask(node, "CLUSTER", "INFO") and self._map(node) == self._map(live[0])
-            return ready and well.count("master") >= primaries and well.count("slave") >= len(live) - primaries
+            ready = "cluster_state:ok" in self.ask(node, "CLUSTER", "INFO") and self._map(
+                node
+            ) == self._map(live[0])
+            return (
+                ready
+                and well.count("master") >= primaries
+                and well.count("slave") >= len(live) - primaries
+            )
 
         live, primaries = self.live(), len(self.primaries())
         return all(map(is_informed, live)) and self._is_replicated()

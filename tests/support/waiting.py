@@ -17,4 +17,6 @@ def wait_until(condition, timeout=TIMEOUT, *, what=None):
 
 
 def _describe(condition):
-    return inspect.getsource(condition).strip() if inspect.isfunction(condition) else repr(condition)
+    return (
+        inspect.getsource(condition).strip() if inspect.isfunction(condition) else repr(condition)
+    )

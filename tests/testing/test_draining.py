@@ -121,7 +121,10 @@ def test_delayed_jobs_wait_for_their_time_or_for_scheduled(app, jobs):
     assert jobs.drain() == []
     echo.using(expires=50).enqueue("late")
     jobs.advance(100)
-    assert [(each.state, each.result) for each in jobs.drain()] == [("expired", None), ("succeeded", 100)]
+    assert [(each.state, each.result) for each in jobs.drain()] == [
+        ("expired", None),
+        ("succeeded", 100),
+    ]
     assert [each.result for each in jobs.drain(scheduled=True)] == [200, 300]
 
 
@@ -148,7 +151,9 @@ def test_timeouts_ring(app, jobs):
         await asyncio.sleep(60)
 
     app.enqueue_all([spins.bind(), sleeps.bind()])
-    assert [type(each.error) for each in jobs.drain(raise_errors=False)] == [sidework.JobTimeout] * 2
+    assert [type(each.error) for each in jobs.drain(raise_errors=False)] == [
+        sidework.JobTimeout
+    ] * 2
 
 
 def test_ctrl_c_ends_a_drain_that_raises_no_errors(app, jobs):
@@ -176,7 +181,9 @@ def walk(request, app):
             seen.append(item)
 
     def keyed():
-        for item in current().each(lambda last: range(0 if last is None else last + 1, 5), cursor=int):
+        for item in current().each(
+            lambda last: range(0 if last is None else last + 1, 5), cursor=int
+        ):
             seen.append(item)
 
     def checkpoint():
@@ -211,7 +218,10 @@ def test_a_cursor_job_can_be_interrupted_after_every_item(jobs, walk):
 
 
 def test_limits_are_shown_and_hold_nothing_up(app, jobs):
-    limits = [Concurrency(1, key=lambda tenant: tenant, name="tenant"), Rate(1, per=3600, name="api")]
+    limits = [
+        Concurrency(1, key=lambda tenant: tenant, name="tenant"),
+        Rate(1, per=3600, name="api"),
+    ]
     call = app.job(lambda tenant: None, name="call", limit=limits)
     call.enqueue("a")
     app.push("call", ["b"])

@@ -36,7 +36,9 @@ class TestWithARecorderEverywhere:
 def test_a_project_needs_only_the_setting(project, redis):
     project.write("@app.job(keep_result=60)\ndef double(x: int): return 2 * x", load=False)
     (project.path / "test_it.py").write_text(USERS_TESTS)
-    (project.path / "pytest.ini").write_text("[pytest]\nsidework_app = jobs:app\naddopts = --strict-markers")
+    (project.path / "pytest.ini").write_text(
+        "[pytest]\nsidework_app = jobs:app\naddopts = --strict-markers"
+    )
     run = project.spawn(sys.executable, "-m", "pytest")
     assert (run.wait(60), "4 passed" in run.output) == (0, True), run.output
     assert redis.dbsize() == 0  # The app's own server.
@@ -45,7 +47,9 @@ def test_a_project_needs_only_the_setting(project, redis):
 def test_a_project_that_names_no_app_is_told_how(project):
     (project.path / "test_it.py").write_text("def test_it(sidework_jobs): ...")
     run = project.spawn(sys.executable, "-m", "pytest")
-    assert (run.wait(60), 'set sidework_app = "myproject.jobs:app"' in run.output) == (1, True), run.output
+    assert (run.wait(60), 'set sidework_app = "myproject.jobs:app"' in run.output) == (1, True), (
+        run.output
+    )
 
 
 def test_the_server_fixture_is_what_the_app_and_subprocesses_use(app, sidework_server):
@@ -65,7 +69,9 @@ def test_the_server_fixture_is_what_the_app_and_subprocesses_use(app, sidework_s
     assert loops[0] is loops[1]
 
 
-def test_a_recorder_beside_a_real_server_says_that_it_records_nothing(sidework_jobs, sidework_server):
+def test_a_recorder_beside_a_real_server_says_that_it_records_nothing(
+    sidework_jobs, sidework_server
+):
     with pytest.raises(AttributeError, match="real server"):
         sidework_jobs.assert_not_enqueued()
 
@@ -79,10 +85,15 @@ def test_admin_follows_the_app_to_a_real_server_and_says_when_it_has_none(app):
         admin.stats()
 
 
-@pytest.mark.parametrize("url", ["redis+cluster://127.0.0.1:{}", "redis+sentinel://127.0.0.1:{}/main/0"])
+@pytest.mark.parametrize(
+    "url", ["redis+cluster://127.0.0.1:{}", "redis+sentinel://127.0.0.1:{}/main/0"]
+)
 @pytest.mark.parametrize("place", [Jobs, Server])
 def test_an_app_on_any_topology_is_kept_away_from_it(server, redis, url, place):
-    app, connections = sidework.App(url.format(server.port)), redis.info("stats")["total_connections_received"]
+    app, connections = (
+        sidework.App(url.format(server.port)),
+        redis.info("stats")["total_connections_received"],
+    )
     double = app.job(lambda x: 2 * x, name="double", keep_result=60, unique=True)
     with place(app) as there:
         handle = double.enqueue(2)

@@ -66,10 +66,20 @@ def test_options_narrow_the_choice_as_filters_or_through_using(jobs, send):
     soon = datetime.now(UTC) + timedelta(hours=1)
     send.using(queue="low", at=soon, meta={"tenant": 1, "other": 2}).enqueue(1)
     send.enqueue(1)
-    for options in [{"queue": "low"}, {"at": soon}, {"delay": timedelta(hours=1)}, {"meta": {"tenant": 1}}]:
+    for options in [
+        {"queue": "low"},
+        {"at": soon},
+        {"delay": timedelta(hours=1)},
+        {"meta": {"tenant": 1}},
+    ]:
         assert jobs.assert_enqueued(send, **options).state == "scheduled"
         assert jobs.assert_enqueued(send.using(**options).bind(1)).state == "scheduled"
-    for options in [{"queue": "high"}, {"at": soon + timedelta(seconds=5)}, {"delay": 60}, {"meta": {"x": None}}]:
+    for options in [
+        {"queue": "high"},
+        {"at": soon + timedelta(seconds=5)},
+        {"delay": 60},
+        {"meta": {"x": None}},
+    ]:
         jobs.assert_not_enqueued(send.using(**options))
     assert jobs.assert_enqueued(send, delay=0).state == "queued"
     jobs.assert_enqueued(send, times=2)
@@ -79,11 +89,16 @@ def test_a_job_of_another_program_is_recorded_and_left_alone(app, jobs):
     app.push("HardWorker", [1, "x"], queue="ruby")
     assert jobs.drain() == []
     jobs.assert_enqueued(app.bind("HardWorker", [1, "x"], queue="ruby"), state="queued")
-    assert "args is (1, 'x'), not (2,)" in failure_of(jobs.assert_enqueued, app.bind("HardWorker", [2]))
+    assert "args is (1, 'x'), not (2,)" in failure_of(
+        jobs.assert_enqueued, app.bind("HardWorker", [2])
+    )
 
 
 def test_a_failed_assertion_shows_the_nearest_jobs_and_how_they_differ(app, jobs, send):
-    assert failure_of(jobs.assert_enqueued, send) == "Expected 1 of send, found 0.\nNothing was enqueued."
+    assert (
+        failure_of(jobs.assert_enqueued, send)
+        == "Expected 1 of send, found 0.\nNothing was enqueued."
+    )
     app.push("other")
     send.using(delay=5).enqueue(2, "Bye")
     send.using(queue="low").enqueue(1)

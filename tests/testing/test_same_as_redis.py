@@ -30,10 +30,19 @@ def test_results_progress_and_failures(app, drain):
 
     good, bad, later = day.enqueue(1), day.enqueue(99), day.using(delay=60).enqueue(1)
     retried = day.using(retry=1).enqueue(99)
-    assert [each.status() for each in (good, later, app.handle("nobody"))] == ["queued", "scheduled", "unknown"]
+    assert [each.status() for each in (good, later, app.handle("nobody"))] == [
+        "queued",
+        "scheduled",
+        "unknown",
+    ]
     drain()
     assert (good.result(), good.progress()) == (date(2030, 1, 1), (1, 2))
-    assert [each.status() for each in (good, bad, later, retried)] == ["succeeded", "dead", "scheduled", "retrying"]
+    assert [each.status() for each in (good, bad, later, retried)] == [
+        "succeeded",
+        "dead",
+        "scheduled",
+        "retrying",
+    ]
     with pytest.raises(sidework.JobFailed, match="dead: ValueError: day"):
         bad.result()
     with pytest.raises(sidework.Error, match="No result is kept"):
@@ -47,7 +56,11 @@ def test_cancel(app, drain):
     cancelled, done = work.enqueue(), work.enqueue()
     assert cancelled.cancel() == "cancelled"
     drain()
-    assert (cancelled.status(), done.cancel(), app.handle("0" * 24).cancel()) == ("cancelled", "finished", "unknown")
+    assert (cancelled.status(), done.cancel(), app.handle("0" * 24).cancel()) == (
+        "cancelled",
+        "finished",
+        "unknown",
+    )
 
 
 def test_steps_and_cursors_outlive_a_failure(app, drain):
@@ -86,7 +99,9 @@ def test_unique(app, drain, until, held_while_running):
 
 
 def test_the_last_debounced_call_wins(app, jobs):
-    save = app.job(lambda id, text: text, name="save", unique=Unique(key=lambda id: id, debounce=10))
+    save = app.job(
+        lambda id, text: text, name="save", unique=Unique(key=lambda id: id, debounce=10)
+    )
     first = save.enqueue(1, "a")
     jobs.advance(6)
     assert save.enqueue(1, "b").id == first.id
@@ -94,7 +109,9 @@ def test_the_last_debounced_call_wins(app, jobs):
     assert jobs.drain() == []
     jobs.advance(6)
     assert not save.enqueue(1, "c").duplicate
-    assert [(each.id, each.result, each.duplicates) for each in jobs.drain()] == [(first.id, "b", 1)]
+    assert [(each.id, each.result, each.duplicates) for each in jobs.drain()] == [
+        (first.id, "b", 1)
+    ]
 
 
 def test_a_debounced_job_has_a_longest_wait(app, jobs):
@@ -176,7 +193,9 @@ def play(seed, place):
         return member.bind(str(dice.random()), dice.choice(["pass"] * 6 + ["grow", "nest", "die"]))
 
     def fill(depth):
-        callbacks = {name: call() for name in ("on_success", "on_complete", "on_dead") if dice.random() < 0.7}
+        callbacks = {
+            name: call() for name in ("on_success", "on_complete", "on_dead") if dice.random() < 0.7
+        }
         with suppress(InterruptedError), app.batch(**callbacks) as batch:
             batches.append(batch)
             for _ in range(dice.randrange(4)):
@@ -194,7 +213,10 @@ def play(seed, place):
 
     def statuses():
         shown = (each.status() for each in batches)
-        return [msgspec.structs.replace(each, id="", parent=bool(each.parent), created=0) for each in shown]
+        return [
+            msgspec.structs.replace(each, id="", parent=bool(each.parent), created=0)
+            for each in shown
+        ]
 
     with place(app) as there:
         for _ in range(15):

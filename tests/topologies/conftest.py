@@ -14,7 +14,9 @@ def shared():
 
     def get(layout):
         if layout not in groups:
-            options = {} if layout == "single" else {"down_after": 30}  # No failover on a loaded machine.
+            options = (
+                {} if layout == "single" else {"down_after": 30}
+            )  # No failover on a loaded machine.
             groups[layout] = KINDS[layout](**options).__enter__()
         groups[layout].flush()
         return groups[layout]

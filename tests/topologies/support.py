@@ -13,13 +13,17 @@ def recorder(app, **options):
 
 def lengths(group, queue="default"):
     """The queue's length on each shard that has some of it."""
-    return {key: group.client(group.primary(key)).llen(key) for key in group.keys(f"*queue:{queue}")}
+    return {
+        key: group.client(group.primary(key)).llen(key) for key in group.keys(f"*queue:{queue}")
+    }
 
 
 def held(group):
     """How many jobs the workers have claimed."""
     hashes = group.keys("*sidework:worker:*")
-    return sum(field.isdecimal() for key in hashes for field in group.client(group.primary(key)).hkeys(key))
+    return sum(
+        field.isdecimal() for key in hashes for field in group.client(group.primary(key)).hkeys(key)
+    )
 
 
 class Stream:

@@ -38,7 +38,9 @@ def use_everything(app):
 
 
 def test_sentinel_with_tls_and_two_passwords(caplog):
-    with SentinelGroup(tls=True, password="p@ss/word", sentinel_password="w&tch@er", down_after=30) as group:
+    with SentinelGroup(
+        tls=True, password="p@ss/word", sentinel_password="w&tch@er", down_after=30
+    ) as group:
         app = sidework.App(group.url)
         use_everything(app)
         group.fail_over()
@@ -74,7 +76,9 @@ def test_the_documented_users_can_do_everything(group, caplog):
         for sentinel in group.sentinels:
             group.ask(sentinel, *watcher)
     use_everything(sidework.App(url))
-    assert {entry["object"] for node in group.nodes for entry in group.client(node).acl_log()} == set()
+    assert {
+        entry["object"] for node in group.nodes for entry in group.client(node).acl_log()
+    } == set()
     assert "Trying again" not in caplog.text
 
 
@@ -84,7 +88,11 @@ def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_o
         has_databases = group.client(node).config_get("cluster-databases")  # Valkey 9 has.
         for url in [node.url] if has_databases else [node.url, node.url.replace("/0", "/1")]:
             app = sidework.App(url)
-            for attempt in (lambda app: app.push("note", [1]), lambda app: app.admin.stats(), burst):
+            for attempt in (
+                lambda app: app.push("note", [1]),
+                lambda app: app.admin.stats(),
+                burst,
+            ):
                 with pytest.raises(sidework.Unavailable) as raised:
                     attempt(app)
                 assert str(raised.value).endswith(right) and ". " not in str(raised.value)

@@ -9,7 +9,7 @@ import pytest
 
 import sidework
 from sidework import Worker
-from sidework.storage.shards import BASE, MOST, SLOTS, shard, slot_of
+from sidework.storage.client.shards import BASE, MOST, SLOTS, shard, slot_of
 from tests.support import wait_until
 from tests.support.topologies import HOST, ClusterGroup
 from tests.topologies.support import Stream, held, lengths, recorder
@@ -115,10 +115,15 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
     with ClusterGroup(down_after=30) as group, Gate() as gate:
         app, starts = sidework.App(group.url), []
         note, ran = recorder(app)
-        long = app.job(lambda number: starts.append(number) or gate.wait(), name="long", keep_result=60)
+        long = app.job(
+            lambda number: starts.append(number) or gate.wait(), name="long", keep_result=60
+        )
         with Worker(app, concurrency=20, timeout=0), Worker(app, concurrency=20, timeout=0):
             handles = [long.enqueue(number) for number in range(BASE)]
-            with Stream(recorder(sidework.App(group.url))[0]) as stream, app.batch(on_success=note.bind(0)) as batch:
+            with (
+                Stream(recorder(sidework.App(group.url))[0]) as stream,
+                app.batch(on_success=note.bind(0)) as batch,
+            ):
                 batch.add(note.using(delay=0.5).bind(-1))
                 for index in (0, 5, 0, 11):
                     group.move_slot(shard(index).prefix, halfway=stream.flows)
@@ -142,7 +147,9 @@ def test_primaries_fail_over_under_load_and_no_accepted_job_is_lost(caplog):
                     group.fail_over(group.primary(shard(0).prefix), crash=crash)
                     stream.flows()
                     group.settle()
-            wait_until(lambda: set(ran) >= stream.accepted.keys() and app.admin.stats().enqueued == 0)
+            wait_until(
+                lambda: set(ran) >= stream.accepted.keys() and app.admin.stats().enqueued == 0
+            )
             assert len(app.admin.processes()) == 2
         assert "is gone" not in caplog.text
 
@@ -192,7 +199,9 @@ def test_a_result_is_waited_for_while_its_slot_moves():
         burst(app)
         keys, answers = shard(5), []
         source = group.primary(keys.prefix)
-        handle = next(each for each in handles if group.ask(source, "EXISTS", keys("result", each.id)))
+        handle = next(
+            each for each in handles if group.ask(source, "EXISTS", keys("result", each.id))
+        )
 
         def redirects():
             return group.client(source).info("errorstats").get("errorstat_ASK", {}).get("count", 0)

@@ -9,7 +9,7 @@ import pytest
 from redis import RedisError
 
 import sidework
-from sidework.storage.local import HOST, free_port
+from sidework.devserver.server import HOST, free_port
 from tests.support import wait_until
 from tests.support.topologies import SLOW, ClusterGroup, SentinelGroup
 
@@ -56,7 +56,9 @@ def test_a_failover_led_by_an_unlisted_sentinel_loses_no_job(others):
             wait_until(lambda: "ok" in group.ask(listed, "SENTINEL", "REPLICAS", "jobs")[0])
 
         def begin():
-            group._wait(lambda: group.ask(unlisted[0], "SENTINEL", "FAILOVER", "jobs"), "a failover")
+            group._wait(
+                lambda: group.ask(unlisted[0], "SENTINEL", "FAILOVER", "jobs"), "a failover"
+            )
 
         accepted = enqueue_through_a_failover(group, url, begin, new)
         assert len(accepted) > 5

@@ -86,7 +86,9 @@ def test_a_resend_after_an_eviction_makes_no_second_job(proxy, redis, size):
     swallowed = proxy.swallow_reply(reply=evict_once_stored)
     App(proxy.url).push("job", ["x" * size])
     assert swallowed.is_set()
-    assert [len(json.loads(raw)["args"][0]) for raw in redis.lrange("queue:default", 0, -1)] == [size]
+    assert [len(json.loads(raw)["args"][0]) for raw in redis.lrange("queue:default", 0, -1)] == [
+        size
+    ]
 
 
 @pytest.mark.server("--maxmemory-policy", "volatile-ttl")

@@ -11,7 +11,7 @@ import pytest
 
 import sidework
 from sidework import Concurrency, Rate, Unique, Worker, current, web
-from sidework.web.visit import LISTS
+from sidework.web.request import LISTS
 from tests.support import wait_until
 from tests.topologies.support import held, recorder
 from tests.worker.helpers import Gate, burst
@@ -53,7 +53,9 @@ def test_an_idle_worker_is_woken_by_each_job(app):
     with Worker(app):
         started = time.monotonic()
         assert [job.enqueue(number).result(15) for number in MANY] == list(MANY)
-    assert time.monotonic() - started < len(MANY) / 3  # By ticks alone, it takes half a second each.
+    assert (
+        time.monotonic() - started < len(MANY) / 3
+    )  # By ticks alone, it takes half a second each.
 
 
 def test_scheduled_jobs_run_when_due_and_expired_ones_never(app):
@@ -178,7 +180,9 @@ def test_a_concurrency_limit_holds_over_all_workers(app, group, by_name):
         return number
 
     stranger = sidework.App(group.url)
-    handles = [stranger.push("job", [number]) if by_name else job.enqueue(number) for number in MANY]
+    handles = [
+        stranger.push("job", [number]) if by_name else job.enqueue(number) for number in MANY
+    ]
     with Worker(app), Worker(app):
         wait_until(lambda: len(peaks) >= len(MANY))
     assert len(peaks) == len(MANY) and max(peaks) == 2
@@ -235,7 +239,9 @@ def test_an_operator_sees_and_changes_the_whole_of_a_queue(app):
     admin, ids = app.admin, [note.enqueue(number).id for number in MANY]
     admin.pause("default")
     burst(app)
-    assert [(queue.name, queue.size, queue.paused) for queue in admin.queues()] == [("default", len(MANY), True)]
+    assert [(queue.name, queue.size, queue.paused) for queue in admin.queues()] == [
+        ("default", len(MANY), True)
+    ]
     listed, page = [], admin.jobs("queued").page(limit=5)
     while listed.extend(entry.id for entry in page.entries) or page.cursor:
         page = admin.jobs("queued", cursor=page.cursor).page(limit=5)
@@ -281,7 +287,9 @@ def test_a_worker_is_listed_once_and_obeys_remote_orders(app, group):
         ids = {job.enqueue().id for _ in range(5)}
         thread = threading.Thread(target=Worker(app).run, daemon=True)
         thread.start()
-        wait_until(lambda: [{job.id for job in process.jobs} for process in app.admin.processes()] == [ids])
+        wait_until(
+            lambda: [{job.id for job in process.jobs} for process in app.admin.processes()] == [ids]
+        )
         assert (app.admin.stats().busy, app.admin.jobs("running").count()) == (5, 5)
         assert len(app.admin.quiet()) == 1
         wait_until(lambda: app.admin.processes()[0].quiet)
@@ -322,7 +330,10 @@ def test_the_jobs_of_a_worker_that_vanished_are_recovered_on_every_shard(app, gr
     _, ran = recorder(app)
     shards = app.admin._store.topology.known_shards
     for number, keys in enumerate(shards):
-        redis, raw = group.client(group.primary(keys("workers"))), json.dumps({"class": "note", "args": [number]})
+        redis, raw = (
+            group.client(group.primary(keys("workers"))),
+            json.dumps({"class": "note", "args": [number]}),
+        )
         redis.zadd(keys("workers"), {"gone": 1})
         redis.hset(keys("worker", "gone"), mapping={"queues": '["default"]', 1: raw})
     with Worker(app):

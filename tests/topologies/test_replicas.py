@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from sidework import App, Unavailable
-from sidework.storage.local import HOST
+from sidework.devserver.server import HOST
 from tests.support import wait_until
 from tests.support.topologies import ClusterGroup, Group
 
@@ -79,13 +79,17 @@ def test_a_replica_that_loads_its_first_copy_is_not_waited_for():
         assert group.client(replica).info("persistence")["loading"] == 1
 
 
-@pytest.mark.parametrize("missing", [("WAIT",), ("ROLE", "INFO"), ("WAIT", "ROLE", "INFO")], ids=str)
+@pytest.mark.parametrize(
+    "missing", [("WAIT",), ("ROLE", "INFO"), ("WAIT", "ROLE", "INFO")], ids=str
+)
 @pytest.mark.parametrize("how", ["renamed", "denied"])
 def test_a_server_that_cannot_wait_is_used_unless_the_url_insists(missing, how):
     with Group(*without(*missing * (how == "renamed"))) as group:
         client = group.client(group.primary())
         if how == "denied":
-            group.ask(group.primary(), "ACL", "SETUSER", "default", *(f"-{name}" for name in missing))
+            group.ask(
+                group.primary(), "ACL", "SETUSER", "default", *(f"-{name}" for name in missing)
+            )
         App(group.url).push("note", [1])
         with pytest.raises(Unavailable, match="cannot wait for replicas"):
             App(f"{group.url}?wait_for_replicas=true").push("note", [2])

@@ -7,7 +7,7 @@ import pytest
 
 import sidework
 from sidework import Worker
-from sidework.storage.local import HOST
+from sidework.devserver.server import HOST
 from tests.support import wait_until
 from tests.support.topologies import Group, SentinelGroup
 from tests.topologies.support import Stream, held, recorder
@@ -47,7 +47,9 @@ def test_a_deposed_primary_accepts_no_job_though_it_still_takes_writes():
         app, old = sidework.App(group.url), group.primary()
         note, _ = recorder(app)
         note.enqueue(0)
-        app.admin._store.topology._trusted_until = float("inf")  # As in the second after the promotion.
+        app.admin._store.topology._trusted_until = float(
+            "inf"
+        )  # As in the second after the promotion.
         group.fail_over()
         asyncio.run(note.aenqueue(1))
         assert group.ask(old, "ROLE")[0] == "master"
@@ -98,7 +100,9 @@ def test_no_worker_is_taken_for_dead_after_an_outage_longer_than_its_heartbeat(c
         with Worker(app, concurrency=1, timeout=0), Worker(app, concurrency=1, timeout=0):
             long.enqueue_many([(1,), (2,)])
             old, replica = group.nodes
-            wait_until(lambda: len(starts) == 2 and group.client(replica).llen("queue:default") == 0)
+            wait_until(
+                lambda: len(starts) == 2 and group.client(replica).llen("queue:default") == 0
+            )
             group.freeze(old)
             gate.set()  # Their ends are sent into the silence.
             group.wait_for_promotion(old)

@@ -13,7 +13,9 @@ from tests.web.support import anyone, under_asgi, under_wsgi
 
 def pytest_collection_modifyitems(config, items):
     if not CHROMIUM and not os.environ.get("CI"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("browser")])
+        config.hook.pytest_deselected(
+            items=[item for item in items if item.get_closest_marker("browser")]
+        )
         items[:] = [item for item in items if not item.get_closest_marker("browser")]
 
 
@@ -26,7 +28,9 @@ def stack():
 @pytest.fixture
 def connect_to(stack):
     def connect_to(url):
-        return stack.enter_context(httpx.Client(base_url=url, follow_redirects=True, timeout=30, trust_env=False))
+        return stack.enter_context(
+            httpx.Client(base_url=url, follow_redirects=True, timeout=30, trust_env=False)
+        )
 
     return connect_to
 
@@ -36,7 +40,11 @@ def mount(app, stack, connect_to):
     """`mount(kind, **options)` gives a client of a dashboard under a path prefix."""
 
     def mount(kind="asgi", of=app, **options):
-        served = under_asgi(web.asgi(of, **options)) if kind == "asgi" else under_wsgi(web.wsgi(of, **options))
+        served = (
+            under_asgi(web.asgi(of, **options))
+            if kind == "asgi"
+            else under_wsgi(web.wsgi(of, **options))
+        )
         return connect_to(stack.enter_context(served))
 
     return mount

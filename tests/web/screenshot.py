@@ -12,7 +12,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from sidework.storage.local import LocalServer
+from sidework.devserver.server import LocalServer
 from sidework.web.server import Server
 from tests.support import Project, connect, wait_until
 from tests.web.browser import chromium
@@ -25,7 +25,9 @@ LOOKS = {"light": (1280, 800, "light"), "dark": (1280, 800, "dark"), "phone": (3
 def invent_history(redis):
     for back in range(30):
         day = datetime.now(UTC).date() - timedelta(days=back)
-        processed = int(random.uniform(0.9, 1.1) * (4.6e6 - back * 4e4) * (0.6 if day.weekday() > 4 else 1))
+        processed = int(
+            random.uniform(0.9, 1.1) * (4.6e6 - back * 4e4) * (0.6 if day.weekday() > 4 else 1)
+        )
         failed = int(processed * (0.11 if back == 9 else random.uniform(0.004, 0.015)))
         for name, count in (("processed", processed), ("failed", failed)):
             redis.incrby(f"stat:{name}:{day}", count)
@@ -52,12 +54,18 @@ def save_every_page(browser, url, folder, job):
 
 
 def main(folder=None):
-    with LocalServer() as server, tempfile.TemporaryDirectory() as path, Project(Path(path), server.url) as project:
+    with (
+        LocalServer() as server,
+        tempfile.TemporaryDirectory() as path,
+        Project(Path(path), server.url) as project,
+    ):
         os.environ["REDIS_URL"] = server.url
         shop = project.write((HERE / "shop.py").read_text(), prelude="")
         with connect(server.url) as redis:
             invent_history(redis)
-        project.start("-p", "2", "-g", "shop", "--log-level", "critical", *shop.QUEUES).wait_ready(2)
+        project.start("-p", "2", "-g", "shop", "--log-level", "critical", *shop.QUEUES).wait_ready(
+            2
+        )
         shop.stock()
         wait_until(shop.has_settled)
         dashboard = Server(shop.app.admin, "127.0.0.1", 0)
@@ -66,7 +74,12 @@ def main(folder=None):
             page.goto(dashboard.url)
             if folder:
                 trade(shop, 10)
-                save_every_page(browser, dashboard.url, Path(folder), shop.app.admin.jobs("dead").page().entries[0].id)
+                save_every_page(
+                    browser,
+                    dashboard.url,
+                    Path(folder),
+                    shop.app.admin.jobs("dead").page().entries[0].id,
+                )
             else:
                 trade(shop, 124)  # As long as the live chart.
                 page.screenshot(path=HERE.parents[1] / "docs" / "dashboard.png")

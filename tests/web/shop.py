@@ -32,7 +32,9 @@ def charge(order: int, card_token: str, cents: int = 0) -> None:
     raise CardDeclined(f"The card of order {order} has insufficient funds")
 
 
-@app.job(name="hooks.deliver", queue="webhooks", backoff=lambda attempt, error: random.uniform(600, 7200))
+@app.job(
+    name="hooks.deliver", queue="webhooks", backoff=lambda attempt, error: random.uniform(600, 7200)
+)
 async def deliver(url: str, event: str) -> None:
     if event == "order.paid":
         raise TimeoutError(f"No answer from {url} within 10 s")
@@ -58,7 +60,16 @@ def reindex(index: str) -> None: ...
 app.periodic(resize.bind("banners/week.png", 1200), "0 9 * * MON", tz="Europe/Berlin")
 app.periodic(send_receipt.bind(0, "audit@example.com"), "@yearly")
 
-QUEUES = ("-q", "critical", "-q", "default", "-q", "mail", "-q", "webhooks")  # No worker serves `search`.
+QUEUES = (
+    "-q",
+    "critical",
+    "-q",
+    "default",
+    "-q",
+    "mail",
+    "-q",
+    "webhooks",
+)  # No worker serves `search`.
 
 
 def stock():
@@ -71,9 +82,15 @@ def stock():
         batch.add_many(send_receipt, [(n, f"customer{n}@example.com") for n in range(12)])
         for n in range(3):
             batch.add(charge.bind(4810 + n, "tok_9f8e7d6c", cents=1999 + 500 * n))
-    app.chain(resize.bind("covers/12.png", 640), export.bind("acme"), send_receipt.bind(1, "ann@example.com")).enqueue()
+    app.chain(
+        resize.bind("covers/12.png", 640),
+        export.bind("acme"),
+        send_receipt.bind(1, "ann@example.com"),
+    ).enqueue()
     export.enqueue_many([("globex",)] * 4)
-    deliver.enqueue_many((f"https://example.com/hooks/{n}", ("order.paid", "refund")[n % 3 == 0]) for n in range(30))
+    deliver.enqueue_many(
+        (f"https://example.com/hooks/{n}", ("order.paid", "refund")[n % 3 == 0]) for n in range(30)
+    )
     reindex.enqueue_many([("products",), ("customers",)])
     for n in range(1, 8):
         send_receipt.using(delay=n * 5400).enqueue(5200 + n, f"customer{n}@example.com")
@@ -81,4 +98,11 @@ def stock():
 
 def has_settled():
     states = app.admin.stats().states
-    return states == {"running": 3, "queued": 2, "waiting": 5, "scheduled": 7, "retry": 30, "dead": 3}
+    return states == {
+        "running": 3,
+        "queued": 2,
+        "waiting": 5,
+        "scheduled": 7,
+        "retry": 30,
+        "dead": 3,
+    }

@@ -13,7 +13,18 @@ from starlette.routing import Mount
 
 from tests.support.project import SIDEWORK
 
-PATHS = ("", "performance", "busy", "queues", "queued", "waiting", "scheduled", "retries", "dead", "errors")
+PATHS = (
+    "",
+    "performance",
+    "busy",
+    "queues",
+    "queued",
+    "waiting",
+    "scheduled",
+    "retries",
+    "dead",
+    "errors",
+)
 PATHS += ("batches", "periodic", "limits")
 
 
@@ -37,7 +48,9 @@ def start_command(project, *flags, env=None):
 def under_asgi(dashboard, middleware=()):
     """Gives the address of a dashboard that a host app has mounted."""
     host = Starlette(routes=[Mount("/ops/jobs", dashboard)], middleware=middleware)
-    server = uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none", timeout_graceful_shutdown=1))
+    server = uvicorn.Server(
+        uvicorn.Config(host, log_config=None, ws="none", timeout_graceful_shutdown=1)
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -48,7 +48,10 @@ def test_a_password_guards_every_path(mount, kind, dead):
     for path in (*PATHS, "metrics", "static/frame.css", "job?id=1", "nothing"):
         assert client.get(path).status_code == 401
     for header in ("", "Basic", "Basic !", "Basic Og==", "Bearer pä:ss"):
-        assert client.post("dead", data=DELETE, headers={"authorization": header.encode()}).status_code == 401
+        assert (
+            client.post("dead", data=DELETE, headers={"authorization": header.encode()}).status_code
+            == 401
+        )
     assert client.get("", auth=("ann", "pä")).headers["www-authenticate"].startswith("Basic")
     assert dead()
     assert "Deleted 1 job." in text_of(client.post("dead", data=DELETE, auth=("anyone", "pä:ss")))
@@ -85,11 +88,20 @@ def test_guesses_from_many_addresses_are_limited_and_lock_out_nobody_who_has_sig
 @both
 def test_a_callback_sees_the_hosts_request_and_grants_all_or_reading_or_nothing(mount, kind, dead):
     def auth(request):
-        role = request.get("HTTP_ROLE") if kind == "wsgi" else dict(request["headers"]).get(b"role", b"").decode()
+        role = (
+            request.get("HTTP_ROLE")
+            if kind == "wsgi"
+            else dict(request["headers"]).get(b"role", b"").decode()
+        )
         return {"admin": True, "guest": "read", "banned": False, "by accident": "no"}.get(role)
 
     client = mount(kind, auth=auth)
-    for role, look, change in (("x", 403, 403), ("banned", 403, 403), ("by accident", 500, 500), ("guest", 200, 403)):
+    for role, look, change in (
+        ("x", 403, 403),
+        ("banned", 403, 403),
+        ("by accident", 500, 500),
+        ("guest", 200, 403),
+    ):
         headers = {"role": role, "connection": "close"}
         assert client.get("dead", headers=headers).status_code == look
         assert client.post("dead", data=DELETE, headers=headers).status_code == change
@@ -121,7 +133,11 @@ def test_read_only_shows_no_button_and_refuses_every_change(mount, shop):
     job = shop.app.admin.jobs("dead").page().entries[0]
     for path in (*PATHS, f"job?id={job.id}"):
         page = client.get(path)
-        assert (page.status_code, 'name="action"' in page.text, "Read-only" in page.text) == (200, False, True)
+        assert (page.status_code, 'name="action"' in page.text, "Read-only" in page.text) == (
+            200,
+            False,
+            True,
+        )
         assert client.post(path, data=DELETE).status_code == 403
     assert shop.has_settled()
 
@@ -155,8 +171,14 @@ def test_every_form_passes_the_hosts_csrf_guard(shop, stack, connect_to):
         )
 
     dashboard = web.asgi(shop.app, auth=anyone, csrf=lambda scope: {"token": "t0k"})
-    client = connect_to(stack.enter_context(under_asgi(dashboard, [Middleware(BaseHTTPMiddleware, dispatch=guard)])))
-    forms = [form for path in PATHS for form in re.findall(r'(?s)method="post".*?</form>', client.get(path).text)]
+    client = connect_to(
+        stack.enter_context(under_asgi(dashboard, [Middleware(BaseHTTPMiddleware, dispatch=guard)]))
+    )
+    forms = [
+        form
+        for path in PATHS
+        for form in re.findall(r'(?s)method="post".*?</form>', client.get(path).text)
+    ]
     assert len(forms) > 10
     assert all('name="token" value="t0k"' in form for form in forms)
     assert client.post("dead", data=DELETE).status_code == 419
@@ -176,7 +198,12 @@ def test_the_command_serves_loopback_under_its_own_names_and_stops_cleanly(proje
     client = connect_to(url)
     assert url.startswith("http://127.0.0.1:")
     hosts = ("localhost:80", "jobs.internal", "rebound.invalid", "localhost.rebound.invalid")
-    assert [client.get("", headers={"host": host}).status_code for host in hosts] == [200, 200, 400, 400]
+    assert [client.get("", headers={"host": host}).status_code for host in hosts] == [
+        200,
+        200,
+        400,
+        400,
+    ]
     assert client.post("dead", data=DELETE).status_code == 403
     assert command.stop() == 0
 
@@ -189,17 +216,28 @@ def test_the_command_refuses_other_addresses_without_a_password(project, flags):
 
 @pytest.mark.parametrize("given", ["flag", "variable"])
 def test_the_commands_password_is_asked_for_and_shown_nowhere(project, connect_to, given):
-    flags, env = (("--password", "hunter2"), {}) if given == "flag" else ((), {"SIDEWORK_WEB_PASSWORD": "hunter2"})
+    flags, env = (
+        (("--password", "hunter2"), {})
+        if given == "flag"
+        else ((), {"SIDEWORK_WEB_PASSWORD": "hunter2"})
+    )
     command, url = start_command(project, *flags, env=env)
     client = connect_to(url)
-    assert [client.get("", auth=("", word)).status_code for word in ("hunter2", "wrong")] == [200, 401]
+    assert [client.get("", auth=("", word)).status_code for word in ("hunter2", "wrong")] == [
+        200,
+        401,
+    ]
     assert "hunter2" not in " ".join(psutil.Process(command.pid).cmdline()) + command.output
 
 
 def test_a_port_in_use_is_named(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = project.cli("web", "--port", port := taken.getsockname()[1])
-    assert (result.returncode, f"port {port}" in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+    assert (result.returncode, f"port {port}" in result.stderr, "Traceback" in result.stderr) == (
+        1,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -211,14 +249,20 @@ def test_a_port_in_use_is_named(project):
     ],
 )
 def test_a_missing_extra_gives_the_command_that_installs_it(project, hidden, code, extra):
-    command = project.spawn(sys.executable, "-c", f"import sys; sys.modules[{hidden!r}] = None; {code}")
+    command = project.spawn(
+        sys.executable, "-c", f"import sys; sys.modules[{hidden!r}] = None; {code}"
+    )
     assert command.wait() == 1
     assert f"pip install 'PATH/TO/sidework[{extra}]'" in command.output
 
 
 def test_sidework_dev_serves_the_dashboard(project, connect_to):
     project.write("")
-    command = project.spawn(SIDEWORK, "dev", "jobs:app", "--web-port", "0").wait_for_log("this machine")
+    command = project.spawn(SIDEWORK, "dev", "jobs:app", "--web-port", "0").wait_for_log(
+        "this machine"
+    )
     command.wait_for_log("Ready")
-    assert "Processes 1" in text_of(connect_to(re.search(r"http://\S+", command.output)[0]).get("busy"))
+    assert "Processes 1" in text_of(
+        connect_to(re.search(r"http://\S+", command.output)[0]).get("busy")
+    )
     assert command.stop() == 0

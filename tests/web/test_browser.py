@@ -33,7 +33,9 @@ def url(request, app, project, stack):
     if kind == "command":
         return start_command(project)[1]
     return stack.enter_context(
-        under_asgi(web.asgi(app, auth=anyone)) if kind == "asgi" else under_wsgi(web.wsgi(app, auth=anyone))
+        under_asgi(web.asgi(app, auth=anyone))
+        if kind == "asgi"
+        else under_wsgi(web.wsgi(app, auth=anyone))
     )
 
 
@@ -49,9 +51,15 @@ def page(browser, url):
             dialog.accept() if page.agrees else dialog.dismiss()
 
         page.on("dialog", answer)
-        page.on("console", lambda line: line.type in ("error", "warning") and page.faults.append(line.text))
+        page.on(
+            "console",
+            lambda line: line.type in ("error", "warning") and page.faults.append(line.text),
+        )
         page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("request", lambda request: request.url.startswith(url) or page.faults.append(request.url))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(url) or page.faults.append(request.url),
+        )
         yield page
         assert page.faults == []
 
@@ -101,14 +109,24 @@ def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
 
     page.goto("dead")
     follow(page, "billing.charge")
-    for text in ("It is dead", 'card_token = "***"', "in charge: raise CardDeclined", "reserve stock", "Cursor481"):
+    for text in (
+        "It is dead",
+        'card_token = "***"',
+        "in charge: raise CardDeclined",
+        "reserve stock",
+        "Cursor481",
+    ):
         expect(page.locator("main")).to_contain_text(text)
     assert "tok_9f8e7d6c" not in page.content()
 
 
 @at_the_root_and_under("wsgi")
 def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(page, redis):
-    put(redis, "retry", [failure(n, "Odd" if n % 2 else "Even", f"shard {n % 3}") for n in range(60)])
+    put(
+        redis,
+        "retry",
+        [failure(n, "Odd" if n % 2 else "Even", f"shard {n % 3}") for n in range(60)],
+    )
     put(redis, "scheduled", [payload(100)])
     page.goto("retries")
     expect(page.get_by_role("button", name="Delete")).to_be_disabled()
@@ -181,7 +199,10 @@ def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis)
     page.keyboard.press("Enter")
     for label in ("Delete", "Retry now"):
         page.get_by_role("button", name=label).click()
-    assert page.questions == ["Delete all 30 jobs in Dead for good?", "Retry now: all 30 jobs in Dead?"]
+    assert page.questions == [
+        "Delete all 30 jobs in Dead for good?",
+        "Retry now: all 30 jobs in Dead?",
+    ]
     assert redis.zcard("dead") == 30
 
 
@@ -221,7 +242,11 @@ def test_a_refresh_brings_new_jobs_but_never_drops_a_selection_made_by_keyboard(
 
 
 def test_a_long_search_goes_on_by_itself(page, redis):
-    put(redis, "dead", [failure(n, message="hay" if n % 20_000 else "needle") for n in range(60_000)])
+    put(
+        redis,
+        "dead",
+        [failure(n, message="hay" if n % 20_000 else "needle") for n in range(60_000)],
+    )
     page.goto("dead?q=needle")
     expect(page.locator("footer")).to_have_text("3 found in 60,000 of 60,000 jobs")
     page.get_by_label("Select this page").check()
@@ -232,7 +257,13 @@ def test_a_long_search_goes_on_by_itself(page, redis):
 
 def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
     bait = "\"'></title><u id=bait>{{7*7}}</u>"
-    fields = {"args": [bait, {bait: bait}], "kwargs": {bait: 1}, "queue": bait, "jid": bait, "error_backtrace": [bait]}
+    fields = {
+        "args": [bait, {bait: bait}],
+        "kwargs": {bait: 1},
+        "queue": bait,
+        "jid": bait,
+        "error_backtrace": [bait],
+    }
     job = failure(1, bait, bait, name=bait, **fields, **{bait: bait})
     for state in KEYS:
         put(redis, state, [job, bait])
@@ -240,9 +271,13 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
     redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{bait}|f", 1)
     redis.hset(f"it-{bait}", mapping={f"step:{bait}": json.dumps(bait), "c": json.dumps(bait)})
     info = json.dumps({"hostname": bait, "tag": bait, "queues": [bait]})
-    register(redis, bait, work={"t": json.dumps({"payload": job, "queue": bait})}, info=info, busy=1)
+    register(
+        redis, bait, work={"t": json.dumps({"payload": job, "queue": bait})}, info=info, busy=1
+    )
 
-    limited = app.job(lambda text: None, name="limited", limit=sidework.Rate(1, per=600, key=str, name="rate"))
+    limited = app.job(
+        lambda text: None, name="limited", limit=sidework.Rate(1, per=600, key=str, name="rate")
+    )
     app.periodic(limited.bind(bait), "@yearly")
     with app.batch(description=bait) as batch:
         batch.add_many(limited.using(queue="own"), [(bait,)] * 2)
@@ -250,7 +285,13 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
         wait_until(lambda: app.admin.periodic() and app.admin.stats().states["waiting"])
 
     text = quote(bait)
-    for path in (*PATHS[1:], ".", f"job?id={text}", f"dead?q={text}&queue={text}", f"performance?name={text}"):
+    for path in (
+        *PATHS[1:],
+        ".",
+        f"job?id={text}",
+        f"dead?q={text}&queue={text}",
+        f"performance?name={text}",
+    ):
         page.goto(path)
         expect(page.locator("main")).to_contain_text("<u id=bait>{{7*7}}</u>")
         assert page.locator("u").count() == 0, path
@@ -259,7 +300,9 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
     assert redis.smembers("paused") == {bait}
 
 
-def test_times_are_in_the_readers_zone_and_the_theme_follows_the_system_until_it_is_chosen(page, redis):
+def test_times_are_in_the_readers_zone_and_the_theme_follows_the_system_until_it_is_chosen(
+    page, redis
+):
     redis.zadd("schedule", {payload(1): 4_102_444_800})  # The year 2100 begins in UTC.
     page.goto(f"job?id={1:024x}")
     expect(page.locator("dd time")).to_contain_text("1 Jan 2100, 09:00:00")
@@ -287,7 +330,9 @@ def register_ours(redis, host):
     register(redis, f"{host}:1:abc", info=json.dumps(info))
 
 
-def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_counted(page, redis):
+def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_counted(
+    page, redis
+):
     for host in ("host-b", "host-c"):
         register_ours(redis, host)
     page.goto("busy")
@@ -330,8 +375,13 @@ def test_a_double_press_is_one_action_and_its_notice_moves_nothing(browser, url,
         page, posts = context.new_page(), []
         page.on("request", lambda request: request.method == "POST" and posts.append(request))
         page.goto("queues")
-        button_in(page, "q20", "Pause").evaluate("button => button.scrollIntoView({block: 'center'})")
-        point, clear = middle(button_in(page, "q20", "Pause")), middle(button_in(page, "q20", "Clear"))
+        button_in(page, "q20", "Pause").evaluate(
+            "button => button.scrollIntoView({block: 'center'})"
+        )
+        point, clear = (
+            middle(button_in(page, "q20", "Pause")),
+            middle(button_in(page, "q20", "Clear")),
+        )
         for _ in range(2):
             page.touchscreen.tap(*point) if touch else page.mouse.click(*point)
             page.wait_for_timeout(gap)

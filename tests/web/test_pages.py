@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import sidework
-from sidework.web import charts, task
+from sidework.web import background, charts
 from sidework.web.jobs import SAMPLE
 from tests.admin.support import GARBAGE, KEYS, failure, numbers, payload, put, register
 from tests.support import wait_until
@@ -17,7 +17,11 @@ from tests.web.support import PATHS, anyone, text_of
 def links(response, mark):
     """The targets of the links whose tag has `mark` in it."""
     tags = (tag for tag in re.findall(r"<a [^>]*>", response.text) if mark in tag)
-    return [response.url.join(html.unescape(re.search(r'href="([^"]*)"', tag)[1])) for tag in tags if "href" in tag]
+    return [
+        response.url.join(html.unescape(re.search(r'href="([^"]*)"', tag)[1]))
+        for tag in tags
+        if "href" in tag
+    ]
 
 
 def test_empty_pages_say_what_to_do(client):
@@ -37,8 +41,13 @@ def test_the_prefix_alone_leads_to_the_overview(mount, kind):
 
 
 def test_with_redis_away_every_page_says_so_and_shows_no_password(mount):
-    client = mount(of=sidework.App("unix://:hunter2@/nonexistent/redis.sock", redis_timeout=0.05), auth=anyone)
-    for response in (*map(client.get, (*PATHS, "job?id=1")), client.post("dead", data={"action": "delete", "all": 1})):
+    client = mount(
+        of=sidework.App("unix://:hunter2@/nonexistent/redis.sock", redis_timeout=0.05), auth=anyone
+    )
+    for response in (
+        *map(client.get, (*PATHS, "job?id=1")),
+        client.post("dead", data={"action": "delete", "all": 1}),
+    ):
         assert (response.status_code, text_of(response)[:13], "hunter2" in response.text) == (
             503,
             "Redis is away",
@@ -65,31 +74,85 @@ def test_bad_input_gets_a_page_that_names_it_and_changes_nothing(client, redis):
         (client.post("busy", data={"action": "stop", "identity": "x"}), 400, "no process"),
         (client.post("dead", content=b"x" * (2**20 + 1)), 413, "Large"),
     ):
-        assert (response.status_code, said in text_of(response)) == (status, True), text_of(response)
+        assert (response.status_code, said in text_of(response)) == (status, True), text_of(
+            response
+        )
     assert numbers(redis, "dead") == [1]
 
 
 def test_no_query_and_no_entry_breaks_a_page(client, raw_redis):
-    odd = [failure(1, retry_count="x", enqueued_at=1e300, ties={"unique": 1, "batch": []}, kwargs=[1], queue=7)]
-    odd += [payload(2, jid=None, created_at=-1e10, error_backtrace="x"), payload(3, ties=[], meta="x")]
+    odd = [
+        failure(
+            1,
+            retry_count="x",
+            enqueued_at=1e300,
+            ties={"unique": 1, "batch": []},
+            kwargs=[1],
+            queue=7,
+        )
+    ]
+    odd += [
+        payload(2, jid=None, created_at=-1e10, error_backtrace="x"),
+        payload(3, ties=[], meta="x"),
+    ]
     for state in KEYS:
         put(raw_redis, state, [*GARBAGE, *odd])
-    register(raw_redis, work={"a": "{", "b": '{"payload": 7, "run_at": 1e99, "progress": [1e308, 0]}'}, rss="x")
+    register(
+        raw_redis,
+        work={"a": "{", "b": '{"payload": 7, "run_at": 1e99, "progress": [1e308, 0]}'},
+        rss="x",
+    )
     for path in (*PATHS, "metrics"):
         for link in links(client.get(path).raise_for_status(), "/job?"):
             assert client.get(link).status_code in (200, 404)
     chance = random.Random(1)
-    names = ("q", "id", "queue", "name", "group", "cursor", "from", "searched", "state", "last", "self", "path")
-    values = ("", "0", "99999999999", "9" * 30, "-1", "~", "~0~dead", "inf~1~", "%00", "%ff", "%ED%A0%80", "²", "a:b")
+    names = (
+        "q",
+        "id",
+        "queue",
+        "name",
+        "group",
+        "cursor",
+        "from",
+        "searched",
+        "state",
+        "last",
+        "self",
+        "path",
+    )
+    values = (
+        "",
+        "0",
+        "99999999999",
+        "9" * 30,
+        "-1",
+        "~",
+        "~0~dead",
+        "inf~1~",
+        "%00",
+        "%ff",
+        "%ED%A0%80",
+        "²",
+        "a:b",
+    )
     for _ in range(150):
         query = "&".join(f"{name}={chance.choice(values)}" for name in chance.sample(names, 2))
-        assert client.get(target := f"{chance.choice((*PATHS, 'job'))}?{query}").status_code < 500, target
+        assert (
+            client.get(target := f"{chance.choice((*PATHS, 'job'))}?{query}").status_code < 500
+        ), target
 
 
-@pytest.mark.parametrize(("state", "path"), [("queued", "queued"), ("retry", "retries"), ("dead", "dead")])
+@pytest.mark.parametrize(
+    ("state", "path"), [("queued", "queued"), ("retry", "retries"), ("dead", "dead")]
+)
 @pytest.mark.parametrize(("query", "step"), [("", 1), ("?q=NEEDLE", 2)])
 def test_paging_shows_every_job_once(client, redis, state, path, query, step):
-    put(redis, state, [failure(n, message="hay" if n % 2 else "needle") for n in range(70)], spacing=0)
+    put(
+        redis,
+        state,
+        [failure(n, message="hay" if n % 2 else "needle") for n in range(70)],
+        spacing=0,
+    )
     seen, pages = [], [path + query]
     while pages:
         page = client.get(pages[0])
@@ -100,15 +163,27 @@ def test_paging_shows_every_job_once(client, redis, state, path, query, step):
 
 def test_many_processes_are_paged_with_their_own_jobs(client, redis):
     for n in range(30):
-        register(redis, f"ruby:{n:02}:abc", work={"t": f'{{"payload": {payload(n, name=f"Job{n}")}}}'}, busy=1)
+        register(
+            redis,
+            f"ruby:{n:02}:abc",
+            work={"t": f'{{"payload": {payload(n, name=f"Job{n}")}}}'},
+            busy=1,
+        )
     first = client.get("busy")
     second = text_of(client.get(links(first, 'rel="next"')[0]))
-    assert re.findall(r"Job(\d+)", text_of(first)) + re.findall(r"Job(\d+)", second) == list(map(str, range(30)))
+    assert re.findall(r"Job(\d+)", text_of(first)) + re.findall(r"Job(\d+)", second) == list(
+        map(str, range(30))
+    )
 
 
 def test_huge_jobs_give_small_pages(client, redis):
     big = "x" * 2**20
-    put(redis, "dead", [failure(n, args=[big]) for n in range(30)] + [failure(99, message=big * 10, args=[big] * 5)])
+    put(
+        redis,
+        "dead",
+        [failure(n, args=[big]) for n in range(30)]
+        + [failure(99, message=big * 10, args=[big] * 5)],
+    )
     listing = client.get("dead")
     assert len(links(listing, "/job?")) == 25
     assert len(listing.content) < 50_000
@@ -119,7 +194,10 @@ def test_huge_jobs_give_small_pages(client, redis):
 def test_errors_are_grouped_among_the_newest_until_all_are_asked_for(client, redis):
     put(redis, "dead", [failure(n, "Old" if n < 10 else "New") for n in range(SAMPLE + 10)])
     some = client.get("errors")
-    assert ("Old" in text_of(some), f"newest {SAMPLE:,} of {SAMPLE + 10:,}" in text_of(some)) == (False, True)
+    assert ("Old" in text_of(some), f"newest {SAMPLE:,} of {SAMPLE + 10:,}" in text_of(some)) == (
+        False,
+        True,
+    )
     assert "Old no good Job 10" in text_of(client.get(links(some, "all=1")[0]))
 
 
@@ -135,12 +213,14 @@ def test_a_row_that_no_filter_can_name_does_not_lead_to_every_job(client, redis)
 
 
 def test_a_job_whose_parameters_have_no_names_yet_says_why_it_is_masked(mount, app):
-    said = text_of(mount(auth=anyone).get("job", params={"id": app.push("shop.login", ["hunter2"]).id}))
+    said = text_of(
+        mount(auth=anyone).get("job", params={"id": app.push("shop.login", ["hunter2"]).id})
+    )
     assert ("hunter2" in said, "masked until a worker" in said) == (False, True)
 
 
 def test_long_work_streams_its_progress_and_then_its_outcome(client, redis, monkeypatch):
-    monkeypatch.setattr(task, "PATIENCE", 0)
+    monkeypatch.setattr(background, "PATIENCE", 0)
     put(redis, "dead", [failure(n) for n in range(3000)])
     redis.client_pause(500)
     response = client.post("dead", data={"action": "delete", "all": 1})
@@ -148,7 +228,9 @@ def test_long_work_streams_its_progress_and_then_its_outcome(client, redis, monk
     assert text_of(response).endswith("Deleted 3,000 jobs. Go back")
 
 
-def test_the_live_chart_shows_the_rate_between_samples_and_starts_anew_after_a_reset(app, redis, monkeypatch):
+def test_the_live_chart_shows_the_rate_between_samples_and_starts_anew_after_a_reset(
+    app, redis, monkeypatch
+):
     pulse = charts.Pulse()
 
     def sample(second, processed):
@@ -168,7 +250,10 @@ def test_performance_is_shown_for_all_jobs_or_one(client, app):
     app.job(lambda n: 1 / n, name="divide", retry=0).enqueue_many([(0,), (1,), (2,), (3,)])
     app.job(lambda: None, name="rest").enqueue()
     sidework.Worker(app, burst=True).run()
-    assert re.search("5 processed 1 failed.*divide 4 0.07 25% .* rest 1 0.02 0%", text_of(client.get("performance")))
+    assert re.search(
+        "5 processed 1 failed.*divide 4 0.07 25% .* rest 1 0.02 0%",
+        text_of(client.get("performance")),
+    )
     one = text_of(client.get("performance?name=rest&last=7d"))
     assert ("Each hour 1 processed 0 failed" in one, "divide" in one) == (True, False)
 
@@ -176,7 +261,11 @@ def test_performance_is_shown_for_all_jobs_or_one(client, app):
 def test_metrics_are_what_prometheus_reads(client, shop):
     def scrape():
         families = text_string_to_metric_families(client.get("metrics").text)
-        return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+        return {
+            (each.name, *each.labels.values()): each.value
+            for family in families
+            for each in family.samples
+        }
 
     shop.app.admin.pause("search")
     wait_until(lambda: scrape().get(("sidework_job_processed_total", "crm.sync")) == 5)
@@ -200,6 +289,6 @@ def test_metrics_are_what_prometheus_reads(client, shop):
     assert {key: found.get(key) for key in expected} == expected
     assert found["sidework_queue_latency_seconds", "search"] > 0
     assert found["sidework_job_duration_seconds_sum", "crm.sync"] >= 0.1
-    assert client.get("metrics", headers={"accept": "application/openmetrics-text; version=1.0.0"}).text.endswith(
-        "# EOF\n"
-    )
+    assert client.get(
+        "metrics", headers={"accept": "application/openmetrics-text; version=1.0.0"}
+    ).text.endswith("# EOF\n")

@@ -42,7 +42,9 @@ def backtrace(entry):
 
 def held(redis):
     """How many jobs the workers have claimed."""
-    return sum(field.isdecimal() for key in redis.keys("sidework:worker:*") for field in redis.hkeys(key))
+    return sum(
+        field.isdecimal() for key in redis.keys("sidework:worker:*") for field in redis.hkeys(key)
+    )
 
 
 def wait_idle(redis, connections=1):

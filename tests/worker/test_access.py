@@ -9,7 +9,7 @@ import trustme
 
 import sidework
 from sidework import Worker
-from sidework.storage.local import free_port
+from sidework.devserver.server import free_port
 from tests.support import connect, wait_until
 from tests.worker.helpers import burst, foreign, wait_idle
 
@@ -36,7 +36,10 @@ def test_the_documented_user_can_do_everything(url, redis, caplog):
         return sum(sidework.current().each([1, 2])) + sidework.current().step("three", lambda: 3)
 
     redis.zadd("sidework:workers", {"gone:1:0123456789ab": 1})
-    redis.hset("sidework:worker:gone:1:0123456789ab", mapping={"queues": '["default"]', 1: foreign("job", "recovered")})
+    redis.hset(
+        "sidework:worker:gone:1:0123456789ab",
+        mapping={"queues": '["default"]', 1: foreign("job", "recovered")},
+    )
     with Worker(app, queues=["default", *"abcdefghij"]):
         job.enqueue("fails")
         job.using(queue="j", delay=0.05).enqueue("delayed")
@@ -78,7 +81,12 @@ def test_a_user_that_lacks_a_key_is_told_at_the_start(url, redis):
 
 
 def test_a_worker_waits_and_takes_large_jobs_over_tls(start_server, tmp_path):
-    authority, port, ca, pem = trustme.CA(), free_port(), tmp_path / "ca.pem", tmp_path / "server.pem"
+    authority, port, ca, pem = (
+        trustme.CA(),
+        free_port(),
+        tmp_path / "ca.pem",
+        tmp_path / "server.pem",
+    )
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     files = ("--tls-cert-file", str(pem), "--tls-key-file", str(pem), "--tls-ca-cert-file", str(ca))

@@ -297,7 +297,9 @@ async def async_generator():
 
 @pytest.mark.parametrize("hidden", [generator, async_generator])
 @pytest.mark.parametrize("timeout", [None, 60])
-def test_a_generator_behind_a_decorator_is_no_success(app, redis, caplog, make_job, hidden, timeout):
+def test_a_generator_behind_a_decorator_is_no_success(
+    app, redis, caplog, make_job, hidden, timeout
+):
     app.on("error")(lambda job, error: hidden())
     make_job(lambda: hidden(), timeout=timeout).enqueue()
     burst(app)

@@ -142,7 +142,9 @@ def test_a_worker_leaves_no_thread_or_descriptor_behind(app):
     threads, descriptors = set(threading.enumerate()), psutil.Process().num_fds()
     for _ in range(10):
         cycle()
-    wait_until(lambda: set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= descriptors)
+    wait_until(
+        lambda: set(threading.enumerate()) <= threads and psutil.Process().num_fds() <= descriptors
+    )
 
 
 def test_a_failing_startup_hook_is_raised_and_no_job_is_taken(app, redis):

@@ -35,8 +35,18 @@ def circular():
 
 def odd_errors():
     return [
-        *(TimeoutError(), asyncio.CancelledError(), SystemExit(0), KeyboardInterrupt(), GeneratorExit()),
-        *(StopAsyncIteration(), MemoryError(), BaseExceptionGroup("several", [SystemExit(1), ValueError()])),
+        *(
+            TimeoutError(),
+            asyncio.CancelledError(),
+            SystemExit(0),
+            KeyboardInterrupt(),
+            GeneratorExit(),
+        ),
+        *(
+            StopAsyncIteration(),
+            MemoryError(),
+            BaseExceptionGroup("several", [SystemExit(1), ValueError()]),
+        ),
         *(sidework.UnknownJob("the job's own"), sidework.Unavailable("the job's own")),
         *(Unprintable(), Secretive(), Falsy(), circular(), StopIteration()),
     ]

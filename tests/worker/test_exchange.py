@@ -23,7 +23,9 @@ def test_a_busy_worker_leaves_jobs_to_an_idle_one(app, redis):
         wait_until(lambda: ran)
         job.enqueue("short")
         job.using(queue="other").enqueue("wakes a wait that began earlier")
-        wait_until(lambda: redis.llen("queue:default") == redis.llen("queue:other") == held(redis) == 1)
+        wait_until(
+            lambda: redis.llen("queue:default") == redis.llen("queue:other") == held(redis) == 1
+        )
         burst(app, queues=["default", "other"])
         assert len(ran) == 3
 
@@ -44,7 +46,11 @@ def test_a_blocked_event_loop_leaves_jobs_to_an_idle_worker(app, redis):
         wait_until(lambda: held(redis) == 4)
         with Worker(app):
             wait_until(lambda: len(ran) == 4)
-    assert (ran, redis.get("stat:processed"), redis.llen("queue:default")) == (["blocks"] + ["behind"] * 3, "4", 0)
+    assert (ran, redis.get("stat:processed"), redis.llen("queue:default")) == (
+        ["blocks"] + ["behind"] * 3,
+        "4",
+        0,
+    )
 
 
 def test_a_slow_event_loop_still_starts_the_jobs_that_nobody_else_takes(app):
@@ -126,7 +132,9 @@ def test_a_finished_job_is_acknowledged_at_once(project, redis, neighbours):
         while redis.get("stat:processed") != str(count):
             time.sleep(0.001)
         delays.append(time.time() - project.events("ended")[-1].time)
-    assert statistics.median(delays) < 0.1  # with the heartbeat or the engine's own round it would be 0.5 or 0.125
+    assert (
+        statistics.median(delays) < 0.1
+    )  # with the heartbeat or the engine's own round it would be 0.5 or 0.125
 
 
 def test_a_plain_lpush_wakes_an_idle_worker_on_each_of_its_queues(app, redis):
@@ -162,7 +170,9 @@ def test_200_queues_work_on_a_few_connections(app, redis):
         assert statistics.median(delays) < 0.2
         redis.lpush("queue:q199", foreign("job", time.time()))
         wait_until(lambda: len(delays) == count + 1)
-        assert redis.info("clients")["connected_clients"] <= 10 + 2  # and the producer's, and the test's
+        assert (
+            redis.info("clients")["connected_clients"] <= 10 + 2
+        )  # and the producer's, and the test's
 
 
 @pytest.mark.parametrize("concurrency", [1, 100])
@@ -220,9 +230,18 @@ def test_a_worker_shows_in_processes_as_sidekiq_expects(app, redis):
         process, work = redis.hgetall(identity), redis.hgetall(f"{identity}:work")
         info = json.loads(process["info"])
         weights = {"default": 2, "low": 1}
-        assert identity.rsplit(":", 1)[0] == f"{info['hostname']}:{info['pid']}" and info["identity"] == identity
-        assert (info["tag"], info["queues"], info["weights"]) == ("shop", ["default", "low"], [weights])
-        assert info["capsules"] == {"default": {"concurrency": 3, "mode": "weighted", "weights": weights}}
+        assert (
+            identity.rsplit(":", 1)[0] == f"{info['hostname']}:{info['pid']}"
+            and info["identity"] == identity
+        )
+        assert (info["tag"], info["queues"], info["weights"]) == (
+            "shop",
+            ["default", "low"],
+            [weights],
+        )
+        assert info["capsules"] == {
+            "default": {"concurrency": 3, "mode": "weighted", "weights": weights}
+        }
         assert (info["concurrency"], process["concurrency"], process["quiet"]) == (3, "3", "false")
         assert info["embedded"] is True and info["labels"] == [] and int(process["rtt_us"]) > 0
         assert 10_000 < int(process["rss"]) < 10_000_000

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from sidework import Worker
-from sidework.storage.desk import Desk
-from sidework.storage.release import release
+from sidework.storage.recovery import release
+from sidework.storage.session import WorkerSession
 from sidework.worker.metrics import Metrics
 from tests.moves.hand import Hand
 from tests.support import leftovers, wait_until
@@ -15,7 +15,7 @@ from tests.worker.helpers import Gate, entries, foreign, held
 
 
 def test_a_worker_with_no_descriptor_to_spare_keeps_its_connection(app, redis, monkeypatch):
-    def refuse(desk):
+    def refuse(session):
         raise OSError(errno.EMFILE, "Too many open files")
 
     ran = []
@@ -23,7 +23,7 @@ def test_a_worker_with_no_descriptor_to_spare_keeps_its_connection(app, redis, m
     with Worker(app):
         wait_until(lambda: redis.info("clients")["blocked_clients"])
         with monkeypatch.context() as short:
-            short.setattr(Desk, "new_connection", refuse)
+            short.setattr(WorkerSession, "new_connection", refuse)
             (waiting,) = [client for client in redis.client_list() if "b" in client["flags"]]
             redis.client_kill_filter(_id=waiting["id"])
             job.enqueue(1)
@@ -48,7 +48,11 @@ def test_a_worker_that_can_start_no_thread_reconnects(app, redis, monkeypatch):
 
 
 @pytest.mark.parametrize("error", [MemoryError, RecursionError])
-@pytest.mark.parametrize("step", [(Metrics, "record"), (Desk, "batch"), (Desk, "words")], ids=lambda step: step[1])
+@pytest.mark.parametrize(
+    "step",
+    [(Metrics, "record"), (WorkerSession, "batch"), (WorkerSession, "words")],
+    ids=lambda step: step[1],
+)
 def test_an_error_of_the_workers_own_repeats_no_job(app, redis, monkeypatch, error, step):
     ran, usual, errors = [], getattr(*step), [error, error]
 
@@ -58,7 +62,9 @@ def test_an_error_of_the_workers_own_repeats_no_job(app, redis, monkeypatch, err
         return usual(*args)
 
     monkeypatch.setattr(*step, failing)
-    app.job(lambda number: ran.append(number), name="job").enqueue_many((number,) for number in range(20))
+    app.job(lambda number: ran.append(number), name="job").enqueue_many(
+        (number,) for number in range(20)
+    )
     Worker(app, concurrency=2, burst=True).run()
     assert (errors, sorted(ran), leftovers(redis)) == ([], list(range(20)), [])
 
@@ -73,7 +79,11 @@ def test_a_job_that_no_worker_lives_to_read_ends_in_dead(app, redis):
         store.run(release(store.keys, hand.name, {}, blame_rest=True))
         deaths += 1
     (job,) = entries(redis, "dead")
-    assert (job["args"], job["error_class"], "verdict" in job) == ([1], "sidework.WorkerLost", False)
+    assert (job["args"], job["error_class"], "verdict" in job) == (
+        [1],
+        "sidework.WorkerLost",
+        False,
+    )
 
 
 @pytest.mark.parametrize("spare", [20, 120])
@@ -93,7 +103,13 @@ def test_jobs_that_do_not_fit_in_memory_run_or_end_in_dead(project, redis, spare
     """.replace("THREADS", "(30 << 20)" if spare < 100 else "0")
     )
     count = 10 if spare > 100 else 1
-    redis.lpush("queue:default", *(foreign("job", n, "x" * 15_000_000, jid=f"{n:024}") for n in range(count)))
+    redis.lpush(
+        "queue:default",
+        *(foreign("job", n, "x" * 15_000_000, jid=f"{n:024}") for n in range(count)),
+    )
     command = project.start()
-    wait_until(lambda: int(redis.zcard("dead")) + len(project.values("ran")) >= count and not held(redis), timeout=40)
+    wait_until(
+        lambda: int(redis.zcard("dead")) + len(project.values("ran")) >= count and not held(redis),
+        timeout=40,
+    )
     assert command.stop() == 0

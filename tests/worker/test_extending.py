@@ -90,7 +90,11 @@ def test_what_cannot_be_middleware_or_a_hook_is_refused_where_it_is_written():
     def no_parameter():
         yield
 
-    for wrong, cure in [(lambda job: None, "yield"), (asynchronous, "plain def"), (no_parameter, "one argument")]:
+    for wrong, cure in [
+        (lambda job: None, "yield"),
+        (asynchronous, "plain def"),
+        (no_parameter, "one argument"),
+    ]:
         with pytest.raises(sidework.ArgumentError, match=cure):
             app.around_run(wrong)
     with pytest.raises(sidework.ArgumentError, match="Did you mean 'startup'"):
@@ -123,7 +127,9 @@ def test_current_describes_the_job_and_only_inside_it(app, colour):
 
     def body(*args, **kwargs):
         job = sidework.current()
-        seen.append((job.id, job.name, job.queue, job.args, job.kwargs, job.attempt, job.meta, job.stopping))
+        seen.append(
+            (job.id, job.name, job.queue, job.args, job.kwargs, job.attempt, job.meta, job.stopping)
+        )
 
     job = define(app, colour, body, queue="mail")
     handle = job.enqueue(1, to="me")
@@ -142,7 +148,13 @@ def test_concurrent_async_jobs_and_their_helpers_each_see_their_own_job(app):
 
     @app.job
     async def job(index):
-        seen.append((index, await asyncio.create_task(child()), (await asyncio.to_thread(sidework.current)).args[0]))
+        seen.append(
+            (
+                index,
+                await asyncio.create_task(child()),
+                (await asyncio.to_thread(sidework.current)).args[0],
+            )
+        )
 
     job.enqueue_many((index,) for index in range(30))
     burst(app)
@@ -150,7 +162,11 @@ def test_concurrent_async_jobs_and_their_helpers_each_see_their_own_job(app):
 
 
 def test_context_variables_reach_the_job_from_middleware_and_never_the_next_job(app, colour):
-    tenant, leak, seen = contextvars.ContextVar("tenant"), contextvars.ContextVar("leak", default=None), []
+    tenant, leak, seen = (
+        contextvars.ContextVar("tenant"),
+        contextvars.ContextVar("leak", default=None),
+        [],
+    )
 
     @app.around_run
     def set_tenant(job):
@@ -199,7 +215,12 @@ def test_hooks_run_once_each_in_order(app, colour, hook_colour):
     job.on_dead(hook("on_dead"))
     job.enqueue()
     burst(app)
-    failures = [("error", 1, "no luck"), ("error", 2, "no luck"), ("on_dead", 2, "no luck"), ("dead", 2, "no luck")]
+    failures = [
+        ("error", 1, "no luck"),
+        ("error", 2, "no luck"),
+        ("on_dead", 2, "no luck"),
+        ("dead", 2, "no luck"),
+    ]
     assert events == ["startup", *failures, "quiet", "shutdown"]
 
 

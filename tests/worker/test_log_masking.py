@@ -34,7 +34,8 @@ def close():
 
 
 @pytest.mark.parametrize(
-    ("setup", "style"), [("", "text"), ("", "json"), ("import logging; logging.basicConfig()", "text")]
+    ("setup", "style"),
+    [("", "text"), ("", "json"), ("import logging; logging.basicConfig()", "text")],
 )
 def test_no_line_has_a_secret(project, setup, style):
     project.write(setup + JOBS, load=False)

@@ -48,10 +48,15 @@ def test_json_has_one_object_on_every_line(project):
     lines = [json.loads(line) for line in output.splitlines()]
     paying, done = (line for line in lines if line.get("jid") == paid)
     refunding, failed = (line for line in lines if line.get("jid") == refunded)
-    assert paying.items() >= {"msg": "paying", "job": "jobs.pay", "order": 7, "level": "INFO"}.items()
+    assert (
+        paying.items() >= {"msg": "paying", "job": "jobs.pay", "order": 7, "level": "INFO"}.items()
+    )
     assert done["outcome"] == "done" and isinstance(done["elapsed"], float)
     assert refunding["msg"].startswith("refunding") and isinstance(refunding["pid"], int)
-    assert failed.items() >= {"outcome": "failed", "error_class": "ValueError", "error_message": "no luck"}.items()
+    assert (
+        failed.items()
+        >= {"outcome": "failed", "error_class": "ValueError", "error_message": "no luck"}.items()
+    )
     assert "in refund" in failed["traceback"][0]
 
 
@@ -92,7 +97,9 @@ def test_the_apps_own_level_stands(project):
 
 
 def test_a_logger_with_a_handler_of_its_own_is_not_printed_twice(project):
-    output, paid, _ = run(project, setup="logging.getLogger('shop').addHandler(logging.StreamHandler())")
+    output, paid, _ = run(
+        project, setup="logging.getLogger('shop').addHandler(logging.StreamHandler())"
+    )
     assert output.count("paying") == 1
     assert output.count(f"done job=jobs.pay jid={paid}") == 1
 
@@ -110,7 +117,11 @@ def test_every_outcome_has_its_line_and_none_has_arguments(app, redis, caplog):
     app.push("other", ["hunter2"])
     redis.lpush("queue:default", '{"class":"job","args":["hunter2"],"expires_at":1.0}', "hunter2")
     burst(app, concurrency=1)
-    lines = [(record.outcome, record.levelname) for record in caplog.records if record.name == "sidework.job"]
+    lines = [
+        (record.outcome, record.levelname)
+        for record in caplog.records
+        if record.name == "sidework.job"
+    ]
     unknown = ("unknown", "WARNING")
     assert lines == [("snoozed", "INFO"), ("dead", "ERROR"), unknown, unknown, ("expired", "INFO")]
     assert "7 bytes in the queue default are no job" in caplog.text
@@ -121,7 +132,9 @@ def test_every_outcome_has_its_line_and_none_has_arguments(app, redis, caplog):
 def test_text_from_redis_cannot_forge_a_line(app, redis, caplog, name):
     caplog.set_level(logging.INFO)
     app.job(lambda: None, name="job")
-    redis.lpush("queue:default", json.dumps({"class": name, "args": [], "jid": "1\nERROR forged %s"}))
+    redis.lpush(
+        "queue:default", json.dumps({"class": name, "args": [], "jid": "1\nERROR forged %s"})
+    )
     burst(app)
     (line,) = (record.getMessage() for record in caplog.records if record.name == "sidework.job")
     assert "forged %s" in line and "\n" not in line

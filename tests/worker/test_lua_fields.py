@@ -8,19 +8,24 @@ from hypothesis import strategies as st
 
 from sidework import JobFailed
 from sidework.storage.plans import Script
-from sidework.storage.release import release
+from sidework.storage.recovery import release
 from tests.moves.hand import Hand
 from tests.worker.helpers import burst, foreign, held
 
 SCRIPT = (
-    Script("lib/payload").text + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
+    Script("lib/payload").text
+    + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
 )
 
 names = st.sampled_from(["queue", "enqueued_at", "crashes"])
 pieces = st.sampled_from([*'"\\{}[],: \n\0é', '"queue":', '"class"', "%1"])
 texts = names | st.lists(pieces, max_size=6).map("".join) | st.text(max_size=5)
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | texts,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
     max_leaves=8,
 )
@@ -33,7 +38,11 @@ styles = st.fixed_dictionaries(
     }
 )
 seeded = settings(
-    max_examples=300, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=300,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 
 
@@ -55,7 +64,9 @@ def test_one_field_is_read_and_set_and_every_other_byte_stays(redis, fields, sty
 
 @seeded
 @given(
-    st.binary(max_size=20) | st.lists(pieces | st.just('{"class":'), max_size=12).map("".join).map(str.encode), names
+    st.binary(max_size=20)
+    | st.lists(pieces | st.just('{"class":'), max_size=12).map("".join).map(str.encode),
+    names,
 )
 def test_no_bytes_make_the_script_fail(raw_redis, raw, name):
     written = raw_redis.eval(SCRIPT, 0, raw, name, "1")[0]
@@ -67,9 +78,19 @@ WALKED = Script("lib/payload").text + "\nfield(ARGV[1], ARGV[2], 'string') retur
 
 
 @seeded
-@given(st.permutations(["class", "queue", "args", "error_message", "tags"]), styles, names, st.sampled_from([30, 900]))
+@given(
+    st.permutations(["class", "queue", "args", "error_message", "tags"]),
+    styles,
+    names,
+    st.sampled_from([30, 900]),
+)
 def test_fields_are_found_on_either_side_of_large_arguments(redis, order, style, name, count):
-    known = {"class": "job", "queue": "q", "args": [[LOOKALIKE] * count], "error_message": '"' * 500}
+    known = {
+        "class": "job",
+        "queue": "q",
+        "args": [[LOOKALIKE] * count],
+        "error_message": '"' * 500,
+    }
     fields = {each: known.get(each, [LOOKALIKE]) for each in order}
     written, *read = redis.eval(SCRIPT, 0, json.dumps(fields, **style), name, "1")
     assert (read, json.loads(written)) == (["q"] * (name == "queue"), fields | {name: 1})
@@ -82,7 +103,9 @@ def test_the_work_of_a_search_does_not_grow_with_the_arguments(redis):
 
 
 def test_the_queue_is_found_between_two_large_values(redis):
-    raw = json.dumps({"class": "job", "args": [LOOKALIKE] * 100, "queue": "q", "other": [LOOKALIKE] * 100})
+    raw = json.dumps(
+        {"class": "job", "args": [LOOKALIKE] * 100, "queue": "q", "other": [LOOKALIKE] * 100}
+    )
     assert redis.eval(SCRIPT, 0, raw, "queue", "1")[1] == "q"
 
 

@@ -28,7 +28,10 @@ def fill(app, counts, colour="sync", pause=0):
 
 
 def shares(started):
-    return {queue: count / len(started) for queue, count in Counter(queue for queue, _ in started).items()}
+    return {
+        queue: count / len(started)
+        for queue, count in Counter(queue for queue, _ in started).items()
+    }
 
 
 def test_queues_without_weights_run_in_strict_order_oldest_first(app, colour):
@@ -43,7 +46,9 @@ def test_shares_follow_the_weights_in_any_stretch_of_batched_jobs(app, concurren
     burst(app, queues={"a": 6, "b": 3, "c": 1}, concurrency=concurrency)
     assert len(set(started)) == len(started) == 18_000
     for first in range(0, 9000, 1500):
-        assert shares(started[first : first + 3000]) == pytest.approx({"a": 0.6, "b": 0.3, "c": 0.1}, abs=0.03)
+        assert shares(started[first : first + 3000]) == pytest.approx(
+            {"a": 0.6, "b": 0.3, "c": 0.1}, abs=0.03
+        )
 
 
 def test_shares_follow_the_weights_when_jobs_are_claimed_one_by_one(app):

@@ -106,10 +106,15 @@ def test_a_stop_waits_for_redis_to_store_what_has_ended(distant, proxy, redis):
 
 @pytest.mark.parametrize(
     ("refuse", "relent"),
-    [("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"), ("SET retry text", "DEL retry")],
+    [
+        ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
+        ("SET retry text", "DEL retry"),
+    ],
     ids=["all writes", "only that write"],
 )
-def test_a_refused_failure_is_repeated_calmly_until_it_lands(app, redis, caplog, ran, refuse, relent):
+def test_a_refused_failure_is_repeated_calmly_until_it_lands(
+    app, redis, caplog, ran, refuse, relent
+):
     @app.job
     def job():
         ran.append(True)
@@ -125,7 +130,9 @@ def test_a_refused_failure_is_repeated_calmly_until_it_lands(app, redis, caplog,
         assert held(redis) == 1
         redis.execute_command(relent)
         wait_until(lambda: not held(redis))
-    assert ran == [True] and [entry["error_class"] for entry in entries(redis, "retry")] == ["ValueError"]
+    assert ran == [True] and [entry["error_class"] for entry in entries(redis, "retry")] == [
+        "ValueError"
+    ]
     assert caplog.text.count("Trying again") == 1
 
 

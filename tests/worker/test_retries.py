@@ -5,7 +5,17 @@ import pytest
 
 import sidework
 from tests.support import wait_until
-from tests.worker.helpers import backtrace, burst, define, entries, foreign, held, make_due, now, waits
+from tests.worker.helpers import (
+    backtrace,
+    burst,
+    define,
+    entries,
+    foreign,
+    held,
+    make_due,
+    now,
+    waits,
+)
 
 
 def fail(*args):
@@ -17,7 +27,10 @@ def test_a_failure_waits_in_retry_with_sidekiqs_fields(app, redis, colour):
     burst(app)
     (first,) = entries(redis, "retry")
     expected = {"jid": handle.id, "queue": "mail", "args": [1], "retry_count": 0}
-    assert first.items() >= (expected | {"error_class": "ValueError", "error_message": "no luck"}).items()
+    assert (
+        first.items()
+        >= (expected | {"error_class": "ValueError", "error_message": "no luck"}).items()
+    )
     assert isinstance(first["failed_at"], float) and "retried_at" not in first
     assert backtrace(first)[0].endswith('in fail: raise ValueError("no luck")')
 
@@ -32,11 +45,17 @@ def test_a_failure_waits_in_retry_with_sidekiqs_fields(app, redis, colour):
 
 def test_delays_are_sidekiqs_and_end_after_25_retries(app, redis):
     app.job(fail, name="job")
-    redis.lpush("queue:default", *(foreign("job", retry=True, retry_count=n, failed_at=1.0) for n in range(25)))
+    redis.lpush(
+        "queue:default",
+        *(foreign("job", retry=True, retry_count=n, failed_at=1.0) for n in range(25)),
+    )
     before = now(redis)
     burst(app)
     after = now(redis)
-    due = {json.loads(raw)["retry_count"]: score for raw, score in redis.zrange("retry", 0, -1, withscores=True)}
+    due = {
+        json.loads(raw)["retry_count"]: score
+        for raw, score in redis.zrange("retry", 0, -1, withscores=True)
+    }
     assert sorted(due) == list(range(1, 25))
     for count, score in due.items():
         assert before <= score - count**4 - 15 <= after + 10 * (count + 1)
@@ -52,7 +71,11 @@ def test_a_job_runs_once_more_than_its_retries_and_then_is_dead(app, redis, colo
         fail()
 
     job = define(
-        app, colour, body, retry=retry, backoff=lambda attempt, error: asked.append((attempt, str(error))) or 0
+        app,
+        colour,
+        body,
+        retry=retry,
+        backoff=lambda attempt, error: asked.append((attempt, str(error))) or 0,
     )
     job.on_dead(lambda context, error: deaths.append((context.id, context.attempt, str(error))))
     handle = job.enqueue()
@@ -71,7 +94,9 @@ def test_backoff_sets_the_delay(app, redis, delay):
     assert 490 < waits(redis, "retry")[0] <= 500
 
 
-@pytest.mark.parametrize("backoff", [lambda *_: 1 / 0, lambda *_: "soon", lambda *_: float("nan"), lambda *_: None])
+@pytest.mark.parametrize(
+    "backoff", [lambda *_: 1 / 0, lambda *_: "soon", lambda *_: float("nan"), lambda *_: None]
+)
 def test_a_broken_backoff_is_logged_and_the_default_applies(app, redis, caplog, backoff):
     app.job(fail, backoff=backoff).enqueue()
     burst(app)
@@ -133,10 +158,18 @@ def test_sidekiqs_retry_options_are_obeyed(app, redis):
         foreign("job", "dropped", retry=False),
         foreign("job", "not buried", retry=0, dead=False),
         foreign("job", "moved", retry_queue="slow"),
-        foreign("job", "out of time", retry_for=60, retry_count=0, failed_at=int(now(redis) - 100) * 1000),
+        foreign(
+            "job",
+            "out of time",
+            retry_for=60,
+            retry_count=0,
+            failed_at=int(now(redis) - 100) * 1000,
+        ),
     )
     burst(app)
-    assert [(entry["args"], entry["queue"]) for entry in entries(redis, "retry")] == [(["moved"], "slow")]
+    assert [(entry["args"], entry["queue"]) for entry in entries(redis, "retry")] == [
+        (["moved"], "slow")
+    ]
     assert [entry["args"] for entry in entries(redis, "dead")] == [["out of time"]]
 
 
@@ -166,7 +199,10 @@ def test_arguments_and_unknown_fields_keep_their_bytes_through_every_move(app, r
 
 def test_dead_keeps_180_days_and_any_number(app, redis):
     day = 86400
-    redis.zadd("dead", {"old": now(redis) - 181 * day} | dict.fromkeys(range(10_050), now(redis) - 179 * day))
+    redis.zadd(
+        "dead",
+        {"old": now(redis) - 181 * day} | dict.fromkeys(range(10_050), now(redis) - 179 * day),
+    )
     burst(app)
     assert redis.zcard("dead") == 10_050 and redis.zscore("dead", "old") is None
 

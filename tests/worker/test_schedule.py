@@ -67,7 +67,9 @@ def test_a_long_wait_and_a_long_run_happen_once_on_two_workers(server, redis):
         events.append(f"{name} ended")
 
     with Worker(app), Worker(app):
-        job.enqueue("slow", 6.5)  # longer than a read, a blocking wait, and the heartbeats that may be missed
+        job.enqueue(
+            "slow", 6.5
+        )  # longer than a read, a blocking wait, and the heartbeats that may be missed
         job.using(delay=6).enqueue("late", 0)
         wait_until(lambda: len(events) >= 4 and not held(redis))
     assert sorted(events) == ["late ended", "late started", "slow ended", "slow started"]

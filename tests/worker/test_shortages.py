@@ -11,7 +11,8 @@ import pytest
 
 import sidework
 from sidework.core.threads import ThreadPool, WorkerThread
-from sidework.worker import executor, failure_hooks, slots
+from sidework.worker import executor, failure_hooks
+from sidework.worker import pool as slots
 from tests.support import wait_until
 from tests.worker.helpers import Gate, burst, define, entries, held
 
@@ -195,7 +196,9 @@ def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour
 
 
 @pytest.mark.parametrize(("module", "name"), [(executor, "fail"), (slots, "parse")])
-def test_an_internal_error_sends_the_job_to_dead_whole(app, redis, monkeypatch, colour, module, name):
+def test_an_internal_error_sends_the_job_to_dead_whole(
+    app, redis, monkeypatch, colour, module, name
+):
     def out_of_memory(*args):
         raise MemoryError
 
@@ -203,7 +206,9 @@ def test_an_internal_error_sends_the_job_to_dead_whole(app, redis, monkeypatch, 
     stored = redis.lrange("queue:default", 0, -1)
     monkeypatch.setattr(module, name, out_of_memory)
     burst(app, concurrency=1)
-    assert {each["jid"] for each in entries(redis, "dead")} == {json.loads(r)["jid"] for r in stored}
+    assert {each["jid"] for each in entries(redis, "dead")} == {
+        json.loads(r)["jid"] for r in stored
+    }
     assert not held(redis)
 
 

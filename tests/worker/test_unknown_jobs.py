@@ -25,7 +25,10 @@ MALFORMED = [
     b'{"class":"job","args":"text"}',
     b'{"class":"job","args":[NaN]}',
     b'{"class":"job","args":["\xff"]}',
-    b'{"class":"job","args":' + b"[" * 10**6 + b"]" * 10**6 + b"}",  # Python 3.15 can read 100,000 levels.
+    b'{"class":"job","args":'
+    + b"[" * 10**6
+    + b"]" * 10**6
+    + b"}",  # Python 3.15 can read 100,000 levels.
 ]
 
 
@@ -33,12 +36,21 @@ def test_an_unknown_job_waits_for_a_worker_that_knows_it_at_no_cost(server, redi
     old, new, attempts, errors = sidework.App(), sidework.App(), [], []
     old.on("error")(lambda context, error: errors.append(error))
     old.job(lambda: None, name="send_mail")
-    new.job(lambda: attempts.append(sidework.current().attempt), name="send_mails", retry=0).enqueue()
+    new.job(
+        lambda: attempts.append(sidework.current().attempt), name="send_mails", retry=0
+    ).enqueue()
     for _ in range(3):
         burst(old)
         (entry,) = entries(redis, "retry")
-        assert entry["error_class"] == "sidework.UnknownJob" and "Did you mean 'send_mail'" in entry["error_message"]
-        assert (entry["queue"], entry["retry_count"], type(entry["failed_at"])) == ("default", 0, float)
+        assert (
+            entry["error_class"] == "sidework.UnknownJob"
+            and "Did you mean 'send_mail'" in entry["error_message"]
+        )
+        assert (entry["queue"], entry["retry_count"], type(entry["failed_at"])) == (
+            "default",
+            0,
+            float,
+        )
         make_due(redis, "retry")
     burst(new)
     assert (attempts, errors) == ([1], [])
@@ -46,7 +58,9 @@ def test_an_unknown_job_waits_for_a_worker_that_knows_it_at_no_cost(server, redi
 
 
 @pytest.mark.parametrize(
-    "call", [{"args": [1, 2]}, {"args": []}, {"args": ["one"]}, {"args": [1], "kwargs": {"urgent": True}}], ids=str
+    "call",
+    [{"args": [1, 2]}, {"args": []}, {"args": ["one"]}, {"args": [1], "kwargs": {"urgent": True}}],
+    ids=str,
 )
 def test_arguments_that_do_not_fit_wait_likewise(app, redis, call):
     @app.job(name="job")
@@ -72,7 +86,9 @@ def test_an_unknown_job_is_offered_hourly_and_dies_after_20_days(app, redis):
     deaths = []
     app.on("dead")(lambda context, error: deaths.append((context.name, type(error))))
     for days in (19.9, 20.1):
-        redis.lpush("queue:default", foreign(f"aged {days}", unknown_since=now(redis) - days * 86400))
+        redis.lpush(
+            "queue:default", foreign(f"aged {days}", unknown_since=now(redis) - days * 86400)
+        )
     burst(app)
     assert [entry["class"] for entry in entries(redis, "retry")] == ["aged 19.9"]
     assert 60 < waits(redis, "retry")[0] <= 3600
@@ -116,7 +132,10 @@ def test_fields_of_the_wrong_type_lose_no_job(app, redis):
     app.job(job, name="job")
     names = "jid queue retry retry_count retry_for retry_queue failed_at dead meta expires_at crashes uncounted"
     cases = [(name, value) for name in names.split() for value in (None, "", [1], {"a": 1})]
-    redis.lpush("queue:default", *(foreign("job", index, **dict([case])) for index, case in enumerate(cases)))
+    redis.lpush(
+        "queue:default",
+        *(foreign("job", index, **dict([case])) for index, case in enumerate(cases)),
+    )
     burst(app)
     stored = [json.loads(raw) for raw in redis.zrange("retry", 0, -1)]
     assert sorted(entry["args"][0] for entry in stored) == list(range(len(cases)))

@@ -22,4 +22,6 @@ class OrderTests(TestCase):
         placed = self.client.post("/orders/", {"item": "tea"}).json()
         self.jobs.assert_enqueued(charge.bind(placed["order"]))
         self.jobs.drain()
-        self.assertEqual(send_receipt.get_result(placed["receipt"]).return_value, "Thank you for buying tea")
+        self.assertEqual(
+            send_receipt.get_result(placed["receipt"]).return_value, "Thank you for buying tea"
+        )

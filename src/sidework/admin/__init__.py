@@ -4,25 +4,32 @@ from collections.abc import Mapping
 from typing import Unpack
 
 from ..core.definition import Definition
+from ..storage.locations import Where as State
 from ..storage.metrics import BOUNDS
-from ..storage.places import Where as State
 from ..storage.store import Store
-from . import checks, figures, finding, fleet, gates, health, listing, moves, overview, reasons, sharding, workflows
-from .checks import Misfit
+from . import actions, explain, finding, listing, workflows
+from . import check as checks
+from . import doctor as health
+from . import limits as gates
+from . import metrics as figures
+from . import processes as fleet
+from . import shards as sharding
+from . import stats as overview
+from .actions import Outcome
+from .check import Misfit
+from .context import AdminContext
+from .doctor import Finding
 from .dossier import Dossier, dossier
 from .entries import Entry
-from .figures import JobMetrics, Period, Trend
-from .fleet import Process
-from .gates import Limit, Locks, Usage
-from .health import Finding
+from .limits import Limit, Locks, Usage
 from .listing import ErrorGroup, Page
-from .moves import Outcome
-from .overview import Day, Queue, Stats
+from .metrics import JobMetrics, Period, Trend
+from .processes import Process
 from .query import STATES, Filters, Query
-from .sharding import Primary
-from .site import Site
+from .shards import Primary
 from .snapshots import Snapshot, snapshot
-from .twins import Twinned, twins
+from .stats import Day, Queue, Stats
+from .sync_and_async import Twinned, twins
 from .workflows import Batches, PeriodicCall
 
 __all__ = [
@@ -64,17 +71,19 @@ class Selection(Twinned):
     snapshot, asnapshot = twins(snapshot)
     errors, aerrors = twins(listing.errors)
 
-    retry, aretry = twins(moves.retry)
-    reschedule, areschedule = twins(moves.reschedule)
-    kill, akill = twins(moves.kill)
-    delete, adelete = twins(moves.delete)
+    retry, aretry = twins(actions.retry)
+    reschedule, areschedule = twins(actions.reschedule)
+    kill, akill = twins(actions.kill)
+    delete, adelete = twins(actions.delete)
 
 
 class Admin(Twinned):
     """Connects on first use. `url` defaults to `$REDIS_URL`. Every call has a twin for async code: `astats`."""
 
-    def __init__(self, url: str | Store | None = None, definitions: Mapping[str, Definition] | None = None) -> None:
-        self._site = Site(url if isinstance(url, Store) else Store(url), definitions)
+    def __init__(
+        self, url: str | Store | None = None, definitions: Mapping[str, Definition] | None = None
+    ) -> None:
+        self._site = AdminContext(url if isinstance(url, Store) else Store(url), definitions)
         super().__init__(self._site.store, self._site)
 
     def jobs(self, state: State, **filters: Unpack[Filters]) -> Selection:
@@ -83,7 +92,7 @@ class Admin(Twinned):
 
     job, ajob = twins(finding.job)
     cancel, acancel = twins(finding.cancel)
-    why, awhy = twins(reasons.why)
+    why, awhy = twins(explain.why)
     dossier, adossier = twins(dossier)
 
     now, anow = twins(overview.now)

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from ..core.payload import Fields
-from ..storage.places import Place, Where
+from ..storage.locations import Location, Where
 from ..storage.plans import Plan
-from .heads import head_of, id_of, queue_of, text
-from .site import Site, moment
-from .veil import Veil, Veils
+from .context import AdminContext, moment
+from .headers import head_of, id_of, queue_of, text
+from .redaction import RedactedView, Redactor
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,22 +45,26 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """The payload's other fields."""
 
 
-class Sighting(msgspec.Struct, gc=False):
+class FoundJob(msgspec.Struct, gc=False):
     """A payload, and what is known of it from where it was."""
 
-    place: Place
+    place: Location
     raw: bytes
     mark: Any = None
     cursor: str = ""
     known: dict[str, Any] = {}  # Fields of the Entry.
 
 
-def describe(site: Site, sightings: Sequence[Sighting], brief: bool = True, reveal: bool = False) -> Plan[list[Entry]]:
-    veils = yield from Veils(site, reveal).of([(each.raw, head_of(each.raw)) for each in sightings])
+def describe(
+    site: AdminContext, sightings: Sequence[FoundJob], brief: bool = True, reveal: bool = False
+) -> Plan[list[Entry]]:
+    veils = yield from Redactor(site, reveal).of(
+        [(each.raw, head_of(each.raw)) for each in sightings]
+    )
     return [entry_of(each, veil, brief) for each, veil in zip(sightings, veils, strict=True)]
 
 
-def entry_of(sighting: Sighting, veil: Veil, brief: bool) -> Entry:
+def entry_of(sighting: FoundJob, veil: RedactedView, brief: bool) -> Entry:
     place, raw, head = sighting.place, sighting.raw, veil.head
     known: dict[str, Any] = {
         "id": id_of(raw, head),

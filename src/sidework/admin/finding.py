@@ -6,34 +6,36 @@ from ..core.errors import ArgumentError
 from ..features import results
 from ..features.results import Cancellation
 from ..storage.keys import Keys
-from ..storage.places import find
+from ..storage.locations import find
+from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
-from ..storage.several import each_shard
-from ..storage.walk import Walk, sizes
-from .entries import Entry, Sighting, describe
-from .heads import DIGEST
+from ..storage.scan import Scan, sizes
+from .context import AdminContext
+from .entries import Entry, FoundJob, describe
+from .headers import DIGEST
 from .query import STATES, Match, Query, sighting
-from .site import Site
 
 
-def job(site: Site, id: str, *, cursor: str | None = None, reveal: bool = False) -> Plan[Entry | None]:
+def job(
+    site: AdminContext, id: str, *, cursor: str | None = None, reveal: bool = False
+) -> Plan[Entry | None]:
     """The whole of a job, or None if it is nowhere. An entry's `cursor` saves the search; `reveal` masks nothing."""
     if (found := (yield from locate(site, id, cursor))) is None:
         return None
     return (yield from describe(site, [found[1]], brief=False, reveal=reveal))[0]
 
 
-def cancel(site: Site, id: str) -> Plan[Cancellation]:
+def cancel(site: AdminContext, id: str) -> Plan[Cancellation]:
     """As `handle.cancel()`."""
     return results.cancel_anywhere(site.store, checked_id(id))
 
 
-def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting] | None]:
+def locate(site: AdminContext, id: str, cursor: str | None) -> Plan[tuple[Keys, FoundJob] | None]:
     """The job's shard and the job. In a queue, its mark is the number of jobs in front of it."""
     checked_id(id)
-    found: list[tuple[Keys, Sighting]] = []
+    found: list[tuple[Keys, FoundJob]] = []
 
-    def note(walk: Walk, matches: list[Match]) -> None:
+    def note(walk: Scan, matches: list[Match]) -> None:
         found.append((walk.keys, sighting(walk, matches[0][0])))
 
     for state in STATES if cursor else ():
@@ -53,7 +55,7 @@ def locate(site: Site, id: str, cursor: str | None) -> Plan[tuple[Keys, Sighting
     return found[0] if found else None
 
 
-def _find(keys: Keys, id: str) -> Plan[tuple[Keys, Sighting] | None]:
+def _find(keys: Keys, id: str) -> Plan[tuple[Keys, FoundJob] | None]:
     # A job that is on the move can slip past one search, so the short-lived states get a second.
     found = yield from find(keys, id, (*STATES, "queued", "running"))
     if found is None:
@@ -61,7 +63,7 @@ def _find(keys: Keys, id: str) -> Plan[tuple[Keys, Sighting] | None]:
     mark = found.mark
     if found.place.kind == "list":
         mark = max((yield from sizes(keys, [found.place]))[0] - 1 - int(mark), 0)
-    return keys, Sighting(found.place, found.raw, mark)
+    return keys, FoundJob(found.place, found.raw, mark)
 
 
 def checked_id(id: object) -> str:

@@ -9,14 +9,14 @@ from time import monotonic
 
 import msgspec
 
+from ..core.humanize import clip
 from ..core.options import whole_number
-from ..core.wording import clip
 from ..storage.plans import Plan
-from ..storage.walk import PAGE, Walk
-from . import causes
-from .entries import Entry, Sighting, describe
+from ..storage.scan import PAGE, Scan
+from . import errors as causes
+from .context import Progress
+from .entries import Entry, FoundJob, describe
 from .query import Match, Query, cursor_of, sighting
-from .site import Progress
 
 _SEARCH_FOR = 0.05  # Seconds for one page.
 _SKIM_BYTES = 8 * 2**20
@@ -59,7 +59,7 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
         merged = walks[0].place.kind == "zset"
         group, whole = walks if merged else walks[:1], query.takes_all(walks[0])
         matches, room = {}, limit - len(entries)
-        found: list[Sighting] = []
+        found: list[FoundJob] = []
         for walk in group:
             yield from walk.read(min(room, PAGE) if whole else PAGE)
             matches[walk] = dict((yield from query.matches(walk)))
@@ -81,11 +81,13 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
     return Page(entries, following, searched)
 
 
-def _in_order(walks: list[Walk]) -> Iterable[tuple[Walk, int]]:
+def _in_order(walks: list[Scan]) -> Iterable[tuple[Scan, int]]:
     pages = [zip(repeat(walk), range(len(walk.raws))) for walk in walks]
     if len(walks) == 1:
         return pages[0]
-    return heapq.merge(*pages, key=lambda each: float(each[0].marks[each[1]]), reverse=walks[0].downwards)
+    return heapq.merge(
+        *pages, key=lambda each: float(each[0].marks[each[1]]), reverse=walks[0].downwards
+    )
 
 
 def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:
@@ -96,7 +98,7 @@ def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:
         return sum(walk.size for walk in walks)
     total = 0
 
-    def add(_: Walk, matches: list[Match]) -> None:
+    def add(_: Scan, matches: list[Match]) -> None:
         nonlocal total
         total += len(matches)
 
@@ -104,7 +106,9 @@ def count(query: Query, *, progress: Progress | None = None) -> Plan[int]:
     return total
 
 
-def errors(query: Query, *, sample: int | None = None, progress: Progress | None = None) -> Plan[list[ErrorGroup]]:
+def errors(
+    query: Query, *, sample: int | None = None, progress: Progress | None = None
+) -> Plan[list[ErrorGroup]]:
     """The jobs grouped by the cause of their last failure, the largest group first.
 
     With `sample`, it reads only about so many from the top of the list, and fewer if they are large.
@@ -113,9 +117,11 @@ def errors(query: Query, *, sample: int | None = None, progress: Progress | None
     names: dict[str | None, Counter[str]] = {}
     examples: dict[str | None, tuple[tuple[str, str], Entry]] = {}
 
-    def add(walk: Walk, matches: list[Match]) -> Plan[None]:
+    def add(walk: Scan, matches: list[Match]) -> Plan[None]:
         last = {}
-        for (index, head), veil in zip(matches, (yield from query.veils(walk, matches)), strict=True):
+        for (index, head), veil in zip(
+            matches, (yield from query.veils(walk, matches)), strict=True
+        ):
             cause = causes.cause(veil)
             id: str | None = causes.digest(cause)
             if id not in names:
@@ -126,7 +132,9 @@ def errors(query: Query, *, sample: int | None = None, progress: Progress | None
             last[id] = cause, index
         newer = [id for id in last if not (walk.downwards and id in examples)]
         entries = yield from describe(query.site, [sighting(walk, last[id][1]) for id in newer])
-        examples.update((id, (last[id][0], entry)) for id, entry in zip(newer, entries, strict=True))
+        examples.update(
+            (id, (last[id][0], entry)) for id, entry in zip(newer, entries, strict=True)
+        )
 
     yield from query.sweep(add, progress) if sample is None else _skim(query, add, sample)
     groups = [
@@ -144,7 +152,9 @@ def errors(query: Query, *, sample: int | None = None, progress: Progress | None
     return sorted(groups, key=lambda group: -group.count)
 
 
-def _skim(query: Query, visit: Callable[[Walk, list[Match]], Plan[None]], sample: int) -> Plan[None]:
+def _skim(
+    query: Query, visit: Callable[[Scan, list[Match]], Plan[None]], sample: int
+) -> Plan[None]:
     whole_number("sample", sample, least=1)
     walks = [walk for walk in (yield from query.walks()) if not walk.done]
     for walk in walks:

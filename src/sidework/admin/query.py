@@ -6,22 +6,22 @@ from itertools import chain, compress
 from typing import Any, TypedDict, get_args
 
 from ..core.errors import ArgumentError, suggest
-from ..storage import survey
-from ..storage.places import Place, Where
+from ..storage import stats
+from ..storage.locations import Location, Where
+from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
-from ..storage.several import each_shard
-from ..storage.walk import Position, Walk
+from ..storage.scan import Position, Scan
 from . import search, spelling
-from .entries import Sighting
-from .heads import Head, batch_of, head_of, id_of, queue_of
-from .site import Progress, Site
-from .veil import Veil, Veils
+from .context import AdminContext, Progress
+from .entries import FoundJob
+from .headers import Header, batch_of, head_of, id_of, queue_of
+from .redaction import RedactedView, Redactor
 
 STATES: tuple[Where, ...] = get_args(Where)
 
 _CURSOR = re.compile(r"(?s)(|-?(?:inf|\d{1,20}(?:\.\d{1,40})?(?:e[-+]?\d{1,3})?))~(\d{1,10})~(.*)")
 
-Match = tuple[int, Head | None]  # An index into a page.
+Match = tuple[int, Header | None]  # An index into a page.
 
 _TESTS = {"error": search.in_error, "group": search.in_group, "text": search.in_content}
 _MOST_SEEN = 1000
@@ -48,51 +48,63 @@ class Filters(TypedDict, total=False):
 class Query:
     """A state and checked filters."""
 
-    def __init__(self, site: Site, state: Where, filters: Filters) -> None:
+    def __init__(self, site: AdminContext, state: Where, filters: Filters) -> None:
         if state not in STATES:
             raise ArgumentError(f"There is no state {state!r}. {suggest(str(state), STATES)}")
-        given: dict[str, Any] = {name: value for name, value in filters.items() if value is not None}
+        given: dict[str, Any] = {
+            name: value for name, value in filters.items() if value is not None
+        }
         for name in filters.keys() - Filters.__annotations__.keys():
-            raise ArgumentError(f"There is no filter {name!r}. {suggest(name, Filters.__annotations__)}")
+            raise ArgumentError(
+                f"There is no filter {name!r}. {suggest(name, Filters.__annotations__)}"
+            )
         self.site, self.state = site, state
         self.ids = _checked_ids(given.pop("ids")) if "ids" in given else None
         self.cursor = given.pop("cursor", "")
         for name, value in given.items():
             # An empty one would match every job, and is more likely an unset variable.
             if not isinstance(value, str) or not value.strip():
-                raise ArgumentError(f"The filter {name} must be some text, not {value!r}. Leave it out to match all.")
+                raise ArgumentError(
+                    f"The filter {name} must be some text, not {value!r}. Leave it out to match all."
+                )
         self.queue, self._name = given.pop("queue", None), given.pop("name", None)
         self._batch = given.pop("batch", None)
         self._seen_queues, self._seen_names = set[str](), set[str]()
         self._tests = [_TESTS[name](value) for name, value in given.items()]
-        self._veils = Veils(site)
+        self._veils = Redactor(site)
         _parse(self.cursor)
 
-    def walks(self, cursor: str | None = None, as_listed: bool = True) -> Plan[list[Walk]]:
+    def walks(self, cursor: str | None = None, as_listed: bool = True) -> Plan[list[Scan]]:
         """One for each place. The dead are listed newest first, and all others in the order in which they will run."""
         cursor = cursor or self.cursor
         position, first = _parse(cursor)
-        found = chain.from_iterable((yield from each_shard(self.site.store, survey.sized_places, self.state)))
+        found = chain.from_iterable(
+            (yield from each_shard(self.site.store, stats.sized_places, self.state))
+        )
         walks = []
         for keys, place, size in sorted(found, key=lambda each: each[1].key):
             if place.kind == "zset" or (
                 place.key >= first and (place.kind != "list" or self.queue in (None, place.name))
             ):
-                walks.append(walk := Walk(keys, place, size))
-                walk.downwards = self.state == "dead" and (as_listed or bool(cursor) or self.ids is not None)
+                walks.append(walk := Scan(keys, place, size))
+                walk.downwards = self.state == "dead" and (
+                    as_listed or bool(cursor) or self.ids is not None
+                )
                 if place.key == first:
                     walk.start_at(position)
                 elif place.kind == "zset":  # Jobs of one score are listed shard by shard.
-                    walk.start_at(Position(position.mark, size if position.mark and place.key < first else 0))
+                    walk.start_at(
+                        Position(position.mark, size if position.mark and place.key < first else 0)
+                    )
         return walks
 
-    def takes_all(self, walk: Walk) -> bool:
+    def takes_all(self, walk: Scan) -> bool:
         """Whether every entry of that place matches."""
         if self._tests or self._name or self._batch or self.ids is not None:
             return False
         return self.queue is None or walk.place.kind == "list"
 
-    def matches(self, walk: Walk) -> Plan[list[Match]]:
+    def matches(self, walk: Scan) -> Plan[list[Match]]:
         """In the page that was last read."""
         raws = walk.raws
         found = list(enumerate(map(head_of, raws)))
@@ -120,13 +132,15 @@ class Query:
         if name and (meant := (yield from spelling.meant_job(site, name, self._seen_names))):
             raise ArgumentError(f"No job here is named {name!r}. Did you mean {meant!r}?")
 
-    def _passes(self, veil: Veil) -> bool:
+    def _passes(self, veil: RedactedView) -> bool:
         return all(test(veil) for test in self._tests)
 
-    def veils(self, walk: Walk, matches: list[Match]) -> Plan[Iterator[Veil]]:
+    def veils(self, walk: Scan, matches: list[Match]) -> Plan[Iterator[RedactedView]]:
         return self._veils.of([(walk.raws[index], head) for index, head in matches])
 
-    def sweep(self, visit: Callable[[Walk, list[Match]], Plan[object] | None], progress: Progress | None) -> Plan[None]:
+    def sweep(
+        self, visit: Callable[[Scan, list[Match]], Plan[object] | None], progress: Progress | None
+    ) -> Plan[None]:
         """Pass each page's matches to `visit`, oldest first, and run the plan that it gives, if any."""
         walks = yield from self.walks(as_listed=False)
         seen, total, wanted = 0, sum(walk.size for walk in walks), set(self.ids or ())
@@ -143,21 +157,23 @@ class Query:
                     progress(min(seen, total), total)
 
 
-def cursor_of(place: Place, position: Position) -> str:
+def cursor_of(place: Location, position: Position) -> str:
     return f"{position.mark}~{position.skip}~{place.key}"
 
 
-def sighting(walk: Walk, index: int) -> Sighting:
+def sighting(walk: Scan, index: int) -> FoundJob:
     mark = walk.marks[index]
     position = Position(mark.decode()) if walk.place.kind == "zset" else Position()
-    return Sighting(walk.place, walk.raws[index], mark, cursor_of(walk.place, position))
+    return FoundJob(walk.place, walk.raws[index], mark, cursor_of(walk.place, position))
 
 
 def _parse(cursor: object) -> tuple[Position, str]:
     if not cursor:
         return Position(), ""
     if not (isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor))):
-        raise ArgumentError(f"{cursor!r} is no cursor. Pass that of a page or an entry, or none to start at the top.")
+        raise ArgumentError(
+            f"{cursor!r} is no cursor. Pass that of a page or an entry, or none to start at the top."
+        )
     return Position(found[1], int(found[2])), found[3]
 
 

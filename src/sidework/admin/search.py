@@ -8,11 +8,11 @@ from typing import Any
 
 from ..core.errors import ArgumentError
 from ..core.masking import MASK
-from . import causes
-from .heads import text
-from .veil import Veil
+from . import errors
+from .headers import text
+from .redaction import RedactedView
 
-Test = Callable[[Veil], bool]
+Test = Callable[[RedactedView], bool]
 
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
@@ -21,7 +21,7 @@ def in_content(part: str) -> Test:
     """Matches part of a job's name, of one argument value or of its error, or the whole of its id."""
     part = part.casefold()
 
-    def test(veil: Veil) -> bool:
+    def test(veil: RedactedView) -> bool:
         if veil.head is None or veil.is_corrupt:
             return part in veil.corrupt_text().casefold()
         if part == text(veil.head.jid).casefold():
@@ -38,12 +38,14 @@ def in_error(part: str) -> Test:
 
 
 def in_group(id: str) -> Test:
-    if not causes.GROUP_ID.fullmatch(id):
-        raise ArgumentError(f"{id!r} is not the id of an error group. Take one from errors() or `sidework errors`.")
-    return lambda veil: causes.digest(causes.cause(veil)) == id
+    if not errors.GROUP_ID.fullmatch(id):
+        raise ArgumentError(
+            f"{id!r} is not the id of an error group. Take one from errors() or `sidework errors`."
+        )
+    return lambda veil: errors.digest(errors.cause(veil)) == id
 
 
-def _error(veil: Veil) -> str:
+def _error(veil: RedactedView) -> str:
     if veil.head is None or not (veil.head.error_class or veil.head.error_message):
         return ""
     return f"{text(veil.head.error_class)}: {veil.error_message()}"

@@ -3,13 +3,13 @@
 import msgspec
 
 from ..core.errors import ArgumentError
-from ..core.wording import counted
+from ..core.humanize import counted
 from ..storage.plans import Plan
-from ..storage.walk import Walk
-from .heads import changed_between
+from ..storage.scan import Scan
+from .context import Progress
+from .headers import changed_between
 from .listing import count
 from .query import Match, Query
-from .site import Progress
 
 # Seconds by which a producer's clock may be ahead. A job's time beyond that says nothing.
 _CLOCK_ERROR = 60
@@ -36,7 +36,7 @@ class Allowance:
             raise ArgumentError(f"only takes the result of snapshot(), not {only!r}.")
         self._at, self._latest, self._left = only.at, now + _CLOCK_ERROR, only.count
 
-    def take(self, walk: Walk, matches: list[Match]) -> list[Match]:
+    def take(self, walk: Scan, matches: list[Match]) -> list[Match]:
         """Those of a page's matches that the action may have."""
         taken = self._earlier(walk, matches)[: max(self._left, 0)]
         self._left -= len(taken)
@@ -50,7 +50,7 @@ class Allowance:
             return
         found = 0
 
-        def add(walk: Walk, matches: list[Match]) -> None:
+        def add(walk: Scan, matches: list[Match]) -> None:
             nonlocal found
             found += len(self._earlier(walk, matches))
 
@@ -61,8 +61,10 @@ class Allowance:
                 f"are {found:,}. Look at them, and ask again."
             )
 
-    def _earlier(self, walk: Walk, matches: list[Match]) -> list[Match]:
+    def _earlier(self, walk: Scan, matches: list[Match]) -> list[Match]:
         at, latest = self._at, self._latest
         if walk.place.where == "dead":
             return [match for match in matches if not at < float(walk.marks[match[0]]) <= latest]
-        return [(i, head) for i, head in matches if not (head and changed_between(head, at, latest))]
+        return [
+            (i, head) for i, head in matches if not (head and changed_between(head, at, latest))
+        ]

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 from ..core.errors import suggest
-from ..storage import survey
+from ..storage import stats
+from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
-from ..storage.several import each_shard
-from .site import Site
+from .context import AdminContext
 
 _DIGITS = re.compile(r"\d+")
 
@@ -28,15 +28,15 @@ def meant(name: str, known: Collection[str]) -> str | None:
     return others[close[0]] if close else None
 
 
-def meant_queue(site: Site, queue: str, seen: Iterable[str] = ()) -> Plan[str | None]:
+def meant_queue(site: AdminContext, queue: str, seen: Iterable[str] = ()) -> Plan[str | None]:
     """As `meant`, among the queues that Redis lists, that workers serve, or that were `seen`."""
-    known = set(seen).union(*(yield from each_shard(site.store, survey.queue_names)))
+    known = set(seen).union(*(yield from each_shard(site.store, stats.queue_names)))
     if queue not in known:
         known |= yield from site.served_queues()
     return meant(queue, known)
 
 
-def meant_job(site: Site, name: str, seen: Iterable[str]) -> Plan[str | None]:
+def meant_job(site: AdminContext, name: str, seen: Iterable[str]) -> Plan[str | None]:
     """As `meant`, among the app's jobs and those that were `seen`."""
     if (yield from site.parameters([name])):
         return None

@@ -28,12 +28,16 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f".{_COMMANDS[cmd_name]}", __name__), cmd_name)
+        command: click.Command = getattr(
+            importlib.import_module(f".{_COMMANDS[cmd_name]}", __name__), cmd_name
+        )
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and (args[0] in _FOR_RUN or ":" in args[0] or "." in args[0]):
-            ctx.fail(f"No such command {args[0]!r}. To start workers, write: sidework run MODULE:APP")
+            ctx.fail(
+                f"No such command {args[0]!r}. To start workers, write: sidework run MODULE:APP"
+            )
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -47,7 +51,12 @@ class _Commands(click.Group):
             sys.exit(1)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(VERSION, "-V", "--version", prog_name="sidework", message="%(prog)s %(version)s")
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(
+    VERSION, "-V", "--version", prog_name="sidework", message="%(prog)s %(version)s"
+)
 def sidework() -> None:
     """Background jobs for Python on Redis."""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Error, suggest
+from ..core.humanize import counted
 from ..core.naming import filters_in_words, some
-from ..core.wording import counted
 from .common import at_option, confirm, delay_option, operator_command, queue_names, yes_option
 from .listing import FILTERS, STATES
 from .output import about, print_json, progress_bar, report, say
@@ -43,7 +43,12 @@ def _but(*states: str) -> list[str]:
 
 @operator_command(
     *_choosing("scheduled", "retry", "dead"),
-    click.option("--rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Start so many a second."),
+    click.option(
+        "--rate",
+        type=click.FloatRange(0, min_open=True),
+        metavar="N",
+        help="Start so many a second.",
+    ),
 )
 def retry(admin: "Admin", rate: float | None, **choice: Any) -> None:
     """Run jobs now that are scheduled, retrying or dead."""
@@ -78,7 +83,9 @@ def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
         hint = suggest(queue, names[:50]) if names else "There are no queues."
         raise Error(f"There is no queue {queue!r}. {hint}")
     jobs = admin.jobs("queued", queue=queue)
-    only = _agree(jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destroys=True)
+    only = _agree(
+        jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destroys=True
+    )
     _carry_out("delete", partial(admin.clear, queue, only=only), f"Queue {queue}", as_json)
 
 
@@ -121,10 +128,14 @@ def _act(
     target = some(ids) or f"Jobs {where}"
     outcome = _carry_out(verb, partial(action(selection), only=only), target, as_json)
     if (absent := len(ids) - outcome.moved) > 0:
-        raise Error(f"{absent:,} of those ids matched no job {where}. To see where one is: sidework why ID")
+        raise Error(
+            f"{absent:,} of those ids matched no job {where}. To see where one is: sidework why ID"
+        )
 
 
-def _agree(jobs: "Selection", question: Callable[[str], str], yes: bool, destroys: bool) -> "Snapshot | None":
+def _agree(
+    jobs: "Selection", question: Callable[[str], str], yes: bool, destroys: bool
+) -> "Snapshot | None":
     """Ask a question that has the count in it. Gives the jobs agreed to, or None if nobody was asked."""
     snapshot = None
 
@@ -138,12 +149,17 @@ def _agree(jobs: "Selection", question: Callable[[str], str], yes: bool, destroy
     return snapshot
 
 
-def _carry_out(verb: str, action: Callable[..., "Outcome"], target: str, as_json: bool) -> "Outcome":
+def _carry_out(
+    verb: str, action: Callable[..., "Outcome"], target: str, as_json: bool
+) -> "Outcome":
     try:
         with progress_bar(verb.title()) as progress:
             outcome = action(progress=progress)
     except KeyboardInterrupt:
-        say("Stopped. Each job is either done or where it was; run the command again for the rest.", err=True)
+        say(
+            "Stopped. Each job is either done or where it was; run the command again for the rest.",
+            err=True,
+        )
         sys.exit(130)
     report(outcome, as_json, about(target, f"{_DONE[verb]} {counted(outcome.moved, 'job')}."))
     if outcome.refused:

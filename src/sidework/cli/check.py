@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 import click
 
 from ..core.errors import Error
-from ..core.wording import counted
+from ..core.humanize import counted
 from .common import SingleUse, hide, json_option, queue_names
 from .output import print_json, progress_bar, say
 from .tables import print_table
@@ -46,8 +46,14 @@ def check(app: str, queues: tuple[str, ...], dead: bool, url: str | None, as_jso
     if as_json:
         print_json(misfits)
     else:
-        rows = [(m.name, m.count, " ".join(m.states), m.queue, m.problem, m.example) for m in misfits]
-        print_table(["Job", "Jobs", "In", "Queue", "Problem", "Example"], rows, f"{app} can run every waiting job.")
+        rows = [
+            (m.name, m.count, " ".join(m.states), m.queue, m.problem, m.example) for m in misfits
+        ]
+        print_table(
+            ["Job", "Jobs", "In", "Queue", "Problem", "Example"],
+            rows,
+            f"{app} can run every waiting job.",
+        )
     if misfits:
         say(f"{app} could not run {counted(sum(each.count for each in misfits), 'job')}.", err=True)
         sys.exit(1)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Error
-from ..core.processes import set_title
+from ..ipc.processes import set_title
 from .output import safe
 
 if TYPE_CHECKING:
@@ -41,11 +41,15 @@ def moment(text: str) -> datetime:
         ) from None
 
 
-delay_option = click.option("--in", "--delay", "delay", type=duration, help="Due after this long, such as 90s or 2h.")
+delay_option = click.option(
+    "--in", "--delay", "delay", type=duration, help="Due after this long, such as 90s or 2h."
+)
 at_option = click.option("--at", type=moment, help="Due at this time, such as 2030-01-31T09:00Z.")
 
 
-def operator_command(*options: Callable[[Any], Any]) -> Callable[[Callable[..., None]], click.Command]:
+def operator_command(
+    *options: Callable[[Any], Any],
+) -> Callable[[Callable[..., None]], click.Command]:
     """Makes a command with those options, `--url` and `--json`. Its function gets `admin` in place of the URL."""
 
     def make(fn: Callable[..., None]) -> click.Command:
@@ -65,7 +69,9 @@ def refuse_ignored(reason: str, *names: str) -> None:
     context = click.get_current_context()
     for option in context.command.params:
         if option.name in names and context.get_parameter_source(option.name) is _TYPED:
-            raise click.UsageError(f"{max(option.opts, key=len)} does nothing {reason}. Leave it out.")
+            raise click.UsageError(
+                f"{max(option.opts, key=len)} does nothing {reason}. Leave it out."
+            )
 
 
 class SingleUse(click.Command):
@@ -75,8 +81,14 @@ class SingleUse(click.Command):
         if not ctx.resilient_parsing:
             *_, given = self.make_parser(ctx).parse_args(list(args))
             for option, times in Counter(given).items():
-                if times > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
-                    ctx.fail(f"{max(option.opts, key=len)} takes one value. Run the command once for each.")
+                if (
+                    times > 1
+                    and isinstance(option, click.Option)
+                    and not (option.multiple or option.is_flag)
+                ):
+                    ctx.fail(
+                        f"{max(option.opts, key=len)} takes one value. Run the command once for each."
+                    )
         return super().parse_args(ctx, args)
 
 

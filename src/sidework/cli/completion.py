@@ -12,4 +12,6 @@ def completion(context: click.Context, shell: str) -> None:
 
     In the shell's start-up file: eval "$(sidework completion bash)"
     """
-    shell_complete(context.find_root().command, {}, "sidework", "_SIDEWORK_COMPLETE", f"{shell}_source")
+    shell_complete(
+        context.find_root().command, {}, "sidework", "_SIDEWORK_COMPLETE", f"{shell}_source"
+    )

@@ -41,7 +41,9 @@ _SPELLINGS = {"queue": "queues", "log_file": "logfile", "pid_file": "pidfile"}
 _USUAL_ENVIRONMENTS = ("development", "test", "staging", "production")
 
 
-def read_config(path: str, environment: str, context: click.Context) -> tuple[dict[str, Any], list[str]]:
+def read_config(
+    path: str, environment: str, context: click.Context
+) -> tuple[dict[str, Any], list[str]]:
     """The settings for an environment, and a notice for each key that is ignored. Raises ArgumentError."""
     file = _File(path, environment.lower(), context)
     return file.read(), list(file.notices.values())
@@ -63,7 +65,11 @@ class _File:
         root = self._parse()
         for name, key, node in self._entries(root) if root and not _is_empty(root) else ():
             usual = name in (*_USUAL_ENVIRONMENTS, self._environment) and _is_empty(node)
-            if name in self._options or name in _SIDEKIQS or not (isinstance(node, yaml.MappingNode) or usual):
+            if (
+                name in self._options
+                or name in _SIDEKIQS
+                or not (isinstance(node, yaml.MappingNode) or usual)
+            ):
                 common |= self._setting(name, key, node)
                 continue
             # Every section is checked, so that a slip in production's shows on a laptop.
@@ -78,7 +84,9 @@ class _File:
         try:
             data = Path(self._path).read_bytes()
         except OSError as error:
-            raise ArgumentError(f"The config file {self._path} cannot be read: {error.strerror}. Check -C.") from None
+            raise ArgumentError(
+                f"The config file {self._path} cannot be read: {error.strerror}. Check -C."
+            ) from None
         for number, line in enumerate(data.replace(b"\0", b"").splitlines()):
             for pattern, what in _TRAPS.items():
                 if re.search(pattern, re.sub(rb"(^|\s)#.*", b"", line)):
@@ -86,22 +94,34 @@ class _File:
         try:
             node: yaml.Node | None = yaml.compose(data, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
-            hint = " Indent with spaces." if "\\t" in str(error.problem) else " Check the indentation and the quotes."
+            hint = (
+                " Indent with spaces."
+                if "\\t" in str(error.problem)
+                else " Check the indentation and the quotes."
+            )
             self._fail(
                 error.problem_mark.line if error.problem_mark else 0,
                 f"not valid YAML: {error.problem}.{hint}",
             )
         except (yaml.YAMLError, RecursionError):
-            raise ArgumentError(f"{self._path} is not YAML in a known encoding. Save it as UTF-8.") from None
+            raise ArgumentError(
+                f"{self._path} is not YAML in a known encoding. Save it as UTF-8."
+            ) from None
         return node
 
-    def _entries(self, mapping: yaml.Node, depth: int = 0) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
+    def _entries(
+        self, mapping: yaml.Node, depth: int = 0
+    ) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
         if not isinstance(mapping, yaml.MappingNode) or depth > 20:
-            self._fail(mapping, "expected settings, each as `name: value` with a space after the colon.")
+            self._fail(
+                mapping, "expected settings, each as `name: value` with a space after the colon."
+            )
         lines: dict[str, int] = {}
         for key, node in sorted(mapping.value, key=lambda pair: pair[0].value != "<<"):
             if key.value == "<<":
-                for merged in reversed(node.value) if isinstance(node, yaml.SequenceNode) else [node]:
+                for merged in (
+                    reversed(node.value) if isinstance(node, yaml.SequenceNode) else [node]
+                ):
                     yield from self._entries(merged, depth + 1)
                 continue
             name = re.sub(r"[-\s]", "_", self._text(key).lower())
@@ -114,7 +134,9 @@ class _File:
     def _setting(self, name: str, key: yaml.Node, node: yaml.Node) -> dict[str, Any]:
         if name in _SIDEKIQS:
             line = key.start_mark.line + 1
-            self.notices.setdefault(name, f"{self._path}, line {line}: {name} is ignored: {_SIDEKIQS[name]}.")
+            self.notices.setdefault(
+                name, f"{self._path}, line {line}: {name} is ignored: {_SIDEKIQS[name]}."
+            )
             return {}
         if name not in self._options:
             self._fail(key, f"unknown key {name!r}. {suggest(name, self._options)}")
@@ -123,7 +145,11 @@ class _File:
         if name == "queues":
             return {name: self._queues(node)}
         try:
-            text = node.value if name in ("tag", "health") and isinstance(node, yaml.ScalarNode) else self._text(node)
+            text = (
+                node.value
+                if name in ("tag", "health") and isinstance(node, yaml.ScalarNode)
+                else self._text(node)
+            )
             return {name: self._options[name].type.convert(text, None, self._context)}
         except click.BadParameter as error:
             self._fail(node, f"{name}: {error.message}")
@@ -135,7 +161,9 @@ class _File:
                 items += [(self._text(name), self._text(weight)) for name, weight in item.value]
             else:
                 items.append(
-                    list(map(self._text, item.value)) if isinstance(item, yaml.SequenceNode) else self._text(item)
+                    list(map(self._text, item.value))
+                    if isinstance(item, yaml.SequenceNode)
+                    else self._text(item)
                 )
             try:
                 weights(items)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.errors import Error
-from ..core.wording import counted, span
+from ..core.humanize import counted, span
 from .common import confirm, operator_command, refuse_ignored, yes_option
 from .output import about, call_of, print_json, relative, report, say
 from .tables import Cell, print_table
@@ -13,10 +13,14 @@ from .tables import Cell, print_table
 if TYPE_CHECKING:
     from ..admin import Admin, Limit
 
-_count = click.option("-n", "--limit", type=click.IntRange(1), default=25, metavar="N", help="How many to list.")
+_count = click.option(
+    "-n", "--limit", type=click.IntRange(1), default=25, metavar="N", help="How many to list."
+)
 
 
-@operator_command(_count, click.option("--cancel", metavar="ID", help="Cancel this one instead."), yes_option)
+@operator_command(
+    _count, click.option("--cancel", metavar="ID", help="Cancel this one instead."), yes_option
+)
 def batches(admin: "Admin", limit: int, cancel: str | None, yes: bool, as_json: bool) -> None:
     """List the batches and chains that have not ended."""
     if cancel is not None:
@@ -57,13 +61,20 @@ def periodic(admin: "Admin", run: str | None, as_json: bool) -> None:
     if run is not None:
         named = {call.id.partition(" ")[0]: call.id for call in calls if call.job.name == run}
         if len(named) > 1:
-            raise Error(f"{run} has {len(named)} periodic calls. Give the id of one, from: sidework periodic --json")
+            raise Error(
+                f"{run} has {len(named)} periodic calls. Give the id of one, from: sidework periodic --json"
+            )
         handle = admin.run_periodic(next(iter(named.values()), run))
         return report({"id": handle.id, "duplicate": handle.duplicate}, as_json, handle.id)
     if as_json:
         return print_json(calls)
     rows: list[list[Cell]] = [
-        [call_of(each.job), each.schedule, relative(each.last_at), relative(each.next_at) or ("no worker", "yellow")]
+        [
+            call_of(each.job),
+            each.schedule,
+            relative(each.last_at),
+            relative(each.next_at) or ("no worker", "yellow"),
+        ]
         for each in calls
     ]
     print_table(["Job", "Schedule", "Last", "Next"], rows, "No worker has a periodic call.")
@@ -93,9 +104,15 @@ def unlock(admin: "Admin", ids: tuple[str, ...], limit: int, as_json: bool) -> N
     """
     if not ids:
         locks = admin.locks(limit)
-        return print_json(locks) if as_json else print_table(["Id"], [[id] for id in locks.holders], "No key is held.")
+        return (
+            print_json(locks)
+            if as_json
+            else print_table(["Id"], [[id] for id in locks.holders], "No key is held.")
+        )
     refuse_ignored("when ids are given", "limit")
     freed = [id for id in dict.fromkeys(ids) if admin.unlock(id)]
     report(freed, as_json, f"Freed {counted(len(freed), 'key')}.")
     if missed := [id for id in ids if id not in freed]:
-        raise Error(f"No unique key is held by {', '.join(missed)}. See the holders with: sidework unlock")
+        raise Error(
+            f"No unique key is held by {', '.join(missed)}. See the holders with: sidework unlock"
+        )

@@ -27,7 +27,10 @@ os._exit(0)
 """
 
 
-@click.command(context_settings={"ignore_unknown_options": True}, epilog="It also takes the flags of `sidework run`.")
+@click.command(
+    context_settings={"ignore_unknown_options": True},
+    epilog="It also takes the flags of `sidework run`.",
+)
 @click.argument("arguments", metavar="MODULE:APP", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--watch",
@@ -44,11 +47,15 @@ os._exit(0)
     help=f"The dashboard's port.  [default: {PORT}, or else any that is free]",
 )
 @click.pass_context
-def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ...], web_port: int | None) -> None:
+def dev(
+    context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ...], web_port: int | None
+) -> None:
     """Run a worker that reloads on a code change, the dashboard, and a server if there is none."""
     given = run.make_context("run", list(arguments), context.parent).params
     if given["daemon"]:
-        raise Error("sidework dev stays in the foreground. For the background, use sidework run -d.")
+        raise Error(
+            "sidework dev stays in the foreground. For the background, use sidework run -d."
+        )
     if sys.platform == "win32":
         raise Error("Workers need POSIX signals, which Windows lacks: run this command under WSL.")
     if importlib.util.find_spec("watchfiles") is None:
@@ -58,9 +65,15 @@ def dev(context: click.Context, arguments: tuple[str, ...], watch: tuple[str, ..
 
 
 class _Session:
-    def __init__(self, app: str, arguments: tuple[str, ...], stack: ExitStack, web_port: int | None) -> None:
+    def __init__(
+        self, app: str, arguments: tuple[str, ...], stack: ExitStack, web_port: int | None
+    ) -> None:
         self._app, self._arguments, self._stack = app, arguments, stack
-        self._web_port, self._web_url, self._dashboard = web_port, "", stack.enter_context(ExitStack())
+        self._web_port, self._web_url, self._dashboard = (
+            web_port,
+            "",
+            stack.enter_context(ExitStack()),
+        )
         self._ending = threading.Event()
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._asking: subprocess.Popen[bytes] | None = None
@@ -102,13 +115,20 @@ class _Session:
             with suppress(OSError):
                 Path(importlib.util.cache_from_source(path)).unlink()
         if changed:
-            _say(f"Reloading for {os.path.relpath(changed[0])}" + f" and {len(changed) - 1} more" * (len(changed) > 1))
+            _say(
+                f"Reloading for {os.path.relpath(changed[0])}"
+                + f" and {len(changed) - 1} more" * (len(changed) > 1)
+            )
         if self._supervisor is not None:
-            self._supervisor.send_signal(signal.SIGHUP)  # The new worker waits for its server, should the URL be new.
+            self._supervisor.send_signal(
+                signal.SIGHUP
+            )  # The new worker waits for its server, should the URL be new.
         if url := self._ask_url():
             self._provide_server(url)
         if self._supervisor is None and not self._ending.is_set():
-            self._supervisor = subprocess.Popen([sys.executable, "-P", "-m", "sidework", "run", *self._arguments])
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sidework", "run", *self._arguments]
+            )
         if url and url != self._web_url:
             self._serve_dashboard(url)
 
@@ -117,7 +137,9 @@ class _Session:
         with tempfile.TemporaryFile() as answer:
             argv = [sys.executable, "-P", "-c", _ASK_URL, self._app, str(answer.fileno())]
             quiet = subprocess.DEVNULL
-            self._asking = subprocess.Popen(argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[answer.fileno()])
+            self._asking = subprocess.Popen(
+                argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[answer.fileno()]
+            )
             if self._ending.is_set():
                 self._asking.kill()
             self._asking.wait()
@@ -125,12 +147,14 @@ class _Session:
             return answer.read().decode()
 
     def _provide_server(self, url: str) -> None:
-        from ..storage.address import Address
-        from ..storage.local import stand_in_for
+        from ..devserver.server import stand_in_for
+        from ..storage.client.url import Address
 
         if server := stand_in_for(address := Address(url)):
             self._stack.enter_context(server)
-            _say(f"Nothing answered at {address}, so a private server runs there. Its data ends with this command")
+            _say(
+                f"Nothing answered at {address}, so a private server runs there. Its data ends with this command"
+            )
 
     def _serve_dashboard(self, url: str) -> None:
         from ..admin import Admin
@@ -138,7 +162,9 @@ class _Session:
 
         self._dashboard.close()
         try:
-            server = Server(Admin(url), "127.0.0.1", PORT if self._web_port is None else self._web_port)
+            server = Server(
+                Admin(url), "127.0.0.1", PORT if self._web_port is None else self._web_port
+            )
         except Error:
             if self._web_port is not None:
                 raise
@@ -152,7 +178,9 @@ class _Session:
         if self._asking is not None:
             self._asking.kill()
         if self._supervisor is not None:  # A second Ctrl-C skips the wait.
-            self._supervisor.send_signal(signal.SIGINT if number == signal.SIGINT else signal.SIGTERM)
+            self._supervisor.send_signal(
+                signal.SIGINT if number == signal.SIGINT else signal.SIGTERM
+            )
 
 
 def _say(text: str) -> None:

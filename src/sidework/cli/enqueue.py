@@ -9,25 +9,31 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import ArgumentError
-from ..core.wording import counted
+from ..core.humanize import counted
 from .common import SingleUse, at_option, delay_option, hide, json_option, url_option
 from .output import progress_bar, report, say
 
 if TYPE_CHECKING:
-    from ..call import Call
+    from ..enqueue.call import Call
     from .lines import Calls
 
 
 @click.command(cls=SingleUse)
 @click.argument("name", required=False)
 @click.argument("args", required=False)
-@click.option("-q", "--queue", metavar="NAME", help="[default: the job's own, as workers have published it]")
+@click.option(
+    "-q", "--queue", metavar="NAME", help="[default: the job's own, as workers have published it]"
+)
 @delay_option
 @at_option
-@click.option("--retry", type=click.IntRange(0), metavar="N", help="Retries.  [default: the job's own]")
+@click.option(
+    "--retry", type=click.IntRange(0), metavar="N", help="Retries.  [default: the job's own]"
+)
 @url_option
 @json_option
-def enqueue(name: str | None, args: str | None, url: str | None, as_json: bool, **given: Any) -> None:
+def enqueue(
+    name: str | None, args: str | None, url: str | None, as_json: bool, **given: Any
+) -> None:
     """Enqueue a job by its name, and print its id.
 
     ARGS is a JSON array, or an object for keywords. Without it, or with -, each line of standard input is the ARGS of
@@ -41,7 +47,9 @@ def enqueue(name: str | None, args: str | None, url: str | None, as_json: bool, 
     hide(url)
     app = App(url)
     calls = Calls(app, {option: value for option, value in given.items() if value is not None})
-    if args is None and stat.S_ISCHR(os.fstat(0).st_mode):  # A terminal, or /dev/null as under cron.
+    if args is None and stat.S_ISCHR(
+        os.fstat(0).st_mode
+    ):  # A terminal, or /dev/null as under cron.
         if name is None:
             raise click.UsageError("Name the job, or pipe JSON lines in.")
         args = "[]"
@@ -51,13 +59,20 @@ def enqueue(name: str | None, args: str | None, url: str | None, as_json: bool, 
     else:
         with progress_bar("Enqueueing") as progress:
             count = app.enqueue_all(_from_input(calls, None if name == "-" else name, progress))
-        hint = " Standard input was empty; for one job with no arguments, give [] as ARGS." * (not count)
+        hint = " Standard input was empty; for one job with no arguments, give [] as ARGS." * (
+            not count
+        )
         report({"enqueued": count}, as_json, f"Enqueued {counted(count, 'job')}.{hint}")
     for queue in calls.unserved():
-        say(f"Warning: no worker serves the queue {queue} just now. To choose a queue, give -q.", err=True)
+        say(
+            f"Warning: no worker serves the queue {queue} just now. To choose a queue, give -q.",
+            err=True,
+        )
 
 
-def _from_input(calls: "Calls", name: str | None, progress: Callable[[int, None], object]) -> Iterator["Call[Any]"]:
+def _from_input(
+    calls: "Calls", name: str | None, progress: Callable[[int, None], object]
+) -> Iterator["Call[Any]"]:
     for number, line in enumerate(sys.stdin.buffer, 1):
         try:
             if line.strip():

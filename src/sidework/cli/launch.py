@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from ..core import logs
-from ..core.channel import Launch
 from ..core.errors import Error
 from ..core.settings import Settings, WorkerOptions
+from ..ipc.channel import Launch
 from ..supervisor.daemon import Daemon
 from ..supervisor.pidfile import pidfile
 from ..supervisor.supervisor import Supervisor
@@ -19,7 +19,9 @@ from ..supervisor.supervisor import Supervisor
 def launch_of(app: str, values: dict[str, Any]) -> Launch:
     values.setdefault("tag", os.path.basename(os.getcwd()))
     logfile = values.get("logfile") and os.path.abspath(values["logfile"])
-    settings = Settings.of({name: values[name] for name in values.keys() & WorkerOptions.__annotations__.keys()})
+    settings = Settings.of(
+        {name: values[name] for name in values.keys() & WorkerOptions.__annotations__.keys()}
+    )
     return Launch(
         app,
         settings,
@@ -64,4 +66,6 @@ def _open_log(path: str) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         logs.write_to(path)
     except OSError as error:
-        raise Error(f"The log file {path} cannot be written: {error.strerror}. Choose another path.") from None
+        raise Error(
+            f"The log file {path} cannot be written: {error.strerror}. Choose another path."
+        ) from None

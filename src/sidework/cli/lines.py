@@ -5,14 +5,16 @@ from typing import Any
 
 import msgspec
 
-from ..admin.site import Site
+from ..admin.context import AdminContext
 from ..app import App
-from ..call import Call
 from ..core.errors import ArgumentError, Error
 from ..core.options import job_name
 from ..core.payload import UNREADABLE
+from ..enqueue.call import Call
 
-_FORM = """Write the arguments as a JSON array, such as '[1, "text"]', or as an object for keywords."""
+_FORM = (
+    """Write the arguments as a JSON array, such as '[1, "text"]', or as an object for keywords."""
+)
 
 
 class _Line(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,23 +35,40 @@ class Calls:
         try:
             given = msgspec.json.decode(text, type=list[Any] | dict[str, Any] if name else _Line)
         except UNREADABLE as error:
-            form = _FORM if name else 'Write each line as {"name": "jobs.send", "args": [1]}, or give NAME.'
+            form = (
+                _FORM
+                if name
+                else 'Write each line as {"name": "jobs.send", "args": [1]}, or give NAME.'
+            )
             raise ArgumentError(f"{error}. {form}") from None
         if not isinstance(given, _Line):
-            given = _Line(name or "", given) if isinstance(given, list) else _Line(name or "", kwargs=given)
+            given = (
+                _Line(name or "", given)
+                if isinstance(given, list)
+                else _Line(name or "", kwargs=given)
+            )
         queue = self._options.get("queue") if given.queue is None else given.queue
-        options: dict[str, Any] = {**self._options, "queue": self._queue_of(given.name) if queue is None else queue}
+        options: dict[str, Any] = {
+            **self._options,
+            "queue": self._queue_of(given.name) if queue is None else queue,
+        }
         return self._app.bind(given.name, given.args, given.kwargs, **options)
 
     def unserved(self) -> list[str]:
         """The queues that were chosen here, and from which no worker takes jobs just now."""
         with suppress(Error):  # The jobs are stored, so the command must not fail.
-            served = {each.name for each in self._app.admin.queues() if each.workers} if self._queues else set()
+            served = (
+                {each.name for each in self._app.admin.queues() if each.workers}
+                if self._queues
+                else set()
+            )
             return sorted(set(self._queues.values()) - served)
         return []
 
     def _queue_of(self, name: str) -> str:
         if name not in self._queues:
             store = self._app.producer.store
-            self._queues[name] = store.run(Site(store, None).queue_of(job_name("name", name))) or "default"
+            self._queues[name] = (
+                store.run(AdminContext(store, None).queue_of(job_name("name", name))) or "default"
+            )
         return self._queues[name]

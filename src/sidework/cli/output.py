@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.wording import clip, span
+from ..core.humanize import clip, span
 
 if TYPE_CHECKING:
     from ..admin import Entry
@@ -22,7 +22,11 @@ as_text = json.JSONEncoder(ensure_ascii=False).encode
 def safe(text: object) -> str:
     """Text that stays on its line, and can neither steer a terminal nor reverse the text around it."""
     text = str(text)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    )
 
 
 def say(text: str, err: bool = False) -> None:
@@ -67,7 +71,9 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
             from rich.progress import MofNCompleteColumn, Progress
 
             columns = *Progress.get_default_columns(), MofNCompleteColumn()
-            bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True))
+            bar = stack.enter_context(
+                Progress(*columns, console=Console(stderr=True), transient=True)
+            )
             bar.add_task(label, total=None)
         if bar is not None:
             bar.update(bar.task_ids[0], completed=done, total=total)
@@ -87,7 +93,10 @@ def call_of(job: "Entry", length: int | None = 80) -> str | tuple[str, str]:
     """The job as a call in code."""
     if job.corrupt is not None:
         return clip(f"(not a job) {job.corrupt}", length), "red"
-    parts = [*map(as_text, job.args), *(f"{name}={as_text(value)}" for name, value in job.kwargs.items())]
+    parts = [
+        *map(as_text, job.args),
+        *(f"{name}={as_text(value)}" for name, value in job.kwargs.items()),
+    ]
     return clip(f"{job.name}({', '.join(parts)})", length)
 
 

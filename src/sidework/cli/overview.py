@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Unavailable
-from ..core.wording import span
+from ..core.humanize import span
 from .common import duration, operator_command, refuse_ignored
 from .output import fields_of, print_json, report, say
 from .tables import Cell, print_table, table
@@ -22,7 +22,9 @@ _LEVELS = {"ok": "green", "unknown": "bright_black", "warning": "yellow", "probl
 
 @operator_command(
     click.option("-w", "--watch", is_flag=True, help="Show them anew every second, until Ctrl-C."),
-    click.option("--days", type=click.IntRange(1), metavar="N", help="Add the counts of the last N days."),
+    click.option(
+        "--days", type=click.IntRange(1), metavar="N", help="Add the counts of the last N days."
+    ),
 )
 def stats(admin: "Admin", watch: bool, days: int | None, as_json: bool) -> None:
     """Show how many jobs are in each state."""
@@ -37,12 +39,19 @@ def stats(admin: "Admin", watch: bool, days: int | None, as_json: bool) -> None:
     print_table(["", ""], _rows(_flat(totals)))
     if history:
         say("")
-        print_table(["Day (UTC)", "Processed", "Failed"], [(str(d.date), d.processed, d.failed) for d in history])
+        print_table(
+            ["Day (UTC)", "Processed", "Failed"],
+            [(str(d.date), d.processed, d.failed) for d in history],
+        )
 
 
 def _flat(totals: "Stats") -> dict[str, Any]:
     fields = fields_of(totals)
-    others = {state: count for state, count in fields.pop("states").items() if state not in ("queued", "running")}
+    others = {
+        state: count
+        for state, count in fields.pop("states").items()
+        if state not in ("queued", "running")
+    }
     return {"enqueued": totals.enqueued, **others, **fields}
 
 
@@ -63,7 +72,9 @@ def _readings(admin: "Admin") -> Iterator[dict[str, Any] | Unavailable]:
             yield error
         else:
             yield _flat(totals) | {
-                "per_second": round(max(totals.processed - earlier.processed, 0) / (read_at - since))
+                "per_second": round(
+                    max(totals.processed - earlier.processed, 0) / (read_at - since)
+                )
             }
 
 
@@ -104,7 +115,11 @@ def queues(admin: "Admin", as_json: bool) -> None:
     print_table(["Queue", "Jobs", "Latency", "Workers", ""], rows, "There are no queues.")
 
 
-@operator_command(click.option("--last", type=duration, default="1h", show_default=True, help="Such as 15m or 7d."))
+@operator_command(
+    click.option(
+        "--last", type=duration, default="1h", show_default=True, help="Such as 15m or 7d."
+    )
+)
 def metrics(admin: "Admin", last: float, as_json: bool) -> None:
     """Show each job's count, failures and times."""
     found = admin.metrics(last)
@@ -112,9 +127,15 @@ def metrics(admin: "Admin", last: float, as_json: bool) -> None:
         return print_json(found)
     rows: list[list[Cell]] = []
     for job in found:
-        times = ["" if each is None else span(each) for each in (job.mean, job.p50, job.p95, job.p99)]
+        times = [
+            "" if each is None else span(each) for each in (job.mean, job.p50, job.p95, job.p99)
+        ]
         rows.append([job.name, job.processed, job.failed, *times])
-    print_table(["Job", "Processed", "Failed", "Mean", "p50", "p95", "p99"], rows, "No job has ended in that time.")
+    print_table(
+        ["Job", "Processed", "Failed", "Mean", "p50", "p95", "p99"],
+        rows,
+        "No job has ended in that time.",
+    )
 
 
 @operator_command()

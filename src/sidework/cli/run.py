@@ -19,14 +19,20 @@ class _Run(click.Command):
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             if error.option_name in ("--url", "--redis", "--redis-url", "--broker"):
-                ctx.fail(f"No such option {error.option_name}. Workers use the app's server: set REDIS_URL.")
+                ctx.fail(
+                    f"No such option {error.option_name}. Workers use the app's server: set REDIS_URL."
+                )
             raise
 
 
 class _Concurrency(click.IntRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if str(value).lower() == "auto":
-            self.fail("it is the number of jobs in each process. For a process per CPU, write -p auto.", param, ctx)
+            self.fail(
+                "it is the number of jobs in each process. For a process per CPU, write -p auto.",
+                param,
+                ctx,
+            )
         return super().convert(value, param, ctx)
 
 
@@ -57,7 +63,8 @@ def _choice(*words: str) -> click.Choice[str]:
 
 
 @click.command(
-    cls=_Run, epilog="Each flag has a variable, such as SIDEWORK_CONCURRENCY. Flag beats variable beats file."
+    cls=_Run,
+    epilog="Each flag has a variable, such as SIDEWORK_CONCURRENCY. Flag beats variable beats file.",
 )
 @click.argument("app", metavar="MODULE:APP")
 @_option(
@@ -76,7 +83,9 @@ def _choice(*words: str) -> click.Choice[str]:
     metavar="N",
     help="Jobs at once in each process.  [default: 10]",
 )
-@_option("-p", "--processes", type=_processes, metavar="N|auto", help="Worker processes.  [default: 1]")
+@_option(
+    "-p", "--processes", type=_processes, metavar="N|auto", help="Worker processes.  [default: 1]"
+)
 @_option(
     "-t",
     "--timeout",
@@ -84,7 +93,9 @@ def _choice(*words: str) -> click.Choice[str]:
     metavar="SECONDS",
     help="Time for jobs to finish at shutdown.  [default: 25]",
 )
-@_option("-C", "--config", metavar="FILE", help="A YAML file of these settings; a sidekiq.yml will do.")
+@_option(
+    "-C", "--config", metavar="FILE", help="A YAML file of these settings; a sidekiq.yml will do."
+)
 @_option(
     "-e",
     "--environment",
@@ -92,16 +103,35 @@ def _choice(*words: str) -> click.Choice[str]:
     metavar="NAME",
     help="The section of the file to use.  [default: development]",
 )
-@_option("-g", "--tag", metavar="TEXT", help="Shown in process titles and lists.  [default: the directory's name]")
+@_option(
+    "-g",
+    "--tag",
+    metavar="TEXT",
+    help="Shown in process titles and lists.  [default: the directory's name]",
+)
 @_option("-v", "--verbose", is_flag=True, help="The same as --log-level debug.")
 @_option("-P", "--pidfile", metavar="FILE", help="Where to write the supervisor's pid.")
 @_option("-L", "--logfile", metavar="FILE", help="Append all output here. USR2 reopens it.")
 @_option("-d", "--daemon", is_flag=True, help="Go to the background once the workers are ready.")
-@_option("--log-level", type=_choice("debug", "info", "warning", "error", "critical"), help="[default: info]")
+@_option(
+    "--log-level",
+    type=_choice("debug", "info", "warning", "error", "critical"),
+    help="[default: info]",
+)
 @_option("--log-format", type=_choice("text", "json"), help="[default: text]")
 @_option("--burst", is_flag=True, help="Exit when nothing is left that could run now.")
-@_option("--idle-exit", type=click.FloatRange(0), metavar="SECONDS", help="Exit after this long without a job.")
-@_option("--max-memory", type=click.IntRange(1), metavar="MB", help="Replace a worker that grows beyond this.")
+@_option(
+    "--idle-exit",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Exit after this long without a job.",
+)
+@_option(
+    "--max-memory",
+    type=click.IntRange(1),
+    metavar="MB",
+    help="Replace a worker that grows beyond this.",
+)
 @_option("--health", type=_address, metavar="HOST:PORT", help="Serve /live and /ready here.")
 @click.pass_context
 def run(context: click.Context, /, app: str, **given: Any) -> None:
@@ -116,14 +146,20 @@ def run(context: click.Context, /, app: str, **given: Any) -> None:
 
 def _gather(context: click.Context, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     layers = [
-        {name: value for name, value in given.items() if context.get_parameter_source(name) is source}
+        {
+            name: value
+            for name, value in given.items()
+            if context.get_parameter_source(name) is source
+        }
         for source in (ParameterSource.ENVIRONMENT, ParameterSource.COMMANDLINE)
     ]
     notices: list[str] = []
     if given["config"]:
         from .config import read_config
 
-        from_file, notices = read_config(given["config"], given["environment"] or "development", context)
+        from_file, notices = read_config(
+            given["config"], given["environment"] or "development", context
+        )
         layers.insert(0, from_file)
     values: dict[str, Any] = {}
     for layer in layers:

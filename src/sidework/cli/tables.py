@@ -48,7 +48,9 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
 
 
 def _text(cell: Cell) -> str:
-    return f"{cell:,}" if isinstance(cell, int) else safe(cell[0] if isinstance(cell, tuple) else cell)
+    return (
+        f"{cell:,}" if isinstance(cell, int) else safe(cell[0] if isinstance(cell, tuple) else cell)
+    )
 
 
 def _narrow(widths: list[int], headers: Sequence[str], room: int) -> None:
@@ -61,7 +63,11 @@ def _narrow(widths: list[int], headers: Sequence[str], room: int) -> None:
 
 def _fitted(cells: list[str], widths: list[int], wrap: bool) -> Iterable[Sequence[str]]:
     """The lines of one row."""
-    return zip_longest(*map(_wrapped, cells, widths), fillvalue="") if wrap else [list(map(_cut, cells, widths))]
+    return (
+        zip_longest(*map(_wrapped, cells, widths), fillvalue="")
+        if wrap
+        else [list(map(_cut, cells, widths))]
+    )
 
 
 def _padded(text: str, width: int, to_right: bool) -> str:
@@ -96,4 +102,8 @@ def _wrapped(text: str, width: int) -> list[str]:
         return [text]
     from rich.cells import chop_cells
 
-    return [part for line in textwrap.wrap(text, width, break_on_hyphens=False) for part in chop_cells(line, width)]
+    return [
+        part
+        for line in textwrap.wrap(text, width, break_on_hyphens=False)
+        for part in chop_cells(line, width)
+    ]

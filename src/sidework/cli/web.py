@@ -6,21 +6,37 @@ from contextlib import suppress
 
 import click
 
-from ..core.processes import set_title
+from ..ipc.processes import set_title
 from .common import connect, url_option
 
 PORT = 7400
 
 
 @click.command(context_settings={"auto_envvar_prefix": "SIDEWORK_WEB", "show_default": True})
-@click.option("--host", default="127.0.0.1", help="The address to listen on. Beyond loopback, it needs a password.")
-@click.option("--port", default=PORT, type=click.IntRange(0, 65535), help="With 0, any that is free.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    help="The address to listen on. Beyond loopback, it needs a password.",
+)
+@click.option(
+    "--port", default=PORT, type=click.IntRange(0, 65535), help="With 0, any that is free."
+)
 @click.option("--password", show_envvar=True, help="Ask for this, with any user name.")
 @click.option("--read-only", is_flag=True, help="Show everything and change nothing.")
-@click.option("--allow-host", metavar="NAME", multiple=True, help="A Host header to accept with no password set.")
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help="A Host header to accept with no password set.",
+)
 @url_option
 def web(
-    host: str, port: int, password: str | None, read_only: bool, allow_host: tuple[str, ...], url: str | None
+    host: str,
+    port: int,
+    password: str | None,
+    read_only: bool,
+    allow_host: tuple[str, ...],
+    url: str | None,
 ) -> None:
     """Serve the dashboard, and /metrics for Prometheus."""
     if password:
@@ -28,7 +44,9 @@ def web(
     from ..web.server import Server
 
     server = Server(connect(url), host, port, password, read_only, allow_host)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again once it has stopped.
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(0)
+    )  # uvicorn raises it again once it has stopped.
     click.echo(f"The dashboard is at {server.url}")
     with suppress(KeyboardInterrupt):
         server.run()

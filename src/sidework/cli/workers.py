@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.errors import Error, suggest
+from ..core.humanize import counted
 from ..core.naming import some
-from ..core.wording import counted
 from .common import confirm, operator_command, queue_names, yes_option
 from .output import about, call_of, print_json, relative, report, say
 from .tables import Cell, print_table
@@ -29,14 +29,25 @@ def ps(admin: "Admin", as_json: bool) -> None:
     print_table(headers, map(_process_row, found), "No worker is running.")
     if jobs := [job for process in found for job in process.jobs]:
         say("")
-        rows = [(job.id, call_of(job), job.queue, relative(job.at), _progress(job), job.worker) for job in jobs]
+        rows = [
+            (job.id, call_of(job), job.queue, relative(job.at), _progress(job), job.worker)
+            for job in jobs
+        ]
         print_table(["Id", "Job", "Queue", "Started", "Progress", "Worker"], rows)
 
 
 def _process_row(each: "Process") -> list[Cell]:
     state = ("silent", "red") if each.silent else ("quiet", "yellow") if each.quiet else "working"
     busy, memory = f"{each.busy} of {each.concurrency}", f"{each.rss / 2**20:,.0f} MB"
-    return [each.identity, each.tag, state, busy, " ".join(each.queues), memory, relative(each.started_at)]
+    return [
+        each.identity,
+        each.tag,
+        state,
+        busy,
+        " ".join(each.queues),
+        memory,
+        relative(each.started_at),
+    ]
 
 
 def _progress(job: "Entry") -> str:
@@ -52,13 +63,22 @@ def quiet(admin: "Admin", which: tuple[str, ...], yes: bool, as_json: bool) -> N
     _order(admin, which, "go quiet", admin.quiet, yes, as_json)
 
 
-@operator_command(_which, click.option("--drain", is_flag=True, help="First run what is queued now."), yes_option)
+@operator_command(
+    _which, click.option("--drain", is_flag=True, help="First run what is queued now."), yes_option
+)
 def stop(admin: "Admin", which: tuple[str, ...], drain: bool, yes: bool, as_json: bool) -> None:
     """Have workers finish their jobs and exit.
 
     With none named, it tells all of sidework's.
     """
-    _order(admin, which, "drain" if drain else "stop", lambda chosen: admin.stop(chosen, drain=drain), yes, as_json)
+    _order(
+        admin,
+        which,
+        "drain" if drain else "stop",
+        lambda chosen: admin.stop(chosen, drain=drain),
+        yes,
+        as_json,
+    )
 
 
 @operator_command(_which)
@@ -68,21 +88,36 @@ def dump(admin: "Admin", which: tuple[str, ...], as_json: bool) -> None:
 
 
 def _order(
-    admin: "Admin", which: tuple[str, ...], verb: str, send: Callable[[list[str]], list[str]], yes: bool, as_json: bool
+    admin: "Admin",
+    which: tuple[str, ...],
+    verb: str,
+    send: Callable[[list[str]], list[str]],
+    yes: bool,
+    as_json: bool,
 ) -> None:
     fleet = admin.processes(jobs=False)
     chosen = [each.identity for each in fleet if each.ours and not which]
     for name in which:
-        named = [p.identity for p in fleet if name == p.identity or (name and p.ours and name in (p.hostname, p.tag))]
+        named = [
+            p.identity
+            for p in fleet
+            if name == p.identity or (name and p.ours and name in (p.hostname, p.tag))
+        ]
         if not named:
-            raise Error(f"No worker has the identity, host or tag {name!r}. See them with: sidework ps")
+            raise Error(
+                f"No worker has the identity, host or tag {name!r}. See them with: sidework ps"
+            )
         chosen += named
     chosen = list(dict.fromkeys(chosen))
     workers, names = counted(len(chosen), "worker"), some(chosen)
     if chosen and not which:
         confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destroys=False)
     told = send(chosen)
-    report(told, as_json, about(names, f"Told {workers} to {verb}.") if told else "No worker is running.")
+    report(
+        told,
+        as_json,
+        about(names, f"Told {workers} to {verb}.") if told else "No worker is running.",
+    )
 
 
 @operator_command(_queue, click.option("--new", is_flag=True, help="The queue has had no job yet."))
@@ -91,9 +126,18 @@ def pause(admin: "Admin", queue: str, new: bool, as_json: bool) -> None:
     known = [each.name for each in admin.queues()]
     admin.pause(queue, new=new)
     if known and queue not in known and not new:
-        say(f"The queue {queue} has had no job and has no worker. {suggest(queue, known[:50])}", err=True)
-    if any(each.taking and not each.ours and queue in each.queues for each in admin.processes(jobs=False)):
-        say(f"Sidekiq serves {queue} too, and its open-source edition ignores a pause. Quiet its processes.", err=True)
+        say(
+            f"The queue {queue} has had no job and has no worker. {suggest(queue, known[:50])}",
+            err=True,
+        )
+    if any(
+        each.taking and not each.ours and queue in each.queues
+        for each in admin.processes(jobs=False)
+    ):
+        say(
+            f"Sidekiq serves {queue} too, and its open-source edition ignores a pause. Quiet its processes.",
+            err=True,
+        )
     report({"queue": queue, "paused": True}, as_json, f"Paused {queue}.")
 
 

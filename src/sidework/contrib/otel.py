@@ -8,11 +8,11 @@ from ..app import App
 from ..context import Context
 from ..core.errors import ArgumentError, Snooze
 from ..core.extras import extra
-from ..core.failures import class_name
 from ..core.log_masking import masked_error
 from ..core.run import CURRENT
+from ..core.tracebacks import class_name
 from ..core.version import VERSION
-from ..outgoing import Outgoing
+from ..enqueue.outgoing import Outgoing
 
 with extra("otel", "sidework.contrib.otel"):
     from opentelemetry import context, propagate, trace
@@ -26,7 +26,9 @@ _W3C = TraceContextTextMapPropagator()
 __all__ = ["instrument"]
 
 
-def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None, new_trace: bool = False) -> None:
+def instrument(
+    app: App, *, tracer_provider: trace.TracerProvider | None = None, new_trace: bool = False
+) -> None:
     """Trace the app's jobs. Call it before adding other middleware, so that the spans cover that too.
 
     Each attempt is a child of the enqueue's span, and links to it and to the attempt before. With `new_trace`,
@@ -41,10 +43,14 @@ def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None,
     @app.around_enqueue
     def send(job: Outgoing) -> Iterator[None]:
         with _within(
-            tracer.start_span(f"send {job.queue}", None, trace.SpanKind.PRODUCER, _about("send", job))
+            tracer.start_span(
+                f"send {job.queue}", None, trace.SpanKind.PRODUCER, _about("send", job)
+            )
         ) as span:
             propagate.inject(carrier := dict[str, str]())
-            job.meta.pop(_TRIED, None)  # It may have been copied from the job that enqueues this one.
+            job.meta.pop(
+                _TRIED, None
+            )  # It may have been copied from the job that enqueues this one.
             if carrier:
                 job.meta[_SENT] = carrier
             yield
@@ -59,9 +65,15 @@ def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None,
         earlier = (trace.get_current_span(each).get_span_context() for each in (sent, tried))
         links = [trace.Link(each) for each in earlier if each.is_valid]
         about = _about("process", job) | {"sidework.job.attempt": job.attempt}
-        token = context.attach(trace.set_span_in_context(trace.INVALID_SPAN, sent) if new_trace else sent)
+        token = context.attach(
+            trace.set_span_in_context(trace.INVALID_SPAN, sent) if new_trace else sent
+        )
         try:
-            with _within(tracer.start_span(f"process {job.queue}", None, trace.SpanKind.CONSUMER, about, links)):
+            with _within(
+                tracer.start_span(
+                    f"process {job.queue}", None, trace.SpanKind.CONSUMER, about, links
+                )
+            ):
                 _W3C.inject(carrier := dict[str, str]())
                 if carrier:
                     job.meta[_TRIED] = carrier
@@ -73,7 +85,9 @@ def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None,
 @contextmanager
 def _within(span: trace.Span) -> Iterator[trace.Span]:
     """A snooze is no failure, and nor is an interruption, which is no `Exception`."""
-    with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+    with trace.use_span(
+        span, end_on_exit=True, record_exception=False, set_status_on_exception=False
+    ):
         try:
             yield span
         except Exception as error:
@@ -97,4 +111,8 @@ def _about(operation: str, job: Outgoing | Context) -> dict[str, Any]:
 
 def _carrier(stored: object) -> dict[str, str]:
     """A foreign payload may have anything there."""
-    return {key: value for key, value in stored.items() if type(value) is str} if isinstance(stored, dict) else {}
+    return (
+        {key: value for key, value in stored.items() if type(value) is str}
+        if isinstance(stored, dict)
+        else {}
+    )

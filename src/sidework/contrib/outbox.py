@@ -22,14 +22,15 @@ import msgspec
 
 from ..app import App
 from ..core.errors import Error
-from ..core.keying import digest
+from ..core.key_functions import digest
 from ..core.logs import log
+from ..enqueue.handle import Handle
+from ..enqueue.producer import refusal_error, settle
 from ..features import unique
-from ..handle import Handle
-from ..producer import refusal_error, settle
-from ..storage import batches, outbox
+from ..storage import outbox
+from ..storage.enqueue import Entry, chunks
+from ..storage.features import batches
 from ..storage.plans import Plan
-from ..storage.push import Entry, chunks
 from ..storage.store import Store
 
 TABLE = "sidework_outbox"
@@ -99,7 +100,9 @@ class Transaction:
         joined, opened = batches.joined_by(entries)
         self.opened |= opened
         for batch in joined - self.opened - self._held:
-            self._run(_order(self._store, "hold", batch, hold=self._prefix, outbox=self._table.name()))
+            self._run(
+                _order(self._store, "hold", batch, hold=self._prefix, outbox=self._table.name())
+            )
             self._held.add(batch)
         return bool(joined or opened)
 
@@ -155,7 +158,10 @@ def _settle(handle: Handle[Any], why: str) -> None:
     try:
         settle(handle, why or None)
     except Error as error:
-        log.error("Redis refused what a committed transaction had enqueued. A job goes to dead for that. %s", error)
+        log.error(
+            "Redis refused what a committed transaction had enqueued. A job goes to dead for that. %s",
+            error,
+        )
         handle._fate = "stored"
 
 
@@ -233,7 +239,9 @@ class Sweeper:
                 deliver(self._store, self._table, {id: size}, self._store.run)
             except msgspec.DecodeError as error:
                 self._unreadable.add(id)
-                log.error("The row %a of %s cannot be read, and is left there: %s", id, TABLE, error)
+                log.error(
+                    "The row %a of %s cannot be read, and is left there: %s", id, TABLE, error
+                )
 
     def _serve(self) -> None:
         failing_since = None
@@ -250,7 +258,9 @@ class Sweeper:
                     log.warning("The outbox cannot be swept, and its jobs wait there: %s", error)
             else:
                 if failing_since is not None:
-                    log.info("The outbox is swept again, after %.0f s", time.monotonic() - failing_since)
+                    log.info(
+                        "The outbox is swept again, after %.0f s", time.monotonic() - failing_since
+                    )
                 failing_since = None
             self._swept.set()
             self._stopping.wait(SWEEP_EVERY * random.uniform(0.7, 1.3))

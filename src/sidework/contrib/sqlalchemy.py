@@ -12,9 +12,9 @@ from sqlalchemy.util import await_only, greenlet_spawn
 
 from ..app import App
 from ..core.errors import ArgumentError
-from ..handle import Handle
-from ..storage.plans import Errand, Plan
-from ..storage.push import Entry
+from ..enqueue.handle import Handle
+from ..storage.enqueue import Entry
+from ..storage.plans import ExternalCall, Plan
 from ..storage.store import Store
 from .outbox import ID_LENGTH, TABLE, Transaction, name_of, sweep_in_workers
 
@@ -34,14 +34,24 @@ class Outbox:
 
     def __init__(self, app: App, metadata: sa.MetaData, engine: "sa.Engine | AsyncEngine") -> None:
         sync_engine = getattr(engine, "sync_engine", engine)
-        if not (isinstance(app, App) and isinstance(metadata, sa.MetaData) and isinstance(sync_engine, sa.Engine)):
+        if not (
+            isinstance(app, App)
+            and isinstance(metadata, sa.MetaData)
+            and isinstance(sync_engine, sa.Engine)
+        ):
             given = ", ".join(type(each).__name__ for each in (app, metadata, engine))
-            raise ArgumentError(f"Outbox takes an App, a MetaData such as Base.metadata, and an engine, not {given}.")
+            raise ArgumentError(
+                f"Outbox takes an App, a MetaData such as Base.metadata, and an engine, not {given}."
+            )
         self.table = sa.Table(
             TABLE,
             metadata,
             sa.Column("id", sa.String(ID_LENGTH), primary_key=True),
-            sa.Column("body", sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb"), nullable=False),
+            sa.Column(
+                "body",
+                sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql", "mariadb"),
+                nullable=False,
+            ),
             keep_existing=True,
         )
         """Create it as you do your own: with `metadata.create_all`, or an Alembic revision."""
@@ -88,7 +98,9 @@ class _Sessions:
 
         def write_apart() -> None:
             engine = inner.get_bind(clause=self._table.insert()).engine
-            (transaction := failed.sequel()).write(_Table(self._table, engine).insert, entries, None)
+            (transaction := failed.sequel()).write(
+                _Table(self._table, engine).insert, entries, None
+            )
             pending.deliver(transaction)
 
         yield _errand(session, inner, write_apart)
@@ -126,16 +138,18 @@ def _unwrapped(session: Any) -> tuple[Any, Any]:
     return session, getattr(session, "sync_session", session)
 
 
-def _errand(session: Any, inner: Session, work: Callable[[], None]) -> Errand:
+def _errand(session: Any, inner: Session, work: Callable[[], None]) -> ExternalCall:
     def refuse() -> None:
-        raise ArgumentError("An AsyncSession can only be awaited: use aenqueue, or the a-form of this call.")
+        raise ArgumentError(
+            "An AsyncSession can only be awaited: use aenqueue, or the a-form of this call."
+        )
 
     async def awork() -> None:
         if inner is session:
             return work()
         await session.run_sync(lambda _: work())
 
-    return Errand(work if inner is session else refuse, awork)
+    return ExternalCall(work if inner is session else refuse, awork)
 
 
 class _Pending:
@@ -146,7 +160,9 @@ class _Pending:
         # The connection that the session is bound to, whose transaction may outlast its own.
         self.outer: sa.Connection | None = None
         self.transaction: Transaction | None = None  # Once it has a job.
-        self.failed: Transaction | None = None  # The last to commit, if it has left rows that later ones must follow.
+        self.failed: Transaction | None = (
+            None  # The last to commit, if it has left rows that later ones must follow.
+        )
 
     def note_commit(self, session: Session) -> None:
         self._committed = not session.in_nested_transaction()
@@ -169,20 +185,33 @@ class _Pending:
 class _Table:
     """An async engine's connections belong to one event loop, so a sweeper's thread hands its queries to that."""
 
-    def __init__(self, table: sa.Table, engine: sa.Engine, loop: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(
+        self, table: sa.Table, engine: sa.Engine, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
         self._table, self._engine, self._loop = table, engine, loop
         self._is_mysql = engine.dialect.name in ("mysql", "mariadb")
 
     def name(self) -> str:
         url = self._engine.url
         options = map(url.query.get, ("host", "port", "service", "options"))
-        return name_of(f"sqlalchemy {self._table.fullname}", url.database, url.host, url.port, url.username, *options)
+        return name_of(
+            f"sqlalchemy {self._table.fullname}",
+            url.database,
+            url.host,
+            url.port,
+            url.username,
+            *options,
+        )
 
     def insert(self, id: str, body: bytes) -> None:
-        self._do(lambda connection: connection.execute(self._table.insert(), {"id": id, "body": body}))
+        self._do(
+            lambda connection: connection.execute(self._table.insert(), {"id": id, "body": body})
+        )
 
     def exists(self) -> bool:
-        return self._do(lambda connection: sa.inspect(connection).has_table(TABLE, self._table.schema))
+        return self._do(
+            lambda connection: sa.inspect(connection).has_table(TABLE, self._table.schema)
+        )
 
     def ids(self, limit: int) -> dict[str, int]:
         columns = self._table.c

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from ..serialization.types import encode
 from .definition import Definition
 from .payload import UNREADABLE, Payload
-from .shapes import encode
 
 _WRAPPERS = ("ActiveJob::QueueAdapters::SidekiqAdapter::JobWrapper", "Sidekiq::ActiveJob::Wrapper")
 _KEYWORDS, _SERIALIZER, _GLOBAL_ID = "_aj_ruby2_keywords", "_aj_serialized", "_aj_globalid"
@@ -31,12 +31,18 @@ def unwrapped(payload: Payload, definitions: Mapping[str, Definition]) -> Payloa
         (inner,) = _decode(payload.args)
         args, kwargs = _plain(inner.arguments), {}
         last = inner.arguments[-1] if args else None
-        if type(last) is dict and _KEYWORDS in last and _takes_keywords(definitions.get(inner.job_class), args):
+        if (
+            type(last) is dict
+            and _KEYWORDS in last
+            and _takes_keywords(definitions.get(inner.job_class), args)
+        ):
             kwargs = args.pop()
         raws = msgspec.Raw(encode(args)), msgspec.Raw(encode(kwargs) if kwargs else b"")
     except (*UNREADABLE, TypeError, OverflowError):
         return payload
-    return msgspec.structs.replace(payload, name=inner.job_class or payload.name, args=raws[0], kwargs=raws[1])
+    return msgspec.structs.replace(
+        payload, name=inner.job_class or payload.name, args=raws[0], kwargs=raws[1]
+    )
 
 
 def _takes_keywords(job: Definition | None, args: list[Any]) -> bool:
@@ -57,5 +63,9 @@ def _plain(value: Any) -> Any:
         return value[_GLOBAL_ID]
     serializer = str(value.get(_SERIALIZER, ""))
     if serializer.startswith("ActiveJob::Serializers::") and "value" in value:
-        return timedelta(seconds=value["value"]) if serializer.endswith("::DurationSerializer") else value["value"]
+        return (
+            timedelta(seconds=value["value"])
+            if serializer.endswith("::DurationSerializer")
+            else value["value"]
+        )
     return {key: _plain(item) for key, item in value.items() if key not in _MARKS}

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..serialization.arguments import Signature
+from ..serialization.codec import UnresolvedAnnotation
 from . import callables
-from .arguments import Signature
-from .codec import UnresolvedAnnotation
 from .errors import ArgumentError
 from .options import Options
 
@@ -20,7 +20,9 @@ class Definition:
 
     def __init__(self, fn: Callable[..., Any], options: Options) -> None:
         if callables.is_generator(fn):
-            raise ArgumentError(f"{options.name} is a generator, so calling it does no work. Remove the yield.")
+            raise ArgumentError(
+                f"{options.name} is a generator, so calling it does no work. Remove the yield."
+            )
         if callables.is_unbound_method(fn):
             raise ArgumentError(
                 f"{fn.__qualname__} is a method, and its instance cannot be sent to a worker. "
@@ -38,7 +40,11 @@ class Definition:
     def parameters(self) -> list[str]:
         """The names of the positional parameters. That of `*args` keeps its star."""
         every = self.signature.inspected.parameters.values()
-        return ["*" * (each.kind is each.VAR_POSITIONAL) + each.name for each in every if each.kind < each.KEYWORD_ONLY]
+        return [
+            "*" * (each.kind is each.VAR_POSITIONAL) + each.name
+            for each in every
+            if each.kind < each.KEYWORD_ONLY
+        ]
 
 
 def default_name(fn: Callable[..., Any]) -> str:

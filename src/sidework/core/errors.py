@@ -14,7 +14,10 @@ def shown_as(documented: type) -> Callable[[C], C]:
     def rename(kind: Any) -> Any:
         home = kind.__module__, kind.__name__
         kind.__reduce__ = lambda error: (_unpickled, (*home, *error.args), vars(error))
-        kind.__module__, kind.__name__, kind.__qualname__ = documented.__module__, *[documented.__name__] * 2
+        kind.__module__, kind.__name__, kind.__qualname__ = (
+            documented.__module__,
+            *[documented.__name__] * 2,
+        )
         return kind
 
     return rename
@@ -60,7 +63,9 @@ class StillRunning(Error, TimeoutError):
 class JobFailed(Error):
     """`result()` found that the job ended without one. `status` is "dead", "cancelled" or "expired"."""
 
-    def __init__(self, status: str, error_class: str = "", error_message: str = "", traceback: str = "") -> None:
+    def __init__(
+        self, status: str, error_class: str = "", error_message: str = "", traceback: str = ""
+    ) -> None:
         super().__init__(status, error_class, error_message, traceback)
         self.status, self.error_class, self.error_message = status, error_class, error_message
         self.traceback = traceback

@@ -34,7 +34,9 @@ def checked_hook(event: str, hook: Hook) -> Hook:
         raise _generator_error(hook)
     if not callables.accepts(hook, len(EVENTS[event])):
         wanted = ", ".join(EVENTS[event])
-        raise ArgumentError(f"A hook for {event!r} is called as hook({wanted}). Give it those parameters.")
+        raise ArgumentError(
+            f"A hook for {event!r} is called as hook({wanted}). Give it those parameters."
+        )
     return hook
 
 

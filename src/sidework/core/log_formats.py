@@ -9,17 +9,23 @@ from typing import Any
 
 import msgspec
 
-from .failures import Cause
 from .log_masking import JOB_LOGGER as JOB_LOGGER
 from .log_masking import masked_lines
 from .masking import mask_labelled
+from .tracebacks import Cause
 
 _CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _json = msgspec.json.Encoder(enc_hook=repr).encode
-_STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime", "sidework_job", "sidework_id"}
+_STANDARD = {
+    *logging.makeLogRecord({}).__dict__,
+    "message",
+    "asctime",
+    "sidework_job",
+    "sidework_id",
+}
 
 
-class Line(msgspec.Struct, gc=False):
+class LogLine(msgspec.Struct, gc=False):
     """What the formats show of a record."""
 
     created: float
@@ -35,7 +41,7 @@ class Line(msgspec.Struct, gc=False):
 
 
 class Format(logging.Formatter):
-    """Formats a record, or a `Line` where nobody needs a record."""
+    """Formats a record, or a `LogLine` where nobody needs a record."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,20 +55,22 @@ class Format(logging.Formatter):
         cause = None if error is None else Cause.of(error)
         if cause is not None:
             cause.text, cause.lines = mask_labelled(cause.text), masked_lines(cause.lines)
-        return self.show(Line(*about, job, jid, cause, extra, record.stack_info, record.process))
+        return self.show(LogLine(*about, job, jid, cause, extra, record.stack_info, record.process))
 
-    def show(self, line: Line) -> str:
+    def show(self, line: LogLine) -> str:
         raise NotImplementedError
 
 
 class TextFormat(Format):
     """One line for a record. A traceback or a stack follows it, indented."""
 
-    def show(self, line: Line) -> str:
+    def show(self, line: LogLine) -> str:
         own = line.logger == JOB_LOGGER
         source = f" job={line.job} jid={line.jid}" if line.job and not own else ""
         stamp = _stamp(int(line.created * 1000))
-        text = f"{stamp} {line.level} pid={line.pid or self._pid}{source} {line.logger}: {line.text}"
+        text = (
+            f"{stamp} {line.level} pid={line.pid or self._pid}{source} {line.logger}: {line.text}"
+        )
         if line.cause is None and not line.stack and text.isprintable():
             return text
         lines = text.split("\n") if source.isprintable() else [text]
@@ -76,7 +84,7 @@ class TextFormat(Format):
 class JsonFormat(Format):
     """One JSON object for a record, with its `extra` fields."""
 
-    def show(self, line: Line) -> str:
+    def show(self, line: LogLine) -> str:
         fields: dict[str, Any] = {
             "ts": _stamp(int(line.created * 1000)),
             "level": line.level,
@@ -89,7 +97,11 @@ class JsonFormat(Format):
         for name, value in line.extra.items():
             fields.setdefault(name, value)
         if (cause := line.cause) is not None:
-            fields |= {"error_class": cause.kind, "error_message": cause.text, "traceback": cause.lines}
+            fields |= {
+                "error_class": cause.kind,
+                "error_message": cause.text,
+                "traceback": cause.lines,
+            }
         if line.stack:
             fields["stack"] = line.stack
         try:

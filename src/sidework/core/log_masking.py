@@ -10,9 +10,9 @@ from typing import Any, TypeGuard
 import msgspec
 
 from .definition import Definition
-from .failures import MAX_MESSAGE, Cause, message, readable
 from .masking import MASK, Secrets, mask_labelled
 from .run import Run
+from .tracebacks import MAX_MESSAGE, Cause, message, readable
 
 JOB_LOGGER = "sidework.job"
 
@@ -68,7 +68,9 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
 
 def _masked_event(event: dict[Any, Any], run: Run | None) -> dict[Any, Any]:
     """A message that is a dict, as structlog's are, with the errors in it masked."""
-    masked: dict[Any, Any] = {name: masked_error(each, run) for name, each in event.items() if _is_error(each)}
+    masked: dict[Any, Any] = {
+        name: masked_error(each, run) for name, each in event.items() if _is_error(each)
+    }
     info = sys.exc_info() if event.get("exc_info") is True else event.get("exc_info")
     if type(info) is tuple and len(info) == 3 and _is_error(info[1]):
         error = masked_error(info[1], run)

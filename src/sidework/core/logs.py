@@ -12,11 +12,11 @@ from time import time
 from typing import Any
 
 from .errors import JobTimeout
-from .failures import Cause
 from .log_buffers import HandlerCalls, LineWriter
-from .log_formats import JOB_LOGGER, Format, JsonFormat, Line, TextFormat
+from .log_formats import JOB_LOGGER, Format, JsonFormat, LogLine, TextFormat
 from .log_masking import mask_record
 from .run import CURRENT, Run
+from .tracebacks import Cause
 
 log = logging.getLogger("sidework")
 job_log = logging.getLogger(JOB_LOGGER)  # One line for each attempt that ends.
@@ -36,7 +36,9 @@ def tag_records() -> None:
     def make_tagged(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record, run = make(*args, **kwargs), CURRENT.get()
         # Prefixed, since `extra={"job_id": ...}` raises if the record has that attribute already.
-        record.sidework_job, record.sidework_id = (run.payload.name, run.payload.jid) if run else ("", "")
+        record.sidework_job, record.sidework_id = (
+            (run.payload.name, run.payload.jid) if run else ("", "")
+        )
         mask_record(record, run)
         return record
 
@@ -124,19 +126,27 @@ def log_job(level: int, text: str, run: Run, cause: Cause | None, extra: dict[st
     form, writer = _output.formatter, _output.writer
     if level < logging.ERROR and writer and _is_only_reader() and isinstance(form, Format):
         payload = run.payload
-        line = Line(time(), _LEVELS[level], JOB_LOGGER, text, payload.name, payload.jid, cause, extra)
+        line = LogLine(
+            time(), _LEVELS[level], JOB_LOGGER, text, payload.name, payload.jid, cause, extra
+        )
         shown = form.show(line)
         writer.add(shown, len(shown))
     else:
-        failure = None if cause is None else (type(cause.error), cause.error, cause.error.__traceback__)
-        job_log.handle(job_log.makeRecord(JOB_LOGGER, level, __file__, 0, text, (), failure, extra=extra))
+        failure = (
+            None if cause is None else (type(cause.error), cause.error, cause.error.__traceback__)
+        )
+        job_log.handle(
+            job_log.makeRecord(JOB_LOGGER, level, __file__, 0, text, (), failure, extra=extra)
+        )
 
 
 def _is_only_reader() -> bool:
     """Whether a job's record would go straight to our output. Sentry, for one, listens by patching `Logger`."""
     return (
         logging.root.handlers == _ONLY_OURS
-        and not (job_log.handlers or log.handlers or job_log.filters or _output.filters or _output.level)
+        and not (
+            job_log.handlers or log.handlers or job_log.filters or _output.filters or _output.level
+        )
         and getattr(logging.getLogRecordFactory(), "tags_for", None) is logging.LogRecord
         and job_log.propagate
         and log.propagate
@@ -148,7 +158,9 @@ def _handled_by_app(name: str) -> bool:
     """Whether a record of that logger has passed a handler on its way to the root."""
     logger = logging.root.manager.loggerDict.get(name)
     while isinstance(logger, logging.Logger) and logger.parent is not None:
-        if logger.handlers and not all(isinstance(each, logging.NullHandler) for each in logger.handlers):
+        if logger.handlers and not all(
+            isinstance(each, logging.NullHandler) for each in logger.handlers
+        ):
             return True
         logger = logger.parent
     return False

@@ -23,7 +23,9 @@ _HEADER = re.compile(r"""(?i)authorization[:=] ?(?:bearer|basic|token) ([^\s'",]
 _LABEL = re.compile(r"""(?<![\w.%\[\]-])([\w.%\[\]-]{1,100}+)(?:["']?=>? ?(?<!= )|["']: ?)""")
 _BRACKETED = r"""[\[({](?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|[^\])}\n])*+[\])}]?"""  # To the first that closes.
 _REST = r"""[^\s&#'"]*(?<![,)}])"""
-_LABELLED = re.compile(rf"""b?"((?:\\.|[^"\\])*+)|b?'((?:\\.|[^'\\])*+)|({_BRACKETED}(?:{_REST})?|[^\s&#'"=]{_REST})""")
+_LABELLED = re.compile(
+    rf"""b?"((?:\\.|[^"\\])*+)|b?'((?:\\.|[^'\\])*+)|({_BRACKETED}(?:{_REST})?|[^\s&#'"=]{_REST})"""
+)
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 
@@ -60,7 +62,9 @@ def argument_names(names: Sequence[str] | None) -> Iterable[str]:
 
 def before_secrets(text: str) -> str:
     """What is no job, up to its arguments or to the first word that may announce a secret."""
-    ends = [found.end() for found in (_SECRET.search(text.lower()), re.search('"args"', text)) if found]
+    ends = [
+        found.end() for found in (_SECRET.search(text.lower()), re.search('"args"', text)) if found
+    ]
     return mask_labelled(text[: min(ends)] + MASK if ends else text)
 
 
@@ -70,7 +74,9 @@ def mask_labelled(text: str) -> str:
 
 
 def _may_label(text: str) -> bool:
-    return "=" in text or (":" in text and ("://" in text or '":' in text or "':" in text or "ation:" in text))
+    return "=" in text or (
+        ":" in text and ("://" in text or '":' in text or "':" in text or "ation:" in text)
+    )
 
 
 def _labelled(text: str) -> Iterator[Span]:
@@ -80,7 +86,11 @@ def _labelled(text: str) -> Iterator[Span]:
     yield from (header.span(1) for header in _HEADER.finditer(text))
     end = 0
     for label in _LABEL.finditer(text):
-        if label.end() >= end and is_secret(label[1]) and (found := _LABELLED.match(text, label.end())):
+        if (
+            label.end() >= end
+            and is_secret(label[1])
+            and (found := _LABELLED.match(text, label.end()))
+        ):
             yield found.span(found.lastindex or 0)
             end = found.end()
 
@@ -115,15 +125,24 @@ class Secrets:
                 pending += value
             elif type(value) is dict:
                 # A key that is no word is data, and not a field's name.
-                pending += (*value.values(), *(key for key in value if not key.replace("_", "").isalpha()))
-            elif not isinstance(value, bool | None) and (text := str(value)) and text not in self.values:
+                pending += (
+                    *value.values(),
+                    *(key for key in value if not key.replace("_", "").isalpha()),
+                )
+            elif (
+                not isinstance(value, bool | None)
+                and (text := str(value))
+                and text not in self.values
+            ):
                 if len(text) > self._room or len(self.values) == _MOST_VALUES:
                     self._overflowed = True
                     return
                 self.values.add(text)
                 self._room -= len(text)
 
-    def look_in_job(self, job: dict[str, Any], args: list[Any], names: Sequence[str] | None) -> None:
+    def look_in_job(
+        self, job: dict[str, Any], args: list[Any], names: Sequence[str] | None
+    ) -> None:
         """Add the secrets of a decoded payload, whose positional arguments are `args`."""
         if names is not None and (len(args) > len(names) or any(map(is_secret, names))):
             for value, name in zip(args, argument_names(names), strict=False):
@@ -166,7 +185,9 @@ class Secrets:
         if not self.values:
             return mask_labelled(text)
         spelt, lower = self._spelt(), _lowered(text)
-        return _masked(text, [*_labelled(text), *spelt.fragments_in(lower), *spelt.short_ones_in(lower)])
+        return _masked(
+            text, [*_labelled(text), *spelt.fragments_in(lower), *spelt.short_ones_in(lower)]
+        )
 
     def _spelt(self) -> "_Spellings":
         self._spellings = self._spellings or _Spellings(self.values)
@@ -180,8 +201,15 @@ class _Spellings:
         found = values.copy()
         for value in values:
             if not _NEVER_ESCAPED.fullmatch(value):
-                found |= {repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe=""), quote_plus(value)}
-            if not len(value) % 4 and _BASE64.fullmatch(value):  # So bytes are stored, and the job has them decoded.
+                found |= {
+                    repr(value)[1:-1],
+                    json.dumps(value)[1:-1],
+                    quote(value, safe=""),
+                    quote_plus(value),
+                }
+            if not len(value) % 4 and _BASE64.fullmatch(
+                value
+            ):  # So bytes are stored, and the job has them decoded.
                 found.add(repr(a2b_base64(value))[2:-1])
         self.every = sorted(found, key=len, reverse=True)
         lower = list(map(_lowered, found))
@@ -199,7 +227,9 @@ class _Spellings:
             at = -1
             while (at := lower.find(word, at + 1)) >= 0:
                 end = at + len(word)
-                if len(word) >= _SHORTEST_ECHO or not (lower[at - 1 : at].isalnum() or lower[end : end + 1].isalnum()):
+                if len(word) >= _SHORTEST_ECHO or not (
+                    lower[at - 1 : at].isalnum() or lower[end : end + 1].isalnum()
+                ):
                     yield at, end
 
     @cached_property

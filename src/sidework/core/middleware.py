@@ -20,11 +20,13 @@ def checked(fn: Callable[..., Any]) -> Middleware:
     try:
         inspect.signature(fn).bind("job")
     except TypeError:
-        raise ArgumentError("Middleware is called with one argument, the job. Give it that parameter.") from None
+        raise ArgumentError(
+            "Middleware is called with one argument, the job. Give it that parameter."
+        ) from None
     return fn
 
 
-class Chain:
+class MiddlewareChain:
     """`with Chain(...) as chain:` runs each middleware up to its `yield`, and on leaving, the rest.
 
     The block should do its work only if `chain.open`. It may set `chain.result`, which `yield` gives.
@@ -52,7 +54,9 @@ class Chain:
             self.open = True
         return self
 
-    def __exit__(self, kind: object, original: BaseException | None, traceback: TracebackType | None) -> bool:
+    def __exit__(
+        self, kind: object, original: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
         error = original
         while self._entered:
             generator = self._entered.pop()
@@ -64,7 +68,8 @@ class Chain:
                 elif next(generator, self) is self:  # Spares the common case an exception.
                     continue
                 generator.close()
-                raise Error(f"The middleware {generator.__name__} yielded twice. It must yield once.")  # type: ignore[attr-defined]
+                name = generator.__name__  # type: ignore[attr-defined]
+                raise Error(f"The middleware {name} yielded twice. It must yield once.")
             except StopIteration:
                 error = None
             except BaseException as raised:

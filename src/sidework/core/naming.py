@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .wording import clip
+from .humanize import clip
 
 _FILTERS = {
     "queue": "of the queue",

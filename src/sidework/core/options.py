@@ -57,7 +57,9 @@ class Options(msgspec.Struct, frozen=True):
         changes: dict[str, Any] = {}
         for name, value in given.items():
             if name not in allowed.__annotations__:
-                raise ArgumentError(f"There is no option {name!r} here. {_cure(name, allowed.__annotations__)}")
+                raise ArgumentError(
+                    f"There is no option {name!r} here. {_cure(name, allowed.__annotations__)}"
+                )
             unset = value is None and getattr(_DEFAULTS, name) is None
             changes[name] = None if unset else _CHECKS[name](name, value)
         if changes.get("delay") is not None and changes.get("at") is not None:
@@ -79,7 +81,9 @@ class Options(msgspec.Struct, frozen=True):
             return
         now = datetime.now().timestamp()
         due = self.at if self.at is not None else now + (self.delay or 0)
-        latest = self.expires.timestamp() if isinstance(self.expires, datetime) else now + self.expires
+        latest = (
+            self.expires.timestamp() if isinstance(self.expires, datetime) else now + self.expires
+        )
         if now < due >= latest:
             raise ArgumentError(
                 "The job would expire before it is due. expires counts from the enqueue: "
@@ -102,7 +106,12 @@ def seconds(name: str, value: object) -> float:
         value = value.total_seconds()
     if isinstance(value, datetime):
         raise ArgumentError(f"{name} is a length of time, not a moment. {_for_a_moment(name)}")
-    if isinstance(value, bool) or not isinstance(value, int | float) or value != value or value == -math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or value != value
+        or value == -math.inf
+    ):
         raise ArgumentError(f"{name} must be a number of seconds or a timedelta, not {value!r}.")
     if value > _LONGEST:
         raise ArgumentError(f"{name} of {value} seconds is over 30 years. {_for_a_moment(name)}")
@@ -131,14 +140,18 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
 def queue_name(name: str, value: object) -> str:
     """A queue's name, in the alphabet that Sidekiq's pages can show."""
     if not isinstance(value, str) or not _QUEUE.fullmatch(value):
-        raise ArgumentError(f"{name} must be 1 to 200 ASCII letters, digits or _ : . -, not {value!r}.")
+        raise ArgumentError(
+            f"{name} must be 1 to 200 ASCII letters, digits or _ : . -, not {value!r}."
+        )
     return str.__str__(value)
 
 
 def moment(name: str, value: object) -> float:
     """An aware datetime as epoch seconds."""
     if not isinstance(value, datetime):
-        raise ArgumentError(f"{name} must be a datetime, not {value!r}. For a length of time, use delay=.")
+        raise ArgumentError(
+            f"{name} must be a datetime, not {value!r}. For a length of time, use delay=."
+        )
     if value.utcoffset() is None:
         raise ArgumentError(
             f"{name} has no time zone, so it is a different moment on each machine. "
@@ -170,7 +183,9 @@ def _aliases(name: str, value: object) -> tuple[str, ...]:
 def _backoff(name: str, value: object) -> Any:
     backoff = callables.plain_function(name, value)
     if not callables.accepts(backoff, 2):
-        raise ArgumentError(f"{name} is called as {name}(attempt, error). Give it those two parameters.")
+        raise ArgumentError(
+            f"{name} is called as {name}(attempt, error). Give it those two parameters."
+        )
     return backoff
 
 
@@ -183,7 +198,9 @@ def _expiry(name: str, value: object) -> float | datetime:
 
 def _meta(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise ArgumentError(f"{name} must be a dict of plain JSON values, not a {type(value).__name__}.")
+        raise ArgumentError(
+            f"{name} must be a dict of plain JSON values, not a {type(value).__name__}."
+        )
     return dict(value)
 
 

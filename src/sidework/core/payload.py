@@ -13,10 +13,10 @@ from typing import Any
 
 import msgspec
 
-from .codec import Codec
+from ..serialization.codec import Codec
+from ..serialization.types import encode
 from .ids import due_prefix, new_id
 from .options import Options
-from .shapes import encode
 
 LARGE = 1 << 14  # Bytes from which each pass over a payload is worth saving.
 
@@ -40,7 +40,9 @@ class Payload(msgspec.Struct, gc=False):
     zones: msgspec.Raw = _ABSENT
     jid: Any = ""
     expires_at: Any = None
-    verdict: Any = None  # Left by recovery: the last run failed in a way that its process could not record.
+    verdict: Any = (
+        None  # Left by recovery: the last run failed in a way that its process could not record.
+    )
     ties: Any = None
     keep_result: Any = None  # False if the enqueue has turned off the job's own keep_result.
 
@@ -133,7 +135,9 @@ class Route(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     at: float | None = None
     expires_in: float | None = None
     tied: bool = False
-    shard: int | None = None  # In a Cluster: any number that picks the shard which has the keys of its ties.
+    shard: int | None = (
+        None  # In a Cluster: any number that picks the shard which has the keys of its ties.
+    )
 
 
 class Envelope:
@@ -158,38 +162,56 @@ class Envelope:
         }
         head = encode({name: value for name, value in fields.items() if value is not None})[1:-1]
         expires_in = None if isinstance(expires, datetime) else expires
-        return cls(head.replace(b"%", b"%%"), Route(options.queue, options.delay or None, options.at, expires_in))
+        return cls(
+            head.replace(b"%", b"%%"),
+            Route(options.queue, options.delay or None, options.at, expires_in),
+        )
 
     def tied(self, ties: Mapping[str, Any], delay: float | None, shard: int | None) -> "Envelope":
         """The envelope of a job with ties, which may decide its delay and its shard."""
         route = self.route
         return Envelope(
             b'"ties":%b,%b' % (encode(ties).replace(b"%", b"%%"), self._head),
-            Route(route.queue, delay or route.delay, None if delay else route.at, route.expires_in, True, shard),
+            Route(
+                route.queue,
+                delay or route.delay,
+                None if delay else route.at,
+                route.expires_in,
+                True,
+                shard,
+            ),
         )
 
     def later_route(self) -> str:
         """The route for when a script enqueues the job, which then sets `enqueued_at`."""
         route = self.route
-        return encode(route if route.delay or route.at else msgspec.structs.replace(route, at=0.0)).decode()
+        return encode(
+            route if route.delay or route.at else msgspec.structs.replace(route, at=0.0)
+        ).decode()
 
     def new_id(self) -> str:
         fresh = new_id()
         return fresh if self._at_once else (due := self._due()) + fresh[len(due) :]
 
-    def template(self) -> bytes:
+    def payload_format(self) -> bytes:
         """The payload as of now, with a `%b` for the jid and one for the arguments."""
         # Ruby would drop a trailing zero, and Sidekiq finds a job by encoding it again.
         stamp = b"%.5f1" % time.time()
         if self._at_once:
-            return b'{"jid":"%%b",%b,"created_at":%b,"enqueued_at":%b,"args":%%b}' % (self._head, stamp, stamp)
+            return b'{"jid":"%%b",%b,"created_at":%b,"enqueued_at":%b,"args":%%b}' % (
+                self._head,
+                stamp,
+                stamp,
+            )
         return b'{"jid":"%%b",%b,"created_at":%b,"args":%%b}' % (self._head, stamp)
 
-    def bulk_template(self) -> bytes:
+    def bulk_payload_format(self) -> bytes:
         """The same, but it makes the jid itself, from any fresh one."""
         if self._at_once:
-            return self.template()
-        return self.template().replace(b"%b", f"{(due := self._due())}%.{24 - len(due)}b".encode(), 1)
+            return self.payload_format()
+        return self.payload_format().replace(
+            b"%b", f"{(due := self._due())}%.{24 - len(due)}b".encode(), 1
+        )
 
     def _due(self) -> str:
         route = self.route

@@ -30,7 +30,7 @@ State = Literal[
 GONE = ("succeeded", "cancelled", "expired", "discarded", "moved")
 
 
-class Rider(Protocol):
+class FeatureState(Protocol):
     """What a feature keeps about one run, and has stored with the run's moves."""
 
     def succeed(self, run: "Run", result: Any) -> None:
@@ -69,18 +69,20 @@ class Run(msgspec.Struct, eq=False):
     shard: Any  # Its Keys.
     payload: Payload
     job: Definition
-    host: "Host"
+    worker: "WorkerInfo"
     slot: int = 0
     args: Any = ()  # A tuple, or None once it has succeeded.
     kwargs: Any = None  # A dict, once the arguments are decoded.
     meta: dict[str, Any] | None = None  # Read from the payload on first use.
-    move: Move | None = None  # None for a plain success, which needs no more than its claim removed.
+    move: Move | None = (
+        None  # None for a plain success, which needs no more than its claim removed.
+    )
     started: float = 0.0  # By time.monotonic().
     elapsed: float = 0.0
     # Why the job is being stopped from outside, if it is.
-    halt: Literal["timeout", "shutdown", "fenced", "cancelled"] | None = None
-    halted: bool = False  # Whether the job has been told so, in which case it may be half done even if it returns.
-    riders: dict[str, Any] | None = None  # By kind of tie.
+    stop_reason: Literal["timeout", "shutdown", "fenced", "cancelled"] | None = None
+    stop_delivered: bool = False  # Whether the job has been told so, in which case it may be half done even if it returns.
+    feature_states: dict[str, Any] | None = None  # By kind of tie.
     progress: tuple[float, float | None] | None = None
     reports_progress: bool = False  # By itself, so that its loops do not.
     alarm: Any = None
@@ -90,21 +92,25 @@ class Run(msgspec.Struct, eq=False):
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
         """A success frees them at once, so whoever asks after that gets them anew."""
         kwargs, args, payload = self.kwargs, self.args, self.payload
-        return self.job.signature.load(payload.args, payload.kwargs, payload.zones) if args is None else (args, kwargs)
+        return (
+            self.job.signature.load(payload.args, payload.kwargs, payload.zones)
+            if args is None
+            else (args, kwargs)
+        )
 
     def notes(self, final: bool) -> dict[str, Any]:
         """What the riders have to tell, by kind of tie."""
         notes = {}
-        for kind, rider in (self.riders or {}).items():
-            if (note := rider.note(self, final)) is not None:
+        for kind, feature_state in (self.feature_states or {}).items():
+            if (note := feature_state.note(self, final)) is not None:
                 notes[kind] = note
         if notes and b'"jid"' not in self.raw:
             notes["jid"] = self.payload.jid  # A foreign job may have come with none.
         return notes
 
-    def ride(self, kind: str, rider: Rider) -> None:
+    def attach(self, kind: str, feature_state: FeatureState) -> None:
         # A new dict, since the exchange may be reading the old one.
-        self.riders = {**(self.riders or {}), kind: rider}
+        self.feature_states = {**(self.feature_states or {}), kind: feature_state}
 
     def close_sessions(self) -> None:
         """Roll back what the job or its hooks have left in a `scoped_session`."""
@@ -118,10 +124,10 @@ class Run(msgspec.Struct, eq=False):
 
     def stop_if_asked(self, at_checkpoint: bool) -> None:
         """Raise Interrupted if the job is to stop here. A quiet worker asks that only where no work is lost."""
-        if at_checkpoint and self.halt is None and self.host.stopping:
-            self.halt = "shutdown"
-        if self.halt is not None:
-            self.halted = True
+        if at_checkpoint and self.stop_reason is None and self.worker.stopping:
+            self.stop_reason = "shutdown"
+        if self.stop_reason is not None:
+            self.stop_delivered = True
             raise Interrupted
 
     @property
@@ -130,14 +136,16 @@ class Run(msgspec.Struct, eq=False):
         return ascii(f"job={self.payload.name} jid={self.payload.jid}")[1:-1]
 
 
-class Host:
+class WorkerInfo:
     """What a running job can know of its worker."""
 
     def __init__(self, identity: str, producer: Any) -> None:
         self.identity, self.producer, self.store = identity, producer, producer.store
         self.serial = 1  # From which claim numbers are made, so that they differ across shards too.
         self.stopping = False
-        self.excused = False  # It has been told to stop, so its death would not count against its jobs.
+        self.excused = (
+            False  # It has been told to stop, so its death would not count against its jobs.
+        )
         self.clock_offset = time.time() - time.monotonic()
         transactions.prepare()
 

@@ -27,7 +27,9 @@ class WorkerOptions(TypedDict, total=False):
 class Settings(msgspec.Struct, frozen=True):
     """Checked worker options."""
 
-    queues: dict[str, int] = {}  # The weights are all 0 for strict order. Empty: the app's own queues.
+    queues: dict[
+        str, int
+    ] = {}  # The weights are all 0 for strict order. Empty: the app's own queues.
     concurrency: int = 10
     timeout: float = 25.0
     tag: str = ""
@@ -38,11 +40,17 @@ class Settings(msgspec.Struct, frozen=True):
     def of(cls, given: Mapping[str, Any]) -> "Settings":
         """Settings from WorkerOptions. Raises ArgumentError."""
         for name in given.keys() - WorkerOptions.__annotations__.keys():
-            raise ArgumentError(f"A worker has no option {name!r}. {suggest(name, WorkerOptions.__annotations__)}")
+            raise ArgumentError(
+                f"A worker has no option {name!r}. {suggest(name, WorkerOptions.__annotations__)}"
+            )
         default = cls()
-        concurrency = whole_number("concurrency", given.get("concurrency", default.concurrency), least=1)
+        concurrency = whole_number(
+            "concurrency", given.get("concurrency", default.concurrency), least=1
+        )
         if concurrency > MAX_CONCURRENCY:
-            raise ArgumentError(f"concurrency is at most {MAX_CONCURRENCY:,}. Run more processes instead.")
+            raise ArgumentError(
+                f"concurrency is at most {MAX_CONCURRENCY:,}. Run more processes instead."
+            )
         idle_exit = given.get("idle_exit")
         if idle_exit is None and flag("burst", given.get("burst") or False):
             idle_exit = 0
@@ -63,16 +71,28 @@ def weights(queues: Queues) -> dict[str, int]:
     """Each queue's weight, from names, `"name,weight"` texts, pairs or a mapping."""
     if not isinstance(queues, Iterable):
         raise ArgumentError(f"queues must be a list of names or a dict of weights, not {queues!r}.")
-    items = queues.items() if isinstance(queues, Mapping) else [queues] if isinstance(queues, str) else queues
+    items = (
+        queues.items()
+        if isinstance(queues, Mapping)
+        else [queues]
+        if isinstance(queues, str)
+        else queues
+    )
     found: dict[str, int] = {}
     for item in items:
-        name, *weight = item if isinstance(item, list | tuple) and item else map(str.strip, str(item).split(","))
+        name, *weight = (
+            item
+            if isinstance(item, list | tuple) and item
+            else map(str.strip, str(item).split(","))
+        )
         if len(weight) > 1 or (weight and not (str(weight[0]).isdecimal() and int(weight[0]) > 0)):
             raise ArgumentError(
                 f"{item!r} is not a queue. Write name or name,weight with a whole weight of 1 or more, "
                 "and list each queue by itself."
             )
         if (name := queue_name("A queue's name", name)) in found:
-            raise ArgumentError(f"The queue {name} is listed twice. List it once, with a weight if need be.")
+            raise ArgumentError(
+                f"The queue {name} is listed twice. List it once, with a weight if need be."
+            )
         found[name] = int(weight[0]) if weight else 0
     return {name: weight or 1 for name, weight in found.items()} if any(found.values()) else found

@@ -8,7 +8,7 @@ from uuid import UUID
 from ..core.callables import plain_function
 from ..core.definition import Definition
 from ..core.errors import ArgumentError
-from ..core.keying import digest, keyer, sources
+from ..core.key_functions import digest, keyer, sources
 from ..core.options import Duration, job_name, positive_seconds, whole_number
 from ..core.run import Move, Run
 
@@ -61,13 +61,20 @@ class Limits:
         self._keyers = []
         for limit in given if isinstance(given, list | tuple) else [given]:
             if not isinstance(limit, Concurrency | Rate):
-                raise ArgumentError(f"limit takes Concurrency(n), Rate(n, per=...) or a list of them, not {limit!r}.")
+                raise ArgumentError(
+                    f"limit takes Concurrency(n), Rate(n, per=...) or a list of them, not {limit!r}."
+                )
             per = limit.per if isinstance(limit, Rate) else 0
             keyed = limit.key is not None
-            name = limit.name or f"{definition.name} {f'rate/{per:.12g}s' if per else 'concurrency'}{' by key' * keyed}"
+            name = (
+                limit.name
+                or f"{definition.name} {f'rate/{per:.12g}s' if per else 'concurrency'}{' by key' * keyed}"
+            )
             while name in self.sizes:
                 if limit.name:
-                    raise ArgumentError(f"{definition.name} has the limit {name!r} twice. Give each its own name.")
+                    raise ArgumentError(
+                        f"{definition.name} has the limit {name!r} twice. Give each its own name."
+                    )
                 name += "'"
             self.sizes[name] = f"{limit.n} {per}"
             key = None
@@ -75,14 +82,23 @@ class Limits:
                 key = keyer(definition.signature, limit.key)
                 self.sources[name] = sources(definition.signature, limit.key)
             self._keyers.append((f"{name}|", key))
-        self._fixed = None if any(key for _, key in self._keyers) else {"of": [prefix for prefix, _ in self._keyers]}
+        self._fixed = (
+            None
+            if any(key for _, key in self._keyers)
+            else {"of": [prefix for prefix, _ in self._keyers]}
+        )
         for name, size in sizes_of(others).items():
             if self.sizes.get(name, size) != size:
-                raise ArgumentError(f"Two different limits go by the name {name!r}. Define it once, and share that.")
+                raise ArgumentError(
+                    f"Two different limits go by the name {name!r}. Define it once, and share that."
+                )
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return self._fixed or {
-            "of": [prefix + _shown(key(args, kwargs)) if key else prefix for prefix, key in self._keyers]
+            "of": [
+                prefix + _shown(key(args, kwargs)) if key else prefix
+                for prefix, key in self._keyers
+            ]
         }
 
     def regate(self, run: Run) -> Move | None:
@@ -93,7 +109,10 @@ class Limits:
         # A key function that gives another answer each time must not send the job round for ever.
         if isinstance(passed, dict) and passed.get("by_worker") == list(self.sizes):
             return None
-        return Move("waiting", notes={"limit": tie | {"by_worker": list(self.sizes)}, "jid": str(run.payload.jid)})
+        return Move(
+            "waiting",
+            notes={"limit": tie | {"by_worker": list(self.sizes)}, "jid": str(run.payload.jid)},
+        )
 
 
 def sizes_of(definitions: Iterable[Definition]) -> dict[str, str]:
@@ -111,13 +130,21 @@ def sources_of(definitions: Iterable[Definition]) -> dict[str, list[str]]:
 
 
 def _limits_of(definitions: Iterable[Definition]) -> list[Limits]:
-    return [each for definition in definitions if isinstance(each := definition.ties.get("limit"), Limits)]
+    return [
+        each
+        for definition in definitions
+        if isinstance(each := definition.ties.get("limit"), Limits)
+    ]
 
 
 def _shown(key: Any) -> str:
     """A key that people can read, where that is possible."""
     if isinstance(key, str | int | UUID):
-        text = str.__str__(key) if isinstance(key, str) else str(int(key) if isinstance(key, int) else key)
+        text = (
+            str.__str__(key)
+            if isinstance(key, str)
+            else str(int(key) if isinstance(key, int) else key)
+        )
         if len(text) <= _LONGEST_KEY and text.isprintable():
             return text
     return digest(key)

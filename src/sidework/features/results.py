@@ -7,18 +7,28 @@ import msgspec
 
 from ..core.definition import Definition
 from ..core.errors import Error, JobFailed, StillRunning
-from ..core.failures import message, unpack
-from ..core.keepsakes import Keepsake, result_codec
 from ..core.logs import log
 from ..core.run import Run
-from ..core.shapes import MISFITS
+from ..core.tracebacks import message, unpack
+from ..serialization.types import MISFITS
+from ..serialization.values import ValueCodec, result_codec
 from ..storage import cancel as cancelling
-from ..storage import results
+from ..storage.features import results
 from ..storage.keys import Keys
 from ..storage.plans import Plan, Unreachable
 from ..storage.store import Store
 
-Status = Literal["scheduled", "queued", "running", "retrying", "succeeded", "dead", "cancelled", "expired", "unknown"]
+Status = Literal[
+    "scheduled",
+    "queued",
+    "running",
+    "retrying",
+    "succeeded",
+    "dead",
+    "cancelled",
+    "expired",
+    "unknown",
+]
 Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
 
 _NONE = b"null"  # The result of a record that has none.
@@ -32,7 +42,7 @@ class Progress(NamedTuple):
     total: float | None
 
 
-class Keeper:
+class ResultRecorder:
     """Rides on a run whose result is kept."""
 
     __slots__ = ("_fields", "_keep", "_noted", "_told", "history")
@@ -40,14 +50,16 @@ class Keeper:
     def __init__(self, keep: float, is_tied: bool) -> None:
         self._keep = keep
         self._fields: tuple[str, ...] = ()
-        self.history: str | None = None  # Any text about the job's attempts, to be kept with its result.
+        self.history: str | None = (
+            None  # Any text about the job's attempts, to be kept with its result.
+        )
         self._told: str | None = None
         self._noted: object = None if is_tied else ()  # So a job with no tie yet gets one.
 
     def succeed(self, run: Run, result: Any) -> None:
         """The job has done its work, so a result that cannot be stored is no failure of it."""
         try:
-            raw, zones = result_codec(run.job).dump_within(result, run.host.producer.max_payload)
+            raw, zones = result_codec(run.job).dump_within(result, run.worker.producer.max_payload)
             self._fields = () if raw == _NONE else ("result", raw.decode())
             if zones:
                 self._fields += ("zones", zones.decode())
@@ -82,15 +94,21 @@ def record(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
     return results.read_all(keys, jid)
 
 
-def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str], Definition | None]) -> Plan[Any]:
+def result(
+    keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str], Definition | None]
+) -> Plan[Any]:
     if (record := (yield from results.wait(keys, jid, timeout))) is None:
-        raise StillRunning(f"The job {jid} has not ended after {timeout:g} s. It goes on: ask again, or cancel it.")
+        raise StillRunning(
+            f"The job {jid} has not ended after {timeout:g} s. It goes on: ask again, or cancel it."
+        )
     if not record:
         raise Error(
             f"No result is kept for the job {jid}. Give the job keep_result=SECONDS; if it has that, "
             "the time has passed or the id is wrong."
         )
-    text = {name: value.decode(errors="replace") for name, value in record.items() if name != "result"}
+    text = {
+        name: value.decode(errors="replace") for name, value in record.items() if name != "result"
+    }
     if text["state"] != "succeeded":
         state = _SHOWN_AS.get(text["state"], text["state"])
         if state != "dead":
@@ -103,12 +121,16 @@ def result(keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str],
 def value_in(record: dict[str, bytes], jid: str, definition: Definition | None) -> Any:
     """What a job that has succeeded returned."""
     if why := record.get("unstorable"):
-        raise Error(f"The job succeeded, but its result could not be kept. {why.decode(errors='replace')}")
+        raise Error(
+            f"The job succeeded, but its result could not be kept. {why.decode(errors='replace')}"
+        )
     try:
-        codec = result_codec(definition) if definition else Keepsake("The result")
+        codec = result_codec(definition) if definition else ValueCodec("The result")
         return codec.load(record.get("result", _NONE), record.get("zones"))
     except MISFITS as error:
-        raise Error(f"The result of the job {jid} does not fit its return annotation here: {error}.") from None
+        raise Error(
+            f"The result of the job {jid} does not fit its return annotation here: {error}."
+        ) from None
 
 
 def cancel_anywhere(store: Store, jid: str) -> Plan[Cancellation]:

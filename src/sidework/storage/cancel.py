@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from . import scans
+from . import collections
 from .keys import Keys
-from .places import Where, find
+from .locations import Where, find
 from .plans import Plan, Script, send
 
 _CANCEL = Script("cancel")
@@ -18,7 +18,9 @@ def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None
     """Gives None if the job is nowhere, or dead."""
     outcome = yield from _CANCEL.once(keys, jid, "begin")
     while outcome is None and (found := (yield from find(keys, jid, _ORDER))):
-        outcome = yield from _CANCEL.once(keys, jid, found.place.kind, found.place.key, found.raw, found.mark)
+        outcome = yield from _CANCEL.once(
+            keys, jid, found.place.kind, found.place.key, found.raw, found.mark
+        )
     outcome = outcome or (yield from _CANCEL.once(keys, jid, "end"))
     if outcome is None:
         return "stopping" if (yield from _cancel_in_ruby(keys, jid)) else None
@@ -31,8 +33,8 @@ def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
         return False
     runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
     has_begun = runs is not None and version is None
-    processes = yield from scans.members(keys, keys("processes"))
-    theirs = set(processes) - set((yield from scans.scored_members(keys, keys("workers"))))
+    processes = yield from collections.members(keys, keys("processes"))
+    theirs = set(processes) - set((yield from collections.scored_members(keys, keys("workers"))))
     if not (has_begun or theirs) or (yield from find(keys, jid, ("dead",))):
         return False
     # Sidekiq reports its work only every few seconds, so a job that it does not list is told too.

@@ -10,7 +10,7 @@ from .keys import Keys
 Claim = tuple[int, bytes, str, Keys]  # Its number, the payload, its queue and its shard.
 
 
-class Batch(msgspec.Struct, gc=False):
+class ClaimedJobs(msgspec.Struct, gc=False):
     """Jobs in the order in which to start them, and whether the queues hold more."""
 
     claims: list[Claim]
@@ -26,7 +26,9 @@ def claims_in(chunks: list[Any], queues: list[str], keys: Keys, mixed: bool) -> 
     for first, raws in chunks:
         queue = queues[first % step]
         numbers = range(first, first + step * len(raws), step)
-        by_queue.setdefault(queue, []).extend(zip(numbers, reversed(raws), repeat(queue), repeat(keys)))
+        by_queue.setdefault(queue, []).extend(
+            zip(numbers, reversed(raws), repeat(queue), repeat(keys))
+        )
     if len(parts := list(by_queue.values())) == 1:
         return parts[0]
     claims = [claim for part in parts for claim in part]

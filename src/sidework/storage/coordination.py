@@ -5,14 +5,16 @@ from contextlib import suppress
 
 import msgspec
 
-from . import scans
+from . import collections
 from .keys import Keys
+from .pipeline import reads
 from .plans import Plan, Script, pairs, send
-from .several import reads
 
 _UNLOCK = Script("unlock")
 _USAGE = Script("usage")
-_LOOK_AT = 20_000  # Keys or timers. Nothing indexes the keys of a limit, and a full scan has no bound.
+_LOOK_AT = (
+    20_000  # Keys or timers. Nothing indexes the keys of a limit, and a full scan has no bound.
+)
 _MOST_IDS = 1000
 _PAGE = 1000
 
@@ -32,7 +34,9 @@ def unfinished_batches(keys: Keys, offset: int, limit: int) -> Plan[tuple[list[s
     ids: list[bytes] = []
     while True:
         first, count = offset + len(ids), min(limit - len(ids), _PAGE)
-        page, total = yield from reads(keys, [("ZREVRANGE", key, first, first + count - 1), ("ZCARD", key)])
+        page, total = yield from reads(
+            keys, [("ZREVRANGE", key, first, first + count - 1), ("ZCARD", key)]
+        )
         ids += page or ()
         if len(ids) >= limit or len(page or ()) < count:
             return _texts(ids), total or 0
@@ -41,7 +45,9 @@ def unfinished_batches(keys: Keys, offset: int, limit: int) -> Plan[tuple[list[s
 def schedules(keys: Keys) -> Plan[list[Schedule]]:
     seen = yield from _scores(keys, keys("schedules"))
     for digest, heartbeat in (yield from _scores(keys, keys("schedule_sets"))).items():
-        for id in seen.keys() & (yield from scans.members(keys, keys("schedule_set", digest))):
+        for id in seen.keys() & (
+            yield from collections.members(keys, keys("schedule_set", digest))
+        ):
             seen[id] = max(seen[id], heartbeat)
     # A description has a payload, so each is a command of its own: `reads` stops when it has enough.
     commands = [("HMGET", keys("periodic"), id, id.partition(" ")[0]) for id in seen]
@@ -66,7 +72,7 @@ def _scores(keys: Keys, key: str) -> Plan[dict[str, float]]:
 
 def limit_sizes(keys: Keys, now: float) -> Plan[dict[str, tuple[int, float]]]:
     """The size and the period of each limit that some worker has."""
-    (stored,) = yield from scans.hashes(keys, [keys("limits")])
+    (stored,) = yield from collections.hashes(keys, [keys("limits")])
     sizes = {}
     for name, raw in stored.items():
         with suppress(ValueError):
@@ -80,13 +86,17 @@ def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[i
     """By "name|key": how much of the limit is used, and how many jobs wait for it. Keys with a line come first."""
     timers = yield from _scan_some(keys, ("ZSCAN", keys("timers")), "limit *")
     found = yield from _scan_some(keys, ("SCAN",), f"{keys.prefix}sidework:*|*")
-    ids = [f"{name}|" for name in periods] + [timer.removeprefix("limit ") for timer in _texts(timers[::2])]
+    ids = [f"{name}|" for name in periods] + [
+        timer.removeprefix("limit ") for timer in _texts(timers[::2])
+    ]
     for start in (keys("holders"), keys("starts")):
         ids += [key.removeprefix(start) for key in _texts(found) if key.startswith(start)]
     ids = [id for id in dict.fromkeys(ids) if id.partition("|")[0] in periods][:_MOST_IDS]
     counts = []
     for first in range(0, len(ids), 100):
-        words = [word for id in ids[first : first + 100] for word in (id, periods[id.partition("|")[0]])]
+        words = [
+            word for id in ids[first : first + 100] for word in (id, periods[id.partition("|")[0]])
+        ]
         counts += yield from _USAGE.call(keys, *words)
     return {id: (used, waiting) for id, (used, waiting) in zip(ids, counts, strict=True)}
 
@@ -111,7 +121,11 @@ def blocking_limit(keys: Keys, jid: str, ids: list[str]) -> Plan[tuple[str, int,
     first, behind = yield from reads(keys, [("ZRANGE", party, 0, 0), ("ZRANK", party, ticket)])
     for id in ids:
         ahead, holders = yield from reads(
-            keys, [("ZRANK", keys("line", id), first[0] if behind else ticket), ("SRANDMEMBER", keys("holders", id), 3)]
+            keys,
+            [
+                ("ZRANK", keys("line", id), first[0] if behind else ticket),
+                ("SRANDMEMBER", keys("holders", id), 3),
+            ],
         )
         if ahead is not None:
             return id, ahead + (behind or 0), sorted(_texts(holders or ()))
@@ -134,7 +148,9 @@ def locks(keys: Keys, limit: int) -> Plan[tuple[dict[str, str], int]]:
     found: dict[str, str] = {}
     cursor, key = b"0", keys("locks")
     while True:
-        reply, total = yield from reads(keys, [("HSCAN", key, cursor, "COUNT", min(limit, _PAGE)), ("HLEN", key)])
+        reply, total = yield from reads(
+            keys, [("HSCAN", key, cursor, "COUNT", min(limit, _PAGE)), ("HLEN", key)]
+        )
         cursor, page = reply or (b"0", [])
         found |= {name: jid.decode(errors="replace") for name, jid in pairs(page).items()}
         if cursor == b"0" or len(found) >= limit:

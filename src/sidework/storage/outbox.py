@@ -15,9 +15,9 @@ import msgspec
 
 from ..core.errors import Unavailable
 from ..core.payload import Route
+from .enqueue import CHUNK_JOBS, Entry, Pusher, chunks, parcels, pinned
 from .keys import Keys
 from .plans import Plan, Script
-from .push import CHUNK_JOBS, Entry, Pusher, chunks, parcels, pinned
 from .store import Store
 
 FRESH_FOR = 60.0  # A row that was read longer ago than this must be read again: it may have been delivered since.
@@ -35,7 +35,9 @@ class Row(msgspec.Struct, frozen=True):
 
 
 def pack(store: Store, entries: list[Entry]) -> bytes:
-    return msgspec.msgpack.encode(Row(time.time(), random.randrange(len(store.topology.known_shards)), entries))
+    return msgspec.msgpack.encode(
+        Row(time.time(), random.randrange(len(store.topology.known_shards)), entries)
+    )
 
 
 unpack = msgspec.msgpack.Decoder(Row).decode
@@ -49,13 +51,17 @@ def deliver(store: Store, id: str, row: Row, duplicate: str) -> Plan[tuple[str, 
     return why, list(parts)
 
 
-def _deliver_to(keys: Keys, pusher: Pusher, id: str, entries: list[Entry], duplicate: str) -> Plan[str]:
+def _deliver_to(
+    keys: Keys, pusher: Pusher, id: str, entries: list[Entry], duplicate: str
+) -> Plan[str]:
     stored = 0
     while True:
         part = next(chunks(entries[stored : stored + CHUNK_JOBS], pusher.outbox_share))
         step = "deliver" if stored + len(part) == len(entries) else "part"
         try:
-            reply = yield from _OUTBOX.call(keys, step, id, stored, duplicate, *parcels(part), durable=True)
+            reply = yield from _OUTBOX.call(
+                keys, step, id, stored, duplicate, *parcels(part), durable=True
+            )
         except Unavailable:
             # The row will be tried again, and its size may have been the cause.
             pusher.outbox_share = max(pusher.outbox_share / 2, _LEAST_SHARE)
@@ -91,7 +97,10 @@ def _by_shard(store: Store, row: Row) -> Plan[dict[Keys, list[Entry]]]:
         if row.shard >= len(shards):
             raise Unavailable("The number of shards could not be read from the first one.")
     home, age = shards[row.shard % len(shards)], time.time() - row.written
-    routes = {route: (pinned(store.topology, route) or home, _aged(route, age)) for route in dict(row.entries)}
+    routes = {
+        route: (pinned(store.topology, route) or home, _aged(route, age))
+        for route in dict(row.entries)
+    }
     parts = defaultdict(list)
     for route, raw in row.entries:
         keys, aged = routes[route]
@@ -104,6 +113,8 @@ def _aged(route_json: bytes, age: float) -> bytes:
     if age < 1 or route_json.startswith(b'{"feature"'):
         return route_json
     route = msgspec.json.decode(route_json, type=Route)
-    delay = route.delay and max(route.delay - age, 0.001)  # A debounced job has to pass through `schedule`.
+    delay = route.delay and max(
+        route.delay - age, 0.001
+    )  # A debounced job has to pass through `schedule`.
     expires_in = route.expires_in and route.expires_in - age
     return msgspec.json.encode(msgspec.structs.replace(route, delay=delay, expires_in=expires_in))

@@ -19,9 +19,9 @@ import msgspec
 from hiredis import ReplyError
 
 from ..core.errors import Unavailable, shown_as
-from .address import Node
+from .client.shortage import is_shortage
+from .client.url import Node
 from .keys import NAMES, Keys
-from .shortage import is_shortage
 
 T = TypeVar("T")
 
@@ -35,13 +35,19 @@ class Command(msgspec.Struct, gc=False):
     keys: Keys
     words: tuple[Any, ...]
     blocks: float = 0.0  # The seconds for which the server may hold the reply back.
-    durable: bool = False  # Whether replicas must have the write before it counts, where there are any.
-    movable: bool = False  # Whether to fail at once if the shard is away, as the caller can do without it.
+    durable: bool = (
+        False  # Whether replicas must have the write before it counts, where there are any.
+    )
+    movable: bool = (
+        False  # Whether to fail at once if the shard is away, as the caller can do without it.
+    )
     before: tuple[tuple[Any, ...], ...] = ()  # The start of a transaction that `words` ends.
     adds_jobs: bool = False  # Whether to refuse a server that may evict them. It must be durable.
     # Set by a topology, and then the command is tried once.
     node: Node | None = None
-    then: tuple[tuple[Any, ...], ...] = ()  # Sent with it on the same connection. The reply is a list of all.
+    then: tuple[
+        tuple[Any, ...], ...
+    ] = ()  # Sent with it on the same connection. The reply is a list of all.
     keeps_errors: bool = False  # The reply is such a list, and even the first may be an error.
 
 
@@ -70,14 +76,14 @@ class Expect(msgspec.Struct, gc=False):
     seconds: float
 
 
-class Errand(msgspec.Struct, gc=False):
+class ExternalCall(msgspec.Struct, gc=False):
     """I/O with something other than Redis. The reply is what the function for the driver's colour gives."""
 
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]
 
 
-Plan: TypeAlias = Generator[Command | Shared | Expect | Pause | Errand, Any, T]
+Plan: TypeAlias = Generator[Command | Shared | Expect | Pause | ExternalCall, Any, T]
 
 
 class Refused(Exception):
@@ -116,7 +122,10 @@ def send(keys: Keys, *words: Any, blocks: float = 0.0, movable: bool = False) ->
 
 def pairs(reply: list[bytes]) -> dict[str, bytes]:
     """A hash, from the reply of HGETALL."""
-    return {name.decode(errors="replace"): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+    return {
+        name.decode(errors="replace"): value
+        for name, value in zip(reply[::2], reply[1::2], strict=True)
+    }
 
 
 def checked(reply: Any) -> Any:
@@ -198,7 +207,9 @@ class Script:
         try:
             if after:  # By its text: once the transaction has begun, it would be too late to find it missing.
                 before = ((b"MULTI",), after, (b"EVAL", self.text, *keys.declared, *args))
-                return (yield Command(keys, (b"EXEC",), 0.0, durable, movable, before, self._adds_jobs))
+                return (
+                    yield Command(keys, (b"EXEC",), 0.0, durable, movable, before, self._adds_jobs)
+                )
             words = (b"EVALSHA", self.sha, *keys.declared, *args)
             command = Command(keys, words, 0.0, durable, movable, (), self._adds_jobs)
             try:
@@ -210,7 +221,9 @@ class Script:
             if once:
                 lanes.append((lane, serial + 1, ends_at))
 
-    def once(self, keys: Keys, *args: Any, durable: bool = False, movable: bool = False) -> Plan[Any]:
+    def once(
+        self, keys: Keys, *args: Any, durable: bool = False, movable: bool = False
+    ) -> Plan[Any]:
         """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
         return self.call(keys, *args, once=True, durable=durable, movable=movable)
 

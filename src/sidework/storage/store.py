@@ -5,15 +5,15 @@ import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from .address import Address
-from .driver import Driver
-from .faults import explain
+from .client.driver import Driver
+from .client.errors import explain
+from .client.topology import Topology
+from .client.url import Address
+from .enqueue import Pusher
 from .plans import Plan, T
-from .push import Pusher
-from .topology import Topology
 
 if TYPE_CHECKING:
-    from .async_driver import AsyncDriver
+    from .client.async_driver import AsyncDriver
 
 TIMEOUT = 2.0  # For each read. A call is tried twice.
 
@@ -36,7 +36,7 @@ class Store:
         loop = sys.modules["asyncio"].get_running_loop()  # Whoever awaits this has imported it.
         if (driver := self._by_loop.get(loop)) is None or driver.pid != os.getpid():
             try:
-                from .async_driver import AsyncDriver
+                from .client.async_driver import AsyncDriver
             except OSError as error:  # No descriptor is left to read the module with.
                 raise explain(self.address, error) from None
 
@@ -48,11 +48,11 @@ class Store:
 
 def _topology(address: Address, timeout: float) -> Topology:
     if address.layout == "sentinel":
-        from .sentinel import Sentinel
+        from .client.sentinel import Sentinel
 
         return Sentinel(address, timeout)
     if address.layout == "cluster":
-        from .cluster import Cluster
+        from .client.cluster import Cluster
 
         return Cluster(address, timeout)
     return Topology(address, timeout)

@@ -13,12 +13,12 @@ from typing import Any
 
 import msgspec
 
-from ..core.board import RENEWED, Board
-from ..core.channel import Channel, Launch
-from ..core.processes import kill_descendants
-from ..core.signals import DUMP_SIGNAL, SIGNALS
-from . import dumps
-from .offspring import Offspring
+from ..ipc.channel import Channel, Launch
+from ..ipc.processes import kill_descendants
+from ..ipc.shared_state import RENEWED, SharedState
+from ..ipc.signals import DUMP_SIGNAL, SIGNALS
+from . import stacks as dumps
+from .subprocesses import Subprocesses
 
 # Beyond `-t`, for a worker to let its jobs unwind, run its hooks and sign off.
 _LEEWAY = 2.0
@@ -34,12 +34,14 @@ class Child:
         self.identity = self.url = ""  # Known once the app is imported.
         self.failure: str | None = None  # Why it could not start, or go on.
         self.exit_code: int | None = None
-        self.seated = not launch.settings.alone  # Whether it counts towards the size of the pool.
+        self.in_pool = not launch.settings.alone  # Whether it counts towards the size of the pool.
         self.outdated = False  # It is to be replaced once a successor is ready.
         self.said_ready = self.quiet = self.frozen = self.killed = False
         self.thawed = self.vouched = self._dumped = -math.inf
         self.kill_at = self.stuck_since = self._interrupted = math.inf
-        self.dump_due: float | None = None  # When to take its stacks from outside, if it has not logged them.
+        self.dump_due: float | None = (
+            None  # When to take its stacks from outside, if it has not logged them.
+        )
         self.stuck: dict[int, list[str]] = {}  # Stacks, by claim.
         self._excused = False
 
@@ -48,8 +50,8 @@ class Child:
         self.channel = Channel(ours)
         self.signals, signals_in = os.pipe()
         self._dumps, dumps_in = os.pipe()
-        memory = _shared_file(Board.size(self.settings.concurrency))
-        self.board = Board(self.settings.concurrency, memory)
+        memory = _shared_file(SharedState.size(self.settings.concurrency))
+        self.shared = SharedState(self.settings.concurrency, memory)
         for fd in (self.signals, signals_in, self._dumps):
             os.set_blocking(fd, False)
         fds = [theirs.detach(), signals_in, dumps_in, memory]
@@ -61,12 +63,12 @@ class Child:
         finally:
             for fd in fds:
                 os.close(fd)
-        self._offspring = Offspring(self.pid)
+        self._offspring = Subprocesses(self.pid)
 
     @property
     def ready(self) -> bool:
         """Whether it has got as far as taking jobs. Its first may kill it, or take the GIL, before it can say so."""
-        return self.said_ready or self.board.status[RENEWED] > 0
+        return self.said_ready or self.shared.status[RENEWED] > 0
 
     @property
     def died(self) -> bool:
@@ -80,10 +82,13 @@ class Child:
             self._interrupted = min(self._interrupted, now)
             order = "hurry" if now - self._interrupted >= _ECHO else "stop"
         elif order == "restart":
-            if self.ready or not self.seated:
+            if self.ready or not self.in_pool:
                 self.outdated = True
                 return
-            self.seated, order = False, "stop"  # It may be loading the old code, and is no successor to anyone.
+            self.in_pool, order = (
+                False,
+                "stop",
+            )  # It may be loading the old code, and is no successor to anyone.
         elif order == "dump":
             if now - self._dumped < _ECHO / 4:
                 return
@@ -91,13 +96,15 @@ class Child:
         self.channel.send(order)
         self._excused |= order in ("quiet", "stop", "hurry")
         if order in ("stop", "hurry"):
-            self.kill_at = min(self.kill_at, now + _LEEWAY + (self.settings.timeout if order == "stop" else 0))
+            self.kill_at = min(
+                self.kill_at, now + _LEEWAY + (self.settings.timeout if order == "stop" else 0)
+            )
             if not self.identity:
                 self.kill()  # It holds nothing, and an import can take long.
 
     def retire(self) -> None:
         """Free its seat now, and let it finish its jobs however long they take."""
-        self.seated = False
+        self.in_pool = False
         self.order("retire")
 
     def kill(self) -> None:
@@ -110,7 +117,7 @@ class Child:
     def ended(self) -> None:
         """Clear up after the process, before its jobs go back to their queues."""
         self._close()
-        if self.died or self.killed or self.board.running():
+        if self.died or self.killed or self.shared.running():
             self._offspring.kill()
 
     def stacks(self) -> dict[int, list[str]]:
@@ -119,14 +126,18 @@ class Child:
             return {}
         os.kill(self.pid, DUMP_SIGNAL)
         text, wait = b"", 0.5
-        while select.select([self._dumps], [], [], wait)[0] and (more := os.read(self._dumps, 1 << 16)):
+        while select.select([self._dumps], [], [], wait)[0] and (
+            more := os.read(self._dumps, 1 << 16)
+        ):
             text, wait = text + more, 0.05
         return dumps.parse(text.decode(errors="replace"))
 
     def blamed(self) -> dict[int, Any]:
         """What this process's end means for the jobs that it was running."""
-        running = self.board.running().values()
-        blamed: dict[int, Any] = {} if self._excused or self.killed else dict.fromkeys(running, True)
+        running = self.shared.running().values()
+        blamed: dict[int, Any] = (
+            {} if self._excused or self.killed else dict.fromkeys(running, True)
+        )
         for claim, stack in self.stuck.items():
             # Scripts cannot read past a field with hundreds of values.
             blamed[claim] = {"kind": "timeout", "stack": stack[:100]}
@@ -140,9 +151,9 @@ class Child:
         """
         if self._excused:
             return False
-        return self.failure is not None or (self.died and not self.board.running())
+        return self.failure is not None or (self.died and not self.shared.running())
 
-    def obituary(self) -> str:
+    def exit_reason(self) -> str:
         """How it ended."""
         code = self.exit_code or 0
         how = f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"

@@ -9,7 +9,9 @@ from pathlib import Path
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The cores that the process may run on, or fewer if its container has a CPU limit."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     return max(1, min([cores, *map(math.ceil, _quotas(root))]))
 
 

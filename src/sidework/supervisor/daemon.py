@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from ..core.errors import Error
-from ..core.signals import SIGNALS
+from ..ipc.signals import SIGNALS
 
 _READY = b"\0"
 
@@ -24,7 +24,9 @@ class Daemon:
                 said = pipe.read()
             if said == _READY:
                 sys.exit(0)
-            raise Error(said.decode() or "sidework ended before its workers were ready. See its log.")
+            raise Error(
+                said.decode() or "sidework ended before its workers were ready. See its log."
+            )
         os.close(word)
         os.setsid()
         null = os.open(os.devnull, os.O_RDWR)

@@ -30,7 +30,9 @@ def _lock(path: str) -> int:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
         except OSError as error:
-            raise Error(f"The pidfile {path} cannot be written: {error.strerror}. Choose another path.") from None
+            raise Error(
+                f"The pidfile {path} cannot be written: {error.strerror}. Choose another path."
+            ) from None
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -7,8 +7,8 @@ from time import monotonic
 
 import msgspec
 
-from ..core.channel import Launch
 from ..core.logs import log
+from ..ipc.channel import Launch
 from .backoff import Backoff
 from .child import Child
 
@@ -26,7 +26,11 @@ class Pool:
     """`tend` starts and retires workers until the pool is as it should be. `spawn` starts one."""
 
     def __init__(
-        self, launch: Launch, size: int, spawn: Callable[[Launch], Child], on_booted: Callable[[], None]
+        self,
+        launch: Launch,
+        size: int,
+        spawn: Callable[[Launch], Child],
+        on_booted: Callable[[], None],
     ) -> None:
         self.children: dict[int, Child] = {}
         self.state = "working"  # Or "quiet", "draining" or "stopping".
@@ -43,7 +47,9 @@ class Pool:
         """Whether the supervisor has nothing more to wait for."""
         if self.children or self.state == "quiet":
             return False
-        return self.state == "stopping" or not (self._size or (self._suspects and self.state == "working"))
+        return self.state == "stopping" or not (
+            self._size or (self._suspects and self.state == "working")
+        )
 
     def order(self, order: str) -> None:
         """Act on a signal to the supervisor."""
@@ -70,7 +76,7 @@ class Pool:
             if self._suspects and not any(child.settings.alone for child in self.children.values()):
                 self._suspects = False
                 self._start(alone=True)
-        for _ in range(self._size - len(self._seated)):
+        for _ in range(self._size - len(self._in_pool)):
             self._start()
 
     def welcome(self, child: Child) -> None:
@@ -81,9 +87,9 @@ class Pool:
 
     def dismiss(self, child: Child) -> None:
         """A worker is leaving for good."""
-        if child.seated and len(self._seated) <= self._size:
+        if child.in_pool and len(self._in_pool) <= self._size:
             self._size -= 1
-        child.seated = False
+        child.in_pool = False
 
     def isolate(self) -> None:
         """Some job has to run in a process by itself."""
@@ -94,36 +100,40 @@ class Pool:
         if self.state == "draining" and not (child.died and child.ready):
             self.dismiss(child)
         del self.children[child.pid]
-        if not child.seated and child.board.running() and self._launch.settings.idle_exit is not None:
+        if (
+            not child.in_pool
+            and child.shared.running()
+            and self._launch.settings.idle_exit is not None
+        ):
             # Its jobs go back to their queues, which the others may just have left as empty.
             self._encore_until = monotonic() + _ENCORE
         if not child.died:
             return
         if not child.ready:
-            self._did_not_start(child.obituary())
+            self._did_not_start(child.exit_reason())
             return
-        log.error("%s", child.obituary())
+        log.error("%s", child.exit_reason())
         if child.settings.alone:
             self.isolate()  # It may have left other suspects.
         elif self.state != "stopping":
             self._backoff.died(monotonic() - child.started)
 
     @property
-    def _seated(self) -> list[Child]:
-        return [child for child in self.children.values() if child.seated]
+    def _in_pool(self) -> list[Child]:
+        return [child for child in self.children.values() if child.in_pool]
 
     def _check_booted(self) -> None:
-        if not self._booted and 0 < self._size <= sum(child.ready for child in self._seated):
+        if not self._booted and 0 < self._size <= sum(child.ready for child in self._in_pool):
             self._booted = True
             self._on_booted()
 
     def _roll(self) -> None:
         """Replace outdated workers one at a time, each only once its successor is ready."""
-        outdated = [child for child in self._seated if child.outdated]
-        if outdated and all(child.ready for child in self._seated):
-            if len(self._seated) > self._size:
+        outdated = [child for child in self._in_pool if child.outdated]
+        if outdated and all(child.ready for child in self._in_pool):
+            if len(self._in_pool) > self._size:
                 outdated.pop(0).retire()
-            if outdated and len(self._seated) == self._size:
+            if outdated and len(self._in_pool) == self._size:
                 self._start()
 
     def _did_not_start(self, why: str) -> None:
@@ -136,9 +146,9 @@ class Pool:
             self.failure = why
         else:
             log.error("%s", why)
-            if any(child.outdated for child in self._seated):
+            if any(child.outdated for child in self._in_pool):
                 log.error("The new code did not boot, so the old workers go on")
-            for child in self._seated:
+            for child in self._in_pool:
                 child.outdated = False
             if self.state != "stopping":
                 self._backoff.did_not_start()
@@ -149,7 +159,9 @@ class Pool:
             return
         settings = self._launch.settings.for_suspects() if alone else self._launch.settings
         try:
-            child = self._spawn(msgspec.structs.replace(self._launch, settings=settings, patient=self._booted))
+            child = self._spawn(
+                msgspec.structs.replace(self._launch, settings=settings, patient=self._booted)
+            )
         except OSError as error:
             self._did_not_start(f"A worker could not be started: {error}")
             return

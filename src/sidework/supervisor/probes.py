@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from ..core.board import (
+from ..ipc.shared_state import (
     CONNECTED,
     EXCHANGE_LEAD,
     EXCHANGED,
@@ -25,18 +25,23 @@ class Probes:
 
     def live(self) -> bool:
         """False if a worker has stalled in a way that only a restart can cure."""
-        return not any(child.ready and _stalled(child) for child in list(self._pool.children.values()))
+        return not any(
+            child.ready and _stalled(child) for child in list(self._pool.children.values())
+        )
 
     def ready(self) -> bool:
         """Whether some worker is connected and taking jobs, or will when it has a free slot."""
         return self._pool.state == "working" and any(
-            child.ready and child.seated and not (child.quiet or child.frozen) and child.board.status[CONNECTED]
+            child.ready
+            and child.in_pool
+            and not (child.quiet or child.frozen)
+            and child.shared.status[CONNECTED]
             for child in list(self._pool.children.values())
         )
 
 
 def _stalled(child: Child) -> bool:
-    status, long_ago = child.board.status, monotonic() - STALLED_AFTER
+    status, long_ago = child.shared.status, monotonic() - STALLED_AFTER
     if child.quiet or max(child.started, 0 if child.frozen else child.thawed) > long_ago:
         return False
     if status[STALLED]:
@@ -44,4 +49,4 @@ def _stalled(child: Child) -> bool:
     loops = ((WATCHED, EXCHANGE_LEAD), (EXCHANGED, WATCH_LEAD))
     leads = [status[lead] for last_round, lead in loops if status[last_round] < long_ago]
     # A job that holds the GIL slows both loops alike. A restart would only repeat it.
-    return bool(leads) and (child.frozen or not child.board.running() or max(leads) >= _MOST_LEAD)
+    return bool(leads) and (child.frozen or not child.shared.running() or max(leads) >= _MOST_LEAD)

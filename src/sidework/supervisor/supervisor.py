@@ -11,16 +11,16 @@ from time import monotonic
 from typing import Any
 
 from ..core import logs
-from ..core.channel import Launch
 from ..core.errors import Error
-from ..core.processes import set_title
-from ..core.signals import SIGNALS, forward_signals
+from ..ipc.channel import Launch
+from ..ipc.processes import set_title
+from ..ipc.signals import SIGNALS, forward_signals
 from .child import Child
-from .keeper import Keeper
+from .leases import LeaseKeeper
+from .monitor import Monitor
 from .pool import Pool
 from .probes import Probes
 from .systemd import Systemd
-from .warden import Warden
 
 _ROUND = 0.25
 
@@ -28,14 +28,22 @@ _ROUND = 0.25
 class Supervisor:
     """`run` blocks until the pool has ended. `on_ready` is called when every worker first is."""
 
-    def __init__(self, launch: Launch, size: int, health: tuple[str, int] | None, on_ready: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        size: int,
+        health: tuple[str, int] | None,
+        on_ready: Callable[[], None],
+    ) -> None:
         self._launch, self._on_ready = launch, on_ready
         self._pool = Pool(launch, size, self._spawn, self._announce)
-        self._keeper, self._systemd = Keeper(), Systemd()
-        self._warden = Warden(self._pool, self._keeper, launch.max_memory)
+        self._keeper, self._systemd = LeaseKeeper(), Systemd()
+        self._warden = Monitor(self._pool, self._keeper, launch.max_memory)
         self._probes = Probes(self._pool)
         if health is not None:
-            from .health import serve  # http.server costs memory that most supervisors need not spend.
+            from .health import (
+                serve,  # http.server costs memory that most supervisors need not spend.
+            )
 
             serve(self._probes, *health)
         self._selector = selectors.DefaultSelector()
@@ -50,8 +58,12 @@ class Supervisor:
         pool = self._pool
         pool.tend()
         while not pool.over:
-            set_title(self._launch.settings.tag, "supervisor" + " stopping" * (pool.state != "working"))
-            self._systemd.report(stopping=pool.state in ("draining", "stopping"), live=self._probes.live())
+            set_title(
+                self._launch.settings.tag, "supervisor" + " stopping" * (pool.state != "working")
+            )
+            self._systemd.report(
+                stopping=pool.state in ("draining", "stopping"), live=self._probes.live()
+            )
             for key, _ in self._selector.select(min(_ROUND, self._warden.next_due - monotonic())):
                 key.data()
             self._reap()
@@ -67,8 +79,12 @@ class Supervisor:
 
     def _spawn(self, launch: Launch) -> Child:
         child = Child(launch)
-        self._selector.register(child.channel.socket, selectors.EVENT_READ, partial(self._hear_messages, child))
-        self._selector.register(child.signals, selectors.EVENT_READ, partial(self._hear_signals, child))
+        self._selector.register(
+            child.channel.socket, selectors.EVENT_READ, partial(self._hear_messages, child)
+        )
+        self._selector.register(
+            child.signals, selectors.EVENT_READ, partial(self._hear_signals, child)
+        )
         return child
 
     def _hear_own_signals(self) -> None:

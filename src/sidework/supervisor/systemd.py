@@ -22,7 +22,10 @@ class Systemd:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
                 sock.setblocking(False)
-                sock.sendto(state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address)
+                sock.sendto(
+                    state.encode(),
+                    "\0" + self._address[1:] if self._address[0] == "@" else self._address,
+                )
 
     def report(self, stopping: bool, live: bool) -> None:
         """Call a few times a second."""

@@ -11,17 +11,17 @@ from typing import Any
 
 from ..app import App
 from ..context import Context
-from ..core.board import Board
 from ..core.errors import UnknownJob
 from ..core.payload import Fields
-from ..core.run import Host, Run
-from ..features.resumable.journal import Journal
-from ..features.resumable.positions import Position
+from ..core.run import Run, WorkerInfo
+from ..features.resumable.cursors import Position
+from ..features.resumable.progress import SavedProgress
+from ..ipc.shared_state import SharedState
 from ..worker.beginning import NO_JOB
+from ..worker.event_loop import EventLoop
 from ..worker.executor import Executor
-from ..worker.loop import Loop
 from .commits import Commits
-from .memory import Memory
+from .fake.jobs import Memory
 from .record import Record
 
 _claims = count(1)
@@ -40,7 +40,7 @@ class Attempt:
     ) -> None:
         self._commits = commits
         self._record, self._items_left = record, interrupt_after
-        host = Host("sidework.testing", app.producer)
+        host = WorkerInfo("sidework.testing", app.producer)
         host.clock_offset += memory.skew
         job = record.definition or NO_JOB
         self.run = memory.running[record.id] = Run(
@@ -51,9 +51,9 @@ class Attempt:
         self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}
         record.error = None
 
-    def execute(self, loop: Loop) -> None:
+    def execute(self, loop: EventLoop) -> None:
         """A sync job runs on this thread, and so within the test's database transaction, if it has one."""
-        executor = Executor(self._app, Board(1), loop)
+        executor = Executor(self._app, SharedState(1), loop)
         if self.run.job.is_async:
             contextvars.Context().run(loop.settle, executor.arun(self.run))
         else:
@@ -66,21 +66,21 @@ class Attempt:
 
     def _observe(self, _: Context) -> Generator[None, Any, None]:
         if self._items_left is not None:
-            self._count_items(Journal.of(self.run))
+            self._count_items(SavedProgress.of(self.run))
         with self._commits.around_job():
             self._record.result = yield
 
     def _observe_error(self, _: Context, error: BaseException) -> None:
         self._record.error = error
 
-    def _count_items(self, journal: Journal) -> None:
+    def _count_items(self, journal: SavedProgress) -> None:
         advance = journal.advance
 
         def counting(path: str, position: Position) -> None:
             advance(path, position)
             if self._items_left and not position[2]:  # The end of a loop is no item.
                 self._items_left -= 1
-                self.run.host.stopping = not self._items_left
+                self.run.worker.stopping = not self._items_left
 
         vars(journal)["advance"] = counting
 

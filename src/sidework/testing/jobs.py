@@ -10,13 +10,13 @@ from ..app import App
 from ..core.errors import ArgumentError, Error, suggest
 from ..core.hooks import Hook
 from ..core.options import Duration, seconds, whole_number
-from ..worker.loop import Loop
+from ..worker.event_loop import EventLoop
 from .attempt import Attempt
 from .commits import Commits
+from .fake.jobs import Memory
+from .fake.store import FakeStore, admin_refused, checked_app, redirected
 from .matching import Filters, Match, Which
-from .memory import Memory
 from .record import Record
-from .stores import StandIn, admin_refused, checked_app, redirected
 
 
 class DrainOptions(TypedDict, total=False):
@@ -37,16 +37,16 @@ class Jobs:
 
     def __init__(self, app: App) -> None:
         self._app = checked_app(app)
-        self._stand_in = StandIn(Memory(app.definitions))
+        self._stand_in = FakeStore(Memory(app.definitions))
         self._commits = Commits(app)
         self._exit = ExitStack()
-        self._loop: Loop | None = None
+        self._loop: EventLoop | None = None
 
     def __enter__(self) -> Self:
         self._exit.enter_context(redirected(self._app, self._stand_in.store))
         self._exit.enter_context(admin_refused(self._app))
         self._exit.enter_context(self._commits)
-        self._loop = Loop()
+        self._loop = EventLoop()
         self._exit.callback(self._loop.close, 1.0)
         return self
 
@@ -58,7 +58,9 @@ class Jobs:
         """The jobs that have been enqueued, in order, whether or not they have run since."""
         return list(filter(Match(self._app, which, filters), self._records()))
 
-    def assert_enqueued(self, which: Which = None, /, *, times: int = 1, **filters: Unpack[Filters]) -> Record:
+    def assert_enqueued(
+        self, which: Which = None, /, *, times: int = 1, **filters: Unpack[Filters]
+    ) -> Record:
         """Fail unless exactly so many jobs fit. Gives the last of them."""
         __tracebackhide__ = True
         if times == 0:
@@ -85,7 +87,9 @@ class Jobs:
     async def adrain(self, which: Which = None, /, **options: Unpack[DrainOptions]) -> list[Record]:
         """`drain`, with async jobs and hooks on the running event loop, and sync ones on another thread."""
         __tracebackhide__ = True
-        return await asyncio.to_thread(self._drain, which, options, self._loop and Loop(asyncio.get_running_loop()))
+        return await asyncio.to_thread(
+            self._drain, which, options, self._loop and EventLoop(asyncio.get_running_loop())
+        )
 
     def advance(self, duration: Duration) -> None:
         """Let time pass for due times and expiry, and for nothing else."""
@@ -100,7 +104,9 @@ class Jobs:
             self._stand_in.run(periodic.fire(memory.now()))
         calls = [Record(raw, self._app.definitions) for _, raw in ticks]
         if not any(map(match, calls)):
-            raise AssertionError(f"No periodic call is registered for {match}. The app has: {calls or 'none'}.")
+            raise AssertionError(
+                f"No periodic call is registered for {match}. The app has: {calls or 'none'}."
+            )
         with self._stand_in.verbs.lock:
             before = len(memory.records)
             for call, tick in zip(calls, ticks, strict=True):
@@ -123,7 +129,9 @@ class Jobs:
             self._memory.promote()
             return list(self._memory.records.values())
 
-    def _drain(self, which: Which, options: Mapping[str, Any], loop: Loop | None) -> list[Record]:
+    def _drain(
+        self, which: Which, options: Mapping[str, Any], loop: EventLoop | None
+    ) -> list[Record]:
         __tracebackhide__ = True
         _check(options)
         if loop is None:
@@ -136,7 +144,7 @@ class Jobs:
         finally:
             _call_hooks((*hooks.get("quiet", ()), *hooks.get("shutdown", ())), loop)
 
-    def _run_all(self, match: Match, options: Mapping[str, Any], loop: Loop) -> list[Record]:
+    def _run_all(self, match: Match, options: Mapping[str, Any], loop: EventLoop) -> list[Record]:
         __tracebackhide__ = True
         ran: dict[Record, None] = {}
         memory, lock = self._memory, self._stand_in.verbs.lock
@@ -147,7 +155,9 @@ class Jobs:
                 if (record := self._next(match, options, ran)) is None:
                     return list(ran)
                 if (runs_left := runs_left - 1) < 0:
-                    raise AssertionError(f"The drain does not end: {record!r} is next. If it will, raise max_runs.")
+                    raise AssertionError(
+                        f"The drain does not end: {record!r} is next. If it will, raise max_runs."
+                    )
                 if not memory.claim(record):
                     continue
                 items = options.get("interrupt_after") or options.get("interrupt_every")
@@ -157,14 +167,24 @@ class Jobs:
                 memory.settle(attempt.run)
             ran[record] = None
             if (error := record.error) is not None:
-                goes_on = record.state == "retrying" and options.get("retries") and not _is_unknown(record)
-                if isinstance(error, KeyboardInterrupt) or (options.get("raise_errors", True) and not goes_on):
-                    error.add_note(f"Raised by {record!r}. To go on after a failure, drain with raise_errors=False.")
+                goes_on = (
+                    record.state == "retrying"
+                    and options.get("retries")
+                    and not _is_unknown(record)
+                )
+                if isinstance(error, KeyboardInterrupt) or (
+                    options.get("raise_errors", True) and not goes_on
+                ):
+                    error.add_note(
+                        f"Raised by {record!r}. To go on after a failure, drain with raise_errors=False."
+                    )
                     raise error
-            if attempt.run.host.stopping and "interrupt_after" in options:
+            if attempt.run.worker.stopping and "interrupt_after" in options:
                 return list(ran)
 
-    def _next(self, match: Match, options: Mapping[str, Any], ran: Mapping[Record, None]) -> Record | None:
+    def _next(
+        self, match: Match, options: Mapping[str, Any], ran: Mapping[Record, None]
+    ) -> Record | None:
         """Jobs of other programs stay where they are, unless a worker of this app would take them."""
         served = {"default", *(job.options.queue for job in self._app.definitions.values())}
 
@@ -172,18 +192,24 @@ class Jobs:
             return match(record) and (record.definition is not None or record.queue in served)
 
         def first_queued() -> Record | None:
-            return next((each for each in waiting.values() if each.state == "queued" and wanted(each)), None)
+            return next(
+                (each for each in waiting.values() if each.state == "queued" and wanted(each)), None
+            )
 
         waiting = self._memory.waiting
         if found := first_queued():
             return found
         self._memory.promote()
         early = {"scheduled": options.get("scheduled"), "retrying": options.get("retries")}
-        later = (each for each in waiting.values() if early.get(each.state) and not (each in ran and _is_unknown(each)))
+        later = (
+            each
+            for each in waiting.values()
+            if early.get(each.state) and not (each in ran and _is_unknown(each))
+        )
         return first_queued() or min(filter(wanted, later), key=lambda each: each.due, default=None)
 
 
-def _call_hooks(hooks: Iterable[Hook], loop: Loop) -> None:
+def _call_hooks(hooks: Iterable[Hook], loop: EventLoop) -> None:
     """Call each in an empty context, as a worker does. An outbox's sweeper is left out."""
     for hook in hooks:
         if not getattr(hook, "needs_server", False):
@@ -197,11 +223,15 @@ def _is_unknown(record: Record) -> bool:
 
 def _check(options: Mapping[str, Any]) -> None:
     for name in options.keys() - DrainOptions.__annotations__.keys():
-        raise ArgumentError(f"drain has no option {name!r}. {suggest(name, DrainOptions.__annotations__)}")
+        raise ArgumentError(
+            f"drain has no option {name!r}. {suggest(name, DrainOptions.__annotations__)}"
+        )
     for name in options.keys() & {"interrupt_after", "interrupt_every", "max_runs"}:
         whole_number(name, options[name], least=1)
     for name in options.keys() & {"scheduled", "retries", "raise_errors", "lifecycle"}:
         if not isinstance(options[name], bool):
             raise ArgumentError(f"{name} is True or False, not {options[name]!r}.")
     if "interrupt_after" in options and "interrupt_every" in options:
-        raise ArgumentError("interrupt_after ends the drain and interrupt_every goes on with it. Give one of them.")
+        raise ArgumentError(
+            "interrupt_after ends the drain and interrupt_every goes on with it. Give one of them."
+        )

@@ -9,7 +9,7 @@ import msgspec
 from ..core.active_job import unwrapped
 from ..core.definition import Definition
 from ..core.errors import UnknownJob
-from ..core.keying import by_name
+from ..core.key_functions import by_name
 from ..core.payload import Fields, Payload, parse
 from ..core.run import State
 
@@ -62,7 +62,9 @@ class Record:
         with suppress(UnknownJob):
             if self.definition is not None:
                 signature, payload = self.definition.signature, self.parse()
-                return by_name(signature)(*signature.load(payload.args, payload.kwargs, payload.zones))
+                return by_name(signature)(
+                    *signature.load(payload.args, payload.kwargs, payload.zones)
+                )
         return self.kwargs
 
     @property
@@ -93,7 +95,9 @@ class Record:
     def parse(self) -> Payload:
         """The payload as a worker reads it."""
         payload = parse(self.raw)
-        return payload if payload.name in self._definitions else unwrapped(payload, self._definitions)
+        return (
+            payload if payload.name in self._definitions else unwrapped(payload, self._definitions)
+        )
 
     def rewrite(self, **changes: Any) -> None:
         """Set fields of the payload, or with None remove them."""
@@ -104,7 +108,9 @@ class Record:
         with suppress(UnknownJob):
             if self.definition is not None:
                 return self.definition.signature.load(payload.args, payload.kwargs, payload.zones)
-        return tuple(msgspec.json.decode(payload.args)), msgspec.json.decode(payload.kwargs or b"{}")
+        return tuple(msgspec.json.decode(payload.args)), msgspec.json.decode(
+            payload.kwargs or b"{}"
+        )
 
     def __repr__(self) -> str:
         delay = f", delay={self.delay:g}" * bool(self.delay)

@@ -7,10 +7,10 @@ from typing import Self, Unpack
 from ..app import App
 from ..core.errors import ArgumentError
 from ..core.settings import WorkerOptions
-from ..storage.local import LocalServer
+from ..devserver.server import LocalServer
 from ..storage.store import Store
 from ..worker.embedded import Worker
-from .stores import checked_app, redirected
+from .fake.store import checked_app, redirected
 
 
 class Server:
@@ -23,7 +23,9 @@ class Server:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self.url = stack.enter_context(LocalServer("--hz", "100")).url  # It exits only on a tick.
+            self.url = stack.enter_context(
+                LocalServer("--hz", "100")
+            ).url  # It exits only on a tick.
             stack.enter_context(redirected(self._app, Store(self.url)))
             self._exit = stack.pop_all()
         return self

@@ -15,7 +15,7 @@ with extra("web", "The dashboard"):
     from starlette.concurrency import run_in_threadpool
     from starlette.types import ASGIApp
 
-    from .guard import Grant, Guard
+    from .auth import Grant, Guard
     from .routes import pages
 
 __all__ = ["asgi", "wsgi"]
@@ -74,7 +74,9 @@ def wsgi(
 
 def _admin(app: object) -> Admin:
     if not isinstance(app, App | Admin):
-        raise ArgumentError(f"The dashboard takes a sidework App or an Admin, not a {type(app).__name__}.")
+        raise ArgumentError(
+            f"The dashboard takes a sidework App or an Admin, not a {type(app).__name__}."
+        )
     return app.admin if isinstance(app, App) else app
 
 
@@ -87,6 +89,10 @@ def _check(auth: object, password: object, csrf: object) -> None:
     if password is not None and not (isinstance(password, str) and password):
         raise ArgumentError("The dashboard's password must be some text, and not empty.")
     if auth is not None and not callable(auth):
-        raise ArgumentError("auth takes a function of the request. For a password, write password=...")
+        raise ArgumentError(
+            "auth takes a function of the request. For a password, write password=..."
+        )
     if csrf is not None and not callable(csrf):
-        raise ArgumentError("csrf takes a function of the request, which gives the hidden form fields as a dict.")
+        raise ArgumentError(
+            "csrf takes a function of the request, which gives the hidden form fields as a dict."
+        )

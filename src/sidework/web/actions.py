@@ -11,10 +11,10 @@ from starlette.responses import Response
 
 from ..admin import Outcome, Selection, Snapshot, State
 from ..core.errors import ArgumentError
+from ..core.humanize import clip, counted
 from ..core.naming import some
-from ..core.wording import clip, counted
 from .jobs import filters_of, target_of
-from .visit import LISTS, Visit
+from .request import LISTS, Visit
 
 T = TypeVar("T")
 
@@ -52,29 +52,39 @@ def on_job(visit: Visit) -> Response:
         return visit.carry_out(cancel, visit.url("/busy"))
     state: Any = visit.form.get("state")
     back = visit.url(_chosen(visit, LISTS, "state"))
-    return _move(visit, visit.admin.jobs(state, ids=[id], cursor=visit.form.get("cursor")), target, back)
+    return _move(
+        visit, visit.admin.jobs(state, ids=[id], cursor=visit.form.get("cursor")), target, back
+    )
 
 
 def on_queue(visit: Visit) -> Response:
     admin, name = visit.admin, visit.form.get("queue", "")
     if visit.form.get("action") == "clear":
         clear = partial(admin.clear, name, only=_snapshot(visit))
-        return visit.carry_out(lambda progress: f"Queue {clip(name)}: {_told('Deleted', clear(progress=progress))}")
-    switch, verb = _chosen(visit, {"pause": (admin.pause, "Paused"), "resume": (admin.resume, "Resumed")})
+        return visit.carry_out(
+            lambda progress: f"Queue {clip(name)}: {_told('Deleted', clear(progress=progress))}"
+        )
+    switch, verb = _chosen(
+        visit, {"pause": (admin.pause, "Paused"), "resume": (admin.resume, "Resumed")}
+    )
     switch(name)
     return visit.done(f"{verb} the queue {clip(name)}.")
 
 
 def on_processes(visit: Visit) -> Response:
     admin = visit.admin
-    tell, words = _chosen(visit, {"quiet": (admin.quiet, "take no more jobs"), "stop": (admin.stop, "stop")})
+    tell, words = _chosen(
+        visit, {"quiet": (admin.quiet, "take no more jobs"), "stop": (admin.stop, "stop")}
+    )
     chosen = visit.form.getlist("identity")
     if visit.form.get("all"):  # All that the page has counted, less those that have ended since.
         fleet = admin.processes(jobs=False, only=chosen or None)
         chosen = [each.identity for each in fleet if each.ours]
     if not (told := tell(chosen)):
         return visit.done("No such process is running.")
-    return visit.done(f"{some(told)}: Told {counted(len(told), 'process', 'processes')} to {words}.")
+    return visit.done(
+        f"{some(told)}: Told {counted(len(told), 'process', 'processes')} to {words}."
+    )
 
 
 def on_batch(visit: Visit) -> Response:
@@ -86,7 +96,9 @@ def on_periodic(visit: Visit) -> Response:
     id = visit.form.get("id", "")
     handle, target = _chosen(visit, {"run": visit.admin.run_periodic})(id), _label(visit, id)
     if handle.duplicate:
-        return visit.done(f"{target}: Nothing was enqueued, as the job {handle.id} holds its unique key.")
+        return visit.done(
+            f"{target}: Nothing was enqueued, as the job {handle.id} holds its unique key."
+        )
     return visit.done(f"{target}: Enqueued the job {handle.id}.")
 
 
@@ -95,7 +107,9 @@ def on_lock(visit: Visit) -> Response:
 
 
 def _unlock(visit: Visit, id: str) -> Response:
-    said = "Freed the job's unique key." if visit.admin.unlock(id) else "The job holds no unique key."
+    said = (
+        "Freed the job's unique key." if visit.admin.unlock(id) else "The job holds no unique key."
+    )
     return visit.done(f"{_label(visit, id)}: {said}")
 
 
@@ -114,9 +128,13 @@ def _snapshot(visit: Visit) -> Snapshot | None:
     raise ArgumentError("The form's count and time are no numbers. Load the page again.")
 
 
-def _move(visit: Visit, jobs: Selection, target: str, back: str, only: Snapshot | None = None) -> Response:
+def _move(
+    visit: Visit, jobs: Selection, target: str, back: str, only: Snapshot | None = None
+) -> Response:
     move, verb = _chosen(visit, _MOVES)
-    return visit.carry_out(lambda progress: f"{target}: {_told(verb, move(jobs, only=only, progress=progress))}", back)
+    return visit.carry_out(
+        lambda progress: f"{target}: {_told(verb, move(jobs, only=only, progress=progress))}", back
+    )
 
 
 def _told(verb: str, outcome: Outcome) -> str:

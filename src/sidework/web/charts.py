@@ -26,7 +26,9 @@ class Chart:
         self.points = points
         highest = max([least, *(point.processed for point in points if point)])
         power = 10 ** math.floor(math.log10(highest))
-        self.top: float = next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= highest)
+        self.top: float = next(
+            step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= highest
+        )
 
     def height(self, value: float) -> float:
         """Whatever is more than nothing can be seen."""
@@ -34,8 +36,14 @@ class Chart:
 
     def line(self, series: str, closed: bool = False) -> str:
         """An SVG path through the known points, which are the last ones."""
-        known = [(x, 100 - self.height(getattr(point, series))) for x, point in enumerate(self.points) if point]
-        corners = [(known[0][0], 100.0), *known, (known[-1][0], 100.0)] if known and closed else known
+        known = [
+            (x, 100 - self.height(getattr(point, series)))
+            for x, point in enumerate(self.points)
+            if point
+        ]
+        corners = (
+            [(known[0][0], 100.0), *known, (known[-1][0], 100.0)] if known and closed else known
+        )
         return "M" * bool(known) + " ".join(f"{x},{y:.1f}" for x, y in corners)
 
 
@@ -53,19 +61,31 @@ class Pulse:
         """Attempts a second, up to these totals."""
         with self._lock:
             now, samples = time.monotonic(), self._samples
-            if samples and (now - samples[-1][0] > self.STEP * self.STEPS or stats.processed < samples[-1][1]):
+            if samples and (
+                now - samples[-1][0] > self.STEP * self.STEPS or stats.processed < samples[-1][1]
+            ):
                 samples.clear()
             if not samples or now - samples[-1][0] >= 1:
                 samples.append((now, stats.processed, stats.failed))
-            return Chart([self._rate(samples[-1][0] - back * self.STEP) for back in range(self.STEPS, -1, -1)], 1)
+            return Chart(
+                [
+                    self._rate(samples[-1][0] - back * self.STEP)
+                    for back in range(self.STEPS, -1, -1)
+                ],
+                1,
+            )
 
     def _rate(self, end: float) -> Point | None:
         start = max(end - self._WINDOW, self._samples[0][0])
         if len(self._samples) < 2 or end <= start:
             return None
-        return Point("", *(max(self._at(end, i) - self._at(start, i), 0) / (end - start) for i in (1, 2)))
+        return Point(
+            "", *(max(self._at(end, i) - self._at(start, i), 0) / (end - start) for i in (1, 2))
+        )
 
     def _at(self, moment: float, column: int) -> float:
         index = max(bisect_left(self._samples, (moment,)), 1)
         before, after = self._samples[index - 1], self._samples[index]
-        return before[column] + (after[column] - before[column]) * (moment - before[0]) / (after[0] - before[0])
+        return before[column] + (after[column] - before[column]) * (moment - before[0]) / (
+            after[0] - before[0]
+        )

@@ -4,8 +4,8 @@ from starlette.responses import Response
 
 from ..admin import Filters, State
 from ..core.naming import filters_in_words
-from .task import Task
-from .visit import LISTS, PAGE, Visit
+from .background import Task
+from .request import LISTS, PAGE, Visit
 
 SAMPLE = 2000  # So many jobs are grouped by their error, unless the reader asks for all.
 
@@ -15,7 +15,13 @@ _FAILED: dict[str, State] = {"retry": "retry", "dead": "dead"}
 def filters_of(visit: Visit) -> Filters:
     """Only the search may be empty. Any other filter would then widen the list, and an action on it, unseen."""
     get = visit.query.get
-    return Filters(text=get("q") or None, queue=get("queue"), name=get("name"), group=get("group"), batch=get("batch"))
+    return Filters(
+        text=get("q") or None,
+        queue=get("queue"),
+        name=get("name"),
+        group=get("group"),
+        batch=get("batch"),
+    )
 
 
 def target_of(state: State, visit: Visit) -> str:
@@ -46,12 +52,16 @@ def listed(state: State, visit: Visit) -> Response:
 def _count(state: State, visit: Visit) -> Response:
     """How many jobs a search finds in all. The script asks for it before an action on all of them."""
     jobs = visit.admin.jobs(state, **filters_of(visit))
-    return visit.page("count.html", stats=None, task=Task(lambda progress: jobs.snapshot(progress=progress)))
+    return visit.page(
+        "count.html", stats=None, task=Task(lambda progress: jobs.snapshot(progress=progress))
+    )
 
 
 def errors(visit: Visit) -> Response:
     stats = visit.admin.stats()
-    state = visit.choice("state", _FAILED if stats.retry or not stats.dead else dict(reversed(_FAILED.items())))
+    state = visit.choice(
+        "state", _FAILED if stats.retry or not stats.dead else dict(reversed(_FAILED.items()))
+    )
     sample = None if visit.query.get("all") else SAMPLE
     task = Task(lambda progress: visit.admin.jobs(state).errors(sample=sample, progress=progress))
     return visit.page("errors.html", stats=stats, task=task, state=state, sample=sample)

@@ -36,7 +36,9 @@ class Password:
                 text = f"Too many wrong passwords. Try again in {seconds} s."
                 return PlainTextResponse(text, 429, {"retry-after": str(seconds)})
             if not hmac.compare_digest(given, self._password):
-                self._wrong.setdefault((address, hmac.digest(self._password, given, "sha256")), monotonic() + _WINDOW)
+                self._wrong.setdefault(
+                    (address, hmac.digest(self._password, given, "sha256")), monotonic() + _WINDOW
+                )
                 return _challenge()
             self._trusted[address] = None
             if len(self._trusted) > _MOST_TRUSTED:

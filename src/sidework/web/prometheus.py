@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from ..admin import BOUNDS, Admin
 from ..core.errors import Unavailable
-from .visit import Visit
+from .request import Visit
 
 _EDGES = [*map(floatToGoString, BOUNDS), "+Inf"]  # type: ignore[no-untyped-call, unused-ignore]
 
@@ -37,25 +37,51 @@ class _Figures(Collector):
             ("paused", "paused", "1 if the queue is paused."),
             ("workers", "workers", "Processes that take jobs from the queue."),
         ):
-            yield _gauge(f"queue_{name}", about, "queue", {each.name: getattr(each, field) for each in queues})
+            yield _gauge(
+                f"queue_{name}",
+                about,
+                "queue",
+                {each.name: getattr(each, field) for each in queues},
+            )
         yield _gauge("jobs", "Jobs in each state.", "state", dict(stats.states))
-        free = sum(max(each.concurrency - each.busy, 0) for each in self._admin.processes(jobs=False) if each.taking)
-        yield _gauge("slots", "Slots that run a job, and that could.", "state", {"busy": stats.busy, "free": free})
+        free = sum(
+            max(each.concurrency - each.busy, 0)
+            for each in self._admin.processes(jobs=False)
+            if each.taking
+        )
+        yield _gauge(
+            "slots",
+            "Slots that run a job, and that could.",
+            "state",
+            {"busy": stats.busy, "free": free},
+        )
         yield GaugeMetricFamily("sidework_processes", "Worker processes.", stats.processes)
-        yield CounterMetricFamily("sidework_processed", "Attempts that have ended.", stats.processed)
+        yield CounterMetricFamily(
+            "sidework_processed", "Attempts that have ended.", stats.processed
+        )
         yield CounterMetricFamily("sidework_failed", "Attempts that have failed.", stats.failed)
-        yield CounterMetricFamily("sidework_recovered", "Jobs taken back from workers that died.", stats.recovered)
+        yield CounterMetricFamily(
+            "sidework_recovered", "Jobs taken back from workers that died.", stats.recovered
+        )
         yield from self._by_job()
 
     def _by_job(self) -> Iterator[Metric]:
         # The label is not `job`, which Prometheus keeps for itself.
-        processed = CounterMetricFamily("sidework_job_processed", "A job's attempts.", labels=["name"])
-        failed = CounterMetricFamily("sidework_job_failed", "A job's failed attempts.", labels=["name"])
-        times = HistogramMetricFamily("sidework_job_duration_seconds", "The times of its successes.", labels=["name"])
+        processed = CounterMetricFamily(
+            "sidework_job_processed", "A job's attempts.", labels=["name"]
+        )
+        failed = CounterMetricFamily(
+            "sidework_job_failed", "A job's failed attempts.", labels=["name"]
+        )
+        times = HistogramMetricFamily(
+            "sidework_job_duration_seconds", "The times of its successes.", labels=["name"]
+        )
         for job in self._admin.metrics(None):
             processed.add_metric([job.name], job.processed)
             failed.add_metric([job.name], job.failed)
-            times.add_metric([job.name], list(zip(_EDGES, accumulate(job.histogram), strict=True)), job.seconds)
+            times.add_metric(
+                [job.name], list(zip(_EDGES, accumulate(job.histogram), strict=True)), job.seconds
+            )
         yield from (processed, failed, times)
 
 

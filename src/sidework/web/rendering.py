@@ -12,10 +12,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from ..admin import Entry
-from ..admin.site import moment
+from ..admin.context import moment
+from ..core.humanize import clip, counted, span
 from ..core.naming import some
 from ..core.version import VERSION
-from ..core.wording import clip, counted, span
 
 _HERE = Path(__file__).parent
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -28,7 +28,11 @@ class Asset(NamedTuple):
 
 
 ASSETS = {
-    file.name: Asset(body := file.read_bytes(), _KINDS[file.suffix], hashlib.blake2b(body, digest_size=4).hexdigest())
+    file.name: Asset(
+        body := file.read_bytes(),
+        _KINDS[file.suffix],
+        hashlib.blake2b(body, digest_size=4).hexdigest(),
+    )
     for file in (_HERE / "static").iterdir()
     if file.suffix in _KINDS
 }
@@ -47,7 +51,10 @@ def named_arguments(job: Entry, parameters: list[str]) -> str:
 
 def arguments(job: Entry) -> str:
     """As in a call, on one line."""
-    return clip(", ".join([*map(as_json, job.args), *(f"{k}={as_json(v)}" for k, v in job.kwargs.items())]), 200)
+    return clip(
+        ", ".join([*map(as_json, job.args), *(f"{k}={as_json(v)}" for k, v in job.kwargs.items())]),
+        200,
+    )
 
 
 def compact(number: float) -> str:
@@ -65,7 +72,9 @@ def percent(part: float, whole: float) -> str:
 def stamp(at: datetime, style: str = "full", text: str = "") -> Markup:
     """The script writes it in the reader's zone: as the text, or for the style "title" as the tooltip."""
     text = text or at.strftime("%H:%M UTC" if style == "clock" else "%Y-%m-%d %H:%M:%S UTC")
-    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(at.isoformat(), style, text)
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        at.isoformat(), style, text
+    )
 
 
 def relative(at: datetime | None, past: str = "{} ago") -> str:
@@ -85,6 +94,20 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.globals |= {"assets": ASSETS, "version": VERSION, "percent": percent}
-_FILTERS = (arguments, as_json, clip, compact, counted, moment, named_arguments, relative, some, stamp)
+_FILTERS = (
+    arguments,
+    as_json,
+    clip,
+    compact,
+    counted,
+    moment,
+    named_arguments,
+    relative,
+    some,
+    stamp,
+)
 templates.filters |= {each.__name__: each for each in _FILTERS}
-templates.filters |= {"number": "{:,}".format, "span": lambda seconds: "—" if seconds is None else span(seconds)}
+templates.filters |= {
+    "number": "{:,}".format,
+    "span": lambda seconds: "—" if seconds is None else span(seconds),
+}

@@ -17,7 +17,7 @@ from ..core.errors import Error, Unavailable
 from . import actions, jobs, prometheus, views
 from .charts import Pulse
 from .rendering import ASSETS
-from .visit import LISTS, Visit
+from .request import LISTS, Visit
 
 View = Callable[[Visit], Response]
 
@@ -29,7 +29,10 @@ def pages(admin: Admin) -> Starlette:
         "/": (partial(views.overview, Pulse()), None),
         "/queues": (views.queues, actions.on_queue),
         "/busy": (views.busy, actions.on_processes),
-        **{path: (partial(jobs.listed, state), partial(actions.on_jobs, state)) for state, path in LISTS.items()},
+        **{
+            path: (partial(jobs.listed, state), partial(actions.on_jobs, state))
+            for state, path in LISTS.items()
+        },
         "/job": (jobs.one, actions.on_job),
         "/errors": (jobs.errors, None),
         "/batches": (views.batches, actions.on_batch),
@@ -41,7 +44,11 @@ def pages(admin: Admin) -> Starlette:
 
     def route(path: str, show: View, change: View | None) -> Route:
         async def endpoint(request: Request) -> Response:
-            view, body = (change, await _body(request)) if change and request.method == "POST" else (show, b"")
+            view, body = (
+                (change, await _body(request))
+                if change and request.method == "POST"
+                else (show, b"")
+            )
             # In a thread, since a search or a long table would hold the host's event loop up.
             return await run_in_threadpool(_answer, view, Visit(admin, request, path, body))
 
@@ -53,7 +60,10 @@ def pages(admin: Admin) -> Starlette:
         response.headers.update(error.headers or {})
         return response
 
-    routes = [Route("/static/{name}", _asset), *(route(path, *pair) for path, pair in paths.items())]
+    routes = [
+        Route("/static/{name}", _asset),
+        *(route(path, *pair) for path, pair in paths.items()),
+    ]
     return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
 
 
@@ -77,5 +87,9 @@ async def _body(request: Request) -> bytes:
 async def _asset(request: Request) -> Response:
     with suppress(KeyError):
         asset = ASSETS[request.path_params["name"]]
-        return Response(asset.body, headers={"cache-control": "private, max-age=31536000"}, media_type=asset.kind)
+        return Response(
+            asset.body,
+            headers={"cache-control": "private, max-age=31536000"},
+            media_type=asset.kind,
+        )
     raise HTTPException(404)

@@ -29,7 +29,9 @@ class Server:
         names: Sequence[str] = (),
     ) -> None:
         try:
-            family, *_, address = min(socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM))
+            family, *_, address = min(
+                socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)
+            )
             if password is None and not ipaddress.ip_address(address[0]).is_loopback:
                 raise ArgumentError(
                     f"On {host}, other machines could see and delete jobs. Set SIDEWORK_WEB_PASSWORD, "
@@ -41,9 +43,13 @@ class Server:
             raise Error(f"Cannot listen on {host}, port {port}: {error}. Choose another.") from None
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else str(address[0])
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}/"
-        if password is None:  # Any site can point a name of its own at this machine, and would then be same-origin.
+        if (
+            password is None
+        ):  # Any site can point a name of its own at this machine, and would then be same-origin.
             app = TrustedHostMiddleware(app, ["localhost", shown, *names], www_redirect=False)
-        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2)
+        config = uvicorn.Config(
+            app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
+        )
         self._server = uvicorn.Server(config)
 
     def run(self) -> None:

@@ -8,14 +8,14 @@ import msgspec
 from ..app import App
 from ..core.definition import Definition
 from ..core.errors import UnknownJob, WorkerLost, suggest
-from ..core.failures import with_stack
 from ..core.ids import new_id
 from ..core.options import Options
 from ..core.payload import UNREADABLE, Guess, Payload, parse
 from ..core.run import CURRENT, Move, Run, Skipped
+from ..core.tracebacks import with_stack
 from ..storage.plans import Plan
 from . import features
-from .alarm import timed_out
+from .timeouts import timed_out
 
 # Stand-ins, so that every claim can take the same path through a slot.
 NO_JOB = Definition(lambda: None, Options())
@@ -31,7 +31,7 @@ def begin(app: App, run: Run) -> Plan[None] | None:
         payload.jid = new_id()
     tied = payload.ties is not None or job.options.keep_result
     if tied:
-        features.mount(run)
+        features.attach(run)
     if payload.expires_at is not None and payload.verdict is None:
         _check_expiry(run)
     try:
@@ -47,7 +47,7 @@ def begin(app: App, run: Run) -> Plan[None] | None:
         raise
     if payload.verdict is not None:
         raise _from_verdict(run)
-    if run.halt is not None:
+    if run.stop_reason is not None:
         run.stop_if_asked(at_checkpoint=False)
     return features.prepare(run) if tied or job.ties else None
 
@@ -63,20 +63,27 @@ def _begin_anew(app: App, run: Run) -> Plan[None] | None:
 @lru_cache(256)
 def _no_such_job(name: str, known: tuple[str, ...]) -> str:
     nearest = suggest(name, known)
-    hint = nearest if nearest.startswith("Did") else "Deploy it, or add the name to a job's aliases."
+    hint = (
+        nearest if nearest.startswith("Did") else "Deploy it, or add the name to a job's aliases."
+    )
     return f"This worker has no job named {name!r}. {hint}"
 
 
 def _check_expiry(run: Run) -> None:
     if features.has_begun(run):
         return  # It started in time, and must not be left half done.
-    if isinstance(run.payload.expires_at, int | float) and run.payload.expires_at < run.host.now():
+    if (
+        isinstance(run.payload.expires_at, int | float)
+        and run.payload.expires_at < run.worker.now()
+    ):
         raise Skipped(Move("expired"))
 
 
 def _is_job(run: Run) -> bool:
     try:
-        return bool(run.raw.decode() and run.payload.name) and bytes(run.payload.args).startswith(b"[")
+        return bool(run.raw.decode() and run.payload.name) and bytes(run.payload.args).startswith(
+            b"["
+        )
     except UnicodeDecodeError:
         return False
 

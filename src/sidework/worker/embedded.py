@@ -10,11 +10,17 @@ from ..core.errors import ArgumentError, Error
 from ..core.run import CURRENT
 from ..core.settings import Settings, WorkerOptions
 from ..core.threads import ThreadPool, WorkerThread
-from .engine import Engine, Owner
-from .loop import Loop
+from .event_loop import EventLoop
+from .launcher import Launcher, Runtime
 from .patching import refuse_monkey_patching
 
-_SIGNALS = {"SIGTERM": "stop", "SIGINT": "stop", "SIGTSTP": "quiet", "SIGQUIT": "drain", "SIGTTIN": "dump"}
+_SIGNALS = {
+    "SIGTERM": "stop",
+    "SIGINT": "stop",
+    "SIGTSTP": "quiet",
+    "SIGQUIT": "drain",
+    "SIGTTIN": "dump",
+}
 
 
 class Worker:
@@ -37,7 +43,9 @@ class Worker:
         order = self._background.order
         on_main = threading.current_thread() is threading.main_thread()
         handlers = {
-            getattr(signal, name): signal.signal(getattr(signal, name), lambda *_, word=word: order(word))
+            getattr(signal, name): signal.signal(
+                getattr(signal, name), lambda *_, word=word: order(word)
+            )
             for name, word in _SIGNALS.items()
             if on_main
         }
@@ -76,7 +84,7 @@ class Worker:
         import asyncio
 
         refuse_monkey_patching()
-        self._background.loop = Loop(asyncio.get_running_loop())
+        self._background.loop = EventLoop(asyncio.get_running_loop())
         threads = ThreadPool("sidework-start", 1)  # The loop's default executor may be full.
         try:
             await asyncio.wrap_future(threads.submit(self.start))
@@ -110,13 +118,13 @@ class Worker:
         await self.astop()
 
 
-class _Background(Owner):
+class _Background(Runtime):
     """An engine on a thread. With no process to spare, suspects run one at a time in a second engine."""
 
     def __init__(self, app: App, settings: Settings) -> None:
         self._app, self._settings, self.runs_hooks = app, settings, not settings.alone
-        self.loop: Loop | None = None
-        self._engine: Engine | None = None
+        self.loop: EventLoop | None = None
+        self._engine: Launcher | None = None
         self._orders: list[str] = []
         self._isolation: _Background | None = None
         self._settled = threading.Event()
@@ -127,7 +135,7 @@ class _Background(Owner):
         if self._engine is not None:
             raise Error("A Worker runs once. Make a new one to run again.")
         refuse_monkey_patching()
-        engine = self._engine = Engine(self._app, self._settings, self)
+        engine = self._engine = Launcher(self._app, self._settings, self)
         engine.loop = self.loop or engine.loop
         for order in self._orders:
             engine.order(order)
@@ -171,20 +179,20 @@ class _Background(Owner):
                 self._isolation.order("stop")
             self._isolation.ended.result()
 
-    def _isolate(self, engine: Engine) -> None:
+    def _isolate(self, engine: Launcher) -> None:
         if self._isolation is None or self._isolation.ended.done():
             self._isolation = _Background(self._app, engine.settings.for_suspects())
             self._isolation._orders = self._orders[:]
-            self._isolation.loop = Loop(engine.loop.get())
+            self._isolation.loop = EventLoop(engine.loop.get())
             self._isolation._settled.set()
             self._isolation.start()
 
     def _runs_caller(self) -> bool:
         run = CURRENT.get()
         engines = (self._engine, self._isolation and self._isolation._engine)
-        return run is not None and any(engine and engine.host is run.host for engine in engines)
+        return run is not None and any(engine and engine.host is run.worker for engine in engines)
 
-    def _run(self, engine: Engine) -> None:
+    def _run(self, engine: Launcher) -> None:
         try:
             engine.run()
         except BaseException as error:

@@ -6,27 +6,27 @@ from traceback import clear_frames
 from typing import Any
 
 from ..app import App
-from ..core import outcomes
+from ..core import retry
 from ..core.errors import Interrupted, Snooze, UnknownJob
-from ..core.failures import Cause, readable
 from ..core.hooks import Hook
 from ..core.logs import job_log, log
 from ..core.run import SUCCEEDED, Move, Run, Skipped
+from ..core.tracebacks import Cause, readable
 from .abandoned import wait_if_abandoned
 from .forks import end_if_forked
 from .guards import log_error
-from .job_lines import log_end
+from .job_logger import log_end
 
 _REQUEUED, _DEAD_AS_IT_WAS = Move("queued"), Move("dead", failed=True)
 
 
 def succeed(run: Run, result: Any) -> None:
-    if run.halted:
+    if run.stop_delivered:
         raise Interrupted  # The job was told to stop and returned, so it may be half done.
     run.elapsed = monotonic() - run.started
-    if run.riders is not None:
-        for rider in run.riders.values():
-            rider.succeed(run, result)
+    if run.feature_states is not None:
+        for feature_state in run.feature_states.values():
+            feature_state.succeed(run, result)
         _set_move(run, SUCCEEDED)
     if job_log.isEnabledFor(logging.INFO):
         log_end(run, None)
@@ -65,27 +65,29 @@ def fail(app: App, run: Run, error: BaseException) -> list[Hook]:
 def fail_internally(run: Run) -> None:
     """End a run whose failure could not be handled. It must neither pass as a success nor loop."""
     if run.move is None:
-        run.move = _REQUEUED if run.halt in ("shutdown", "fenced") else _DEAD_AS_IT_WAS
+        run.move = _REQUEUED if run.stop_reason in ("shutdown", "fenced") else _DEAD_AS_IT_WAS
     log_error("The worker failed while it ended %s, which is now %s", run.label, run.move.state)
 
 
 def _move_for(run: Run, cause: Cause) -> Move:
     error = cause.error
-    if run.halt == "cancelled":
+    if run.stop_reason == "cancelled":
         return Move("cancelled")
-    if run.halt in ("shutdown", "fenced"):
+    if run.stop_reason in ("shutdown", "fenced"):
         return _REQUEUED
     if isinstance(error, Snooze):
-        return outcomes.snoozed(run, error)
+        return retry.snoozed(run, error)
     if isinstance(error, UnknownJob) and run.kwargs is None:
-        return outcomes.unknown(run, cause, run.host.now())
-    return outcomes.failed(run, cause, run.host.now(), _log_backoff_fault)
+        return retry.unknown(run, cause, run.worker.now())
+    return retry.failed(run, cause, run.worker.now(), _log_backoff_fault)
 
 
 def _set_move(run: Run, move: Move) -> Move:
     run.move = move
-    if run.riders and (notes := run.notes(True)):
-        move = run.move = Move(move.state, move.raw, move.delay, move.failed, notes | (move.notes or {}))
+    if run.feature_states and (notes := run.notes(True)):
+        move = run.move = Move(
+            move.state, move.raw, move.delay, move.failed, notes | (move.notes or {})
+        )
     return move
 
 

@@ -7,23 +7,23 @@ from typing import Any
 
 from ..app import App
 from ..context import Context
-from ..core.board import Board
 from ..core.callables import UNSTARTED
 from ..core.errors import ArgumentError
-from ..core.middleware import Chain
+from ..core.middleware import MiddlewareChain
 from ..core.run import Run
-from .alarm import Alarm
+from ..ipc.shared_state import SharedState
 from .beginning import begin
 from .ending import fail, succeed
+from .event_loop import EventLoop, awaited
 from .failure_hooks import Failure, FailureHooks
-from .loop import Loop, awaited
+from .timeouts import Timeout
 
 
 class Executor:
     """`run` and `arun` differ only in how they wait. Each call needs a new, empty context."""
 
-    def __init__(self, app: App, board: Board, loop: Loop) -> None:
-        self._app, self._board, self._loop = app, board, loop
+    def __init__(self, app: App, shared: SharedState, loop: EventLoop) -> None:
+        self._app, self._shared, self._loop = app, shared, loop
         self._middleware = app.middleware
         self.hooks = FailureHooks(loop)
 
@@ -31,11 +31,11 @@ class Executor:
         variables = None
         try:
             if (loading := begin(self._app, run)) is not None:
-                run.host.store.run(loading)
+                run.worker.store.run(loading)
             if not self._middleware:
                 result = self._call(run)
             else:
-                with Chain(self._middleware, Context(run)) as chain:
+                with MiddlewareChain(self._middleware, Context(run)) as chain:
                     if chain.open:
                         try:
                             chain.result = self._call(run)
@@ -55,12 +55,12 @@ class Executor:
         variables = None
         try:
             if (loading := begin(self._app, run)) is not None:
-                await run.host.store.arun(loading)
+                await run.worker.store.arun(loading)
             if not self._middleware and run.job.options.timeout is None:
                 if (result := await run.job.fn(*run.args, **run.kwargs)) is not None:
                     result = _checked(run, await awaited(result))
             else:
-                with Chain(self._middleware, Context(run)) as chain:
+                with MiddlewareChain(self._middleware, Context(run)) as chain:
                     if chain.open:
                         try:
                             chain.result = await self._acall(run)
@@ -88,7 +88,7 @@ class Executor:
             result = job.fn(*run.args, **run.kwargs)
             # A sync decorator around an async def: the work is still to be done.
             return None if result is None else _checked(run, self._loop.settle(result))
-        with Alarm(run, timeout, self._board):
+        with Timeout(run, timeout, self._shared):
             return _checked(run, self._loop.settle(job.fn(*run.args, **run.kwargs)))
 
     async def _acall(self, run: Run) -> Any:
@@ -96,7 +96,7 @@ class Executor:
         if (timeout := job.options.timeout) is None:
             result = await job.fn(*run.args, **run.kwargs)
             return None if result is None else _checked(run, await awaited(result))
-        with Alarm(run, timeout, self._board):
+        with Timeout(run, timeout, self._shared):
             result = await job.fn(*run.args, **run.kwargs)
             return None if result is None else _checked(run, await awaited(result))
 

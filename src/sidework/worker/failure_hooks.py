@@ -14,8 +14,8 @@ from ..core.hooks import Hook, check_result
 from ..core.logs import log
 from ..core.run import Run
 from ..core.threads import RESET_THREAD
+from .event_loop import EventLoop, awaited
 from .guards import log_error
-from .loop import Loop, awaited
 
 HOOK_SECONDS = 30.0  # How long a slot waits for one hook.
 _THREAD_RETRY = 0.1
@@ -37,7 +37,7 @@ class SlotTaken(BaseException):
 class FailureHooks:
     """A hook that is overdue is not stopped. The slot goes on without it."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
         # By thread, the hook that a sync job is in. Whoever pops an entry goes on with its slot.
         self.calling: dict[int, tuple[float, Hook, Failure]] = {}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.errors import Interrupted
 from ..core.run import CURRENT, Run
-from ..core.signals import SIGNALS
+from ..ipc.signals import SIGNALS
 
 _forked_in: Run | None = None
 
@@ -20,7 +20,9 @@ def end_if_forked(run: Run, error: BaseException) -> None:
     """In a child that has left the job's function, exit as a script would."""
     if run is not _forked_in:
         return
-    code = error.code if isinstance(error, SystemExit) else 0 if isinstance(error, Interrupted) else 1
+    code = (
+        error.code if isinstance(error, SystemExit) else 0 if isinstance(error, Interrupted) else 1
+    )
     with suppress(Exception):
         if not isinstance(error, SystemExit | Interrupted):
             traceback.print_exception(error)
@@ -42,7 +44,9 @@ def free_forked_children(channel: socket.socket) -> None:
     def reset() -> None:
         signal.set_wakeup_fd(-1)
         for number in SIGNALS:
-            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+            signal.signal(
+                number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+            )
         channel.close()
         unblock()
 
@@ -52,7 +56,9 @@ def free_forked_children(channel: socket.socket) -> None:
 def _note_fork() -> None:
     global _forked_in
     if (_forked_in := CURRENT.get()) is not None:
-        _forked_in.halted = True  # So a plain return takes the path of a failure, and success pays nothing.
+        _forked_in.stop_delivered = (
+            True  # So a plain return takes the path of a failure, and success pays nothing.
+        )
 
 
 if hasattr(os, "register_at_fork"):

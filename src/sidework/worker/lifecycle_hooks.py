@@ -7,8 +7,8 @@ from queue import SimpleQueue
 
 from ..core.callables import name_of
 from ..core.hooks import Hook, check_result
+from .event_loop import EventLoop
 from .guards import log_error
-from .loop import Loop
 
 
 class LifecycleHooks:
@@ -17,7 +17,7 @@ class LifecycleHooks:
     The thread starts at boot, because jobs may have used up the threads by the time it is needed.
     """
 
-    def __init__(self, hooks: Mapping[str, list[Hook]], loop: Loop) -> None:
+    def __init__(self, hooks: Mapping[str, list[Hook]], loop: EventLoop) -> None:
         self._hooks, self._loop = hooks, loop
         self._events: SimpleQueue[str | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="sidework-hooks", daemon=True)

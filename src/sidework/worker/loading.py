@@ -9,9 +9,11 @@ from types import ModuleType
 
 from ..app import App
 from ..core.errors import ArgumentError, Error, suggest
-from ..core.failures import is_users
+from ..core.tracebacks import is_users
 
-_FORM = "Start in your project's directory, and name the app as MODULE:APP, such as myproject.jobs:app"
+_FORM = (
+    "Start in your project's directory, and name the app as MODULE:APP, such as myproject.jobs:app"
+)
 
 
 def load_app(path: str) -> App:
@@ -25,7 +27,11 @@ def load_app(path: str) -> App:
         return app
     found = "does not exist" if app is None else f"is a {type(app).__name__}, not a sidework App"
     where = getattr(module, "__file__", None) or module.__name__
-    cure = suggest(attribute, apps) if apps else f"Make one at the top level of {where}, with app = sidework.App()."
+    cure = (
+        suggest(attribute, apps)
+        if apps
+        else f"Make one at the top level of {where}, with app = sidework.App()."
+    )
     raise ArgumentError(f"{module.__name__}:{attribute} {found}. {cure}")
 
 
@@ -37,13 +43,17 @@ def _import(written: str) -> ModuleType:
     if not name or name.startswith("."):
         raise ArgumentError(f"{written!r} names no module below the current directory. {_FORM}.")
     if name in sys.modules and name in sys.stdlib_module_names and os.path.exists(f"{name}.py"):
-        raise ArgumentError(f"{name}.py has the name of one of Python's own modules, which hides it. Rename the file.")
+        raise ArgumentError(
+            f"{name}.py has the name of one of Python's own modules, which hides it. Rename the file."
+        )
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # The app is there, and lacks something of its own.
-        raise ArgumentError(f"There is no module {name!r} in {here} or on the import path. {_FORM}.") from None
+        raise ArgumentError(
+            f"There is no module {name!r} in {here} or on the import path. {_FORM}."
+        ) from None
 
 
 def explain_failure(error: BaseException) -> str:
@@ -54,7 +64,11 @@ def explain_failure(error: BaseException) -> str:
         if is_users(frame.filename) and "importlib" not in frame.filename
     ]
     if isinstance(error, Error):
-        own = [frame for frame in frames if not frame.filename.startswith(sysconfig.get_path("stdlib") + os.sep)]
+        own = [
+            frame
+            for frame in frames
+            if not frame.filename.startswith(sysconfig.get_path("stdlib") + os.sep)
+        ]
         return f"{error} ({own[-1].filename}, line {own[-1].lineno})" if own else str(error)
     report = traceback.TracebackException.from_exception(error)
     report.stack = traceback.StackSummary.from_list(frames)

@@ -7,8 +7,8 @@ from time import monotonic
 from ..core.definition import Definition
 from ..core.run import Run
 from ..storage import metrics
-from ..storage.desk import Desk
-from ..storage.metrics import BOUNDS, Tally
+from ..storage.metrics import BOUNDS, JobCounts
+from ..storage.session import WorkerSession
 from .beginning import NO_JOB
 
 _FLUSH_EVERY = 5.0
@@ -20,7 +20,7 @@ class Metrics:
 
     def __init__(self) -> None:
         self._times: defaultdict[Definition, list[float]] = defaultdict(list)
-        self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self._tallies: defaultdict[str, JobCounts] = defaultdict(JobCounts)
         self._unfolded, self._flush_at = 0, 0.0
 
     def record(self, runs: list[Run]) -> None:
@@ -34,16 +34,16 @@ class Metrics:
         if self._unfolded >= _FOLD_AFTER:
             self._fold()
 
-    def tick(self, desk: Desk) -> None:
+    def tick(self, session: WorkerSession) -> None:
         """Store the sums if they are due."""
         if monotonic() >= self._flush_at:
-            self.flush(desk)
+            self.flush(session)
 
-    def flush(self, desk: Desk) -> None:
+    def flush(self, session: WorkerSession) -> None:
         self._fold()
         if tallies := self._tallies:
-            self._tallies, self._flush_at = defaultdict(Tally), monotonic() + _FLUSH_EVERY
-            desk.write(metrics.record(desk.keys, desk.now(), tallies))
+            self._tallies, self._flush_at = defaultdict(JobCounts), monotonic() + _FLUSH_EVERY
+            session.write(metrics.record(session.keys, session.now(), tallies))
 
     def _fold(self) -> None:
         quick = BOUNDS[0]

@@ -20,15 +20,15 @@ from typing import NoReturn
 import msgspec
 
 from ..core import logs, streams
-from ..core.board import Board
-from ..core.channel import Channel, Launch
 from ..core.errors import Error
-from ..core.processes import kill_descendants, set_title
-from ..core.signals import DUMP_SIGNAL, forward_signals, resume_forwarding
-from . import fuse, guards
-from .engine import Engine, Owner
+from ..ipc.channel import Channel, Launch
+from ..ipc.processes import kill_descendants, set_title
+from ..ipc.shared_state import SharedState
+from ..ipc.signals import DUMP_SIGNAL, forward_signals, resume_forwarding
+from . import guards, orphan_watchdog
 from .exiting import Exit
 from .forks import free_forked_children
+from .launcher import Launcher, Runtime
 from .loading import explain_failure, load_app
 from .patching import Patched, refuse_monkey_patching
 
@@ -40,7 +40,7 @@ _LEEWAY = 3.0  # Beyond `-t`, to let the jobs unwind, run the hooks and sign off
 _KEPT_MEMORY = 8 << 20
 
 
-class Supervised(Owner):
+class Supervised(Runtime):
     """Passes the supervisor's orders down to the engine, and the engine's news up."""
 
     embedded = False
@@ -48,7 +48,7 @@ class Supervised(Owner):
 
     def __init__(self, channel: Channel, launch: Launch, signals_fd: int) -> None:
         self._channel, self._launch, self._signals_fd = channel, launch, signals_fd
-        self._engine: Engine | None = None
+        self._engine: Launcher | None = None
         self._early_orders: list[str] = []
         self._go = threading.Event()
         self._title = ""
@@ -56,7 +56,7 @@ class Supervised(Owner):
             self.patience = math.inf
         threading.Thread(target=self._listen, name="sidework-orders", daemon=True).start()
 
-    def hand_over(self, engine: Engine, url: str) -> None:
+    def hand_over(self, engine: Launcher, url: str) -> None:
         """Returns when the engine has every order that was given during boot."""
         self._engine = engine
         self._channel.send("loaded", engine.host.identity, url)
@@ -67,7 +67,9 @@ class Supervised(Owner):
         logs.configure(self._launch.log_level, self._launch.log_format)
         resume_forwarding(self._signals_fd)
         if (limit := self._launch.max_memory) is not None and rss > limit * 2**20:
-            raise Error(f"A worker needs {rss / 2**20:.0f} MB just to start. Raise --max-memory, which is {limit}.")
+            raise Error(
+                f"A worker needs {rss / 2**20:.0f} MB just to start. Raise --max-memory, which is {limit}."
+            )
 
     def notice(self, event: str) -> None:
         self._channel.send(event)
@@ -99,28 +101,32 @@ class Supervised(Owner):
         kill_descendants()
         os._exit(1)
 
-    def _stop_unsupervised(self, engine: Engine) -> None:
+    def _stop_unsupervised(self, engine: Launcher) -> None:
         """Returns if the process is still there when a supervisor would have killed it."""
         logs.log.warning("The supervisor is gone, so this worker stops")
         self.reaps = False
         engine.order("stop")
         deadline = monotonic() + self._launch.settings.timeout + _LEEWAY
         while monotonic() < deadline:
-            fuse.renew()
+            orphan_watchdog.renew()
             sleep(0.25)
 
     def _obey(self, order: str) -> None:
         if order == "reopen":
             logs.reopen(self._launch.logfile)
         elif order != "go":
-            (self._engine.order if self._engine and self._go.is_set() else self._early_orders.append)(order)
+            (
+                self._engine.order
+                if self._engine and self._go.is_set()
+                else self._early_orders.append
+            )(order)
         elif self._engine is not None:
             for early in self._early_orders:
                 self._engine.order(early)
             self._go.set()
 
 
-def _explain(error: BaseException, engine: Engine | None) -> str:
+def _explain(error: BaseException, engine: Launcher | None) -> str:
     if engine is None or not engine.has_worked or isinstance(error, Error):
         return explain_failure(error)
     details = "".join(traceback.format_exception(error)).rstrip()
@@ -137,7 +143,7 @@ def main() -> NoReturn:
     free_forked_children(channel.socket)
     faulthandler.register(DUMP_SIGNAL, dumps_fd)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
-    fuse.light_when_orphaned()
+    orphan_watchdog.light_when_orphaned()
     logs.open_output(launch.log_format)
     streams.replace(logs.dropped_notice)
     exit_process, engine = Exit(), None
@@ -155,7 +161,9 @@ def main() -> NoReturn:
         sys.setswitchinterval(_SWITCH_INTERVAL)
         gc.freeze()
         bytes(_KEPT_MEMORY)
-        engine = Engine(app, launch.settings, owner, Board(launch.settings.concurrency, board_fd))
+        engine = Launcher(
+            app, launch.settings, owner, SharedState(launch.settings.concurrency, board_fd)
+        )
         owner.hand_over(engine, app.producer.store.address.url)
         engine.run()
     except Patched as error:
@@ -164,7 +172,9 @@ def main() -> NoReturn:
     except BaseException as error:
         code = 1
         with suppress(MemoryError):
-            channel.send("failed", _explain(error, engine).encode(errors="backslashreplace").decode())
+            channel.send(
+                "failed", _explain(error, engine).encode(errors="backslashreplace").decode()
+            )
     else:
         code = 0
     if engine is not None and engine.unfinished:

@@ -10,15 +10,16 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from ..app import App
-from ..core.keying import digest
+from ..core.key_functions import digest
 from ..features.limits import sizes_of
-from ..storage import periodic, survey, sweep
-from ..storage.desk import Desk
+from ..storage import stats
+from ..storage.features import orphans, periodic
 from ..storage.plans import Plan
+from ..storage.session import WorkerSession
 from . import features
 
 if TYPE_CHECKING:
-    from ..periodic import Periodic
+    from ..features.periodic.call import Periodic
 
 _RECORD_EVERY = 3600.0  # Redis forgets a schedule that no worker records.
 _LONGEST_STEP = 0.01  # Seconds for which a step works out ticks, while no job is fetched.
@@ -29,8 +30,8 @@ _SWEEP_STEP = 0.05  # Between the calls of a pass, each of which reads 1,000 job
 class Ticker:
     """Fires periodic calls, a bounded number in each step. Times are Redis's."""
 
-    def __init__(self, desk: Desk, schedules: "Iterable[Periodic]") -> None:
-        self._desk, self._schedules = desk, list(schedules)
+    def __init__(self, session: WorkerSession, schedules: "Iterable[Periodic]") -> None:
+        self._session, self._schedules = session, list(schedules)
         self._digest = digest(sorted(each.id for each in self._schedules))
         self._heap: list[tuple[float, int]] = []  # When each schedule is due, and its index.
         self._times: dict[str, tuple[float, float]] = {}  # The last and the next tick, by schedule.
@@ -64,7 +65,7 @@ class Ticker:
             size += len(tick.description) + len(tick.raw)
             if monotonic() > deadline:
                 break
-        were_due = self._desk.run(periodic.fire(self._desk.keys, self._digest, ticks))
+        were_due = self._session.run(periodic.fire(self._session.keys, self._digest, ticks))
         for due, index in later:
             heapq.heappush(self._heap, (max(due if were_due else now, now + 0.001), index))
 
@@ -72,8 +73,8 @@ class Ticker:
 class Registrar:
     """Tells Redis of the app's limits and parameter names, those of jobs that are defined late too."""
 
-    def __init__(self, app: App, desk: Desk, with_names: bool) -> None:
-        self._app, self._desk, self._with_names = app, desk, with_names
+    def __init__(self, app: App, session: WorkerSession, with_names: bool) -> None:
+        self._app, self._session, self._with_names = app, session, with_names
         self._known = -1  # How many jobs there were when Redis was last told.
         self._limits: deque[tuple[str, str]] = deque()
 
@@ -87,18 +88,18 @@ class Registrar:
             self._known, self._limits = len(jobs), deque(sizes_of(jobs.values()).items())
             if self._with_names:
                 names = features.parameter_names(jobs)
-                self._desk.write(survey.publish_parameters(self._desk.keys, names))
+                self._session.write(stats.publish_parameters(self._session.keys, names))
             return dict(self._limits)
         count = max(_LIMITS_AT_ONCE, len(self._limits) // _HEARTBEATS_PER_ROUND)
         self._limits.rotate(count)
         return dict(islice(self._limits, count))
 
 
-class Sweeper:
+class OrphanSweeper:
     """Takes its turn at looking for ties that have lost their job."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, session: WorkerSession) -> None:
+        self._session = session
         self._pass: Generator[Plan[Any], Any, None] | None = None
         self._result: Any = None
         self.due = math.inf
@@ -108,14 +109,14 @@ class Sweeper:
 
     def consider(self, now: float) -> None:
         """Some job has ties."""
-        self.due = min(self.due, now + sweep.PAUSE * random.uniform(0.5, 1))
+        self.due = min(self.due, now + orphans.PAUSE * random.uniform(0.5, 1))
 
     def step(self, now: float) -> None:
-        self._pass = self._pass or sweep.sweep(self._desk.keys, self._desk.host.identity)
+        self._pass = self._pass or orphans.sweep(self._session.keys, self._session.host.identity)
         try:
             plan = self._pass.send(self._result)
         except StopIteration:
             return self.restart()
-        self._result = self._desk.run(plan)
+        self._result = self._session.run(plan)
         # The last page of a place is short or empty, and there are three places for each queue.
         self.due = now + _SWEEP_STEP / (5 if self._result in (0, b"0") else 1)

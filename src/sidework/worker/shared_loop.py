@@ -80,4 +80,6 @@ def discard(loop: asyncio.AbstractEventLoop) -> None:
 
 def _refuse_in_job(method: str) -> None:
     if CURRENT.get() is not None:
-        raise RuntimeError(f"A job cannot call {method}() on the event loop, which all jobs share. Remove the call.")
+        raise RuntimeError(
+            f"A job cannot call {method}() on the event loop, which all jobs share. Remove the call."
+        )

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from ..core.board import Board
-from ..core.failures import frame_line, is_users
 from ..core.logs import log
 from ..core.run import Run
-from .slots import Slots
+from ..core.tracebacks import frame_line, is_users
+from ..ipc.shared_state import SharedState
+from .pool import SlotPool
 
 # A job's stack may go into its payload, where lib/payload.lua cannot see past a large value.
 _MAX_FRAMES = 100
 
 
-def log_stacks(slots: Slots, board: Board) -> None:
+def log_stacks(slots: SlotPool, shared: SharedState) -> None:
     """Log every thread and task."""
     runs = slots.running()
-    by_thread = {board.threads[run.slot]: run for run in runs if not run.job.is_async}
+    by_thread = {shared.threads[run.slot]: run for run in runs if not run.job.is_async}
     by_task = {slots.tasks[run.slot]: run for run in runs if run.job.is_async}
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     for ident, frame in sys._current_frames().items():
@@ -30,13 +30,13 @@ def log_stacks(slots: Slots, board: Board) -> None:
             _log(f"Task {task.get_name()}", by_task.get(task), _awaiting(task.get_coro()))
 
 
-def stack_of(run: Run, slots: Slots, board: Board) -> list[str]:
+def stack_of(run: Run, slots: SlotPool, shared: SharedState) -> list[str]:
     """The user's frames of a job that has a timeout, innermost first."""
     task = slots.tasks[run.slot]
     if task is not None and task is not sys.modules["asyncio"].current_task(task.get_loop()):
         frames = _awaiting(task.get_coro())
     else:
-        frames = _callers(sys._current_frames().get(board.threads[run.slot]))
+        frames = _callers(sys._current_frames().get(shared.threads[run.slot]))
     return _lines([frame for frame in frames if is_users(frame.f_code.co_filename)][:_MAX_FRAMES])
 
 
@@ -53,7 +53,10 @@ def _awaiting(coroutine: Any) -> list[FrameType]:
 
 
 def _lines(frames: Iterable[FrameType]) -> list[str]:
-    return [frame_line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname) for frame in frames]
+    return [
+        frame_line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)
+        for frame in frames
+    ]
 
 
 def _log(what: str, run: Run | None, frames: list[FrameType]) -> None:

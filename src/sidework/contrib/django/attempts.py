@@ -15,7 +15,7 @@ from django.utils import timezone
 from ...context import current
 from ...core.errors import JobTimeout, Snooze
 from ...core.payload import Fields
-from ...core.shapes import encode
+from ...serialization.types import encode
 from .api import base, normalize_json, signals
 
 META = "django_task"  # In a job's meta: its backend, if that is not the task's own, and after a failure its history.
@@ -54,11 +54,16 @@ def result_of(
         enqueued_at=_moment(enqueued),
         started_at=_moment(history.started),
         last_attempted_at=_moment(history.attempted),
-        finished_at=_moment(history.finished) if status in (Status.SUCCESSFUL, Status.FAILED) else None,
+        finished_at=_moment(history.finished)
+        if status in (Status.SUCCESSFUL, Status.FAILED)
+        else None,
         args=list(args),
         kwargs=dict(kwargs),
         backend=task.backend,
-        errors=[base.TaskError(exception_class_path=path, traceback=text) for path, text in history.errors],
+        errors=[
+            base.TaskError(exception_class_path=path, traceback=text)
+            for path, text in history.errors
+        ],
         worker_ids=list(history.workers),
     )
     object.__setattr__(result, "_return_value", value)
@@ -87,7 +92,9 @@ def job_function(task: Task, sender: type) -> Callable[..., Any]:
             if failed := attempt.failed(error):
                 signals.task_finished.send_robust(sender, task_result=failed)
             raise
-        signals.task_finished.send_robust(sender, task_result=attempt.ended(Status.SUCCESSFUL, value))
+        signals.task_finished.send_robust(
+            sender, task_result=attempt.ended(Status.SUCCESSFUL, value)
+        )
         return value
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
@@ -99,7 +106,9 @@ def job_function(task: Task, sender: type) -> Callable[..., Any]:
             if failed := attempt.failed(error):
                 await signals.task_finished.asend_robust(sender, task_result=failed)
             raise
-        await signals.task_finished.asend_robust(sender, task_result=attempt.ended(Status.SUCCESSFUL, value))
+        await signals.task_finished.asend_robust(
+            sender, task_result=attempt.ended(Status.SUCCESSFUL, value)
+        )
         return value
 
     fn = acall if inspect.iscoroutinefunction(task.func) else call
@@ -114,9 +123,9 @@ class _Attempt:
         self._job = job = current()
         self._run = run = job._run
         self._history = history = msgspec.convert(job.meta.get(META, {}), History)
-        history.attempted, history.finished = run.host.now(), None
+        history.attempted, history.finished = run.worker.now(), None
         history.started = history.started or history.attempted
-        history.workers.append(run.host.identity)
+        history.workers.append(run.worker.identity)
         task, enqueued = as_enqueued(task, job.queue, history), Fields(run.raw).moment("created_at")
         self._result = partial(result_of, task, job.id, args, kwargs, enqueued, history)
         self.started = self._noted(Status.RUNNING)
@@ -131,22 +140,26 @@ class _Attempt:
         return value if value is None else msgspec.json.decode(encode(normalize_json(value)))
 
     def ended(self, status: Status, value: Any = None) -> Result:
-        self._history.finished = self._run.host.now()
+        self._history.finished = self._run.worker.now()
         return self._noted(status, value)
 
     def failed(self, error: BaseException) -> "Result | None":
         """None if the task has not failed, but was put off or interrupted."""
-        if isinstance(error, Snooze) or self._run.halt not in (None, "timeout"):
+        if isinstance(error, Snooze) or self._run.stop_reason not in (None, "timeout"):
             return None
-        kind = JobTimeout if self._run.halt else type(error)
-        text = "".join(format_exception(error))[-_TRACEBACK:].encode(errors="backslashreplace").decode()
+        kind = JobTimeout if self._run.stop_reason else type(error)
+        text = (
+            "".join(format_exception(error))[-_TRACEBACK:]
+            .encode(errors="backslashreplace")
+            .decode()
+        )
         self._history.errors.append((f"{kind.__module__}.{kind.__qualname__}", text))
         result = self.ended(Status.FAILED)
         self._job.meta[META] = msgspec.json.decode(msgspec.json.encode(self._history))
         return result
 
     def _noted(self, status: Status, value: Any = None) -> Result:
-        if keeper := (self._run.riders or {}).get("result"):
+        if keeper := (self._run.feature_states or {}).get("result"):
             keeper.history = msgspec.json.encode(self._history).decode()
         return self._result(status, value)
 

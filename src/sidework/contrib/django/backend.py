@@ -13,14 +13,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from ...call import Call
 from ...core.definition import Definition
 from ...core.errors import ArgumentError, suggest
 from ...core.options import EnqueueOptions, Options, queue_name
 from ...core.payload import Fields
+from ...enqueue.call import Call
+from ...enqueue.template import JobTemplate
 from ...features import results
 from ...job import JobOptions
-from ...target import Target
 from .api import BaseTaskBackend, base, exceptions, signals
 from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
 from .project import get_app
@@ -30,7 +30,9 @@ from .transactions import after_commits
 _DEFAULTS = {"retry": 0, "keep_result": 3600}
 _OPTIONS = ("retry", "backoff", "timeout", "expires", "keep_result")
 _STATUSES = {b"running": Status.RUNNING, b"succeeded": Status.SUCCESSFUL}
-_STATUSES |= dict.fromkeys((b"dead", b"discarded", b"cancelled", b"deleted", b"expired"), Status.FAILED)
+_STATUSES |= dict.fromkeys(
+    (b"dead", b"discarded", b"cancelled", b"deleted", b"expired"), Status.FAILED
+)
 
 
 class Backend(BaseTaskBackend):
@@ -66,7 +68,9 @@ class Backend(BaseTaskBackend):
         try:
             result = result_of(task, "", args, kwargs, time.time(), History(), Status.READY)
         except TypeError:
-            definition.signature.dump(tuple(args), kwargs)  # Ours is the error that names the argument and the cure.
+            definition.signature.dump(
+                tuple(args), kwargs
+            )  # Ours is the error that names the argument and the cure.
             raise
         call: Call[Any] = Call(self._target(definition, task), tuple(result.args), result.kwargs)
         handle = call.enqueue()
@@ -88,15 +92,26 @@ class Backend(BaseTaskBackend):
         definition = app.definitions.get(fields.get("class", str, ""))
         if definition is None or not hasattr(definition.fn, "task"):
             raise exceptions.TaskResultDoesNotExist(result_id)
-        noted = record.get("history") or msgspec.json.encode(fields.get("meta", dict, {}).get(META, {}))
-        history, status = msgspec.json.decode(noted, type=History), _STATUSES.get(record["state"], Status.READY)
+        noted = record.get("history") or msgspec.json.encode(
+            fields.get("meta", dict, {}).get(META, {})
+        )
+        history, status = (
+            msgspec.json.decode(noted, type=History),
+            _STATUSES.get(record["state"], Status.READY),
+        )
         if status is Status.FAILED and not (history.finished and record.get("error_class")):
             # The task did not end by itself: it was cancelled, had expired, or killed its worker.
-            history.errors.append(("sidework.JobFailed", (record.get("error_message") or record["state"]).decode()))
+            history.errors.append(
+                ("sidework.JobFailed", (record.get("error_message") or record["state"]).decode())
+            )
         task = as_enqueued(definition.fn.task, fields.get("queue", str), history)
         args, kwargs = fields.get("args", list), fields.get("kwargs", dict, {})
-        value = results.value_in(record, result_id, definition) if status is Status.SUCCESSFUL else None
-        return result_of(task, result_id, args, kwargs, fields.moment("created_at"), history, status, value)
+        value = (
+            results.value_in(record, result_id, definition) if status is Status.SUCCESSFUL else None
+        )
+        return result_of(
+            task, result_id, args, kwargs, fields.moment("created_at"), history, status, value
+        )
 
     def adopt(self, modules: Sequence[ModuleType]) -> None:
         """Define their tasks of other backends too, since `.using(backend=...)` can send any of them here."""
@@ -135,14 +150,14 @@ class Backend(BaseTaskBackend):
             or (theirs["keep_result"] and not ours["keep_result"])
         )
 
-    def _target(self, definition: Definition, task: Task) -> Target:
+    def _target(self, definition: Definition, task: Task) -> JobTemplate:
         given = {name: self._options.get(name) for name in ("retry", "expires", "keep_result")}
         if (at := task.run_after) is not None:
             given["at"] = at if timezone.is_aware(at) else timezone.make_aware(at)
         if task.backend != definition.fn.task.backend:  # type: ignore[attr-defined]
             given["meta"] = {META: {"backend": task.backend}}
         options = definition.options.updated({**given, "queue": task.queue_name}, EnqueueOptions)
-        target = Target(get_app().producer, definition.signature, options)
+        target = JobTemplate(get_app().producer, definition.signature, options)
         return target.tied(described=True) if self.supports_get_result else target
 
 

@@ -55,7 +55,7 @@ def _strays() -> Iterator[checks.CheckMessage]:
     producer = get_app().producer
     for module in job_modules():
         for job in vars(module).values():
-            if type(job) is Job and job._target.producer is not producer:
+            if type(job) is Job and job._template.producer is not producer:
                 yield checks.Warning(
                     f"{job.name} belongs to another App, so it ignores transactions and manage.py does not run it.",
                     hint="Use `from sidework.contrib.django import app`, or name yours in SIDEWORK['APP'].",

@@ -15,7 +15,7 @@ from django.db import connections
 
 from ...context import Context
 from ...core.logs import log
-from ...core.run import CURRENT, Host, Run
+from ...core.run import CURRENT, Run, WorkerInfo
 from ...core.threads import RESET_THREAD, WorkerThread
 
 
@@ -157,8 +157,8 @@ class _Slot(Executor):
 
 
 def _slot_of(run: Run) -> _Slot:
-    if (slots := _slots.get(run.host)) is None:
-        slots = _slots.setdefault(run.host, {})
+    if (slots := _slots.get(run.worker)) is None:
+        slots = _slots.setdefault(run.worker, {})
     if (slot := slots.get(run.slot)) is None:
         slot = slots[run.slot] = _Slot()
     return slot
@@ -174,7 +174,7 @@ def _kept_cache(alias: str) -> Any:
     return _thread_caches.get(alias)
 
 
-_slots: WeakKeyDictionary[Host, dict[int, _Slot]] = WeakKeyDictionary()
+_slots: WeakKeyDictionary[WorkerInfo, dict[int, _Slot]] = WeakKeyDictionary()
 _thread_caches = _ThreadCaches()
 _new_cache = caches.create_connection
 caches.create_connection = _kept_cache  # type: ignore[method-assign]

@@ -13,9 +13,9 @@ from weakref import WeakValueDictionary
 from asgiref.sync import sync_to_async
 
 from ...core.errors import Error, Unavailable
-from ...handle import Handle
-from ...storage.plans import Errand, Plan
-from ...storage.push import Entry
+from ...enqueue.handle import Handle
+from ...storage.enqueue import Entry
+from ...storage.plans import ExternalCall, Plan
 from ...storage.store import Store
 from ..outbox import Transaction
 from .tables import MemoryTable, Table
@@ -45,7 +45,7 @@ class Outbox:
             return False
         join = partial(self._join, entries, handle)
         # Async code has its queries, and so its transaction, on another thread.
-        return bool((yield Errand(join, lambda: sync_to_async(join)())))
+        return bool((yield ExternalCall(join, lambda: sync_to_async(join)())))
 
     def follow(self, session: Any, entries: list[Entry]) -> Plan[bool]:
         return self.hold(session, entries, None)

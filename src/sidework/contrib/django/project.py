@@ -40,7 +40,9 @@ def configuration() -> dict[str, Any]:
         if name == "APP" and not isinstance(value, str | None):
             raise ImproperlyConfigured("SIDEWORK['APP'] must be a path, such as 'shop.work:app'.")
         if name in _OF_THE_APP and "APP" in given:
-            raise ImproperlyConfigured(f"SIDEWORK names an APP of your own, so give {name.lower()}= to that App().")
+            raise ImproperlyConfigured(
+                f"SIDEWORK names an APP of your own, so give {name.lower()}= to that App()."
+            )
     return given
 
 
@@ -54,7 +56,9 @@ def databases() -> list[str]:
     aliases = list(dict.fromkeys(configuration().get("DATABASES", [DEFAULT_DB_ALIAS] * has_one)))
     for alias in aliases:
         if alias not in connections:
-            raise ImproperlyConfigured(f"SIDEWORK['DATABASES'] has {alias!r}, which is not in DATABASES.")
+            raise ImproperlyConfigured(
+                f"SIDEWORK['DATABASES'] has {alias!r}, which is not in DATABASES."
+            )
     return aliases
 
 
@@ -63,14 +67,22 @@ def get_app() -> App:
     path = configuration().get("APP")
     app = import_string(path.replace(":", ".")) if path else _default_app()
     if not isinstance(app, App):
-        raise ImproperlyConfigured(f"SIDEWORK['APP'] is a {type(app).__name__}, not a sidework.App.")
+        raise ImproperlyConfigured(
+            f"SIDEWORK['APP'] is a {type(app).__name__}, not a sidework.App."
+        )
     return _equipped(app)
 
 
 @cache
 def _default_app() -> App:
     try:
-        return App(**{name.lower(): value for name, value in configuration().items() if name in _OF_THE_APP})
+        return App(
+            **{
+                name.lower(): value
+                for name, value in configuration().items()
+                if name in _OF_THE_APP
+            }
+        )
     except ArgumentError as error:
         raise ImproperlyConfigured(f"SIDEWORK: {error}") from None
 
@@ -90,7 +102,9 @@ def _equipped(app: App) -> App:
 
 def _check_set_up() -> None:
     if not apps.ready:
-        raise Error("Django has not been set up, so its jobs are unknown. Start workers with `manage.py sidework run`.")
+        raise Error(
+            "Django has not been set up, so its jobs are unknown. Start workers with `manage.py sidework run`."
+        )
 
 
 def job_modules() -> Iterator[ModuleType]:

@@ -24,7 +24,9 @@ def dashboard(request: HttpRequest, page: str = "") -> HttpResponseBase:
         return redirect_to_login(request.get_full_path())
     may_change = user.has_perm("sidework.use_dashboard")
     if not (user.is_staff and (may_change or user.has_perm("sidework.view_dashboard"))):
-        raise PermissionDenied("The jobs dashboard is for staff who have the permission sidework.view_dashboard.")
+        raise PermissionDenied(
+            "The jobs dashboard is for staff who have the permission sidework.view_dashboard."
+        )
     environ = {
         **request.META,
         "SCRIPT_NAME": _native(request.path.removesuffix(page).rstrip("/")),
@@ -54,7 +56,9 @@ def _response(application: WSGIApplication, environ: dict[str, Any]) -> HttpResp
     first = next(parts, b"")  # The headers come no later than this.
     status, headers = int(started[0].split()[0]), started[1]
     is_whole = any(name.lower() == "content-length" for name, _ in headers)
-    response = (HttpResponse if is_whole else StreamingHttpResponse)(chain([first], parts), status=status)
+    response = (HttpResponse if is_whole else StreamingHttpResponse)(
+        chain([first], parts), status=status
+    )
     for name, value in headers:
         if name.lower() == "set-cookie":
             response.cookies.load(value)

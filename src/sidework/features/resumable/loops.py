@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from ...core.callables import is_async, plain_function
 from ...core.errors import ArgumentError, GiveUp
 from ...core.logs import log
-from . import inherited
-from .journal import Journal
-from .pace import Pace, is_looped_over
-from .positions import Position, fingerprint, freeze, snapshot, thaw
+from . import foreign_cursors
+from .call_sites import site_of
+from .cursors import Position, fingerprint, freeze, snapshot, thaw
+from .progress import SavedProgress
+from .read_ahead import ReadAheadDetector, is_looped_over
 from .scopes import Scope, innermost
-from .sites import site_of
 
 G = TypeVar("G")
 
@@ -26,14 +26,18 @@ _ASYNC_SOURCE = "This loop's source is async. Write: async for item in job.aeach
 class Loop:
     """One loop of a job, over a sequence by position or over a source by key."""
 
-    def __init__(self, journal: Journal, source: Any, key: Callable[[Any], Any] | None, label: str = "") -> None:
+    def __init__(
+        self, journal: SavedProgress, source: Any, key: Callable[[Any], Any] | None, label: str = ""
+    ) -> None:
         """`label` names the source, where the code that begins the loop may not."""
         if key is not None and not (callable(source) and callable(key)):
             raise ArgumentError(f"With cursor=, both arguments are functions: {_KEYED}.")
         if key is not None:
             plain_function("cursor=", key)
         ordered = getattr(source, "ordered", True) and not isinstance(source, Mapping)
-        if key is None and not (ordered and hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+        if key is None and not (
+            ordered and hasattr(source, "__len__") and hasattr(source, "__getitem__")
+        ):
             raise ArgumentError(
                 f"A {type(source).__name__} has no fixed order to resume in. "
                 f"Pass a list, such as sorted(...), or use {_KEYED}."
@@ -42,7 +46,7 @@ class Loop:
         caller = sys._getframe(2)  # Of `each`.
         self._place = caller.f_code.co_filename, caller.f_lineno
         self._site = site = site_of(caller, journal.job_code, label)
-        self._numbered_site = inherited.numbered_site(caller) if journal.has_numbered else ""
+        self._numbered_site = foreign_cursors.numbered_site(caller) if journal.has_numbered else ""
         outer = innermost() or journal.root
         prefix, name = outer.item_prefix(), f"{site.name}-{site.version}"
         repeats = outer.sites[name] = outer.sites.get(name, 0) + 1
@@ -69,14 +73,14 @@ class Loop:
     def _watch(self) -> Iterator[Any]:
         pace = None
         for item in self._iterate():
-            pace = pace or Pace()
+            pace = pace or ReadAheadDetector()
             yield item
             self._ahead = self._ahead or not pace.has_done(item)
 
     async def _watch_async(self) -> AsyncIterator[Any]:
         pace = None
         async for item in self._iterate_async():
-            pace = pace or Pace()
+            pace = pace or ReadAheadDetector()
             yield item
             self._ahead = self._ahead or not pace.has_done(item)
 
@@ -84,11 +88,15 @@ class Loop:
         self._journal.load_foreign()
         cursor, last, finished = self._begin()
         if not finished:
-            yield from self._by_key(self._source(cursor)) if self._key else self._by_position(cursor or 0, last)
+            yield from (
+                self._by_key(self._source(cursor))
+                if self._key
+                else self._by_position(cursor or 0, last)
+            )
         self._finish()
 
     async def _iterate_async(self) -> AsyncIterator[Any]:
-        await self._journal.run.host.store.arun(self._journal.load())
+        await self._journal.run.worker.store.arun(self._journal.load())
         cursor, last, finished = self._begin()
         if not finished:
             items = self._source(cursor) if self._key else self._by_position(cursor or 0, last)
@@ -120,20 +128,35 @@ class Loop:
         if position := journal.take_over(scope.path, site.details):
             return position
         if self._numbered_site and (position := journal.positions.pop(scope.numbered_path, None)):
-            if inherited.fits_numbered(position, self._numbered_site, site.is_only_loop):
+            if foreign_cursors.fits_numbered(position, self._numbered_site, site.is_only_loop):
                 return position
-        elif journal.sidekiq_cursor and scope.numbered_path == "/0" and site.is_only_loop and not self._key:
+        elif (
+            journal.sidekiq_cursor
+            and scope.numbered_path == "/0"
+            and site.is_only_loop
+            and not self._key
+        ):
             args, kwargs = journal.run.arguments()
             arguments = [*args, *(kwargs or {}).values()]
-            start = inherited.start_from_sidekiq(journal.sidekiq_cursor, self._source, arguments)
+            start = foreign_cursors.start_from_sidekiq(
+                journal.sidekiq_cursor, self._source, arguments
+            )
             return start, None, False, ""
         return None
 
     def _by_position(self, start: int, last: Any) -> Iterator[Any]:
-        items, run, scope, site, done = self._source, self._journal.run, self._scope, self._site.details, self._done
+        items, run, scope, site, done = (
+            self._source,
+            self._journal.run,
+            self._scope,
+            self._site.details,
+            self._done,
+        )
         total = len(items)
         fits = type(start) is int and 0 <= start <= total
-        if not fits or (last is not None and fingerprint(last) != fingerprint(snapshot(items[start - 1]))):
+        if not fits or (
+            last is not None and fingerprint(last) != fingerprint(snapshot(items[start - 1]))
+        ):
             raise GiveUp(
                 f"The sequence has changed since this job stopped after {start} items, so going on by position "
                 f"could skip some. For rows that can change, use the keyed form: {_KEYED}."
@@ -141,7 +164,12 @@ class Loop:
         reports = scope.parent is None
         for count in range(start + 1, total + 1):
             item = items[count - 1]
-            position = scope.item = (count, snapshot(item), False, site)  # Now, since the job may change the item.
+            position = scope.item = (
+                count,
+                snapshot(item),
+                False,
+                site,
+            )  # Now, since the job may change the item.
             yield item
             if reports and not run.reports_progress:
                 run.progress = (count, total)
@@ -190,7 +218,7 @@ class Loop:
             run.stop_if_asked(at_checkpoint=False)
             return
         journal.advance(scope.path, position)
-        if run.halt is not None or run.host.stopping:
+        if run.stop_reason is not None or run.worker.stopping:
             # With its last item, the loop is over. Within another loop, that one stops in its turn.
             run.stop_if_asked(at_checkpoint=not last)
 

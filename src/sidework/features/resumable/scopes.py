@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from .positions import Position, fingerprint
+from .cursors import Position, fingerprint
 
 
 class Scope:

@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 
 from ...core.callables import UNSTARTED
 from ...core.errors import ArgumentError, Error, GiveUp
-from ...core.keepsakes import Keepsake
-from ...core.shapes import MISFITS
+from ...serialization.types import MISFITS
+from ...serialization.values import ValueCodec
 from ...storage.plans import Plan
-from .journal import Journal
+from .progress import SavedProgress
 from .scopes import Scope
 
 _ZONES = "\tzones"  # After a step's name, which has no tab: where the zones of the times in its result are.
-_codecs: WeakKeyDictionary[Any, Keepsake] = WeakKeyDictionary()
+_codecs: WeakKeyDictionary[Any, ValueCodec] = WeakKeyDictionary()
 
 
 def step_key(jid: str, name: str) -> str:
@@ -26,12 +26,16 @@ def step_key(jid: str, name: str) -> str:
 class Step:
     """A context manager around the step's function. Unless `finished`, call that, then run `save`."""
 
-    def __init__(self, journal: Journal, name: str, fn: Callable[..., Any]) -> None:
+    def __init__(self, journal: SavedProgress, name: str, fn: Callable[..., Any]) -> None:
         if not isinstance(name, str) or not name.isprintable() or not name or not callable(fn):
-            raise ArgumentError('A step takes a name and a function, not its result: job.step("charge", charge, id).')
+            raise ArgumentError(
+                'A step takes a name and a function, not its result: job.step("charge", charge, id).'
+            )
         journal.follow_transactions()
         if name in journal.begun_steps:
-            raise Error(f"The step name {name!r} is used twice in one run. In a loop, add the item's key to it.")
+            raise Error(
+                f"The step name {name!r} is used twice in one run. In a loop, add the item's key to it."
+            )
         self._journal, self._name, self._codec = journal, name, _codec_of(fn)
         self._scope = Scope(f"step {name!r}")
         self.finished = name in journal.steps
@@ -44,14 +48,18 @@ class Step:
     def __exit__(self, kind: object, *rest: object) -> None:
         self._scope.close()
         if kind is not None:
-            self._journal.begun_steps.discard(self._name)  # The job may catch the error and try again.
+            self._journal.begun_steps.discard(
+                self._name
+            )  # The job may catch the error and try again.
 
     def stored(self) -> Any:
         steps = self._journal.steps
         try:
             return self._codec.load(steps[self._name], steps.get(self._name + _ZONES))
         except MISFITS as error:
-            raise Error(f"The stored result of the step {self._name!r} no longer fits its function: {error}.") from None
+            raise Error(
+                f"The stored result of the step {self._name!r} no longer fits its function: {error}."
+            ) from None
 
     def save(self, result: Any) -> Plan[None]:
         journal, name = self._journal, self._name
@@ -62,7 +70,7 @@ class Step:
                 "Give it a function that does the work and returns, such as lambda: list(rows())."
             )
         try:
-            raw, zones = self._codec.dump_within(result, journal.run.host.producer.max_payload)
+            raw, zones = self._codec.dump_within(result, journal.run.worker.producer.max_payload)
         except ArgumentError as error:
             raise GiveUp(
                 f"The step {name!r} has run and cannot be saved, so a retry would repeat it. {error}"
@@ -74,7 +82,9 @@ class Step:
             journal.run.stop_if_asked(at_checkpoint=False)
 
 
-def run_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def run_step(
+    journal: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     step = Step(journal, name, fn)
     with step:
         if step.finished:
@@ -83,11 +93,13 @@ def run_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwa
             if inspect.iscoroutine(result):
                 result.close()
             raise ArgumentError(f"The step {name!r} is async. Write: await job.astep(...).")
-    journal.run.host.store.run(step.save(result))
+    journal.run.worker.store.run(step.save(result))
     return result
 
 
-async def run_async_step(journal: Journal, name: str, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+async def run_async_step(
+    journal: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
     step = Step(journal, name, fn)
     with step:
         if step.finished:
@@ -95,15 +107,15 @@ async def run_async_step(journal: Journal, name: str, fn: Callable[..., Any], ar
         result = fn(*args, **kwargs)
         while isinstance(result, Awaitable):
             result = await result
-    await journal.run.host.store.arun(step.save(result))
+    await journal.run.worker.store.arun(step.save(result))
     return result
 
 
-def _codec_of(fn: Callable[..., Any]) -> Keepsake:
+def _codec_of(fn: Callable[..., Any]) -> ValueCodec:
     owner = getattr(fn, "__func__", fn)  # A bound method is a new object each time.
     with suppress(KeyError, TypeError):
         return _codecs[owner]
-    codec = Keepsake.returned_by(fn, f"The result of {getattr(fn, '__qualname__', 'the step')}")
+    codec = ValueCodec.returned_by(fn, f"The result of {getattr(fn, '__qualname__', 'the step')}")
     with suppress(TypeError):
         _codecs[owner] = codec
     return codec

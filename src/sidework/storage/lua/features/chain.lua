@@ -6,7 +6,7 @@ features.chain = {
       local results = key.batch .. tie.batch .. ":results:" .. tie.stage
       for name, value in pairs(fields) do
         call("HSET", results, name, value)
-        -- By these sums, storage/batches.py reads a bounded number of bytes at a time.
+        -- By these sums, storage/features/batches.py reads a bounded number of bytes at a time.
         call("HINCRBY", results, "bytes " .. math.floor(tie.index / 100), #value)
       end
     end

@@ -17,7 +17,9 @@ _SUPERVISORS = ("run", "dev")
 
 
 class Command(BaseCommand):
-    help = "Runs workers, and shows and changes jobs. `manage.py sidework --help` lists the commands."
+    help = (
+        "Runs workers, and shows and changes jobs. `manage.py sidework --help` lists the commands."
+    )
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("args", nargs=REMAINDER)
@@ -31,7 +33,11 @@ class Command(BaseCommand):
         if args and args[0] in _SUPERVISORS and "--help" not in args:
             self._check()
             # A supervisor lives long, and should keep neither the project's code nor its connections.
-            os.execve(sys.executable, [sys.executable, "-m", "sidework", *_with_app(args)], os.environ | _path())
+            os.execve(
+                sys.executable,
+                [sys.executable, "-m", "sidework", *_with_app(args)],
+                os.environ | _path(),
+            )
         _invoke(args, f"{os.path.basename(argv[0])} sidework")
 
     def handle(self, *args: str, **options: Any) -> None:

@@ -1,0 +1,1 @@
+"""A throwaway Redis or Valkey server for development and tests."""

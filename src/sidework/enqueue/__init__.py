@@ -1,0 +1,1 @@
+"""The path from a call of a job to its payload in Redis."""

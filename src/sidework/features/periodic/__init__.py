@@ -1,0 +1,1 @@
+"""Calls that workers enqueue on a schedule."""

@@ -1,0 +1,1 @@
+"""What a supervisor and its workers share: messages, memory and signals."""

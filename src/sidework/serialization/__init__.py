@@ -1,0 +1,1 @@
+"""Arguments, results and other values, to JSON and back by their annotations."""

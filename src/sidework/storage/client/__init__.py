@@ -1,0 +1,1 @@
+"""The Redis client: URLs, connections, drivers and topologies."""

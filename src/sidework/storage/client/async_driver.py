@@ -1,0 +1,160 @@
+"""Runs plans on one event loop."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from copy import copy
+from typing import Any
+
+from ...core.errors import Unavailable
+from ..keys import Keys
+from ..plans import (
+    Command,
+    Expect,
+    ExternalCall,
+    Pause,
+    Plan,
+    Refused,
+    Shared,
+    T,
+    Unreachable,
+    checked,
+)
+from .async_connection import AsyncConnection, connect_tcp
+from .batching import RequestBatcher
+from .connection import MAX_IDLE, keep_alive, timeout_for
+from .errors import explain, vetted
+from .inbox import Inbox
+from .topology import Topology
+from .url import Node
+
+_MAX_CONNECTIONS = 32
+
+
+class AsyncDriver:
+    """Belongs to the loop that made it, and closes its connections when that loop shuts down."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self._address = topology, topology.address
+        self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
+        self._idle: defaultdict[Node, list[AsyncConnection]] = defaultdict(list)
+        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._inboxes: dict[Keys, Inbox] = {}
+        self._lines: dict[Callable[..., Any], RequestBatcher] = {}
+        self._outages: dict[Node, Unavailable] = {}  # The latest failure to reach each node.
+        self._closer: AsyncGenerator[None, None] | None = None
+
+    async def run(self, plan: Plan[T]) -> T:
+        """The plan's result. Raises Unavailable."""
+        try:
+            request = next(plan)
+            while True:
+                try:
+                    if isinstance(request, Shared):
+                        reply = await self._share(request)
+                    elif isinstance(request, Expect):
+                        reply = await self._inbox(request.keys).expect(request)
+                    elif isinstance(request, Pause):
+                        reply = await asyncio.sleep(request.seconds, None)
+                    elif isinstance(request, ExternalCall):
+                        reply = await request.arun()
+                    elif request.node is None and not self._topology.is_direct(request):
+                        reply = await self.run(self._topology.deliver(request))
+                    elif request.blocks and not request.then:
+                        reply = await self._ask(request)
+                    else:
+                        node = request.node or self._address.seeds[0]
+                        earlier = self._outages.get(node)
+                        async with self._turns:
+                            # Or the last in line would wait for many timeouts.
+                            if (outage := self._outages.get(node)) and outage is not earlier:
+                                raise _unsent(outage)
+                            reply = await self._ask(request)
+                except BaseException as error:
+                    request = plan.throw(error)
+                else:
+                    request = plan.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    def _inbox(self, keys: Keys) -> Inbox:
+        if keys not in self._inboxes:
+            self._inboxes[keys] = Inbox(keys, self.run)
+        return self._inboxes[keys]
+
+    def _share(self, request: Shared) -> Awaitable[Any]:
+        if (line := self._lines.get(request.plan)) is None:
+            line = self._lines[request.plan] = RequestBatcher(self.run, request.plan)
+        return line.join(request.item)
+
+    async def _ask(self, command: Command, again: bool = False) -> Any:
+        node = command.node or self._address.seeds[0]
+        idle, connection, was_idle = self._idle[node], None, False
+        timeout = timeout_for(node, self._topology.timeout)
+        try:
+            while idle and idle[-1].transport.is_closing():
+                idle.pop()
+            was_idle = bool(idle)
+            connection = idle.pop() if was_idle else await self._connect(node, timeout)
+            reply = await connection.carry_out(command, timeout)
+        except BaseException as error:
+            if connection is not None:
+                connection.transport.abort()
+            if not isinstance(error, OSError | Refused):
+                raise
+            _abort(idle)  # What broke this one has most likely broken them all.
+            if again or command.node or not isinstance(error, OSError):
+                failure = explain(self._address, error, sent=connection is not None)
+                if not was_idle:  # An idle connection may have been dropped while the node is well.
+                    self._outages[node] = failure
+                raise copy(failure) from None
+        else:
+            if len(idle) < MAX_IDLE:
+                idle.append(connection)
+            else:
+                connection.transport.abort()
+            return vetted(self._address, command, reply)
+        return await self._ask(command, again=True)
+
+    async def _connect(self, node: Node, timeout: float) -> AsyncConnection:
+        if self._closer is None:
+            self._closer = self._close_with_loop()
+            await anext(self._closer)
+        address = self._address
+        async with asyncio.timeout(timeout):
+            if address.path:
+                transport, connection = await self.loop.create_unix_connection(
+                    AsyncConnection, address.path
+                )
+            else:
+                tls = address.tls_context if address.tls else None
+                transport, connection = await connect_tcp(node, tls)
+                keep_alive(transport.get_extra_info("socket"))
+        try:
+            for words in address.greeting(node):
+                checked(await connection.carry_out(Command(Keys(), words), timeout))
+        except BaseException:
+            transport.abort()
+            raise
+        return connection
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        """A loop has no hook for its end, but it does close the generators that are still open."""
+        try:
+            yield
+        finally:
+            for idle in self._idle.values():
+                _abort(idle)
+
+
+def _unsent(outage: Unavailable) -> Unavailable:
+    """The same error, for a command that has not been sent."""
+    if isinstance(error := copy(outage), Unreachable):
+        error.landed = False
+    return error
+
+
+def _abort(connections: list[AsyncConnection]) -> None:
+    while connections:
+        connections.pop().transport.abort()

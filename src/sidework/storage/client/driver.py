@@ -1,0 +1,90 @@
+"""Runs plans on the caller's thread."""
+
+import os
+import time
+from collections import defaultdict
+from typing import Any
+
+from ..plans import Command, Expect, ExternalCall, Pause, Plan, Refused, Shared, T
+from .connection import MAX_IDLE, Connection
+from .errors import explain, vetted
+from .topology import Topology
+from .url import Node
+
+
+class Driver:
+    """Opens a connection for each call that is under way, and keeps a few for later calls."""
+
+    def __init__(self, topology: Topology) -> None:
+        self._topology, self._address = topology, topology.address
+        self._idle: defaultdict[Node, list[Connection]] = defaultdict(list)
+        self._pid = os.getpid()
+
+    def run(self, plan: Plan[T]) -> T:
+        """The plan's result. Raises Unavailable."""
+        try:
+            request = next(plan)
+            while True:
+                try:
+                    if type(request) is not Command:
+                        reply = self._do(request)
+                    elif request.node is None and not self._topology.is_direct(request):
+                        reply = self.run(self._topology.deliver(request))
+                    else:
+                        reply = self._ask(request)
+                except BaseException as error:
+                    request = plan.throw(error)
+                else:
+                    request = plan.send(reply)
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+
+    def _do(self, request: Any) -> Any:
+        if isinstance(request, Shared):
+            return self.run(request.plan([request.item]))[0]
+        if isinstance(request, Pause):
+            return time.sleep(request.seconds)
+        if isinstance(request, ExternalCall):
+            return request.run()
+        return self.run(_expect(request))
+
+    def _ask(self, command: Command, again: bool = False) -> Any:
+        if self._pid != os.getpid():  # uWSGI forks without running Python's hooks.
+            self._idle, self._pid = defaultdict(list), os.getpid()
+        node = command.node or self._address.seeds[0]
+        connection = None
+        try:
+            connection = self._connection(node, checked=command.node is not None)
+            reply = connection.carry_out(command)
+        except BaseException as error:
+            if connection is not None:
+                connection.close()
+            if not isinstance(error, OSError | Refused):
+                raise
+            self._idle[node].clear()  # What broke this one has most likely broken them all.
+            if again or command.node or not isinstance(error, OSError):
+                raise explain(self._address, error, sent=connection is not None) from None
+        else:
+            if len(idle := self._idle[node]) < MAX_IDLE:
+                idle.append(connection)
+            else:
+                connection.close()
+            return vetted(self._address, command, reply)
+        return self._ask(command, again=True)
+
+    def _connection(self, node: Node, checked: bool) -> Connection:
+        try:
+            connection = self._idle[node].pop()
+            if not (checked and connection.is_dropped()):
+                return connection
+        except IndexError:
+            pass
+        return Connection(self._address, self._topology.timeout, node)
+
+
+def _expect(request: Expect) -> Plan[Any]:
+    inbox = os.urandom(9).hex()
+    if (found := (yield from request.sign_up(inbox))) is None:
+        words = ("BRPOP", request.keys("inbox", inbox), round(request.seconds + 0.001, 3))
+        yield Command(request.keys, words, request.seconds)
+    return found

@@ -1,0 +1,37 @@
+"""The check that a server will not evict jobs when it is full."""
+
+import re
+from typing import Any
+
+from ...core.errors import Misconfigured
+from .url import Address
+
+
+def evicts_jobs(policy: str) -> bool:
+    """Whether a maxmemory-policy deletes keys that have no time to live."""
+    return policy.startswith("allkeys-")
+
+
+def refused_policy(address: Address, info: Any) -> str | None:
+    """The policy in a reply to INFO, if jobs must not be kept under it. An error shows none.
+
+    `maxmemory` plays no part: hosts may hide it, and it can be set while jobs are waiting.
+    """
+    if address.allows_eviction or not isinstance(info, bytes):
+        return None
+    found = re.search(rb"maxmemory_policy:(\S+)", info)
+    return found[1].decode() if found and evicts_jobs(found[1].decode()) else None
+
+
+def check_eviction(address: Address, info: Any) -> None:
+    """Raise Misconfigured if a reply to INFO shows that the server may evict jobs."""
+    if policy := refused_policy(address, info):
+        raise eviction_error(address, policy)
+
+
+def eviction_error(address: Address, policy: str) -> Misconfigured:
+    return Misconfigured(
+        f"Redis at {address} has the maxmemory-policy {policy}, so it deletes jobs when it is "
+        "full. Set maxmemory-policy to noeviction, or accept that risk with allow_eviction=true "
+        "in the URL."
+    )

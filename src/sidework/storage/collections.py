@@ -1,0 +1,41 @@
+"""Reading whole sets and hashes, of any size, in short calls."""
+
+from collections.abc import Sequence
+
+from .keys import Keys
+from .pipeline import reads
+from .plans import Plan, pairs
+
+
+def members(keys: Keys, key: str) -> Plan[list[str]]:
+    """The members of a set, sorted."""
+    (found,) = yield from _scan(keys, "SSCAN", [key], 1000)
+    return sorted({member.decode(errors="replace") for member in found})
+
+
+def scored_members(keys: Keys, key: str) -> Plan[list[str]]:
+    """The members of a sorted set, sorted by name."""
+    (found,) = yield from _scan(keys, "ZSCAN", [key], 1000)
+    return sorted(pairs(found))
+
+
+def hashes(keys: Keys, names: Sequence[str], count: int = 1000) -> Plan[list[dict[str, bytes]]]:
+    """The fields of each hash, read about `count` at a time. One that is absent is empty."""
+    return list(map(pairs, (yield from _scan(keys, "HSCAN", names, count))))
+
+
+def _scan(keys: Keys, command: str, names: Sequence[str], count: int) -> Plan[list[list[bytes]]]:
+    """All that a scan gives for each key, which may repeat an item."""
+    found: list[list[bytes]] = [[] for _ in names]
+    cursors = dict.fromkeys(range(len(names)), b"0")
+    while cursors:
+        commands = [
+            (command, names[index], cursor, "COUNT", count) for index, cursor in cursors.items()
+        ]
+        replies = yield from reads(keys, commands)
+        for index, reply in zip(list(cursors), replies, strict=True):
+            cursors[index], items = reply or (b"0", [])
+            found[index] += items
+            if cursors[index] == b"0":
+                del cursors[index]
+    return found

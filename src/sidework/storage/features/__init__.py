@@ -1,0 +1,1 @@
+"""Each feature's calls to Redis."""

@@ -1,0 +1,38 @@
+"""Reading and saving what features/state.lua keeps."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ..keys import Keys
+from ..plans import Plan, Script, pairs
+
+_LOAD = Script("load")
+_SAVE = Script("save")
+
+
+def load(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
+    """A long job's cursors and steps, read in short calls."""
+    stored: dict[str, bytes] = {}
+    cursor = None
+    while cursor != b"0":
+        cursor, entries = yield from _LOAD.call(keys, jid, cursor or 0)
+        stored |= pairs(entries)
+    return stored
+
+
+def save(keys: Keys, worker: str, claim: int, notes: dict[str, Any]) -> Plan[str]:
+    """Store notes about a running job. Gives "saved", "cancelled" or "fenced"."""
+    reply: bytes = yield from _SAVE.call(
+        keys, worker, claim, msgspec.json.encode(notes), durable=True
+    )
+    return reply.decode()
+
+
+def latest_cursor(stored: dict[str, bytes]) -> bytes:
+    """The JSON of the cursor that moved last, in what `load` returned."""
+    with suppress(KeyError, IndexError, msgspec.DecodeError):
+        positions = msgspec.json.decode(stored["positions"], type=dict[str, list[msgspec.Raw]])
+        return bytes(positions[stored["latest"].decode(errors="replace")][0])
+    return stored.get("c", b"null")

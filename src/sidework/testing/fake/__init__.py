@@ -1,0 +1,1 @@
+"""The in-memory replacement for Redis that `Jobs` uses."""
