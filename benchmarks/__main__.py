@@ -14,7 +14,7 @@ from benchmarks.cases import CASES
 from benchmarks.measures import MEASURES, SINGLE_CHECKOUT
 from benchmarks.processes import CORES, SERVER_CORE, Failed, pin_to_core
 from benchmarks.systems import PEERS, SIDEKIQ, SIDEWORK
-from sidework.storage.local import LocalServer
+from sidework.devserver.server import LocalServer
 
 
 def title(measure: str) -> str:

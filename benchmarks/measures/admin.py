@@ -11,7 +11,7 @@ from benchmarks.table import Table
 from benchmarks.units import ELAPSED_MS, RATE, RSS_GROWTH
 from sidework.admin import Admin, Outcome
 from sidework.storage.keys import Keys
-from sidework.storage.survey import publish_parameters
+from sidework.storage.stats import publish_parameters
 
 LONGEST_CALL = "ms longest call"
 

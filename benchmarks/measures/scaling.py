@@ -9,12 +9,12 @@ from benchmarks.bench import Bench, server_cpu_seconds
 from benchmarks.systems import SIDEWORK
 from benchmarks.table import Figures
 from sidework import App
-from sidework.core.run import Host
+from sidework.core.run import WorkerInfo
 from sidework.core.settings import Settings
-from sidework.storage.desk import Desk
-from sidework.storage.lookout import Lookout, Waiter
-from sidework.worker.chores import TICK
-from sidework.worker.report import Report, new_identity
+from sidework.storage.blocking import BlockingFetch, Waiter
+from sidework.storage.session import WorkerSession
+from sidework.worker.heartbeat import TICK
+from sidework.worker.process_info import ProcessInfo, new_identity
 from tests.support.topologies import ClusterGroup, Group
 
 PER_JOB = "µs a job"
@@ -88,11 +88,11 @@ class IdleWorker:
     """A simulated idle worker on one shard. It sends a worker's commands, but has no threads."""
 
     def __init__(self, app: App, waiter: Waiter) -> None:
-        host = Host(new_identity(), app.producer)
+        host = WorkerInfo(new_identity(), app.producer)
         settings = Settings({"default": 0})
-        self.session = Desk(host.store, host.store.keys, host, settings)
-        self.report = Report(host, settings, False)
-        self.blocking_fetch = Lookout(self.session, waiter)
+        self.session = WorkerSession(host.store, host.store.keys, host, settings)
+        self.report = ProcessInfo(host, settings, False)
+        self.blocking_fetch = BlockingFetch(self.session, waiter)
         self.app = app
         self.session.connect()
         self.blocking_fetch.subscribe()
