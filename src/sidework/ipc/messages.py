@@ -1,0 +1,59 @@
+"""The commands that a worker is given, and the events that it reports."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Command(StrEnum):
+    """A request to a worker, from a signal, the supervisor or a program that embeds it."""
+
+    QUIET = "quiet"  # Take no more jobs, and stay alive.
+    DRAIN = "drain"  # Run the jobs that are in the queues now, then exit.
+    RETIRE = "retire"  # Take no more jobs, and exit when the running ones end, however late.
+    STOP = "stop"  # Take no more jobs, and exit within the shutdown timeout.
+    STOP_NOW = "hurry"  # Interrupt the running jobs and exit.
+    DUMP_STACKS = "dump"  # Log the stack of every thread.
+
+    # The worker process handles these itself. They never reach its launcher.
+    START = "go"  # Every command sent during boot has arrived, so start to take jobs.
+    REOPEN_LOG = "reopen"  # Open the log file again after a rotation.
+
+    # The supervisor handles these itself. They never reach a worker.
+    INTERRUPT = "interrupt"  # Ctrl-C: STOP the first time, and STOP_NOW the second.
+    RESTART = "restart"  # Replace the workers one at a time.
+
+
+class Event(StrEnum):
+    """A change that a worker reports to its supervisor, or to the program that embeds it."""
+
+    READY = "ready"  # It has registered in Redis and takes jobs.
+    STOPPING = "stopping"  # It takes no more jobs.
+    ENDING = "ending"  # It has stopped waiting for jobs, and runs its shutdown hooks next.
+    LEAVING = "dismissed"  # It exits as idle or on a remote command, and is not to be replaced.
+    JOBS_QUARANTINED = "suspects"  # Quarantined jobs are waiting for an isolated worker.
+    STACKS_DUMPED = "dumped"  # It has logged its stacks.
+
+
+class Loaded(msgspec.Struct, frozen=True, array_like=True, tag="loaded"):
+    """The worker has imported the app, and waits for `Command.START`."""
+
+    identity: str
+    redis_url: str
+
+
+class Failed(msgspec.Struct, frozen=True, array_like=True, tag="failed"):
+    """The worker could not start or could not continue, and is about to exit."""
+
+    reason: str
+
+
+class JobStuck(msgspec.Struct, frozen=True, array_like=True, tag="stuck"):
+    """A job is still running well after its timeout was raised in it."""
+
+    claim: int
+    stack: list[str]
+
+
+# Everything that a worker sends to its supervisor.
+Report = Event | Loaded | Failed | JobStuck
