@@ -17,7 +17,7 @@ from ..storage.blocking import Waiter
 from ..storage.session import WorkerSession
 from .heartbeat import Heartbeat
 from .metrics import Metrics
-from .pool import ANY_END, IDLE_SLOT, NOTHING, SlotPool
+from .pool import SlotPool, WakeOn
 from .prefetch import PrefetchBuffer
 from .process_info import ProcessInfo
 from .shard import ShardSession
@@ -115,7 +115,7 @@ class Exchange:
         if now < self._abstains_until + _ACK_EVERY:
             until = min(until, max(self._abstains_until, now + _ACK_EVERY))
         any_more = any(station.ledger.more for station in up)
-        awaited = ANY_END
+        awaited = WakeOn.ANY_END
         for station in up:
             until = min(
                 until,
@@ -132,11 +132,11 @@ class Exchange:
                 with station:
                     until = min(until, station.lookout.watch() or math.inf)
             if now - station.sent_at < _ACK_EVERY or station.ledger.owes:
-                until, awaited = min(until, station.sent_at + _ACK_EVERY), IDLE_SLOT
+                until, awaited = min(until, station.sent_at + _ACK_EVERY), WakeOn.IDLE_SLOT
         if not (backlog.unfinished or any_more or mode == "quiet"):
             until = min(until, self._leave_if_idle(mode, now))
-        slots.awaited = awaited
-        missed = slots.finished and (awaited == ANY_END or not slots.ready)
+        slots.notify_on(awaited)
+        missed = slots.finished and (awaited == WakeOn.ANY_END or not slots.ready)
         return now if missed else until
 
     def _leave_if_idle(self, mode: str, now: float) -> float:
@@ -172,10 +172,10 @@ class Exchange:
                     slots.wake()
                     woken = timeout > 0 and not station.ledger.more
         if woken:
-            slots.awaited = ANY_END
+            slots.notify_on(WakeOn.ANY_END)
             if not slots.finished:
                 self._waiter.wait(_HEAD_START)
-        slots.awaited = NOTHING
+        slots.notify_on(WakeOn.NOTHING)
 
 
 _LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
@@ -203,7 +203,7 @@ class Fetcher:
         self._waiter, self._backlog = Waiter(), PrefetchBuffer(slots, Metrics())
         self._exchange = Exchange(settings, self._backlog, self._waiter, tell)
         self._stations = self._exchange.stations
-        slots.notify = self._waiter.interrupt
+        slots.set_notifier(self._waiter.interrupt)
         self._mode, self._give_up_at, self._end_by = "working", monotonic() + patience, math.inf
         self._errors, self._last_error = 0, -math.inf
         self._ready = self._ending = self._leave = False

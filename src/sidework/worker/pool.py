@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import Context
+from enum import Enum, auto
 from queue import SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -35,10 +36,18 @@ from .timeouts import raise_in
 if TYPE_CHECKING:
     import asyncio
 
-# What the exchange wants to be woken for.
-NOTHING, IDLE_SLOT, ANY_END = range(3)
-
 _SHORTAGE_LOG_EVERY = 30.0
+
+
+class WakeOn(Enum):
+    """What the pool wakes the fetcher for."""
+
+    NOTHING = auto()
+    IDLE_SLOT = auto()
+    ANY_END = auto()
+
+
+_ANY_END = WakeOn.ANY_END  # Read after every job, and a global is faster than an enum's attribute.
 
 
 class SlotPool:
@@ -49,8 +58,8 @@ class SlotPool:
     ) -> None:
         self.ready: deque[Claim] = deque()
         self.finished: list[Run] = []
-        self.awaited = NOTHING
-        self.notify: Callable[[], None] = lambda: None
+        self._wake_on = WakeOn.NOTHING
+        self._wake_fetcher: Callable[[], None] = lambda: None
         self.runs: list[Run | None] = [None] * count
         self.tasks: list[asyncio.Task[None] | None] = [None] * count
         # By claim, the jobs that the event loop has yet to begin. Whoever pops one decides its fate.
@@ -81,6 +90,14 @@ class SlotPool:
         if any(is_async(each) or is_async(inspect.unwrap(each)) for each in functions):
             self._loop.get()
         self._idle_threads.append(self._start_thread())
+
+    def set_notifier(self, wake_fetcher: Callable[[], None]) -> None:
+        """Set the function that wakes the fetcher. Any thread may call it."""
+        self._wake_fetcher = wake_fetcher
+
+    def notify_on(self, event: WakeOn) -> None:
+        """Wake the fetcher once, the next time that `event` happens."""
+        self._wake_on = event
 
     def running(self) -> list[Run]:
         return [run for run in self.runs if run is not None]
@@ -148,6 +165,13 @@ class SlotPool:
                 if run.job.is_async:
                     self._cancel_soon(run)
 
+    def fence(self, claims: Collection[int]) -> list[Run]:
+        """Mark the running jobs whose claims this worker has lost, and return them."""
+        runs = [run for run in self.running() if run.claim in claims and run.move is None]
+        for run in runs:
+            run.stop_reason = "fenced"
+        return runs
+
     def _cancel_soon(self, run: Run) -> None:
         with suppress(RuntimeError, OSError):  # There is no loop, and so no task.
             self._loop.call_soon(self._cancel_task, run)
@@ -205,7 +229,7 @@ class SlotPool:
     def _next(self, run: Run) -> Run | None:
         """Report a run's end, and give its slot the next job."""
         self.finished.append(run)
-        if self.awaited == ANY_END:
+        if self._wake_on is _ANY_END:
             self._notify()
         return self._take(run.slot)
 
@@ -213,13 +237,13 @@ class SlotPool:
         self._free.append(slot)
         if self.ready:
             self.wake()  # A job came just now, and the exchange saw no free slot.
-        elif self.awaited:
+        elif self._wake_on is not WakeOn.NOTHING:
             self._notify()
 
     def _notify(self) -> None:
-        self.awaited = NOTHING
+        self._wake_on = WakeOn.NOTHING
         try:
-            self.notify()
+            self._wake_fetcher()
         except Exception:
             log_error("The exchange could not be woken, and will find the job's end by itself")
 
