@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sidework import JobFailed
-from sidework.storage.plans import Script
 from sidework.storage.recovery import release
+from sidework.storage.scripts import Script
 from tests.moves.hand import Hand
 from tests.worker.helpers import burst, foreign, held
 

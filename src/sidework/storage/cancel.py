@@ -5,7 +5,8 @@ from typing import Literal
 from . import collections
 from .keys import Keys
 from .locations import Where, find
-from .plans import Plan, Script, send
+from .plans import Plan, send
+from .scripts import Script
 
 _CANCEL = Script("cancel")
 _CANCEL_ITERATION = Script("cancel_iteration")

@@ -8,7 +8,8 @@ import msgspec
 from . import collections
 from .keys import Keys
 from .pipeline import reads
-from .plans import Plan, Script, pairs, send
+from .plans import Plan, pairs, send
+from .scripts import Script
 
 _UNLOCK = Script("unlock")
 _USAGE = Script("usage")

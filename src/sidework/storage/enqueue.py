@@ -16,7 +16,8 @@ from ..core.payload import LARGE
 from .client.shards import BASE
 from .client.topology import Topology
 from .keys import Keys
-from .plans import Plan, Script, Unreachable
+from .plans import Plan, Unreachable
+from .scripts import Script
 
 CHUNK_JOBS = 1000
 CHUNK_BYTES = 1 << 20

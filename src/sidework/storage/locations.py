@@ -9,7 +9,8 @@ import msgspec
 from ..core.ids import due_in
 from . import collections
 from .keys import Keys
-from .plans import Plan, Script
+from .plans import Plan
+from .scripts import Script
 
 _FIND = Script("find")
 

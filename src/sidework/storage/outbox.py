@@ -17,7 +17,8 @@ from ..core.errors import Unavailable
 from ..core.payload import Route
 from .enqueue import CHUNK_JOBS, Entry, Pusher, chunks, parcels, pinned
 from .keys import Keys
-from .plans import Plan, Script
+from .plans import Plan
+from .scripts import Script
 from .store import Store
 
 FRESH_FOR = 60.0  # A row that was read longer ago than this must be read again: it may have been delivered since.

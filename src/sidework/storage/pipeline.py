@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from .keys import Keys
-from .plans import Plan, Script, T
+from .plans import Plan, T
+from .scripts import Script
 from .store import Store
 
 P = ParamSpec("P")

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from .keys import Keys
-from .plans import Plan, Script
+from .plans import Plan
+from .scripts import Script
 
 _MOST_NAMED = 100
 

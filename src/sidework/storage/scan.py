@@ -8,7 +8,8 @@ import msgspec
 from .keys import Keys
 from .locations import Location
 from .pipeline import reads
-from .plans import Plan, Script
+from .plans import Plan
+from .scripts import Script
 
 _READ, _OPERATE = Script("read"), Script("operate")
 

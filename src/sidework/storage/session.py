@@ -19,8 +19,9 @@ from .client.shortage import has_spare_descriptor
 from .client.url import Node
 from .keys import Keys
 from .pipeline import AT_ONCE, WRITES, Words, flat
-from .plans import Command, Plan, Refused, Script, ScriptMissing, T, Unreachable, checked
+from .plans import Command, Plan, Refused, ScriptMissing, T, Unreachable, checked
 from .recovery import RELEASE, Recovery
+from .scripts import Script
 from .store import Store
 
 MAX_BATCH = 1000  # Of claims, and of moves. Lua cannot unpack over 8,000 values.

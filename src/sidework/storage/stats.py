@@ -10,8 +10,9 @@ from . import collections
 from .keys import Keys
 from .locations import Location, Where, places
 from .pipeline import AT_ONCE, Words, reads, writes
-from .plans import Plan, Script, send
+from .plans import Plan, send
 from .scan import sizes
+from .scripts import Script
 
 _FORGET, _WAITED = Script("forget"), Script("waited")
 

@@ -11,7 +11,8 @@ from ..core.logs import log
 from ..core.payload import UNREADABLE, parse
 from ..storage import recovery as release
 from ..storage.keys import Keys
-from ..storage.plans import Plan, sources
+from ..storage.plans import Plan
+from ..storage.scripts import sources
 from ..storage.store import Store
 from .child import Child
 

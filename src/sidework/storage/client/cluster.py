@@ -6,7 +6,8 @@ from time import monotonic
 
 from ...core.errors import ArgumentError, Unavailable
 from ..keys import Keys
-from ..plans import Command, Plan, Script, Unreachable, send
+from ..plans import Command, Plan, Unreachable, send
+from ..scripts import Script
 from .errors import combined
 from .shards import BASE, MOST, shard, slot_of
 from .topology import Topology

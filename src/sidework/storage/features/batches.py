@@ -10,7 +10,8 @@ from ...core.payload import parse
 from ..enqueue import Entry
 from ..keys import Keys
 from ..locations import Where, places
-from ..plans import Plan, Script, pairs, send
+from ..plans import Plan, pairs, send
+from ..scripts import Script
 
 _BATCH, _DISMISS = Script("batch"), Script("dismiss")
 # Running members come last, as the one that cancels may be among them. Queued ones are dropped when claimed.

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..keys import Keys
 from ..locations import Where, places
-from ..plans import Plan, Script
+from ..plans import Plan
+from ..scripts import Script
 
 PAUSE = 60.0
 

@@ -5,7 +5,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..keys import Keys
-from ..plans import Plan, Script
+from ..plans import Plan
+from ..scripts import Script
 
 MOST_TICKS, MOST_BYTES = 200, 1 << 19  # For one call, which may pass the bytes by one tick.
 

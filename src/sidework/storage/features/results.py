@@ -4,7 +4,8 @@ import math
 from time import monotonic
 
 from ..keys import Keys
-from ..plans import Expect, Plan, Script, Unreachable, pairs, send
+from ..plans import Expect, Plan, Unreachable, pairs, send
+from ..scripts import Script
 from ..store import Store
 
 _RESULT = Script("result")

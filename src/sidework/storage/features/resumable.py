@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from ..keys import Keys
-from ..plans import Plan, Script, pairs
+from ..plans import Plan, pairs
+from ..scripts import Script
 
 _LOAD = Script("load")
 _SAVE = Script("save")
