@@ -1,4 +1,4 @@
-"""Runs a mix of jobs through a fleet while it breaks processes, links and Redis, then audits what ran."""
+"""Runs jobs on several hosts while breaking processes, connections and Redis, then audits them."""
 
 import argparse
 import shutil
@@ -69,12 +69,13 @@ def main():
     )  # So that the servers and workers are ended.
     directory = Path(tempfile.mkdtemp(prefix="sidework-chaos-"))
     print(
-        f"Topology: {options.topology}. Seed: {options.seed}. Ledger and logs: {directory}",
+        f"Topology: {options.topology}. Seed: {options.seed}. Records and logs: {directory}",
         flush=True,
     )
     if options.namespaces:
         took = namespaces.cut_one_off(options.topology, directory)
-        verdict = f"its jobs started elsewhere after {took:.0f} s, and its late acknowledgements changed nothing"
+        verdict = f"its jobs started elsewhere after {took:.0f} s"
+        verdict += ", and its late acknowledgements changed nothing"
     else:
         run_trial(options, directory)
         verdict = "0 lost, 0 repeats unexplained, 0 keys left over"
@@ -92,7 +93,7 @@ def run_trial(options, directory):
         )
 
     show("Faults", Counter(fault.name for fault in trial.history.faults))
-    show("Checked", audit.checked + Counter({"taken for poison, and retried": trial.poisoned}))
+    show("Checked", audit.checked + Counter({"considered poison, and retried": trial.poisoned}))
     show(
         "Repeats, by the fault behind them",
         {": ".join(cause): count for cause, count in audit.excused.items()},
@@ -104,7 +105,7 @@ def run_trial(options, directory):
         for evidence in cases[:3]:
             print(*(f"    {each}"[:600] for each in evidence[:6]), sep="\n", end="\n\n")
     if audit.problems:
-        sys.exit(f"The ledger, the logs and the faults are kept in {directory}")
+        sys.exit(f"The records, the logs and the faults are kept in {directory}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-"""Holds the ledger against the promises."""
+"""Checks the records of a chaos run against the promises."""
 
 import math
 from collections import Counter, defaultdict
 from itertools import accumulate, pairwise
 
-from tests.chaos import progress, rules
+from tests.chaos import rules
 from tests.chaos.history import ACK_LAG, CURSOR_LAG, START_LAG, Fault
+from tests.chaos.progress import Progress, long_calls
 
 _CUT_SHORT = (None, "Interrupted", "CancelledError")
 _FAILURES = ("Planned", "Unavailable", "Unreachable")
@@ -20,20 +21,23 @@ def grouped(things, key):
 
 
 class Audit:
-    """`problems` has a list for each promise that was broken. `excused` counts repeats by the fault behind them."""
+    """The result of the checks.
 
-    def __init__(self, offers, runs, history, dead):
+    `problems` lists the evidence for each broken promise. `excused` counts repeats by their cause.
+    """
+
+    def __init__(self, enqueues, runs, history, dead):
         self.problems, self.excused, self.checked = defaultdict(list), Counter(), Counter()
         self._history, self._dead = history, Counter(dead)
         self._by_number = grouped(runs, lambda run: run.number)
         self._by_name = grouped(runs, lambda run: run.name)
         self._unique = grouped(self._by_name["unique"], lambda run: run.jid)
         ticks = grouped(self._by_number.pop(0, []), lambda run: run.jid)
-        self._offers, self._runs = offers, runs
+        self._enqueues, self._runs = enqueues, runs
         history.faults += map(_replacement_for, self._by_name["stuck"])
 
-        for offer in offers:
-            self._check_offer(offer)
+        for enqueue in enqueues:
+            self._check_enqueue(enqueue)
         for own in [*self._by_number.values(), *ticks.values()]:
             if own[0].name == "stuck":
                 self._check_stuck(own)
@@ -49,19 +53,14 @@ class Audit:
 
     def check_progress(self, last_seen, slow_calls):
         """`last_seen` has, by pid, when each worker was last known to be alive."""
-        history, until = self._history, max(offer.end for offer in self._offers)
-        by_process = grouped(self._runs, lambda run: (run.worker, run.pid))
+        progress = Progress(self._enqueues, self._history)
+        by_process = grouped(self._runs, lambda run: (run.host, run.pid))
         self.checked["worker processes"] += len(by_process)
+        too_long = long_calls(slow_calls, self._enqueues, self._by_number, self._history)
         found = {
-            "a worker made no progress": progress.idle_workers(
-                by_process, last_seen, until, history
-            ),
-            "a rate let nothing through": progress.idle_rate(
-                self._by_name["expiring"], until, history
-            ),
-            "a call to Redis was too long": progress.long_calls(
-                slow_calls, self._offers, self._by_number, history
-            ),
+            "a worker made no progress": progress.idle_workers(by_process, last_seen),
+            "a rate let nothing through": progress.idle_rate(self._by_name["expiring"]),
+            "a call to Redis was too long": too_long,
         }
         for problem, cases in found.items():
             for case in cases:
@@ -70,28 +69,30 @@ class Audit:
     def _report(self, problem, *evidence):
         self.problems[problem].append(evidence)
 
-    def _check_offer(self, offer):
-        self.checked["calls that raised" if offer.raised else "jobs accepted"] += (
-            1 if offer.raised else len(offer.numbers) - len(offer.never)
+    def _check_enqueue(self, enqueue):
+        self.checked["calls that raised" if enqueue.raised else "jobs accepted"] += (
+            1 if enqueue.raised else len(enqueue.numbers) - len(enqueue.never)
         )
-        if offer.raised and not self._history.stalled("producer", None, offer.start, offer.end):
-            self._report("enqueue raised with no fault", offer)
-        if offer.holder:
-            self._check_duplicate(offer)
-        for number in offer.numbers:
-            if offer.optional:
-                self._check_expiry(offer, self._by_number.get(number, ()))
+        if enqueue.raised and not self._history.stalled(
+            "producer", None, enqueue.start, enqueue.end
+        ):
+            self._report("enqueue raised with no fault", enqueue)
+        if enqueue.holder:
+            self._check_duplicate(enqueue)
+        for number in enqueue.numbers:
+            if enqueue.optional:
+                self._check_expiry(enqueue, self._by_number.get(number, ()))
             elif not (runs := self._by_number.get(number)):
-                if not offer.raised and number not in offer.never:
-                    self._report("lost", number, offer)
-            elif number in offer.never:
+                if not enqueue.raised and number not in enqueue.never:
+                    self._report("lost", number, enqueue)
+            elif number in enqueue.never:
                 self._report("ran, and should not have", *runs)
             else:
                 if not self._is_finished(runs):
                     self._report("lost", *runs)
-                if runs[0].start < offer.start + offer.delay:
-                    self._report("started before it was due", offer, runs[0])
-                for earlier in offer.after.get(number, ()):
+                if runs[0].start < enqueue.start + enqueue.delay:
+                    self._report("started before it was due", enqueue, runs[0])
+                for earlier in enqueue.after.get(number, ()):
                     if self._finished_at(earlier) > runs[0].start:
                         self._report(
                             "started before what it waits for",
@@ -99,22 +100,22 @@ class Audit:
                             *self._by_number.get(earlier, ()),
                         )
 
-    def _check_expiry(self, offer, runs):
+    def _check_expiry(self, enqueue, runs):
         for run in runs:
-            expired_for = self._history.in_touch(
-                run.worker, run.pid, offer.end + rules.EXPIRES, run.start
+            expired_for = self._history.seconds_connected(
+                run.host, run.pid, enqueue.end + rules.EXPIRES, run.start
             )
             if expired_for > START_LAG:
-                self._report("started after it had expired", offer, run)
+                self._report("started after it had expired", enqueue, run)
 
     def _check_stuck(self, runs):
-        """It runs again only if Redis lost its claim, or its process ended for another reason first."""
+        """A stuck job may run again only if its claim was lost, or its process ended earlier."""
         self.checked["jobs stuck past their timeout"] += 1
         for run in runs[:-1]:
             others = (
                 other
                 for other in self._by_name["stuck"]
-                if (other.host, other.pid) == (run.worker, run.pid)
+                if (other.host, other.pid) == (run.host, run.pid)
             )
             if next(others) is run and not self._history.undone(run.start, runs[-1].start):
                 self._report("ran again after its timeout", *runs)
@@ -135,20 +136,23 @@ class Audit:
         )
         return min(filter(None, ends), default=math.inf)
 
-    def _check_duplicate(self, offer):
+    def _check_duplicate(self, enqueue):
         self.checked["duplicates refused"] += 1
         history = self._history
         holds = (
-            history.in_touch(run.worker, run.pid, run.end or math.inf, offer.start) < ACK_LAG
-            for run in self._unique.get(offer.holder, ())
+            history.seconds_connected(run.host, run.pid, run.end or math.inf, enqueue.start)
+            < ACK_LAG
+            for run in self._unique.get(enqueue.holder, ())
         )
-        if not any(holds) and not history.undone(offer.start, offer.end):
+        if not any(holds) and not history.undone(enqueue.start, enqueue.end):
             self._report(
-                "refused for a holder that had ended", offer, *self._unique.get(offer.holder, ())
+                "refused for a holder that had ended",
+                enqueue,
+                *self._unique.get(enqueue.holder, ()),
             )
 
     def _check_attempts(self, runs):
-        """Of the runs of one attempt, Redis hears the end of one. Each other needs a fault that hit its process."""
+        """Each attempt has one run whose end Redis stored. Any other run of it needs a fault."""
         if len({run.jid for run in runs}) > 1:
             self._report("enqueued twice", *runs)
         attempts = grouped(runs, lambda run: run.attempt)
@@ -159,7 +163,7 @@ class Audit:
                 self._report("spent an attempt without failing", *runs)
             for run in own:
                 fault = run.outcome in _FAILURES[1:] and self._history.stalled(
-                    run.worker, run.pid, run.start, run.end
+                    run.host, run.pid, run.start, run.end
                 )
                 if fault is None or run.outcome not in ("ok", *_CUT_SHORT, *_FAILURES):
                     self._report("failed with no fault", run)
@@ -169,13 +173,13 @@ class Audit:
                 if any(run.outcome in _CUT_SHORT and not fault for run, fault in causes):
                     self._report("cut short with no fault", *own)
 
-    def _excuse(self, what, doings):
-        """`doings` has a run and a fault or None for each time that one thing was done. One of them needs none."""
-        faults = [fault for _, fault in doings if fault]
-        if len(faults) < len(doings) - 1:
-            self._report(f"{what} repeated with no fault", *(run for run, _ in doings))
+    def _excuse(self, what, repeats):
+        """Check that all but one of the `(run, fault)` pairs in `repeats` have a fault."""
+        faults = [fault for _, fault in repeats if fault]
+        if len(faults) < len(repeats) - 1:
+            self._report(f"{what} repeated with no fault", *(run for run, _ in repeats))
         else:
-            self.excused.update((what, fault.name) for fault in faults[: len(doings) - 1])
+            self.excused.update((what, fault.name) for fault in faults[: len(repeats) - 1])
 
     def _check_marks(self, runs):
         cause = self._history.cause
@@ -231,12 +235,12 @@ class Audit:
                     self._report(f"over {most} {name} at once", *there)
 
     def _check_rate(self):
-        """Redis admits a job a moment before it starts, or if its process was frozen then, much earlier."""
+        """Check the rate. A run in a frozen process may start long after Redis admitted it."""
         stalled = self._history.stalled
         runs = [
             run
             for run in self._by_name["rated"]
-            if not stalled(run.worker, run.pid, run.start, run.start)
+            if not stalled(run.host, run.pid, run.start, run.start)
         ]
         self.checked["rated runs"] += len(runs)
         for periods in (1, 3):
@@ -246,7 +250,7 @@ class Audit:
                     self._report("over the rate", first, last)
 
     def _check_ticks(self, times):
-        """A tick's job is made within its period. Some host always works, so only Redis can be the cause of a gap."""
+        """Check that each period has one job. Only an outage of Redis excuses a gap."""
         self.checked["ticks"] += len(times)
         periods = [math.floor(moment / rules.TICK) for moment in times]
         for index in range(
@@ -264,14 +268,14 @@ class Audit:
                 self._report("tick doubled", later * rules.TICK)
             for start in (period * rules.TICK for period in range(earlier + 1, later)):
                 end = start + rules.TICK
-                if self._history.in_touch(
+                if self._history.seconds_connected(
                     None, None, start, end
                 ) > rules.TICK / 2 and not self._history.undone(start, end):
                     self._report("tick missed", start)
 
 
 def _replacement_for(stuck):
-    """The end of a process whose job has ignored its timeout. To the other jobs there, it is a deploy."""
+    """The replacement of a process with a stuck job. It affects the other jobs as a deploy does."""
     start = stuck.start + rules.TIMEOUT + _STUCK_AFTER
     deadline = start + rules.STOP_TIMEOUT
     return Fault(

@@ -1,4 +1,4 @@
-"""What is done to hosts. Each function deals one fault, records it, and returns once it is over."""
+"""The faults on hosts. Each function causes one, records it, and returns once it is over."""
 
 import os
 import signal
@@ -65,7 +65,7 @@ def freeze_worker(host, history, random):
 
 
 def freeze_host(host, history, random):
-    """Longer than a missed heartbeat, but with its connections open, and so no cause for recovery."""
+    """Miss some heartbeats with the connections open, which must not start a recovery."""
     with history.during("freeze a host within its lease", "stall", host.name):
         _freeze(host, random.uniform(5, 8))
 

@@ -1,4 +1,4 @@
-"""The faults that were dealt, and what each of them can account for."""
+"""The faults that were injected, and what each of them can explain."""
 
 import math
 import time
@@ -8,14 +8,17 @@ from typing import Literal
 
 from tests.chaos.rules import STOP_TIMEOUT
 
-# How late a healthy worker may be with an acknowledgement, a cursor and a start. The promises are 10 ms, a second
-# and 100 ms, but this runs a dozen processes flat out on as few as two cores.
+# How late a healthy worker may be with an acknowledgement, a cursor and a start. The promises are
+# 10 ms, a second and 100 ms, but this runs a dozen busy processes on as few as two cores.
 ACK_LAG, CURSOR_LAG, START_LAG = 0.5, 1.0, 0.5
 _RECONNECT = 1.0  # The longest pause between two tries.
 
-# "kill" ends processes. "deploy" asks them to end, by `deadline` if it has one. "stall" keeps them from Redis for a
-# while, which alone is no reason for any repeat. "fence" does so until they are taken for dead. "failover" is a
-# stall that may also undo the latest writes. "harmless" is no reason for anything.
+# kill: ends processes.
+# deploy: asks them to end, by `deadline` if it has one.
+# stall: keeps them from Redis for a while, which alone explains no repeat.
+# fence: keeps them from Redis until they are considered dead.
+# failover: a stall that may also undo the latest writes.
+# harmless: explains nothing.
 Effect = Literal["kill", "deploy", "stall", "fence", "failover", "harmless"]
 
 
@@ -38,7 +41,7 @@ class Fault:
         )
 
     @property
-    def mended(self):
+    def reconnected_at(self):
         """When those that it hit have had the time to connect again."""
         return self.end + min(self.end - self.start + 0.1, _RECONNECT)
 
@@ -57,21 +60,21 @@ class History:
             fault.end = time.time()
 
     def cause(self, run, lag=ACK_LAG, since=None):
-        """The fault for which Redis may never have heard of a run's end; or of what the run did at `since`."""
+        """The fault that kept a run's end, or what the run did at `since`, from reaching Redis."""
         ended = since or run.end or math.inf
         at_checkpoint = (
             since is None and run.outcome == "Interrupted" and run.name.endswith("cursor")
         )
-        for fault in self._suspects(run):
+        for fault in self._possible_causes(run):
             if fault.effect != "deploy":
-                if self.in_touch(run.worker, run.pid, ended, fault.start) < lag:
+                if self.seconds_connected(run.host, run.pid, ended, fault.start) < lag:
                     return fault
             elif ended >= (fault.start if at_checkpoint else fault.deadline):
                 return fault
             else:
                 gives_up = min(fault.deadline, max(ended, fault.start) + STOP_TIMEOUT)
-                was_stalled = self.stalled(run.worker, run.pid, gives_up - lag, gives_up)
-                if was_stalled and self.in_touch(run.worker, run.pid, ended, gives_up) < lag:
+                was_stalled = self.stalled(run.host, run.pid, gives_up - lag, gives_up)
+                if was_stalled and self.seconds_connected(run.host, run.pid, ended, gives_up) < lag:
                     return replace(
                         fault, name=f"{fault.name}, with Redis out of reach until -t ran out"
                     )
@@ -79,7 +82,7 @@ class History:
 
     def fence(self, run):
         """The fault for which a job may have been taken from a run that went on."""
-        for fault in self._suspects(run):
+        for fault in self._possible_causes(run):
             if fault.effect in ("fence", "failover") and self.last_moment(run) >= fault.start:
                 return fault
         return None
@@ -90,23 +93,23 @@ class History:
             (
                 fault
                 for fault in self._stalls(host, pid)
-                if fault.start <= end and fault.mended >= start
+                if fault.start <= end and fault.reconnected_at >= start
             ),
             None,
         )
 
-    def in_touch(self, host, pid, start, end):
+    def seconds_connected(self, host, pid, start, end):
         """For how much of that span a process ran and could reach Redis."""
         seconds = 0.0
         for fault in self._stalls(host, pid):
-            if fault.start < end and fault.mended > start:
-                seconds, start = seconds + max(fault.start - start, 0), fault.mended
+            if fault.start < end and fault.reconnected_at > start:
+                seconds, start = seconds + max(fault.start - start, 0), fault.reconnected_at
         return seconds + max(end - start, 0)
 
     def last_moment(self, run):
         """Until when a run is known to have gone on."""
         kills = [
-            fault.start for fault in self._hitting(run.worker, run.pid) if fault.effect == "kill"
+            fault.start for fault in self._hitting(run.host, run.pid) if fault.effect == "kill"
         ]
         return run.end or min((moment for moment in kills if moment > run.start), default=run.start)
 
@@ -129,15 +132,15 @@ class History:
             (
                 fault
                 for fault in failovers
-                if fault.start - ACK_LAG <= end and fault.mended >= start
+                if fault.start - ACK_LAG <= end and fault.reconnected_at >= start
             ),
             None,
         )
 
-    def _suspects(self, run):
-        """The faults that can undo a claim, hit the run's process and shard, and were not over before it began."""
-        for fault in self._hitting(run.worker, run.pid):
-            in_time = run.start <= fault.mended + START_LAG
+    def _possible_causes(self, run):
+        """The faults that can undo a claim, and hit the run's process and shard after it began."""
+        for fault in self._hitting(run.host, run.pid):
+            in_time = run.start <= fault.reconnected_at + START_LAG
             if (
                 in_time
                 and fault.effect != "stall"

@@ -1,4 +1,4 @@
-"""The app under test. Each job has a number of its own, by which the ledger knows it."""
+"""The app under test. Each job has a number of its own, which identifies it in the records."""
 
 import asyncio
 import logging
@@ -12,15 +12,15 @@ import msgspec
 
 import sidework
 from sidework import Concurrency, Rate
-from tests.chaos import hostile, ledger, routes, rules, sabotage
-from tests.chaos.ledger import Ended, Marked, Started
+from tests.chaos import hostile, records, routes, rules, sabotage
+from tests.chaos.records import Ended, Marked, Started
 
 routes.install()
 sabotage.install()
 logging.getLogger("sidework.job").setLevel(logging.WARNING)
 
 app = sidework.App(os.environ["CHAOS_URL"])
-app.on("startup")(ledger.open_file)
+app.on("startup")(records.open_file)
 _runs = count()
 LIMITS = not os.environ.get("CHAOS_NO_LIMITS")
 
@@ -39,14 +39,14 @@ def text_for(number):
 
 
 def rows_for(number, size):
-    """An argument of about `size` bytes as JSON. Its values are the names of a payload's own fields."""
+    """An argument of about `size` bytes as JSON, with the names of a payload's fields as values."""
     row = {"number": number, "status": "cancelled", "crashes": "verdict", "note": "x" * 400}
     return [row] * (size // len(msgspec.json.encode(row) + b","))
 
 
 @contextmanager
 def recorded(number, text=None):
-    """Gives the job's context, and a function that marks what it does."""
+    """Records a run. Yields the job's context, and a function that marks what it does."""
     job, run = sidework.current(), next(_runs)
     Started(run, time.time(), job.name, number, job.id, job.attempt, job._run.shard.prefix).write()
     if text is not None and text != text_for(number):

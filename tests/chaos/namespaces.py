@@ -1,4 +1,4 @@
-"""Pulls the cable of a host that is in a network namespace of its own. It needs Linux, `unshare` and `ip`.
+"""Cuts off a host that has a network namespace of its own. It needs Linux, `unshare` and `ip`.
 
 All of it happens within a further namespace, so the machine's own network is not touched.
 """
@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import ExitStack
 
-from tests.chaos import keyspace, ledger
+from tests.chaos import keyspace, records
 from tests.chaos.hosts import PATIENCE, PROCESSES, Host, open_project
 from tests.chaos.servers import TOPOLOGIES
 from tests.support import wait_until
@@ -34,7 +34,7 @@ def _run(command):
 
 
 def _plug_in(name, subnet, project):
-    """A namespace that reaches our 127.0.0.1 over a cable, since that is the address which the servers announce."""
+    """Make a namespace that reaches our 127.0.0.1, the address that the servers announce."""
     holder = project.spawn("unshare", "--net", "sleep", "infinity")
     wait_until(
         lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net")
@@ -51,13 +51,13 @@ def _plug_in(name, subnet, project):
 
 
 def cut_one_off(topology, directory):
-    """Gives the seconds until its jobs had started elsewhere."""
+    """Returns the seconds until its jobs had started elsewhere."""
 
     def runs(host, name="held"):
         return [
             run
-            for run in ledger.read(directory)[1]
-            if run.name.endswith(name) and host in (None, run.worker)
+            for run in records.read(directory)[1]
+            if run.name.endswith(name) and host in (None, run.host)
         ]
 
     with ExitStack() as stack:

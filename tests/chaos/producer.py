@@ -12,7 +12,7 @@ import uvloop
 
 import sidework
 from tests.chaos import hostile, jobs, rules
-from tests.chaos.ledger import Offered
+from tests.chaos.records import Enqueued
 
 # Calls a second. The rest of the rate is filled with quick jobs, in bulk.
 MIX = {
@@ -32,7 +32,7 @@ MIX = {
     "large": 3,
     "large_awaited": 1,
     "large_run": 0.5,
-    "huge_run": 0.1,
+    "huge_run": 0.06,
     "new_app": 8,
     "expiring": 6,
     "shortage": 1,
@@ -53,23 +53,23 @@ class Producer:
         )
 
     @contextmanager
-    def offer(self, name, size=1, **expected):
-        offered = Offered(name, list(islice(self._numbers, size)), time.time(), **expected)
+    def enqueue(self, name, size=1, **expected):
+        enqueued = Enqueued(name, list(islice(self._numbers, size)), time.time(), **expected)
         try:
-            yield offered
-            self.accepted += size - len(offered.never)
+            yield enqueued
+            self.accepted += size - len(enqueued.never)
         except sidework.Unavailable:
-            offered.raised = True
-        offered.end = time.time()
-        offered.write()
+            enqueued.raised = True
+        enqueued.end = time.time()
+        enqueued.write()
 
     def many(self, job, size, *args, **options):
-        with self.offer(job.name, size, **options) as offered:
-            job.using(**options).enqueue_many((number, *args) for number in offered.numbers)
+        with self.enqueue(job.name, size, **options) as enqueued:
+            job.using(**options).enqueue_many((number, *args) for number in enqueued.numbers)
 
     def one(self, job, *args):
-        with self.offer(job.name) as offered:
-            job.enqueue(*offered.numbers, *args)
+        with self.enqueue(job.name) as enqueued:
+            job.enqueue(*enqueued.numbers, *args)
 
     def bulk(self):
         self.many(self.random.choice([jobs.sync, jobs.async_]), self.random.randint(1, 400))
@@ -78,24 +78,24 @@ class Producer:
         self.one(jobs.sync)
 
     def awaited(self):
-        with self.offer("async") as offered:
-            self._loop.run_until_complete(jobs.async_.aenqueue(*offered.numbers))
+        with self.enqueue("async") as enqueued:
+            self._loop.run_until_complete(jobs.async_.aenqueue(*enqueued.numbers))
 
     def large(self):
-        with self.offer("large") as offered:
-            self._large_call(*offered.numbers).enqueue()
+        with self.enqueue("large") as enqueued:
+            self._large_call(*enqueued.numbers).enqueue()
 
     def large_awaited(self):
-        with self.offer("large") as offered:
-            self._loop.run_until_complete(self._large_call(*offered.numbers).aenqueue())
+        with self.enqueue("large") as enqueued:
+            self._loop.run_until_complete(self._large_call(*enqueued.numbers).aenqueue())
 
     def large_run(self):
-        """A worker that has just claimed a large job claims the next ones unread, whatever they turn out to be."""
-        with self.offer("large", self.random.randint(2, 20)) as offered:
+        """Several large jobs in a row, which a worker claims without Lua reading them."""
+        with self.enqueue("large", self.random.randint(2, 20)) as enqueued:
             if job := self.random.choice([jobs.sync, jobs.async_, None, None]):
-                job.enqueue_many((number, jobs.text_for(number)) for number in offered.numbers)
+                job.enqueue_many((number, jobs.text_for(number)) for number in enqueued.numbers)
             else:
-                jobs.app.enqueue_all(list(map(self._large_call, offered.numbers)))
+                jobs.app.enqueue_all(list(map(self._large_call, enqueued.numbers)))
 
     def _large_call(self, number):
         kinds = {
@@ -110,25 +110,25 @@ class Producer:
         return job.bind(number, *[0.3] * (job is jobs.slow), jobs.text_for(number))
 
     def huge_run(self):
-        """Tiny jobs, and right behind them jobs of up to the size limit. They are all due at once."""
+        """Tiny jobs followed by jobs of up to the size limit, all due at once."""
         largest = self.random.choice(
             [10**6, 3 * 10**6, 7 * 10**6, jobs.app.producer.max_payload - 1000]
         )
         sizes = [0] * 16 + [largest] * (7 * 10**7 // largest)
         calls, job = [], jobs.huge.using(at=datetime.now(UTC) + timedelta(seconds=3))
-        with self.offer("huge", len(sizes), size_in_bytes=max(sizes)) as offered:
-            for number, size in zip(offered.numbers, sizes, strict=True):
+        with self.enqueue("huge", len(sizes), size_in_bytes=max(sizes)) as enqueued:
+            for number, size in zip(enqueued.numbers, sizes, strict=True):
                 calls.append(job.bind(number, size, jobs.rows_for(number, size)))
             jobs.app.enqueue_all(calls)
 
     def new_app(self):
-        """As a short-lived script enqueues, with a URL that names only the first Sentinel or node."""
-        with self.offer("sync") as offered:
-            sidework.App(os.environ["CHAOS_PARTIAL_URL"]).push("sync", offered.numbers)
+        """Enqueue from a new App, whose URL names only the first Sentinel or node."""
+        with self.enqueue("sync") as enqueued:
+            sidework.App(os.environ["CHAOS_PARTIAL_URL"]).push("sync", enqueued.numbers)
 
     def expiring(self):
-        with self.offer("expiring", 3, optional=True) as offered:
-            jobs.expiring.enqueue_many((number,) for number in offered.numbers)
+        with self.enqueue("expiring", 3, optional=True) as enqueued:
+            jobs.expiring.enqueue_many((number,) for number in enqueued.numbers)
 
     def shortage(self):
         self.one(jobs.shortage, self.random.choice(list(hostile.SHORTAGES)))
@@ -140,9 +140,9 @@ class Producer:
         self.one(jobs.stuck)
 
     def beside_hostile(self):
-        with self.offer("beside hostile", self.random.randint(1, 10)) as offered:
+        with self.enqueue("beside hostile", self.random.randint(1, 10)) as enqueued:
             job = self.random.choice([jobs.sync, jobs.async_]).using(queue="hostile")
-            job.enqueue_many((number,) for number in offered.numbers)
+            job.enqueue_many((number,) for number in enqueued.numbers)
 
     def slow(self):
         self.one(jobs.slow, self.random.choice([0.3, 1.0, 3 * rules.STOP_TIMEOUT]))
@@ -165,9 +165,9 @@ class Producer:
     def unique(self):
         key = self.random.randrange(5)
         for _ in range(3):
-            with self.offer("unique") as offered:
-                if (handle := jobs.unique.enqueue(*offered.numbers, key)).duplicate:
-                    offered.never, offered.holder = offered.numbers, handle.id
+            with self.enqueue("unique") as enqueued:
+                if (handle := jobs.unique.enqueue(*enqueued.numbers, key)).duplicate:
+                    enqueued.never, enqueued.holder = enqueued.numbers, handle.id
 
     def limited(self):
         self.many(jobs.limited, 12, self.random.randrange(4))
@@ -178,10 +178,10 @@ class Producer:
     def batch(self):
         doomed = self.random.random() < 0.2 and self._doomed_batches > 0
         self._doomed_batches -= doomed
-        with self.offer("batch", 4 + self.random.randint(1, 40)) as offered:
-            on_success, on_complete, on_dead, first, *rest = offered.numbers
-            offered.never = [on_success if doomed else on_dead]
-            offered.after = {
+        with self.enqueue("batch", 4 + self.random.randint(1, 40)) as enqueued:
+            on_success, on_complete, on_dead, first, *rest = enqueued.numbers
+            enqueued.never = [on_success if doomed else on_dead]
+            enqueued.after = {
                 on_success: [first, *rest],
                 on_complete: [first, *rest],
                 on_dead: [first],
@@ -197,16 +197,17 @@ class Producer:
                 batch.add_many(jobs.async_, ((number,) for number in rest))
 
     def chain(self):
-        with self.offer("chain", 4) as offered:
-            a, b, c, d = offered.numbers
-            offered.after = {b: [a], c: [a], d: [b, c]}
+        with self.enqueue("chain", 4) as enqueued:
+            a, b, c, d = enqueued.numbers
+            enqueued.after = {b: [a], c: [a], d: [b, c]}
             bind = jobs.stage.bind
             jobs.app.chain(bind(a, None), [bind(b, a), bind(c, a)], bind(d, [b, c])).enqueue()
 
 
 def main(seed, total, rate):
     producer, calls = Producer(seed), sum(MIX.values())
-    clock = 0.0  # Where the mix has got to. It follows no real clock, so a seed gives the same calls each time.
+    # How far the mix has got. It follows no real clock, so a seed always makes the same calls.
+    clock = 0.0
     started = time.monotonic()
     while producer.accepted < total:
         clock += 1 / calls

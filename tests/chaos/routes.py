@@ -1,4 +1,4 @@
-"""Sends a process's connections through its host's proxies, whatever address Sentinel or a Cluster names.
+"""Sends a process's connections through its host's proxies, whatever address a server names.
 
 As a program, it is the `sidework` command with those routes, logging to its host's pipe.
 """

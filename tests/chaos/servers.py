@@ -7,7 +7,7 @@ import time
 from sidework.storage.client.shards import BASE, shard
 from tests.support.topologies import ClusterGroup, Group, SentinelGroup
 
-# Redis writes to its log before it replies. Only a crash of the machine could lose what has not been synced.
+# Redis writes to its log before it replies, so only a crash of the machine could lose a write.
 _APPEND_ONLY = ("--appendonly", "yes", "--appendfsync", "no")
 _DOWN_AFTER = 3.0  # Seconds of silence that start a failover.
 _FOLLOW = 3.0  # Clients follow a promotion within this time.
@@ -97,17 +97,17 @@ class Replicated(Servers):
         self._replace_primary("kill a primary", self._kill, history, random)
 
     def freeze_primary(self, history, random):
-        """It wakes up as a primary that has been deposed, with requests to answer."""
+        """It wakes up as a primary that has been replaced, with requests to answer."""
         self._replace_primary(
-            "freeze a primary until it is deposed", self.group.freeze, history, random
+            "freeze a primary until it is replaced", self.group.freeze, history, random
         )
 
-    def _replace_primary(self, name, blow, history, random):
+    def _replace_primary(self, name, take_down, history, random):
         old = self._any_primary(random)
-        heirs, shards = self.group.replicas(old), self._shards_on(old)
+        replicas, shards = self.group.replicas(old), self._shards_on(old)
         with history.during(name, "failover", shards=shards):
-            blow(old)
-            self.group._wait(lambda: set(heirs) & set(self.group.primaries()), "a new primary")
+            take_down(old)
+            self.group._wait(lambda: set(replicas) & set(self.group.primaries()), "a new primary")
             if old.running:
                 self.group.thaw(old)
             time.sleep(_FOLLOW)

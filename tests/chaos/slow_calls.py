@@ -9,8 +9,10 @@ from pathlib import Path
 import redis
 
 from tests.chaos import rules
+from tests.chaos.history import Fault
 
 _POLL = 0.1
+_PAUSED = 0.5  # Seconds without an answer that count as a pause of the server.
 # What the chaos run and the servers themselves send.
 _NOT_OURS = {
     "KEYS",
@@ -36,10 +38,14 @@ class SlowCall:
 
 
 class SlowCalls:
-    """Reads the SLOWLOG of every node for as long as its `with` block lasts."""
+    """Reads the SLOWLOG of every node for as long as its `with` block lasts.
 
-    def __init__(self, group):
-        self.calls, self._group = [], group
+    Redis also pauses between calls, as when it waits for the disk after rewriting its append-only
+    file. Such a pause is added to the history as a fault. It excuses no long call.
+    """
+
+    def __init__(self, group, history):
+        self.calls, self._group, self._history = [], group, history
         self._over = threading.Event()
         self._threads = [threading.Thread(target=self._watch, args=[node]) for node in group.nodes]
 
@@ -56,10 +62,11 @@ class SlowCalls:
     def _watch(self, node):
         pid, last_id, start, waited_before = None, -1, time.time(), 0.0
         while not self._over.wait(_POLL):
+            asked_at = time.time()
             with suppress(redis.RedisError, OSError):
                 if node.process.pid != pid:
                     pid, last_id, waited_before = node.process.pid, -1, 0.0
-                asked_at, waited_so_far = time.time(), _waited_for_processor(pid)
+                waited_so_far = _waited_for_processor(pid)
                 entries = self._group.ask(node, "SLOWLOG", "GET", 128)
                 waited = _waited_for_processor(pid) - waited_before
                 for id, _, microseconds, words, *_ in reversed(entries):
@@ -74,6 +81,11 @@ class SlowCalls:
                         )
                     last_id = max(last_id, id)
                 start, waited_before = asked_at, waited_so_far
+            if time.time() - asked_at > _PAUSED:
+                pause = Fault(
+                    "Redis did not answer", "stall", start=asked_at - _POLL, end=time.time()
+                )
+                self._history.faults.append(pause)
 
 
 def _waited_for_processor(pid):

@@ -6,7 +6,7 @@ from tests.chaos import rules
 from tests.chaos.__main__ import parse
 from tests.chaos.audit import Audit
 from tests.chaos.history import Fault, History
-from tests.chaos.ledger import Marked, Offered, Run
+from tests.chaos.records import Enqueued, Marked, Run
 from tests.chaos.slow_calls import SlowCall
 from tests.chaos.trial import Trial
 
@@ -39,8 +39,8 @@ def run(start, end, *, pid=1, name="sync", number=1, attempt=1, outcome="ok", ma
     )
 
 
-def problems(runs, *faults, offers=()):
-    return set(Audit(offers, runs, History(faults), []).problems)
+def problems(runs, *faults, enqueues=()):
+    return set(Audit(enqueues, runs, History(faults), []).problems)
 
 
 def kill(moment, pid=1, host="ash"):
@@ -77,10 +77,10 @@ def test_a_repeat_needs_a_fault_that_kept_its_end_from_redis(faults, explained):
 
 
 def test_a_job_is_lost_only_if_its_enqueue_returned():
-    assert problems([], offers=[Offered("sync", [1])]) == {"lost"}
-    assert problems([run(10, None)], kill(11), offers=[Offered("sync", [1])]) == {"lost"}
+    assert problems([], enqueues=[Enqueued("sync", [1])]) == {"lost"}
+    assert problems([run(10, None)], kill(11), enqueues=[Enqueued("sync", [1])]) == {"lost"}
     assert not problems(
-        [], Fault("kill Redis", "stall", end=1), offers=[Offered("sync", [1], raised=True)]
+        [], Fault("kill Redis", "stall", end=1), enqueues=[Enqueued("sync", [1], raised=True)]
     )
 
 
@@ -115,9 +115,9 @@ def test_too_many_starts_in_a_period_are_caught():
 
 
 def test_an_expired_job_may_be_dropped_but_may_not_start():
-    offers = [Offered("expiring", [1], 10, 10, optional=True)]
-    assert not problems([], offers=offers)
-    assert problems([run(14, 15, name="expiring")], offers=offers) == {
+    enqueues = [Enqueued("expiring", [1], 10, 10, optional=True)]
+    assert not problems([], enqueues=enqueues)
+    assert problems([run(14, 15, name="expiring")], enqueues=enqueues) == {
         "started after it had expired"
     }
 
@@ -128,8 +128,8 @@ def test_a_job_that_ended_its_process_by_a_timeout_may_not_run_again():
 
 
 def progress_problems(runs, *faults, calls=(), size=0):
-    offer = Offered("sync", [1], 0, 30, size_in_bytes=size)
-    audit = Audit([offer], runs, History(faults), [])
+    enqueues = [Enqueued("sync", [1], 0, 0, size_in_bytes=size), Enqueued("sync", [], 30, 30)]
+    audit = Audit(enqueues, runs, History(faults), [])
     audit.check_progress({1: 30}, calls)
     return set(audit.problems)
 
@@ -161,8 +161,8 @@ def test_a_call_may_be_long_only_by_the_time_to_move_one_payload(seconds, size, 
 
 
 def test_a_callback_may_not_come_early():
-    offer = Offered("batch", [1, 2], after={2: [1]})
-    assert problems([run(10, 12), run(11, 13, number=2)], offers=[offer]) == {
+    enqueue = Enqueued("batch", [1, 2], after={2: [1]})
+    assert problems([run(10, 12), run(11, 13, number=2)], enqueues=[enqueue]) == {
         "started before what it waits for"
     }
 

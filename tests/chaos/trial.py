@@ -1,4 +1,4 @@
-"""One run from start to end: the storm, the calm after it, and the audit."""
+"""One chaos run: start the hosts, inject faults, wait for the jobs to finish, and audit."""
 
 import re
 import time
@@ -8,14 +8,14 @@ import psutil
 import redis
 
 import sidework
-from tests.chaos import keyspace, ledger
+from tests.chaos import keyspace, records
 from tests.chaos.audit import Audit
 from tests.chaos.history import History
 from tests.chaos.hosts import PATIENCE, QUEUES, Host, open_project
+from tests.chaos.injector import FaultInjector
 from tests.chaos.servers import TOPOLOGIES
 from tests.chaos.slow_calls import SlowCalls
 from tests.chaos.soak import Gauges
-from tests.chaos.storm import Storm
 
 _ALARMS = re.compile(
     r".*(Traceback|exited with status|tie failed|CRITICAL|did not start|killed by SIG(?!KILL)).*"
@@ -29,7 +29,7 @@ class Trial:
         self._last_seen = {}  # By the pid of each worker.
 
     def run(self):
-        """Gives the audit."""
+        """Returns the audit."""
         options = self._options
         with ExitStack() as stack:
             self._servers = servers = stack.enter_context(TOPOLOGIES[options.topology]())
@@ -53,11 +53,11 @@ class Trial:
                 host.start()
             for host in self._hosts:
                 host.wait_ready()
-            with SlowCalls(servers.group) as slow:
-                self._storm()
-                settled = self._settle()
+            with SlowCalls(servers.group, self.history) as slow:
+                self._run_with_faults()
+                settled = self._wait_until_done()
             dead = [job["args"][0] for job in keyspace.dead(servers)]
-            self._wind_up()
+            self._stop_and_clear()
             found = {
                 "stuck in Redis": [] if settled else [keyspace.unfinished(servers)],
                 "key left over": keyspace.left_over(servers),
@@ -66,27 +66,27 @@ class Trial:
                     found[0] for log in self._logs() for found in _ALARMS.finditer(log)
                 ],
             }
-        audit = Audit(*ledger.read(self._directory), self.history, dead)
+        audit = Audit(*records.read(self._directory), self.history, dead)
         audit.check_progress(self._last_seen, slow.calls)
         audit.problems.update(
             {name: [(each,) for each in cases] for name, cases in found.items() if cases}
         )
         return audit
 
-    def _storm(self):
+    def _run_with_faults(self):
         options, spared = self._options, self._hosts[:1] if self._options.soak else []
         gauges = Gauges(self._servers, [self._producer, *spared])
         producer = self._producer.spawn(
             "tests.chaos.producer", options.seed, options.jobs, options.rate
         )
-        with Storm(
+        with FaultInjector(
             options.seed, self.history, options.only, pause=5 if options.soak else 1
-        ) as storm:
-            storm.hit_hosts(self._hosts[:-1], spared)
-            storm.hit_links(self._producer)
-            storm.hit_servers(self._servers)
+        ) as injector:
+            injector.hit_hosts(self._hosts[:-1], spared)
+            injector.hit_links(self._producer)
+            injector.hit_servers(self._servers)
             while producer.running or self._is_behind():
-                storm.check()
+                injector.check()
                 self._note_workers()
                 time.sleep(options.soak / 2 or 0.5)
                 if options.soak and producer.running:
@@ -104,8 +104,8 @@ class Trial:
             return keyspace.queued(self._servers) > self._options.rate
         return False
 
-    def _settle(self):
-        """Wait until the fleet has recovered and finished everything. False if it gets no further."""
+    def _wait_until_done(self):
+        """Wait until every job has finished. Returns False if the hosts stop making progress."""
         servers, fewest, calm = self._servers, float("inf"), 0
         while calm < 3:  # The count is not atomic, so it may miss a job on the move.
             time.sleep(0.3)
@@ -124,7 +124,7 @@ class Trial:
                 return False
         return True
 
-    def _wind_up(self):
+    def _stop_and_clear(self):
         for host in self._hosts:
             assert host.command.stop(PATIENCE) == 0
         self._admin.jobs("dead").delete()

@@ -1,4 +1,4 @@
-"""What was enqueued and what ran, kept outside Redis: a file for each process, and one write for each entry."""
+"""What was enqueued and what ran, kept outside Redis in one file for each process."""
 
 import os
 import time
@@ -40,7 +40,7 @@ class Ended(Entry):
     outcome: str  # "ok", or the name of an exception.
 
 
-class Offered(Entry):
+class Enqueued(Entry):
     """One call of the producer, and what must come of it."""
 
     name: str
@@ -77,7 +77,7 @@ class Run(msgspec.Struct, gc=False, eq=False):
 
 @cache
 def _file():
-    name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{_BORN}.ledger"
+    name = f"{os.environ['CHAOS_HOST']}.{os.getpid()}.{_BORN}.records"
     return os.open(
         Path(os.environ["CHAOS_DIRECTORY"], name), os.O_WRONLY | os.O_APPEND | os.O_CREAT
     )
@@ -89,10 +89,10 @@ def open_file():
 
 
 def read(directory):
-    """All offers, and all runs in the order of their starts."""
-    decode = msgspec.json.Decoder(Started | Marked | Ended | Offered).decode
-    offers, runs = [], []
-    for path in directory.glob("*.ledger"):
+    """All enqueues, and all runs in the order of their starts."""
+    decode = msgspec.json.Decoder(Started | Marked | Ended | Enqueued).decode
+    enqueues, runs = [], []
+    for path in directory.glob("*.records"):
         host, pid, *_ = path.name.split(".")
         own = {}
         for entry in map(decode, path.read_bytes().split(b"\n")[:-1]):
@@ -104,7 +104,7 @@ def read(directory):
                     own[entry.run].end, own[entry.run].outcome = entry.time, entry.outcome
                 case Marked():
                     own[entry.run].marks += (entry,)
-                case Offered():
-                    offers.append(entry)
+                case Enqueued():
+                    enqueues.append(entry)
         runs += own.values()
-    return offers, sorted(runs, key=lambda run: run.start)
+    return enqueues, sorted(runs, key=lambda run: run.start)
