@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import Context
 from enum import Enum, auto
+from enum import Enum, auto
 from queue import SimpleQueue
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -56,6 +57,7 @@ class SlotPool:
     def __init__(
         self, app: App, count: int, host: WorkerInfo, shared: SharedState, loop: EventLoop
     ) -> None:
+        self.size = count
         self.ready: deque[Claim] = deque()
         self.finished: list[Run] = []
         self._wake_on = WakeOn.NOTHING
@@ -98,6 +100,42 @@ class SlotPool:
     def notify_on(self, event: WakeOn) -> None:
         """Wake the fetcher once, the next time that `event` happens."""
         self._wake_on = event
+
+    def submit(self, claims: Collection[Claim]) -> None:
+        self.ready.extend(claims)
+
+    def start_jobs(self) -> None:
+        self.wake()
+
+    def waiting_count(self) -> int:
+        return len(self.ready)
+
+    def finished_count(self) -> int:
+        return len(self.finished)
+
+    def take_finished(self) -> list[Run]:
+        runs = self.finished[:]
+        del self.finished[: len(runs)]
+        return runs
+
+    def withdraw_waiting(self) -> list[Claim]:
+        claims = []
+        with suppress(IndexError):
+            while True:
+                claims.append(self.ready.pop())
+        return claims
+
+    def oldest_unstarted(self) -> Run | None:
+        return self.awaiting_loop.get(min(self.awaiting_loop, default=0))
+
+    def withdraw_unstarted(self) -> list[Run]:
+        return self.withdraw_from_loop()
+
+    def wake_on(self, event: WakeOn) -> None:
+        self.awaited = event
+
+    def set_waker(self, waker: Callable[[], None]) -> None:
+        self.notify = waker
 
     def running(self) -> list[Run]:
         return [run for run in self.runs if run is not None]
