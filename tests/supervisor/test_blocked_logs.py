@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import sidework
-from sidework.core.log_buffers import LineWriter
+from sidework.core.logs.writers import LineWriter
 from tests.supervisor.common import jobs_with
 from tests.support import wait_until
 from tests.support.project import SIDEWORK

@@ -10,19 +10,19 @@ import click
 from ..core import logs
 from ..core.errors import Error
 from ..core.settings import Settings, WorkerOptions
-from ..ipc.channel import Launch
+from ..ipc.channel import LaunchConfig
 from ..supervisor.daemon import Daemon
 from ..supervisor.pidfile import pidfile
 from ..supervisor.supervisor import Supervisor
 
 
-def launch_of(app: str, values: dict[str, Any]) -> Launch:
+def launch_of(app: str, values: dict[str, Any]) -> LaunchConfig:
     values.setdefault("tag", os.path.basename(os.getcwd()))
     logfile = values.get("logfile") and os.path.abspath(values["logfile"])
     settings = Settings.of(
         {name: values[name] for name in values.keys() & WorkerOptions.__annotations__.keys()}
     )
-    return Launch(
+    return LaunchConfig(
         app,
         settings,
         values.get("log_level") or ("debug" if values.get("verbose") else None),
@@ -32,7 +32,7 @@ def launch_of(app: str, values: dict[str, Any]) -> Launch:
     )
 
 
-def supervise(launch: Launch, values: dict[str, Any], notices: list[str]) -> None:
+def supervise(launch: LaunchConfig, values: dict[str, Any], notices: list[str]) -> None:
     if values.get("daemon") and not launch.logfile:
         click.echo("With -d and no -L, the log is discarded.", err=True)
     daemon = Daemon() if values.get("daemon") else None

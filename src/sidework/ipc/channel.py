@@ -9,7 +9,7 @@ import msgspec
 from ..core.settings import Settings
 
 
-class Launch(msgspec.Struct, frozen=True):
+class LaunchConfig(msgspec.Struct, frozen=True):
     """All that a worker process is started with."""
 
     app: str
@@ -18,7 +18,11 @@ class Launch(msgspec.Struct, frozen=True):
     log_format: str = "text"
     logfile: str | None = None
     max_memory: int | None = None  # MB.
-    patient: bool = False  # Whether to wait for Redis without limit, as the URL has worked before.
+    wait_for_redis: bool = msgspec.field(default=False, name="patient")
+
+    @property
+    def patient(self) -> bool:
+        return self.wait_for_redis
 
 
 class Channel:
@@ -40,3 +44,6 @@ class Channel:
             return None
         *lines, self._buffer = (self._buffer + data).split(b"\n")
         return [msgspec.json.decode(line) for line in lines] if data else None
+
+
+Launch = LaunchConfig

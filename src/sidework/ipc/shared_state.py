@@ -1,43 +1,89 @@
-"""Memory that a worker shares with its supervisor, which can read it even while a job holds the GIL."""
+"""Memory that a worker shares with its supervisor.
+
+The supervisor can read it even while a job holds the worker's GIL.
+"""
 
 import mmap
 
-STUCK_AFTER = 2.0  # Seconds that a job gets to end once its timeout has been raised in it.
-STALLED_AFTER = 10.0  # Seconds without progress. No call to Redis takes as long to fail.
+STUCK_AFTER = 2.0  # Seconds that a job has to end after its timeout was raised in it.
+STALLED_AFTER = 10.0  # Seconds without progress. Every call to Redis fails sooner than this.
 
-# What `status` holds. The first three are readings of time.monotonic().
-WATCHED = 0  # The interpreter last ran the worker's own code.
-EXCHANGED = 1  # The exchange last went round its loop.
-RENEWED = 2  # The worker last renewed its lease.
-CONNECTED = 3  # 1 while Redis answers.
-RSS = 4  # Bytes.
-STALLED = 5  # 1 while jobs cannot start or end, though the worker's own threads run.
-WATCH_LEAD = 6  # Rounds of the watch loop since the exchange last went round.
-EXCHANGE_LEAD = 7  # Rounds of the exchange since the watch loop last went round.
-_STATUS = 8
+CONNECTED = 3
+_VALUE_SIZE = 8  # Bytes in each integer and float.
+
+
+class _Field:
+    """An attribute of `Status`, stored at a fixed index of the shared memory."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def __get__(self, status: "Status", owner: type) -> float:
+        return status.values[self._index]
+
+    def __set__(self, status: "Status", value: float) -> None:
+        status.values[self._index] = value
+
+
+class Status:
+    """A worker's health. Times are readings of `time.monotonic()`, and flags are 0 or 1."""
+
+    __slots__ = ("values",)
+
+    watch_round_at = _Field(0)  # When the launcher's watch loop last finished a round.
+    exchange_round_at = _Field(1)  # When the fetch loop last finished a round.
+    lease_renewed_at = _Field(2)  # When the worker last renewed its lease, or 0 if it never has.
+    connected = _Field(3)  # Set while Redis answers.
+    rss = _Field(4)  # Resident memory, in bytes.
+    stalled = _Field(5)  # Set while jobs cannot start or end, though the worker's threads run.
+    watch_lead = _Field(6)  # Rounds of the watch loop since the fetch loop's last round.
+    exchange_lead = _Field(7)  # Rounds of the fetch loop since the watch loop's last round.
+    FIELD_COUNT = 8
+
+    def __init__(self, values: "memoryview[float]") -> None:
+        self.values = values
+
+    def __getitem__(self, index: int) -> float:
+        return self.values[index]
+
+    def __setitem__(self, index: int, value: float) -> None:
+        self.values[index] = value
 
 
 class SharedState:
-    """A few readings, and for each slot its claim (or 0), its thread and its deadline (or 0)."""
+    """A worker's status, and the claim, thread id and timeout deadline of each of its slots.
+
+    A claim or a deadline of 0 means that there is none. Without `fd`, the memory is anonymous.
+    """
 
     def __init__(self, slots: int, fd: int = -1) -> None:
         memory = memoryview(mmap.mmap(fd, self.size(slots)))
-        whole, real = memory.cast("q"), memory.cast("d")
-        self.claims, self.threads = whole[:slots], whole[slots : 2 * slots]
-        self.deadlines, self.status = real[2 * slots : 3 * slots], real[3 * slots :]
+        integers = memory.cast("q")
+        floats = memory.cast("d")
+        self.claims = integers[:slots]
+        self.threads = integers[slots : 2 * slots]
+        self.deadlines = floats[2 * slots : 3 * slots]
+        self.status = Status(floats[3 * slots :])
 
     @staticmethod
     def size(slots: int) -> int:
-        return 8 * (3 * slots + _STATUS)
+        """Returns the bytes needed for a worker with this many slots."""
+        return _VALUE_SIZE * (3 * slots + Status.FIELD_COUNT)
 
     def note_watch_round(self, now: float) -> None:
-        self.status[WATCHED], self.status[EXCHANGE_LEAD] = now, 0
-        self.status[WATCH_LEAD] += 1
+        """Record that the watch loop has finished a round."""
+        status = self.status
+        status.watch_round_at = now
+        status.exchange_lead = 0
+        status.watch_lead += 1
 
     def note_exchange_round(self, now: float) -> None:
-        self.status[EXCHANGED], self.status[WATCH_LEAD] = now, 0
-        self.status[EXCHANGE_LEAD] += 1
+        """Record that the fetch loop has finished a round."""
+        status = self.status
+        status.exchange_round_at = now
+        status.watch_lead = 0
+        status.exchange_lead += 1
 
     def running(self) -> dict[int, int]:
-        """The claim of each busy slot."""
+        """Returns the claim of each busy slot, by slot number."""
         return {slot: claim for slot, claim in enumerate(self.claims.tolist()) if claim}

@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
-from ..ipc.channel import Channel, Launch
+from ..ipc.channel import Channel, LaunchConfig
 from ..ipc.processes import kill_descendants
-from ..ipc.shared_state import RENEWED, SharedState
+from ..ipc.shared_state import SharedState
 from ..ipc.signals import DUMP_SIGNAL, SIGNALS
 from . import stacks as dumps
 from .subprocesses import Subprocesses
@@ -28,7 +28,7 @@ _ECHO = 1.0  # A signal to a process group can reach a process twice within this
 class Child:
     """Making one starts the process, as a fresh interpreter."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: LaunchConfig) -> None:
         self.settings = launch.settings
         self.started = monotonic()
         self.identity = self.url = ""  # Known once the app is imported.
@@ -68,7 +68,7 @@ class Child:
     @property
     def ready(self) -> bool:
         """Whether it has got as far as taking jobs. Its first may kill it, or take the GIL, before it can say so."""
-        return self.said_ready or self.shared.status[RENEWED] > 0
+        return self.said_ready or self.shared.status.lease_renewed_at > 0
 
     @property
     def died(self) -> bool:
@@ -168,7 +168,7 @@ class Child:
         os.close(self._dumps)
 
 
-def _spawn(launch: Launch, fds: list[int]) -> int:
+def _spawn(launch: LaunchConfig, fds: list[int]) -> int:
     for fd in fds:
         os.set_inheritable(fd, True)
     # -P keeps a module of the user's from shadowing one that the worker itself imports.

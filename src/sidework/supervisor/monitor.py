@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from ..core.logs import log
-from ..ipc.shared_state import RENEWED, RSS, STUCK_AFTER
+from ..ipc.shared_state import STUCK_AFTER
 from .child import Child
 from .leases import LeaseKeeper
 from .pool import Pool
@@ -35,7 +35,7 @@ class Monitor:
                 log.warning("Worker %d has not stopped in time, and is killed", child.pid)
                 child.kill()
             elif child.ready and not (child.frozen or child.killed):
-                if now - max(child.shared.status[RENEWED], child.vouched) > _SILENCE:
+                if now - max(child.shared.status.lease_renewed_at, child.vouched) > _SILENCE:
                     child.vouched = now
                     self._keeper.renew_lease(child)
                 self._check_timeouts(child, now)
@@ -74,7 +74,7 @@ class Monitor:
                 self.replace_stuck(child, claim, stack)
 
     def _check_memory(self, child: Child) -> None:
-        used = child.shared.status[RSS] / 2**20
+        used = child.shared.status.rss / 2**20
         if used > self._max_memory and child.in_pool and self._pool.state == "working":
             log.warning(
                 "Worker %d uses %.0f MB, over --max-memory: it is replaced", child.pid, used

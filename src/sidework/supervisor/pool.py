@@ -8,7 +8,7 @@ from time import monotonic
 import msgspec
 
 from ..core.logs import log
-from ..ipc.channel import Launch
+from ..ipc.channel import LaunchConfig
 from .backoff import Backoff
 from .child import Child
 
@@ -27,9 +27,9 @@ class Pool:
 
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchConfig,
         size: int,
-        spawn: Callable[[Launch], Child],
+        spawn: Callable[[LaunchConfig], Child],
         on_booted: Callable[[], None],
     ) -> None:
         self.children: dict[int, Child] = {}
@@ -160,7 +160,7 @@ class Pool:
         settings = self._launch.settings.for_suspects() if alone else self._launch.settings
         try:
             child = self._spawn(
-                msgspec.structs.replace(self._launch, settings=settings, patient=self._booted)
+                msgspec.structs.replace(self._launch, settings=settings, wait_for_redis=self._booted)
             )
         except OSError as error:
             self._did_not_start(f"A worker could not be started: {error}")

@@ -1,52 +1,58 @@
-"""Whether the pool is live and ready."""
+"""Decides whether the pool is live and whether it is ready."""
 
 from time import monotonic
 
-from ..ipc.shared_state import (
-    CONNECTED,
-    EXCHANGE_LEAD,
-    EXCHANGED,
-    STALLED,
-    STALLED_AFTER,
-    WATCH_LEAD,
-    WATCHED,
-)
+from ..ipc.shared_state import STALLED_AFTER
 from .child import Child
 from .pool import Pool
 
-_MOST_LEAD = 20  # Rounds of one of the worker's two loops, in which the other goes round too.
+# If one of a worker's two loops makes this many rounds while the other makes none, the other
+# is stalled and not merely slow.
+_MAX_LEAD = 20
 
 
 class Probes:
-    """Answers from shared memory, so a probe costs no call to Redis and does not wait for a worker."""
+    """The liveness and readiness checks, which any thread may call.
+
+    They read shared memory, so they make no call to Redis and never wait for a worker.
+    """
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
     def live(self) -> bool:
-        """False if a worker has stalled in a way that only a restart can cure."""
-        return not any(
-            child.ready and _stalled(child) for child in list(self._pool.children.values())
-        )
+        """Returns False if a worker has stalled in a way that only a restart can fix."""
+        children = list(self._pool.children.values())
+        return not any(child.ready and _stalled(child) for child in children)
 
     def ready(self) -> bool:
-        """Whether some worker is connected and taking jobs, or will when it has a free slot."""
-        return self._pool.state == "working" and any(
-            child.ready
-            and child.in_pool
-            and not (child.quiet or child.frozen)
-            and child.shared.status[CONNECTED]
-            for child in list(self._pool.children.values())
-        )
+        """Returns whether some worker is connected and takes jobs when it has a free slot."""
+        children = list(self._pool.children.values())
+        return self._pool.state == "working" and any(map(_takes_jobs, children))
+
+
+def _takes_jobs(child: Child) -> bool:
+    if child.quiet or child.frozen:
+        return False
+    return child.ready and child.in_pool and bool(child.shared.status.connected)
 
 
 def _stalled(child: Child) -> bool:
-    status, long_ago = child.shared.status, monotonic() - STALLED_AFTER
-    if child.quiet or max(child.started, 0 if child.frozen else child.thawed) > long_ago:
+    status = child.shared.status
+    cutoff = monotonic() - STALLED_AFTER
+    just_resumed = not child.frozen and child.thawed > cutoff
+    if child.quiet or child.started > cutoff or just_resumed:
         return False
-    if status[STALLED]:
+    if status.stalled:
         return True
-    loops = ((WATCHED, EXCHANGE_LEAD), (EXCHANGED, WATCH_LEAD))
-    leads = [status[lead] for last_round, lead in loops if status[last_round] < long_ago]
-    # A job that holds the GIL slows both loops alike. A restart would only repeat it.
-    return bool(leads) and (child.frozen or not child.shared.running() or max(leads) >= _MOST_LEAD)
+
+    # For each loop that is late, how far ahead the other loop is.
+    leads = []
+    if status.watch_round_at < cutoff:
+        leads.append(status.exchange_lead)
+    if status.exchange_round_at < cutoff:
+        leads.append(status.watch_lead)
+    if not leads:
+        return False
+    # A job that holds the GIL slows both loops alike, and would do so again after a restart.
+    return child.frozen or not child.shared.running() or max(leads) >= _MAX_LEAD

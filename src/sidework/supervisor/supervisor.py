@@ -12,7 +12,7 @@ from typing import Any
 
 from ..core import logs
 from ..core.errors import Error
-from ..ipc.channel import Launch
+from ..ipc.channel import LaunchConfig
 from ..ipc.processes import set_title
 from ..ipc.signals import SIGNALS, forward_signals
 from .child import Child
@@ -30,7 +30,7 @@ class Supervisor:
 
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchConfig,
         size: int,
         health: tuple[str, int] | None,
         on_ready: Callable[[], None],
@@ -77,7 +77,7 @@ class Supervisor:
         self._systemd.notify("READY=1")
         self._on_ready()
 
-    def _spawn(self, launch: Launch) -> Child:
+    def _spawn(self, launch: LaunchConfig) -> Child:
         child = Child(launch)
         self._selector.register(
             child.channel.socket, selectors.EVENT_READ, partial(self._hear_messages, child)

@@ -9,7 +9,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import NoReturn
 
-from ..core import logs, streams
+from ..core import logs
+from ..core.logs import streams
 
 _LEAST = 1.0  # Seconds for the exit handlers, when the jobs have used up all the time.
 _BRIEF = 0.5  # For what has no reason to take long.

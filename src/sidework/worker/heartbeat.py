@@ -6,9 +6,9 @@ from collections.abc import Callable
 from time import monotonic
 
 from ..app import App
-from ..core.log_formats import printable
 from ..core.logs import log
-from ..ipc.shared_state import RENEWED, RSS, SharedState
+from ..core.logs.formats import printable
+from ..ipc.shared_state import SharedState
 from ..storage.session import HeartbeatReply, WorkerSession
 from . import features
 from .prefetch import PrefetchBuffer
@@ -61,7 +61,7 @@ class Heartbeat:
         if self._report is not None:
             self._metrics.tick(session)
         tick = session.tick(
-            **self._report(self._slots.running(), quiet, status[RSS], session.round_trip)
+            **self._report(self._slots.running(), quiet, status.rss, session.round_trip)
             if self._report
             else {},
             features=features.registered(self._registrar.limits(), self._ticker.recorded),
@@ -70,8 +70,8 @@ class Heartbeat:
             keep_dead=self._app.keep_dead,
             max_dead=self._app.max_dead,
         )
-        status[RENEWED] = monotonic()
-        self.tick_at, self._workers = status[RENEWED] + TICK, tick.workers
+        status.lease_renewed_at = monotonic()
+        self.tick_at, self._workers = status.lease_renewed_at + TICK, tick.workers
         if tick.any_tied:
             self._sweeper.consider(session.now())
         self._expect(tick.next_due)

@@ -3,9 +3,9 @@
 import logging
 
 from ..core.errors import Snooze, UnknownJob
-from ..core.log_formats import printable
-from ..core.log_masking import masked_cause
 from ..core.logs import job_log, log, log_job
+from ..core.logs.formats import printable
+from ..core.logs.masking import masked_cause
 from ..core.run import Run
 from ..core.tracebacks import Cause
 

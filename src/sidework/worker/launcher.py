@@ -13,7 +13,7 @@ from ..core import logs
 from ..core.logs import log
 from ..core.run import Run, WorkerInfo
 from ..core.settings import Settings
-from ..ipc.shared_state import RENEWED, RSS, STUCK_AFTER, SharedState
+from ..ipc.shared_state import STUCK_AFTER, SharedState
 from .abandoned import abandon, is_abandoned
 from .event_loop import EventLoop
 from .fetcher import Fetcher
@@ -114,7 +114,7 @@ class Launcher:
     @property
     def has_worked(self) -> bool:
         """Whether it got as far as taking jobs."""
-        return self._shared.status[RENEWED] > 0
+        return self._shared.status.lease_renewed_at > 0
 
     def _assemble(self) -> None:
         """Build the worker's parts, from the app as the startup hooks have left it."""
@@ -142,7 +142,7 @@ class Launcher:
         while not self._orders.empty():  # What came during boot holds before the first claim.
             self._obey(self._orders.get())
         self._measure_memory()
-        self._owner.admit(int(self._shared.status[RSS]))
+        self._owner.admit(int(self._shared.status.rss))
         self._shared.note_watch_round(monotonic())
         if self.deadline is None:
             self._dispatcher.start()
@@ -193,7 +193,7 @@ class Launcher:
     def _measure_memory(self) -> None:
         self._measured_at = monotonic()
         with suppress(OSError, psutil.Error):  # With no descriptor free, the last reading stands.
-            self._shared.status[RSS] = self._process.memory_info().rss
+            self._shared.status.rss = self._process.memory_info().rss
 
     def _log_error(self, error: BaseException) -> None:
         try:

@@ -4,7 +4,7 @@ from time import monotonic
 
 from ..core.logs import log
 from ..core.run import Run
-from ..ipc.shared_state import STALLED, STALLED_AFTER, SharedState
+from ..ipc.shared_state import STALLED_AFTER, SharedState
 from .event_loop import EventLoop
 from .pool import SlotPool
 
@@ -38,11 +38,11 @@ class Progress:
         reason = next(
             (each for each, held in self._durations.items() if held >= STALLED_AFTER), None
         )
-        if reason and not self._shared.status[STALLED]:
+        if reason and not self._shared.status.stalled:
             log.error("This worker has stopped making progress: %s", reason)
-        elif not reason and self._shared.status[STALLED]:
+        elif not reason and self._shared.status.stalled:
             log.warning("This worker makes progress again")
-        self._shared.status[STALLED] = bool(reason)
+        self._shared.status.stalled = bool(reason)
 
     def _conditions(self, runs: list[Run], now: float) -> list[str]:
         conditions = []

@@ -11,12 +11,12 @@ from functools import partial
 from time import time
 from typing import Any
 
-from .errors import JobTimeout
-from .log_buffers import HandlerCalls, LineWriter
-from .log_formats import JOB_LOGGER, Format, JsonFormat, LogLine, TextFormat
-from .log_masking import mask_record
-from .run import CURRENT, Run
-from .tracebacks import Cause
+from ..errors import JobTimeout
+from ..run import CURRENT, Run
+from ..tracebacks import Cause
+from .formats import JOB_LOGGER, Format, JsonFormat, LogLine, TextFormat
+from .masking import mask_record
+from .writers import HandlerCalls, LineWriter
 
 log = logging.getLogger("sidework")
 job_log = logging.getLogger(JOB_LOGGER)  # One line for each attempt that ends.
