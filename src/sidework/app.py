@@ -9,7 +9,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import (
@@ -27,7 +26,7 @@ from typing import (
 from .context import Context
 from .core import middleware
 from .core.definition import Definition, default_name
-from .core.errors import ArgumentError, Error, suggest
+from .core.errors import ArgumentError, Error, allow_unresolved_annotations, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.migration_hints import migration_hints
 from .core.options import Duration, EnqueueOptions, Options, flag, positive_seconds, whole_number
@@ -42,7 +41,6 @@ from .features.batches.batch import Batch
 from .features.batches.chain import Chain, Stage
 from .job import Job, JobOptions
 from .serialization.arguments import Signature
-from .serialization.codec import UnresolvedAnnotation
 from .serialization.values import result_codec
 from .storage.store import TIMEOUT, Store
 
@@ -146,7 +144,7 @@ class App:
                     f"Two jobs go by the name {name!r}. Give one of them another with name=."
                 )
             if given.keep_result:
-                with suppress(UnresolvedAnnotation):
+                with allow_unresolved_annotations():
                     result_codec(definition)
             if given.unique:
                 definition.ties["unique"] = unique.tie_maker(definition)

@@ -32,7 +32,7 @@ def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
 @pytest.mark.parametrize("state", ["retry", "dead"])
 def test_the_shards_of_a_set_are_listed_as_one(redis, state):
     store, rng = Store(), random.Random(1)
-    store.topology.known_shards += [Keys("{a}"), Keys("{b}")]
+    store.topology.known_shards += [Keys(shard_tag="{a}"), Keys(shard_tag="{b}")]
     scores = {n: rng.randrange(400) for n in range(2000)}
     shards = {n: rng.choice(["", "{a}", "{a}", "{b}"]) for n in scores}
     for prefix in set(shards.values()):

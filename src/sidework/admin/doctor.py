@@ -37,7 +37,7 @@ def doctor(site: AdminContext) -> Plan[list[Finding]]:
     by_node = {}
     for node, shards in placement.items():
         if shards:
-            by_node[node] = yield from _examine(shards[0])
+            by_node[node] = yield from _examine(shards[0], site.store.topology.is_cluster)
     found: list[Finding] = []
     for alike in zip(*by_node.values(), strict=True):
         named = [
@@ -45,17 +45,17 @@ def doctor(site: AdminContext) -> Plan[list[Finding]]:
             for node, each in zip(by_node, alike, strict=True)
         ]
         found += alike[:1] if len(set(alike)) == 1 else named
-    if site.store.keys.prefix:
+    if site.store.topology.is_cluster:
         found.append(Finding("shards", *_spread([len(shards) for shards in placement.values()])))
     if any(finding.topic == "version" and finding.level == "problem" for finding in found):
         return found  # It could not run the scripts that read the queues.
     return [*found, Finding("queues", *_served((yield from queues(site))))]
 
 
-def _examine(keys: Keys) -> Plan[list[Finding]]:
+def _examine(keys: Keys, is_cluster: bool) -> Plan[list[Finding]]:
     facts = yield from stats.server_facts(keys)
     findings = []
-    for topic, judge in (_CLUSTER_JUDGES if keys.prefix else _JUDGES).items():
+    for topic, judge in (_CLUSTER_JUDGES if is_cluster else _JUDGES).items():
         try:
             findings.append(Finding(topic, *judge(facts)))
         except (KeyError, ValueError):

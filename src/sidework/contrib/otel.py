@@ -6,8 +6,7 @@ from typing import Any
 
 from ..app import App
 from ..context import Context
-from ..core.errors import ArgumentError, Snooze
-from ..core.extras import extra
+from ..core.errors import ArgumentError, Snooze, extra
 from ..core.log_masking import masked_error
 from ..core.run import CURRENT
 from ..core.tracebacks import class_name

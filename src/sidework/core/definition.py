@@ -2,14 +2,12 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..serialization.arguments import Signature
-from ..serialization.codec import UnresolvedAnnotation
 from . import callables
-from .errors import ArgumentError
+from .errors import ArgumentError, allow_unresolved_annotations
 from .options import Options
 
 TieMaker = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
@@ -33,7 +31,7 @@ class Definition:
         self.signature = Signature(self.name, fn)
         self.ties: dict[str, TieMaker] = {}  # By kind: those that depend on the arguments.
         self.on_dead: list[Callable[..., Any]] = []
-        with suppress(UnresolvedAnnotation):  # It may name a class further down the module.
+        with allow_unresolved_annotations():  # It may name a class further down the module.
             self.signature.check()
 
     @property

@@ -1,67 +1,67 @@
-"""Everything that sidework raises, and what a job can raise to steer its own fate."""
+"""The errors that sidework raises, and those that a job raises to choose what happens next."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
-from importlib import import_module
-from typing import Any, TypeVar
+from typing import Literal
 
-C = TypeVar("C", bound=type)
-
-
-def shown_as(documented: type) -> Callable[[C], C]:
-    """Decorates a private subclass of an error, so that tracebacks and logs give the name that users can catch."""
-
-    def rename(kind: Any) -> Any:
-        home = kind.__module__, kind.__name__
-        kind.__reduce__ = lambda error: (_unpickled, (*home, *error.args), vars(error))
-        kind.__module__, kind.__name__, kind.__qualname__ = (
-            documented.__module__,
-            *[documented.__name__] * 2,
-        )
-        return kind
-
-    return rename
-
-
-def _unpickled(module: str, name: str, *args: Any) -> Any:
-    return getattr(import_module(module), name)(*args)
+# Why a call to Redis failed. Only sidework itself tells these apart.
+UnavailableReason = Literal[
+    "refused",  # Redis answered with an error, for example because it is full.
+    "misconfigured",  # Waiting will not help, as with a wrong password.
+    "script_missing",  # Redis has not seen the script since it was started or flushed.
+    "unreachable",  # The connection failed, or the server is not the primary at the moment.
+    "timed_out",  # The server did not answer in time.
+    "redirected",  # The node is healthy, but the shard has moved or is moving to another.
+    "local_shortage",  # This process has run out of descriptors, memory or threads.
+]
 
 
 class Error(Exception):
-    """The base of sidework's errors."""
+    """The base class of sidework's errors."""
 
     enqueued = 0
-    """If a bulk enqueue raised this: how many of its jobs were stored."""
+    """If a bulk enqueue raised this error, the number of its jobs that were stored."""
     reached = 0
-    """How many of its items, from the first, it had dealt with. Duplicates and skipped jobs count."""
+    """How many of its items, from the first, were processed. Duplicates and skipped jobs count."""
     refused: tuple[int, ...] = ()
-    """The positions, from 0, of those among them that failed."""
+    """The positions, counted from 0, of the processed items that failed."""
 
 
 class ArgumentError(Error, TypeError, ValueError):
-    """An argument, option or URL cannot be used. The message names the cause and the cure."""
+    """An argument, option or URL is invalid. The message says why, and how to fix it."""
+
+    # Whether the cause is an annotation that names something that is not defined yet.
+    unresolved_annotation = False
 
 
 class Unavailable(Error):
     """Redis could not be reached, or refused the call."""
 
+    def __init__(
+        self, *args: object, reason: UnavailableReason = "refused", may_have_run: bool = False
+    ) -> None:
+        super().__init__(*args)
+        self.reason = reason
+        # If Redis was unreachable: whether it may have run the command all the same.
+        self.may_have_run = may_have_run
 
-@shown_as(Unavailable)
-class Misconfigured(Unavailable):
-    """Redis refused the call for a reason that waiting does not cure, such as a wrong password."""
+    @property
+    def is_unreachable(self) -> bool:
+        # True if the right server gave no answer, so that a later try or another node may succeed.
+        return self.reason in ("unreachable", "timed_out", "redirected", "local_shortage")
 
 
 class JobTimeout(Error):
     """A job ran for longer than its `timeout`."""
 
 
-@shown_as(TimeoutError)
-class StillRunning(Error, TimeoutError):
-    """The `timeout` of `result()` has passed, and the job has not ended."""
-
-
 class JobFailed(Error):
-    """`result()` found that the job ended without one. `status` is "dead", "cancelled" or "expired"."""
+    """`result()` found that the job ended without a result.
+
+    `status` is "dead", "cancelled" or "expired". `error_class` and `error_message` describe the
+    job's last error, if it had one.
+    """
 
     def __init__(
         self, status: str, error_class: str = "", error_message: str = "", traceback: str = ""
@@ -69,7 +69,7 @@ class JobFailed(Error):
         super().__init__(status, error_class, error_message, traceback)
         self.status, self.error_class, self.error_message = status, error_class, error_message
         self.traceback = traceback
-        """The job's own, innermost frame first."""
+        """The traceback of the job's error, innermost frame first."""
 
     def __str__(self) -> str:
         cause = f": {self.error_class}: {self.error_message}" if self.error_class else "."
@@ -77,15 +77,22 @@ class JobFailed(Error):
 
 
 class WorkerLost(Error):
-    """A job kept killing the process that ran it."""
+    """A job repeatedly killed the process that ran it."""
 
 
 class UnknownJob(Error):
-    """This worker has no job of that name, or none that takes those arguments."""
+    """This worker has no job with that name, or the job does not accept those arguments."""
+
+
+class MissingExtra(Error, ImportError):
+    """An optional part of sidework was imported without the libraries that it needs."""
 
 
 class Snooze(Exception):
-    """Raise in a job to run it again after `delay`, at no attempt's cost."""
+    """Raise this in a job to run it again after `delay`. The run does not count as an attempt.
+
+    `delay` is a number of seconds or a `timedelta`.
+    """
 
     def __init__(self, delay: float | timedelta) -> None:
         from .options import seconds
@@ -95,15 +102,40 @@ class Snooze(Exception):
 
 
 class GiveUp(Exception):
-    """Raise in a job to send it to `dead` now, whatever retries it has left."""
+    """Raise this in a job to move it to the dead set now, even if it has retries left."""
 
 
 class Interrupted(BaseException):
-    """Stops a job that must leave its worker. It is no `Exception`, so that jobs do not swallow it."""
+    """Raised inside a job that must stop, for example because its worker is shutting down.
+
+    It is not an `Exception`, so `except Exception` in a job does not swallow it.
+    """
+
+
+@contextmanager
+def extra(name: str, needed_by: str) -> Iterator[None]:
+    """Wrap the imports of an extra's libraries, so that a failure says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{needed_by} needs {error.name}. "
+            f"Install the `{name}` extra: pip install 'PATH/TO/sidework[{name}]'"
+        ) from None
+
+
+@contextmanager
+def allow_unresolved_annotations() -> Iterator[None]:
+    """Suppress the error for an annotation that names something that is not defined yet."""
+    try:
+        yield
+    except ArgumentError as error:
+        if not error.unresolved_annotation:
+            raise
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """The end of a message about a misspelt name: the nearest right one, or else all of them."""
+    """Return a sentence that offers the choice nearest to a misspelt name, or else all choices."""
     from difflib import get_close_matches
 
     names = list(choices)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, cast
 import msgspec
 
 from ..core.definition import Definition
-from ..core.errors import Error, JobFailed, StillRunning
+from ..core.errors import Error, JobFailed, Unavailable
 from ..core.logs import log
 from ..core.run import Run
 from ..core.tracebacks import message, unpack
@@ -15,7 +15,7 @@ from ..serialization.values import ValueCodec, result_codec
 from ..storage import cancel as cancelling
 from ..storage.features import results
 from ..storage.keys import Keys
-from ..storage.plans import Plan, Unreachable
+from ..storage.plans import Plan
 from ..storage.store import Store
 
 Status = Literal[
@@ -98,7 +98,7 @@ def result(
     keys: Keys, jid: str, timeout: float | None, look_up: Callable[[str], Definition | None]
 ) -> Plan[Any]:
     if (record := (yield from results.wait(keys, jid, timeout))) is None:
-        raise StillRunning(
+        raise TimeoutError(
             f"The job {jid} has not ended after {timeout:g} s. It goes on: ask again, or cancel it."
         )
     if not record:
@@ -136,14 +136,16 @@ def value_in(record: dict[str, bytes], jid: str, definition: Definition | None) 
 def cancel_anywhere(store: Store, jid: str) -> Plan[Cancellation]:
     """A job can only move to the first shard, so that one is asked last."""
     missed, last_first = None, (yield from store.shards())[::-1]
-    for keys in sorted(last_first, key=store.topology.is_away):
+    for keys in sorted(last_first, key=store.topology.is_unavailable):
         try:
             if (
-                not (missed and store.topology.is_away(keys))
+                not (missed and store.topology.is_unavailable(keys))
                 and (outcome := (yield from cancel(keys, jid))) != "unknown"
             ):
                 return outcome
-        except Unreachable as error:
+        except Unavailable as error:
+            if not error.is_unreachable:
+                raise
             missed = error
     if missed:
         raise missed

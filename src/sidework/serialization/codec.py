@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.errors import ArgumentError, shown_as
+from ..core.errors import ArgumentError
 from .composites import shape_of
 from .equality import NOT_FINITE, difference
 from .fast_path import Proof, holds, proof_of
@@ -130,11 +130,6 @@ class Codec:
         return f"It is annotated {name_of(self.kind)}: pass exactly that, or change the annotation."
 
 
-@shown_as(ArgumentError)
-class UnresolvedAnnotation(ArgumentError):
-    """An annotation names something that is not defined, or not yet."""
-
-
 @contextmanager
 def reading_annotation(label: str) -> Iterator[None]:
     try:
@@ -143,9 +138,12 @@ def reading_annotation(label: str) -> Iterator[None]:
         NameError,
         AttributeError,
     ) as error:  # The latter from a module that is still being imported.
-        raise UnresolvedAnnotation(
-            f"{label}: {error}. Define or import it at the top level of its module, and not under TYPE_CHECKING."
-        ) from None
+        unresolved = ArgumentError(
+            f"{label}: {error}. "
+            "Define or import it at the top level of its module, and not under TYPE_CHECKING."
+        )
+        unresolved.unresolved_annotation = True
+        raise unresolved from None
     except (TypeError, SyntaxError) as error:
         raise ArgumentError(
             f"{label}: {error}. Annotate it with JSON types, datetime, Decimal, UUID, Enum, bytes, "

@@ -15,7 +15,7 @@ from hiredis import ReplyError
 
 from .claims import ClaimedJobs
 from .client.connection import Connection
-from .plans import Refused
+from .client.errors import Refused
 from .session import WorkerSession
 
 _BLOCK = 4  # Seconds. After that the wait starts anew, which proves the connection.

@@ -30,7 +30,7 @@ def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None
 
 def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
     """Tell the job to stop if Sidekiq may be running it. Returns whether it seems to be."""
-    if keys.prefix:  # Sidekiq knows only keys with no prefix.
+    if not keys.visible_to_sidekiq:
         return False
     runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
     has_begun = runs is not None and version is None

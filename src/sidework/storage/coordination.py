@@ -86,7 +86,7 @@ def limit_sizes(keys: Keys, now: float) -> Plan[dict[str, tuple[int, float]]]:
 def limit_usage(keys: Keys, periods: dict[str, float]) -> Plan[dict[str, tuple[int, int]]]:
     """By "name|key": how much of the limit is used, and how many jobs wait for it. Keys with a line come first."""
     timers = yield from _scan_some(keys, ("ZSCAN", keys("timers")), "limit *")
-    found = yield from _scan_some(keys, ("SCAN",), f"{keys.prefix}sidework:*|*")
+    found = yield from _scan_some(keys, ("SCAN",), keys.glob("sidework:*|*"))
     ids = [f"{name}|" for name in periods] + [
         timer.removeprefix("limit ") for timer in _texts(timers[::2])
     ]

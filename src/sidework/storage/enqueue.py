@@ -16,7 +16,7 @@ from ..core.payload import LARGE
 from .client.shards import BASE
 from .client.topology import Topology
 from .keys import Keys
-from .plans import Plan, Unreachable
+from .plans import Plan
 from .scripts import Script
 
 CHUNK_JOBS = 1000
@@ -104,7 +104,7 @@ class Pusher:
             try:
                 # Once one part has used up the time, the others do not each wait for a node that is away.
                 hurried = failure is not None and monotonic() > deadline
-                if failure and hurried and self._is_away(keys):
+                if failure and hurried and self._is_unavailable(keys):
                     raise failure
                 answers = (
                     yield from _to_shard(keys, part, hurried)
@@ -117,22 +117,26 @@ class Pusher:
                 refusals[index] = answer
         return refusals
 
-    def _is_away(self, keys: Keys | None) -> bool:
-        return all(map(self._topology.is_away, [keys] if keys else self._topology.known_shards))
+    def _is_unavailable(self, keys: Keys | None) -> bool:
+        return all(
+            map(self._topology.is_unavailable, [keys] if keys else self._topology.known_shards)
+        )
 
     def _to_any_shard(self, entries: list[Entry], hurried: bool) -> Plan[list[Rejection]]:
         deadline = monotonic() + 2 * self._topology.timeout
         while True:
             try:
                 return (yield from _to_shard(self._next_shard(), entries, True))
-            except Unreachable as error:
-                if error.landed or hurried or monotonic() > deadline:
+            except Unavailable as error:
+                if not error.is_unreachable:
+                    raise
+                if error.may_have_run or hurried or monotonic() > deadline:
                     raise
 
     def _next_shard(self) -> Keys:
         for _ in (shards := self._topology.known_shards):
             self._turn += 1
-            if not self._topology.is_away(keys := shards[self._turn % len(shards)]):
+            if not self._topology.is_unavailable(keys := shards[self._turn % len(shards)]):
                 return keys
         return random.choice(shards)
 

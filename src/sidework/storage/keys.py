@@ -66,13 +66,33 @@ NAMES = {
 
 
 class Keys:
-    """The keys of one shard. A single server is one shard, with no prefix."""
+    """Builds the key names of one shard. A single server is one shard.
 
-    def __init__(self, prefix: str = "") -> None:
-        self.prefix = prefix
-        # Scripts learn the prefix from this key, and work out the others as they go. It never exists, so while
-        # a Cluster moves the shard's slot, it refuses every script whole rather than let one fail halfway.
+    Every key starts with `prefix`, which is the namespace followed by the shard tag. The tag is a
+    Cluster hash tag such as "{sw0.7}", and is empty elsewhere. The namespace must contain no
+    braces, or a Cluster would take the slot from it.
+
+    A store has one instance for each shard, and compares them by identity.
+    """
+
+    def __init__(self, namespace: str = "", shard_tag: str = "") -> None:
+        self.namespace, self.shard_tag = namespace, shard_tag
+        self.prefix = namespace + shard_tag
+        # The key count and the one key that every script call declares. Scripts read the prefix
+        # from it and build the other names. The key never exists, so while a Cluster moves the
+        # shard's slot, it refuses each script before it starts and none can fail halfway.
         self.declared = (1, self("script").encode())
 
     def __call__(self, kind: str, name: str = "") -> str:
+        """Return the full name of a key. `kind` is an entry of `NAMES`."""
         return self.prefix + NAMES[kind] + name
+
+    @property
+    def visible_to_sidekiq(self) -> bool:
+        """Whether Sidekiq can use these keys. It knows only keys that have no prefix."""
+        return not self.prefix
+
+    def glob(self, pattern: str) -> str:
+        """Return a SCAN pattern for the keys of this shard that match `pattern`."""
+        escaped = (f"\\{char}" if char in "\\*?[]" else char for char in self.prefix)
+        return "".join(escaped) + pattern

@@ -3,7 +3,7 @@
 from ..core.payload import LARGE
 from .claims import Claim
 from .client.connection import Connection
-from .plans import checked
+from .client.errors import checked
 
 _BYTES_AT_ONCE = 1 << 22
 _MOST = 64

@@ -8,9 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
-from hiredis import ReplyError
 
-from ..core.errors import Unavailable, shown_as
 from .client.url import Node
 from .keys import Keys
 
@@ -74,35 +72,6 @@ class ExternalCall(msgspec.Struct, gc=False):
 Plan: TypeAlias = Generator[Command | Shared | Expect | Pause | ExternalCall, Any, T]
 
 
-class Refused(Exception):
-    """An error reply. Drivers turn it into one of the public errors."""
-
-
-@shown_as(Unavailable)
-class ScriptMissing(Unavailable):
-    """The server has not seen the script yet, or has been restarted or flushed since."""
-
-
-@shown_as(Unavailable)
-class Unreachable(Unavailable):
-    """The server did not answer, or is not the one to ask just now."""
-
-    landed = False  # Whether the command may have been carried out all the same.
-    timed_out = False
-    redirected = False  # The node is well, but the shard has left it or is leaving.
-    local = False  # This process has run out of something, and the server may be well.
-
-
-def shortage_error(error: OSError) -> Unreachable:
-    """The public error for a lack of descriptors, memory or threads."""
-    fault = Unreachable(
-        f"This process lacks the resources to call Redis: {error.strerror}. Try again when it "
-        "holds fewer files, sockets or threads, or raise its limits (ulimit)."
-    )
-    fault.local = True
-    return fault
-
-
 def send(keys: Keys, *words: Any, blocks: float = 0.0, movable: bool = False) -> Plan[Any]:
     """The reply to one command."""
     return (yield Command(keys, words, blocks, movable=movable))
@@ -114,10 +83,3 @@ def pairs(reply: list[bytes]) -> dict[str, bytes]:
         name.decode(errors="replace"): value
         for name, value in zip(reply[::2], reply[1::2], strict=True)
     }
-
-
-def checked(reply: Any) -> Any:
-    """The reply, unless it is an error."""
-    if type(reply) is ReplyError:
-        raise Refused(str(reply))
-    return reply

@@ -11,9 +11,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from ..core.errors import Unavailable
+from .client.errors import shortage_error
 from .client.shortage import is_shortage
 from .keys import NAMES, Keys
-from .plans import Command, Plan, ScriptMissing, shortage_error
+from .plans import Command, Plan
 
 _LUA = Path(__file__).with_name("lua")
 _LANE_LIFE = 300.0  # Seconds for which a lane is used. lib/once.lua keeps it ten minutes longer.
@@ -98,7 +100,9 @@ class Script:
             command = Command(keys, words, 0.0, durable, movable, (), self._adds_jobs)
             try:
                 return (yield command)
-            except ScriptMissing:
+            except Unavailable as error:
+                if error.reason != "script_missing":
+                    raise
                 command.words = (b"EVAL", self.text, *command.words[2:])
             return (yield command)
         finally:

@@ -14,12 +14,13 @@ from ..core.settings import Settings
 from . import large_payloads
 from .claims import ClaimedJobs, claims_in
 from .client.connection import Connection
+from .client.errors import Refused, checked
 from .client.eviction import check_eviction
 from .client.shortage import has_spare_descriptor
 from .client.url import Node
 from .keys import Keys
 from .pipeline import AT_ONCE, WRITES, Words, flat
-from .plans import Command, Plan, Refused, ScriptMissing, T, Unreachable, checked
+from .plans import Command, Plan, T
 from .recovery import RELEASE, Recovery
 from .scripts import Script
 from .store import Store
@@ -83,7 +84,7 @@ class WorkerSession:
         self.paused: list[int] = []  # Indexes into `queues`.
         # These have a connection each to wait on. The rest share one.
         self.watched = len(self.queues) if len(self.queues) <= WATCHED else WATCHED - 1
-        if keys.prefix:
+        if store.topology.is_cluster:
             self.watched = (
                 0  # Ruby does not run on a Cluster, and a worker there has many shards to wait on.
             )
@@ -122,7 +123,9 @@ class WorkerSession:
                 raise
             return  # Nobody could be asked, and the open connection could not be replaced.
         if node != self.node:
-            raise Unreachable(f"Redis at {self.store.address} has a new primary.")
+            raise Unavailable(
+                f"Redis at {self.store.address} has a new primary.", reason="unreachable"
+            )
 
     def now(self) -> float:
         """The time by this shard's clock."""
@@ -287,7 +290,11 @@ class WorkerSession:
                 assert isinstance(command, Command)
                 reply = self._connection.ask(command.words)
                 missing = type(reply) is ReplyError and str(reply).startswith("NOSCRIPT")
-                command = plan.throw(ScriptMissing()) if missing else plan.send(checked(reply))
+                command = (
+                    plan.throw(Unavailable(reason="script_missing"))
+                    if missing
+                    else plan.send(checked(reply))
+                )
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 

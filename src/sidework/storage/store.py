@@ -21,9 +21,11 @@ TIMEOUT = 2.0  # For each read. A call is tried twice.
 class Store:
     """Connects on first use, from any thread, event loop or forked child."""
 
-    def __init__(self, url: str | None = None, timeout: float = TIMEOUT) -> None:
+    def __init__(
+        self, url: str | None = None, timeout: float = TIMEOUT, namespace: str = ""
+    ) -> None:
         self.address, self.timeout = Address(url), timeout
-        self.topology = _topology(self.address, timeout)
+        self.topology = _topology(self.address, timeout, namespace)
         self.keys = self.topology.known_shards[0]
         """The first shard. Beside its share of jobs, it has what all must agree on: limits, batches, processes."""
         self.shards = self.topology.shards
@@ -46,13 +48,13 @@ class Store:
         return driver.run(plan)
 
 
-def _topology(address: Address, timeout: float) -> Topology:
+def _topology(address: Address, timeout: float, namespace: str) -> Topology:
     if address.layout == "sentinel":
         from .client.sentinel import Sentinel
 
-        return Sentinel(address, timeout)
+        return Sentinel(address, timeout, namespace)
     if address.layout == "cluster":
         from .client.cluster import Cluster
 
-        return Cluster(address, timeout)
-    return Topology(address, timeout)
+        return Cluster(address, timeout, namespace)
+    return Topology(address, timeout, namespace)

@@ -91,7 +91,7 @@ class LeaseKeeper:
         store, done = self._store(child.url), True
         for keys in store.run(store.shards()):
             try:
-                if store.topology.is_away(keys):
+                if store.topology.is_unavailable(keys):
                     done = False
                 else:
                     store.run(task(keys, child))

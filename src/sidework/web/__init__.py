@@ -7,8 +7,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ..admin import Admin
 from ..app import App
-from ..core.errors import ArgumentError
-from ..core.extras import extra
+from ..core.errors import ArgumentError, extra
 
 with extra("web", "The dashboard"):
     from a2wsgi import ASGIMiddleware

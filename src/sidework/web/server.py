@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..admin import Admin
-from ..core.errors import ArgumentError, Error
-from ..core.extras import extra
+from ..core.errors import ArgumentError, Error, extra
 from . import asgi
 
 with extra("web", "The dashboard"):

@@ -8,7 +8,7 @@ from time import monotonic, sleep
 
 from ..app import App
 from ..core import logs
-from ..core.errors import Misconfigured, Unavailable
+from ..core.errors import Unavailable
 from ..core.logs import log
 from ..core.run import WorkerInfo
 from ..core.settings import Settings
@@ -265,7 +265,9 @@ class Fetcher:
 
     def _open_stations(self) -> None:
         store = self._host.store
-        store.topology.learn(max([station.shards for station in self._stations], default=0))
+        store.topology.set_shard_count(
+            max([station.shards for station in self._stations], default=0)
+        )
         for keys in store.topology.known_shards[len(self._stations) :]:
             session = WorkerSession(store, keys, self._host, self._settings)
             report = self._report if keys is store.keys else None
@@ -287,7 +289,7 @@ class Fetcher:
         if self._ready:
             return
         for error in filter(None, (link.error for link in links)):
-            if isinstance(error, Misconfigured) or (
+            if error.reason == "misconfigured" or (
                 monotonic() >= self._give_up_at and not status[CONNECTED]
             ):
                 raise error

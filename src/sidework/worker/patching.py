@@ -2,25 +2,24 @@
 
 import sys
 
-from ..core.errors import Error, shown_as
+from ..core.errors import Error
 
 
-@shown_as(Error)
-class Patched(Error):
-    """The standard library's threads or sockets have been replaced by green ones."""
+def monkey_patch() -> str | None:
+    """Return the call that has replaced threads or sockets with green ones, if there was one."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and any(map(gevent.is_module_patched, ("threading", "socket", "select", "queue"))):
+        return "gevent's monkey.patch_all()"
+    if eventlet and any(map(eventlet.is_monkey_patched, ("thread", "socket", "select"))):
+        return "eventlet.monkey_patch()"
+    return None
 
 
 def refuse_monkey_patching() -> None:
-    """A worker needs real threads, and shares its sockets among them."""
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    if gevent and any(map(gevent.is_module_patched, ("threading", "socket", "select", "queue"))):
-        patch = "gevent's monkey.patch_all()"
-    elif eventlet and any(map(eventlet.is_monkey_patched, ("thread", "socket", "select"))):
-        patch = "eventlet.monkey_patch()"
-    else:
-        return
-    raise Patched(
-        f"A worker cannot run after {patch}, because it needs real threads and sockets. "
-        "Move the patch to your web server's entry point, and run workers in a process without it. "
-        "For many jobs at once, raise -c or write them as async def."
-    )
+    """Raise `Error` after a monkey patch: a worker shares its sockets among real threads."""
+    if patch := monkey_patch():
+        raise Error(
+            f"A worker cannot run after {patch}, because it needs real threads and sockets. "
+            "Move the patch to your web server's entry point, and run workers in a process "
+            "without it. For many jobs at once, raise -c or write them as async def."
+        )

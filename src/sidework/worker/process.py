@@ -30,7 +30,7 @@ from .exiting import Exit
 from .forks import free_forked_children
 from .launcher import Launcher, Runtime
 from .loading import explain_failure, load_app
-from .patching import Patched, refuse_monkey_patching
+from .patching import monkey_patch, refuse_monkey_patching
 
 # The exchange needs the GIL to acknowledge a job, and Python's default lets a busy job keep it for 5 ms.
 _SWITCH_INTERVAL = 0.001
@@ -166,10 +166,10 @@ def main() -> NoReturn:
         )
         owner.hand_over(engine, app.producer.store.address.url)
         engine.run()
-    except Patched as error:
-        channel.send("failed", str(error))
-        os._exit(1)  # An orderly exit needs real threads too.
     except BaseException as error:
+        if isinstance(error, Error) and monkey_patch():
+            channel.send("failed", str(error))
+            os._exit(1)  # An orderly exit needs real threads too.
         code = 1
         with suppress(MemoryError):
             channel.send(

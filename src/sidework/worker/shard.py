@@ -7,12 +7,11 @@ from collections.abc import Callable
 from time import monotonic, sleep
 from typing import Any
 
-from ..core.errors import Misconfigured, Unavailable
+from ..core.errors import Unavailable
 from ..core.logs import log
 from ..core.run import Move
 from ..storage.blocking import BlockingFetch, Waiter, WatchLost
-from ..storage.client.errors import explain
-from ..storage.plans import Refused, Unreachable
+from ..storage.client.errors import Refused, explain
 from ..storage.session import MAX_BATCH, SessionLost, WorkerSession
 from .heartbeat import Heartbeat
 from .in_flight import InFlight
@@ -79,12 +78,12 @@ class Link:
             error if isinstance(error, Unavailable) else explain(session.store.address, error)
         )
         self.failures += 1
-        if isinstance(self.error, Unreachable) and session.node is not None:
-            session.store.topology.doubt(session.node, session.keys, self.error)
+        if self.error.is_unreachable and session.node is not None:
+            session.store.topology.mark_failed(session.node, session.keys, self.error)
         if self._down_since is None:
             self._down_since = now
-            if self.ever_up or not isinstance(
-                self.error, Misconfigured
+            if (
+                self.ever_up or self.error.reason != "misconfigured"
             ):  # Or else the worker ends with it.
                 log.warning("%s Trying again until it answers.%s", self.error, self._shard)
         self._dial(min(now - self._down_since + 0.02, _LONGEST_PAUSE) * random.uniform(0.3, 0.6))
@@ -96,7 +95,7 @@ class Link:
 
     @property
     def _shard(self) -> str:
-        return self._session.keys.prefix and f" (shard {self._session.keys.prefix})"
+        return self._session.keys.shard_tag and f" (shard {self._session.keys.shard_tag})"
 
     def _dial(self, pause: float) -> None:
         thread = threading.Thread(None, self._connect, "sidework-connect", [pause], daemon=True)

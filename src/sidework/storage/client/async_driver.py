@@ -9,22 +9,11 @@ from typing import Any
 
 from ...core.errors import Unavailable
 from ..keys import Keys
-from ..plans import (
-    Command,
-    Expect,
-    ExternalCall,
-    Pause,
-    Plan,
-    Refused,
-    Shared,
-    T,
-    Unreachable,
-    checked,
-)
+from ..plans import Command, Expect, ExternalCall, Pause, Plan, Shared, T
 from .async_connection import AsyncConnection, connect_tcp
 from .batching import RequestBatcher
 from .connection import MAX_IDLE, keep_alive, timeout_for
-from .errors import explain, vetted
+from .errors import Refused, checked, explain, vetted
 from .inbox import Inbox
 from .topology import Topology
 from .url import Node
@@ -150,8 +139,8 @@ class AsyncDriver:
 
 def _unsent(outage: Unavailable) -> Unavailable:
     """The same error, for a command that has not been sent."""
-    if isinstance(error := copy(outage), Unreachable):
-        error.landed = False
+    error = copy(outage)
+    error.may_have_run = False
     return error
 
 

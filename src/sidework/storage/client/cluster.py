@@ -6,7 +6,7 @@ from time import monotonic
 
 from ...core.errors import ArgumentError, Unavailable
 from ..keys import Keys
-from ..plans import Command, Plan, Unreachable, send
+from ..plans import Command, Plan, send
 from ..scripts import Script
 from .errors import combined
 from .shards import BASE, MOST, shard, slot_of
@@ -18,9 +18,12 @@ _FRESH_FOR = 0.05
 
 
 class Cluster(Topology):
-    def __init__(self, address: Address, timeout: float) -> None:
-        super().__init__(address, timeout)
-        self.known_shards = list(map(shard, range(BASE)))  # There are never fewer.
+    is_cluster = True
+
+    def __init__(self, address: Address, timeout: float, namespace: str) -> None:
+        super().__init__(address, timeout, namespace)
+        self._namespace = namespace
+        self.known_shards = self._new_shards(0, BASE)  # There are never fewer.
         self._ranges: list[
             tuple[range, list[Node]]
         ] = []  # Slots, with their primary and then its replicas.
@@ -34,17 +37,21 @@ class Cluster(Topology):
         """Each of the first dozen has the count once it has been raised, so no one node is needed for it."""
         deadline = monotonic() + 2 * self.timeout
         for keys in self.known_shards[:BASE]:
-            if monotonic() < deadline and not self.is_away(keys):
+            if monotonic() < deadline and not self.is_unavailable(keys):
                 with suppress(Unavailable):
-                    self.learn(
+                    self.set_shard_count(
                         int((yield from send(keys, "GET", keys("shards"), movable=True)) or BASE)
                     )
                     break
         return self.known_shards
 
-    def learn(self, count: int) -> None:
+    def set_shard_count(self, count: int) -> None:
         if count > len(self.known_shards):
-            self.known_shards = list(map(shard, range(min(count, MOST))))
+            known = self.known_shards
+            self.known_shards = known + self._new_shards(len(known), min(count, MOST))
+
+    def _new_shards(self, start: int, stop: int) -> list[Keys]:
+        return [shard(index, self._namespace) for index in range(start, stop)]
 
     def grow(self, count: int) -> Plan[None]:
         """Raise the number of shards. Jobs stay where they are, so it cannot be lowered."""
@@ -58,7 +65,7 @@ class Cluster(Topology):
             )
         yield from self._spread_pauses(count, present)
         for keys in self.known_shards[:BASE]:
-            self.learn((yield from _SHARDS.call(keys, count, durable=True)))
+            self.set_shard_count((yield from _SHARDS.call(keys, count, durable=True)))
         yield from self._spread_pauses(count, present)  # For a queue that was paused meanwhile.
 
     def placement(self) -> Plan[dict[Node, list[Keys]]]:
@@ -75,18 +82,18 @@ class Cluster(Topology):
             node = self._primaries[keys] = self._nodes_of(keys)[0]
         return node
 
-    def is_away(self, keys: Keys) -> bool:
+    def is_unavailable(self, keys: Keys) -> bool:
         if (node := self._primaries.get(keys)) is not None:
             return self.is_avoided(node) or self.is_avoided(keys)
         slot = slot_of(keys)
         owners = [nodes[0] for slots, nodes in self._ranges if slot in slots]
         return self.is_avoided(keys) or all(map(self.is_avoided, owners or self.address.seeds))
 
-    def doubt(self, node: Node, keys: Keys, error: Unreachable) -> None:
-        super().doubt(node, keys, error)
+    def mark_failed(self, node: Node, keys: Keys, error: Unavailable) -> None:
+        super().mark_failed(node, keys, error)
         self._doubted = True
 
-    def still_reigns(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
+    def is_still_primary(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
         """Any other node names the slot's owner when asked for one of its keys.
 
         A replica that has taken over knows it before any other node, so every replica is asked.
@@ -111,10 +118,10 @@ class Cluster(Topology):
 
     def _skip(self, node: Node, keys: Keys, error: Unavailable) -> None:
         """Note that a node has not answered a question that others can answer."""
-        if isinstance(error, Unreachable):
-            if error.local:
+        if error.is_unreachable:
+            if error.reason == "local_shortage":
                 raise error
-            self.doubt(node, keys, error)
+            self.mark_failed(node, keys, error)
 
     def _suspicion(self, node: Node) -> tuple[bool, bool]:
         return node in self._silent, self.is_avoided(node)
@@ -122,7 +129,7 @@ class Cluster(Topology):
     def _spread_pauses(self, count: int, present: int) -> Plan[None]:
         first = self.known_shards[0]
         if paused := (yield from send(first, "SMEMBERS", first("paused"))):
-            for keys in map(shard, range(present, count)):
+            for keys in self._new_shards(present, count):
                 yield from send(keys, "SADD", keys("paused"), *paused)
 
     def _nodes_of(self, keys: Keys) -> list[Node]:
@@ -131,8 +138,9 @@ class Cluster(Topology):
             if slot in slots:
                 return nodes
         self._doubted = True
-        raise Unreachable(
-            f"No node of the Cluster at {self.address} serves the slot {slot}. Check `CLUSTER INFO`."
+        raise Unavailable(
+            f"No node of the Cluster at {self.address} serves the slot {slot}. Check `CLUSTER INFO`.",
+            reason="unreachable",
         )
 
     def _map(self) -> Plan[None]:
@@ -166,6 +174,7 @@ class Cluster(Topology):
         self._doubted = True
         if failures:
             raise combined(failures)
-        raise Unreachable(
-            f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`."
+        raise Unavailable(
+            f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`.",
+            reason="unreachable",
         )

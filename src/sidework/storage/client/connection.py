@@ -15,8 +15,8 @@ from typing import Any
 
 from hiredis import ProtocolError, Reader, ReplyError, pack_command
 
-from ..plans import Command, Refused, checked
-from .errors import STALE
+from ..plans import Command
+from .errors import STALE, Refused, checked
 from .url import Address, Node
 
 PENDING: Any = object()  # In place of a reply that has not arrived whole.

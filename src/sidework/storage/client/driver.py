@@ -5,9 +5,9 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from ..plans import Command, Expect, ExternalCall, Pause, Plan, Refused, Shared, T
+from ..plans import Command, Expect, ExternalCall, Pause, Plan, Shared, T
 from .connection import MAX_IDLE, Connection
-from .errors import explain, vetted
+from .errors import Refused, explain, vetted
 from .topology import Topology
 from .url import Node
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from hiredis import ReplyError
 
-from ...core.errors import Misconfigured, Unavailable
-from ..plans import Command, Refused, ScriptMissing, Unreachable, shortage_error
+from ...core.errors import Unavailable
+from ..plans import Command
 from .shortage import check_descriptors, is_shortage
 from .url import Address
 
@@ -41,6 +41,26 @@ _LASTING = {
 }
 
 
+class Refused(Exception):
+    """An error reply from Redis. Drivers turn it into `Unavailable`."""
+
+
+def checked(reply: Any) -> Any:
+    """Return the reply, or raise `Refused` if it is an error."""
+    if type(reply) is ReplyError:
+        raise Refused(str(reply))
+    return reply
+
+
+def shortage_error(error: OSError) -> Unavailable:
+    """Return the public error for a lack of descriptors, memory or threads."""
+    return Unavailable(
+        f"This process lacks the resources to call Redis: {error.strerror}. Try again when it "
+        "holds fewer files, sockets or threads, or raise its limits (ulimit).",
+        reason="local_shortage",
+    )
+
+
 def vetted(address: Address, command: Command, reply: Any) -> Any:
     """The reply, less those to `before`. Raises if one of those was refused, or the command itself."""
     if command.keeps_errors:
@@ -58,22 +78,25 @@ def vetted(address: Address, command: Command, reply: Any) -> Any:
 
 def combined(failures: list[Unavailable]) -> Unavailable:
     """The error for a question that no node has answered. It is lasting only if each node's is."""
-    passing = [failure for failure in failures if isinstance(failure, Unreachable)]
-    refusals = [failure for failure in failures if not isinstance(failure, Unreachable)]
+    passing = [failure for failure in failures if failure.is_unreachable]
+    refusals = [failure for failure in failures if not failure.is_unreachable]
     if passing and refusals:
-        return Unreachable(f"{refusals[0]} Another node failed too: {passing[-1]}")
+        return Unavailable(
+            f"{refusals[0]} Another node failed too: {passing[-1]}", reason="unreachable"
+        )
     return failures[-1]
 
 
 def explain(address: Address, error: Exception, sent: bool = False) -> Unavailable:
     """The public error for a connection that failed or a command that was refused."""
     fault = _explain(address, error)
-    if isinstance(fault, Unreachable):
+    if fault.is_unreachable:
         # UNBLOCKED ends the wait for replicas, which comes after the write.
-        fault.landed = sent and (
+        fault.may_have_run = sent and (
             not isinstance(error, Refused) or str(error).startswith("UNBLOCKED")
         )
-        fault.timed_out = isinstance(error, TimeoutError)
+        if isinstance(error, TimeoutError):
+            fault.reason = "timed_out"
     return fault
 
 
@@ -83,26 +106,30 @@ def _explain(address: Address, error: Exception) -> Unavailable:
         said = f"Redis at {address} answered: {text.rstrip('.')}."
         if address.layout != "cluster" and text.startswith(_ONLY_IN_CLUSTER):
             url = f"{'rediss' if address.tls else 'redis'}+cluster://{address.hosts}"
-            return Misconfigured(
-                f"Redis at {address} is a node of a Cluster, so the URL must be {url}."
+            return Unavailable(
+                f"Redis at {address} is a node of a Cluster, so the URL must be {url}.",
+                reason="misconfigured",
             )
         if text.startswith(("MOVED ", "ASK ")):
             slot, _, node = text.partition(" ")[2].partition(" ")
-            fault = Unreachable(
-                f"Redis at {address} is moving the slot {slot} to {node}, or has just done so."
+            fault = Unavailable(
+                f"Redis at {address} is moving the slot {slot} to {node}, or has just done so.",
+                reason="unreachable",
             )
-            fault.redirected = True
+            fault.reason = "redirected"
             return fault
         if text.startswith(STALE + _ELSEWHERE_IN_CLUSTER):
-            return Unreachable(said)
+            return Unavailable(said, reason="unreachable")
         for start, cure in _LASTING.items():
             if text.startswith(start):
-                return Misconfigured(f"{said} {cure}")
+                return Unavailable(f"{said} {cure}", reason="misconfigured")
         if text.startswith("OOM"):
             return Unavailable(
                 f"Redis at {address} is full. Let workers drain it, or raise its maxmemory."
             )
-        return (ScriptMissing if text.startswith("NOSCRIPT") else Unavailable)(said)
+        return Unavailable(
+            said, reason="script_missing" if text.startswith("NOSCRIPT") else "refused"
+        )
     if isinstance(error, socket.gaierror):
         try:
             check_descriptors()  # A resolver that cannot open its files says the name is unknown.
@@ -117,8 +144,9 @@ def _explain(address: Address, error: Exception) -> Unavailable:
         if "mismatch" in error.verify_message:
             cure = "Put a host that the certificate names in the URL, or add ssl_check_hostname=false to it."
         why = error.verify_message.rstrip(".")
-        return Misconfigured(
-            f"The TLS certificate of Redis at {address} is not trusted: {why}. {cure}"
+        return Unavailable(
+            f"The TLS certificate of Redis at {address} is not trusted: {why}. {cure}",
+            reason="misconfigured",
         )
     cause = getattr(error, "strerror", None) or text or "the server closed the connection"
     if isinstance(error, TimeoutError):
@@ -128,7 +156,8 @@ def _explain(address: Address, error: Exception) -> Unavailable:
     tls = "with rediss:// if the server uses TLS"
     if address.tls:
         tls = "with redis:// if the server does not use TLS, and ssl_certfile if it asks for a certificate"
-    return Unreachable(
+    return Unavailable(
         f"Redis at {address} cannot be reached: {cause}. Check that it is running, and that the URL "
-        f"(given to App, or in $REDIS_URL) is right, {tls}."
+        f"(given to App, or in $REDIS_URL) is right, {tls}.",
+        reason="unreachable",
     )

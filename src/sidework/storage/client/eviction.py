@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ...core.errors import Misconfigured
+from ...core.errors import Unavailable
 from .url import Address
 
 
@@ -24,14 +24,15 @@ def refused_policy(address: Address, info: Any) -> str | None:
 
 
 def check_eviction(address: Address, info: Any) -> None:
-    """Raise Misconfigured if a reply to INFO shows that the server may evict jobs."""
+    """Raise Unavailable if a reply to INFO shows that the server may evict jobs."""
     if policy := refused_policy(address, info):
         raise eviction_error(address, policy)
 
 
-def eviction_error(address: Address, policy: str) -> Misconfigured:
-    return Misconfigured(
+def eviction_error(address: Address, policy: str) -> Unavailable:
+    return Unavailable(
         f"Redis at {address} has the maxmemory-policy {policy}, so it deletes jobs when it is "
         "full. Set maxmemory-policy to noeviction, or accept that risk with allow_eviction=true "
-        "in the URL."
+        "in the URL.",
+        reason="misconfigured",
     )

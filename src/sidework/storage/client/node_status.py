@@ -4,8 +4,7 @@ import re
 from time import monotonic
 from typing import Any
 
-from ..plans import Refused
-from .errors import explain
+from .errors import Refused, explain
 from .eviction import refused_policy
 from .url import Address
 

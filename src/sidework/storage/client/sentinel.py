@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any, NamedTuple
 
-from ...core.errors import Misconfigured, Unavailable
+from ...core.errors import Unavailable
 from ..keys import Keys
-from ..plans import Command, Plan, Refused, Unreachable, pairs
-from .errors import combined, explain
+from ..plans import Command, Plan, pairs
+from .errors import Refused, combined, explain
 from .topology import Topology
 from .url import Address, Node
 
@@ -41,8 +41,8 @@ class _View(NamedTuple):
 class Sentinel(Topology):
     trusts_primary_without_wait = False
 
-    def __init__(self, address: Address, timeout: float) -> None:
-        super().__init__(address, timeout)
+    def __init__(self, address: Address, timeout: float, namespace: str) -> None:
+        super().__init__(address, timeout, namespace)
         self._sentinels = list(dict.fromkeys(address.seeds))
         self._primary: Node | None = None
         self._trusted_until = 0.0
@@ -70,15 +70,15 @@ class Sentinel(Topology):
         )  # With no Sentinel there is no failover either.
         return self._primary
 
-    def doubt(self, node: Node, keys: Keys, error: Unreachable) -> None:
-        super().doubt(node, keys, error)
+    def mark_failed(self, node: Node, keys: Keys, error: Unavailable) -> None:
+        super().mark_failed(node, keys, error)
         if node == self._primary:
             self._trusted_until = 0.0
             self._sentinels = (
                 self._sentinels[1:] + self._sentinels[:1]
             )  # The first may be out of date.
 
-    def still_reigns(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
+    def is_still_primary(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
         """Only the Sentinel that leads a manual failover knows of it, so all are asked."""
         views: dict[Node, _View] = {}
         asked: set[Node] = set()
@@ -90,7 +90,7 @@ class Sentinel(Topology):
             try:
                 views[sentinel] = yield from self._ask(sentinel)
             except Unavailable as error:
-                if isinstance(error, Unreachable) and error.local:
+                if error.reason == "local_shortage":
                     raise
         if views:
             self._follow(*max(views.items(), key=lambda item: item[1].epoch))
@@ -142,19 +142,20 @@ class Sentinel(Topology):
             named, *answers = yield Command(
                 keys, words, node=sentinel, then=(*lists, ("SENTINEL", "MYID"))
             )
-        except Unreachable as error:
-            self.doubt(sentinel, keys, error)
-            raise
-        except Misconfigured as error:
-            if "password" not in str(error):
+        except Unavailable as error:
+            if error.is_unreachable:
+                self.mark_failed(sentinel, keys, error)
+            if error.reason != "misconfigured" or "password" not in str(error):
                 raise
-            raise Misconfigured(
-                f"{error} For the Sentinels themselves, that is ?sentinel_password=..."
+            raise Unavailable(
+                f"{error} For the Sentinels themselves, that is ?sentinel_password=...",
+                reason="misconfigured",
             ) from None
         if named is None:
-            raise Misconfigured(
+            raise Unavailable(
                 f"The Sentinel at {sentinel} watches no service named {service!r}. "
-                "Put the name from its `sentinel monitor` line in the URL."
+                "Put the name from its `sentinel monitor` line in the URL.",
+                reason="misconfigured",
             )
         if isinstance(answers[0], Exception):
             raise explain(self.address, Refused(str(answers[0])))

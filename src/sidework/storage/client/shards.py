@@ -12,15 +12,19 @@ MOST = 384
 
 
 def slot_of(keys: Keys) -> int:
-    return crc_hqx(keys.prefix[1:-1].encode(), 0) % SLOTS
+    return crc_hqx(keys.shard_tag[1:-1].encode(), 0) % SLOTS
+
+
+def shard(index: int, namespace: str = "") -> Keys:
+    return Keys(namespace, _tag(index))
 
 
 @cache
-def shard(index: int) -> Keys:
+def _tag(index: int) -> str:
     """The first twelve lie evenly over the slots, and each further dozen halves the widest gaps."""
     dozen, place = divmod(index, BASE)
     offset = sum(2.0 ** -(bit + 1) for bit in range(dozen.bit_length()) if dozen >> bit & 1)
     first = int((place + offset) * SLOTS / BASE) + 4
     tags = (b"sw%d.%d" % (index, salt) for salt in count())
     tag = next(tag for tag in tags if 0 <= crc_hqx(tag, 0) % SLOTS - first < 32)
-    return Keys(f"{{{tag.decode()}}}")
+    return f"{{{tag.decode()}}}"

@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.errors import ArgumentError, Misconfigured
+from ...core.errors import ArgumentError, Unavailable
 from ..keys import Keys
-from ..plans import Command, Pause, Plan, Unreachable
+from ..plans import Command, Pause, Plan
 from .eviction import eviction_error
 from .node_status import NodeStatus
 from .url import Address, Node
@@ -26,11 +26,12 @@ _WAIT = 1.0  # For replicas, in each try.
 class Topology:
     """It does no I/O, and is shared by all threads and event loops."""
 
+    is_cluster = False
     trusts_primary_without_wait = True  # Whether a write counts as it is where WAIT is withheld.
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, namespace: str) -> None:
         self.address, self.timeout = address, timeout
-        self.known_shards = [Keys()]
+        self.known_shards = [Keys(namespace)]
         self.expected_replicas: dict[Node, int] = {}
         self._statuses: dict[Node, NodeStatus] = {}
         self._direct_until = 0.0  # Until then, durable writes need no wait and no question.
@@ -46,7 +47,7 @@ class Topology:
         yield from ()
         return self.known_shards
 
-    def learn(self, count: int) -> None:
+    def set_shard_count(self, count: int) -> None:
         """Hear how many shards there are."""
 
     def grow(self, count: int) -> Plan[None]:
@@ -64,27 +65,27 @@ class Topology:
         """The shards of every primary, as of now."""
         return {(yield from self.locate(self.known_shards[0])): self.known_shards}
 
-    def is_away(self, keys: Keys) -> bool:
+    def is_unavailable(self, keys: Keys) -> bool:
         """Whether the other shards had better be served without this one for now."""
         return False
 
-    def doubt(self, node: Node, keys: Keys, error: Unreachable) -> None:
+    def mark_failed(self, node: Node, keys: Keys, error: Unavailable) -> None:
         """A call to that node has failed."""
-        if error.local:
+        if error.reason == "local_shortage":
             return
-        if not error.redirected and (status := self._statuses.get(node)):
+        if error.reason != "redirected" and (status := self._statuses.get(node)):
             status.mark_unknown()
             self._direct_until = 0.0
-        self._avoided[keys if error.redirected else node] = monotonic() + (
-            10.0 if error.timed_out else 1.0
+        self._avoided[keys if error.reason == "redirected" else node] = monotonic() + (
+            10.0 if error.reason == "timed_out" else 1.0
         )
-        if error.timed_out:
+        if error.reason == "timed_out":
             self._silent.add(node)
 
     def is_avoided(self, place: Node | Keys) -> bool:
         return place in self._avoided and self._avoided[place] > monotonic()
 
-    def still_reigns(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
+    def is_still_primary(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
         """Whether a node with a replica missing is the primary. Here there is nobody to ask."""
         yield from ()
         return replicas > 0 or not self.address.waits
@@ -107,13 +108,15 @@ class Topology:
                 if command.durable:
                     return (yield from self._write_durably(replace(command, node=node)))
                 return (yield replace(command, node=node))
-            except Unreachable as error:
+            except Unavailable as error:
+                if not error.is_unreachable:
+                    raise
                 if node is not None:
-                    self.doubt(node, command.keys, error)
-                landed = error.landed = landed or (error.landed and sent)
+                    self.mark_failed(node, command.keys, error)
+                landed = error.may_have_run = landed or (error.may_have_run and sent)
                 moves_on = (
                     command.movable
-                    and (pause or error.timed_out)
+                    and (pause or error.reason == "timed_out")
                     and not (landed and command.durable)
                 )
                 tried_twice = pause and not self._may_fail_over()
@@ -129,7 +132,7 @@ class Topology:
         return any(status.replicas for status in list(self._statuses.values()))
 
     def _check_before_write(self, node: Node, command: Command) -> Plan[None]:
-        """Raise Misconfigured if the node must not be given the write."""
+        """Raise Unavailable if the node must not be given the write."""
         status = self._statuses.get(node) or self._statuses.setdefault(
             node, NodeStatus(self.address)
         )
@@ -142,12 +145,13 @@ class Topology:
             if command.adds_jobs and status.refused_policy:
                 raise eviction_error(self.address, status.refused_policy)
             if self.address.waits and not status.can_wait:
-                raise Misconfigured(
+                raise Unavailable(
                     f"Redis at {self.address} does not allow WAIT, or allows neither ROLE nor INFO, "
                     "so it cannot wait for replicas. Allow those commands, or remove "
-                    "wait_for_replicas=true from the URL."
+                    "wait_for_replicas=true from the URL.",
+                    reason="misconfigured",
                 )
-        except Misconfigured:
+        except Unavailable:
             status.mark_unknown()  # The next write sees at once if that has been cured.
             raise
 
@@ -160,18 +164,19 @@ class Topology:
             if self._waits_for(status) > max(wanted, confirmed):  # A replica has just attached.
                 reply, _, confirmed = yield from self._write_and_wait(command, status)
             why = yield from self._why_at_risk(node, command.keys, status, confirmed)
-        except Unreachable as failure:
-            failure.landed = True
+        except Unavailable as failure:
+            failure.may_have_run = True
             raise
         if why is None:
             if not (self._waits_for(status) or self.address.waits or status.refused_policy):
                 self._direct_until = status.fresh_until
             return reply
-        error = Unreachable(
+        error = Unavailable(
             f"Redis at {self.address} took the write, but {why}, so it may be lost. "
-            "Try again, or accept that risk with wait_for_replicas=false in the URL."
+            "Try again, or accept that risk with wait_for_replicas=false in the URL.",
+            reason="unreachable",
         )
-        error.landed = True
+        error.may_have_run = True
         raise error
 
     def _waits_for(self, status: NodeStatus) -> int:
@@ -205,6 +210,6 @@ class Topology:
             return f"only {confirmed} of its {connected} replicas confirmed it in time"
         if connected >= max(self.expected_replicas.get(node, 0), 1):
             return None
-        if (yield from self.still_reigns(node, keys, connected)):
+        if (yield from self.is_still_primary(node, keys, connected)):
             return None
         return "a replica is missing, and a failover may be under way"

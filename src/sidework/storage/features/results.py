@@ -3,8 +3,9 @@
 import math
 from time import monotonic
 
+from ...core.errors import Unavailable
 from ..keys import Keys
-from ..plans import Expect, Plan, Unreachable, pairs, send
+from ..plans import Expect, Plan, pairs, send
 from ..scripts import Script
 from ..store import Store
 
@@ -19,17 +20,19 @@ ENDS = (*GONE, b"dead")  # A dead job can be brought back.
 def shard_with_record(store: Store, jid: str) -> Plan[Keys]:
     """The shard that has the job's record, or else the first."""
     first, *others = yield from store.shards()
-    missed: dict[Keys, Unreachable] = {}
-    for keys in sorted(others, key=store.topology.is_away):
+    missed: dict[Keys, Unavailable] = {}
+    for keys in sorted(others, key=store.topology.is_unavailable):
         try:
             if (yield from _has_record(keys, jid, movable=True)):
                 return keys
-        except Unreachable as error:
+        except Unavailable as error:
+            if not error.is_unreachable:
+                raise
             missed[keys] = error
     if not missed or (yield from _has_record(first, jid)):
         return first
     # A slot that is moving will be back in a moment, so it is worth waiting for.
-    for keys in [keys for keys, error in missed.items() if error.redirected]:
+    for keys in [keys for keys, error in missed.items() if error.reason == "redirected"]:
         if (yield from _has_record(keys, jid)):
             return keys
         del missed[keys]

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from ...core.errors import StillRunning
 from ...storage import cancel, outbox
 from ...storage.enqueue import Entry
 from ...storage.features import batches, periodic, results, resumable
@@ -113,7 +112,7 @@ class Verbs:
     @_replaces(results, "wait")
     def _wait(self, jid: str, timeout: float | None) -> dict[str, bytes]:
         if (record := self._hash("result", jid)) and record.get("state") not in results.ENDS:
-            raise StillRunning(_NOT_ENDED)
+            raise TimeoutError(_NOT_ENDED)
         return record
 
     @_replaces(cancel, "cancel")
