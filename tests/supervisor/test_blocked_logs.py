@@ -186,3 +186,26 @@ def test_writers_that_share_a_pipe_keep_their_lines_whole():
         for thread in threads:
             thread.join()
     assert set(lines.splitlines()) == {"a" * 99, "b" * 99}
+
+
+def test_a_caller_writes_to_a_file_itself_and_keeps_the_order(tmp_path):
+    with (tmp_path / "log").open("a") as file:
+        writer = LineWriter(file.fileno(), "utf-8", str)  # Its thread is not started.
+        for line in ("buffered", "urgent"):
+            writer.add(line, len(line))
+        writer.write_pending()
+        writer.write_pending()
+    assert (tmp_path / "log").read_text() == "buffered\nurgent\n"
+
+
+def test_a_pipe_that_fills_up_holds_no_caller_and_loses_no_line():
+    reading, writing = os.pipe()
+    writer = LineWriter(writing, "ascii", str)
+    writer.start()
+    lines = [f"{number:099}" for number in range(2000)]
+    for line in lines:
+        writer.add(line, len(line))
+        writer.write_pending()
+    with open(reading) as pipe, open(writing, "wb"):
+        assert pipe.read(200_000).splitlines() == lines
+        writer.close()

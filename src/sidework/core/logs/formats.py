@@ -1,4 +1,4 @@
-"""A log line as text or as JSON."""
+"""The two formats of a log line: text and JSON."""
 
 import logging
 import os
@@ -11,12 +11,12 @@ import msgspec
 
 from ..masking import mask_labelled
 from ..tracebacks import Cause
-from .masking import JOB_LOGGER as JOB_LOGGER
+from .loggers import JOB_LOGGER
 from .masking import masked_lines
 
-_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_json = msgspec.json.Encoder(enc_hook=repr).encode
-_STANDARD = {
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# The attributes of a record that did not come from `extra`.
+_STANDARD_ATTRIBUTES = {
     *logging.makeLogRecord({}).__dict__,
     "message",
     "asctime",
@@ -24,9 +24,11 @@ _STANDARD = {
     "sidework_id",
 }
 
+_encode_json = msgspec.json.Encoder(enc_hook=repr).encode
+
 
 class LogLine(msgspec.Struct, gc=False):
-    """What the formats show of a record."""
+    """The parts of a log record that the formats show."""
 
     created: float
     level: str
@@ -41,88 +43,109 @@ class LogLine(msgspec.Struct, gc=False):
 
 
 class Format(logging.Formatter):
-    """Formats a record, or a `LogLine` where nobody needs a record."""
+    """A formatter that also accepts a `LogLine`, which is cheaper to make than a record."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._pid = os.getpid()  # For job lines, which no forked child writes.
+        self._pid = os.getpid()  # For lines with no record, which a forked child never writes.
 
     def format(self, record: logging.LogRecord) -> str:
-        fields, error = record.__dict__, record.exc_info[1] if record.exc_info else None
-        job, jid = fields.get("sidework_job", ""), fields.get("sidework_id")
-        extra = {name: fields[name] for name in fields.keys() - _STANDARD}
-        about = (record.created, record.levelname, record.name, record.getMessage())
-        cause = None if error is None else Cause.of(error)
-        if cause is not None:
-            cause.text, cause.lines = mask_labelled(cause.text), masked_lines(cause.lines)
-        return self.show(LogLine(*about, job, jid, cause, extra, record.stack_info, record.process))
+        attributes = record.__dict__
+        cause = None
+        if record.exc_info and record.exc_info[1] is not None:
+            cause = Cause.of(record.exc_info[1])
+            cause.text = mask_labelled(cause.text)
+            cause.lines = masked_lines(cause.lines)
+        line = LogLine(
+            created=record.created,
+            level=record.levelname,
+            logger=record.name,
+            text=record.getMessage(),
+            job=attributes.get("sidework_job", ""),
+            jid=attributes.get("sidework_id"),
+            cause=cause,
+            extra={name: attributes[name] for name in attributes.keys() - _STANDARD_ATTRIBUTES},
+            stack=record.stack_info,
+            pid=record.process,
+        )
+        return self.format_line(line)
 
-    def show(self, line: LogLine) -> str:
+    def format_line(self, line: LogLine) -> str:
+        """Returns the text to write, without a final newline."""
         raise NotImplementedError
 
 
 class TextFormat(Format):
-    """One line for a record. A traceback or a stack follows it, indented."""
+    """One line for each record, followed by its traceback or stack, indented."""
 
-    def show(self, line: LogLine) -> str:
-        own = line.logger == JOB_LOGGER
-        source = f" job={line.job} jid={line.jid}" if line.job and not own else ""
-        stamp = _stamp(int(line.created * 1000))
-        text = (
-            f"{stamp} {line.level} pid={line.pid or self._pid}{source} {line.logger}: {line.text}"
-        )
-        if line.cause is None and not line.stack and text.isprintable():
+    def format_line(self, line: LogLine) -> str:
+        # The line for the end of an attempt already names the job and the error.
+        is_job_end = line.logger == JOB_LOGGER
+        job = f" job={line.job} jid={line.jid}" if line.job and not is_job_end else ""
+        timestamp = _timestamp(int(line.created * 1000))
+        pid = line.pid or self._pid
+        text = f"{timestamp} {line.level} pid={pid}{job} {line.logger}: {line.text}"
+        cause = line.cause
+        if cause is None and not line.stack and text.isprintable():
             return text
-        lines = text.split("\n") if source.isprintable() else [text]
-        if (cause := line.cause) is not None:
-            lines += cause.lines if own else (f"{cause.kind}: {cause.text}", *cause.lines)
+
+        lines = text.split("\n") if job.isprintable() else [text]
+        if cause is not None:
+            if not is_job_end:
+                lines.append(f"{cause.kind}: {cause.text}")
+            lines += cause.lines
         if line.stack:
             lines += line.stack.split("\n")
-        return "\n    ".join(lines if all(map(str.isprintable, lines)) else map(printable, lines))
+        if not all(map(str.isprintable, lines)):
+            lines = [printable(each) for each in lines]
+        return "\n    ".join(lines)
 
 
 class JsonFormat(Format):
-    """One JSON object for a record, with its `extra` fields."""
+    """One JSON object for each record, including its `extra` fields."""
 
-    def show(self, line: LogLine) -> str:
+    def format_line(self, line: LogLine) -> str:
         fields: dict[str, Any] = {
-            "ts": _stamp(int(line.created * 1000)),
+            "ts": _timestamp(int(line.created * 1000)),
             "level": line.level,
             "pid": line.pid or self._pid,
             "logger": line.logger,
             "msg": line.text,
         }
         if line.job:
-            fields["job"], fields["jid"] = line.job, line.jid
+            fields["job"] = line.job
+            fields["jid"] = line.jid
         for name, value in line.extra.items():
             fields.setdefault(name, value)
-        if (cause := line.cause) is not None:
-            fields |= {
-                "error_class": cause.kind,
-                "error_message": cause.text,
-                "traceback": cause.lines,
-            }
+        if line.cause is not None:
+            fields["error_class"] = line.cause.kind
+            fields["error_message"] = line.cause.text
+            fields["traceback"] = line.cause.lines
         if line.stack:
             fields["stack"] = line.stack
         try:
-            return _json(fields).decode()
+            return _encode_json(fields).decode()
         except (TypeError, ValueError):
-            return _json({name: _encodable(value) for name, value in fields.items()}).decode()
+            encodable = {name: _encodable(value) for name, value in fields.items()}
+            return _encode_json(encodable).decode()
 
 
-def printable(text: object) -> str:
-    """Text that stays on its line and cannot steer a terminal."""
-    text = str(text)
-    return text if text.isprintable() else _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+def printable(value: object) -> str:
+    """Returns the value as text, with newlines and terminal control characters escaped."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 @lru_cache(2)
-def _stamp(milliseconds: int) -> str:
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(milliseconds // 1000))}.{milliseconds % 1000:03}Z"
+def _timestamp(epoch_milliseconds: int) -> str:
+    seconds, milliseconds = divmod(epoch_milliseconds, 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{milliseconds:03}Z"
 
 
 def _encodable(value: Any) -> Any:
     try:
-        return msgspec.Raw(_json(value))
+        return msgspec.Raw(_encode_json(value))
     except (TypeError, ValueError):
         return printable(value)

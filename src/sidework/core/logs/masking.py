@@ -13,8 +13,7 @@ from ..definition import Definition
 from ..masking import MASK, Secrets, mask_labelled
 from ..run import Run
 from ..tracebacks import MAX_MESSAGE, Cause, message, readable
-
-JOB_LOGGER = "sidework.job"
+from .loggers import JOB_LOGGER
 
 Mask = Callable[[str], str]
 

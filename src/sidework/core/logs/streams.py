@@ -1,4 +1,4 @@
-"""A worker's `sys.stdout` and `sys.stderr`, which never block for long, fail or close."""
+"""Replacements for `sys.stdout` and `sys.stderr` that a job cannot block on, break or close."""
 
 import io
 import os
@@ -12,25 +12,27 @@ _writers: list[ByteWriter] = []
 
 
 class _Stream(io.RawIOBase):
-    """Each write waits until it is done, unless the output is blocked."""
+    """A binary stream whose writes finish before they return, unless the output is blocked."""
 
     mode = "wb"
 
     def __init__(self, writer: ByteWriter, name: str) -> None:
-        self._writer, self.name, self._pid = writer, name, os.getpid()
+        self.name = name
+        self._writer = writer
+        self._pid = os.getpid()
 
     def write(self, data: Any) -> int:
         data = memoryview(data).tobytes()
-        if os.getpid() != self._pid:  # In a forked process, the writer's thread is gone.
+        if os.getpid() != self._pid:  # The writer has no thread in a forked process.
             self._writer.write_bytes(data)
         elif data:
             self._writer.add(data, len(data))
-            self._writer.wait()
+            self._writer.write_pending()
         return len(data)
 
     @property
     def raw(self) -> "_Stream":
-        """It stands in for a buffered stream, which has this attribute."""
+        """The stream itself. The buffered stream that it replaces has this attribute."""
         return self
 
     def writable(self) -> bool:
@@ -43,13 +45,14 @@ class _Stream(io.RawIOBase):
         return os.isatty(self._writer.fd)
 
     def close(self) -> None:
-        """It stays open, since all jobs and the app's log handlers share it."""
+        """Do nothing, since all jobs and the app's log handlers share the stream."""
 
 
 def replace(notice: Callable[[int], str]) -> None:
-    """Call it before the app can keep a reference to a stream."""
+    """Replace both streams. Call this before the app can keep a reference to either."""
     for name in ("stdout", "stderr"):
-        if (old := getattr(sys, name)) is None:
+        old = getattr(sys, name)
+        if old is None:
             continue
         old.flush()
         writer = ByteWriter(old.fileno(), notice)
@@ -59,8 +62,9 @@ def replace(notice: Callable[[int], str]) -> None:
             _Stream(writer, old.name),
             encoding=old.encoding,
             errors=old.errors,
-            # Unbuffered, `print` writes its newline apart, and a log line could come between.
-            line_buffering=old.line_buffering or old.write_through,
+            # Fully buffered, a `print` would reach a file late, or never after a crash.
+            # Unbuffered, a log line could come between a text and its newline.
+            line_buffering=True,
         )
         new.mode = "w"
         setattr(sys, name, new)
@@ -68,6 +72,6 @@ def replace(notice: Callable[[int], str]) -> None:
 
 
 def drain(timeout: float) -> None:
-    """Wait for what has been written to the streams, unless their output is blocked."""
+    """Wait for the streams' buffers to be written, unless their output is blocked."""
     for writer in _writers:
         writer.wait(timeout / len(_writers))

@@ -1,142 +1,105 @@
-"""Bounded buffers between the threads that log and an output that may block."""
+"""Buffers that write to a file descriptor: one for log lines, and one for raw bytes."""
 
+import errno
 import os
 import select
 import stat
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from time import monotonic, sleep
-from typing import Generic, TypeVar
+from time import monotonic
 
-T = TypeVar("T")
+from .buffer import BLOCKED_AFTER, LogBuffer, T
 
-_BLOCKED_AFTER = 0.25  # Seconds in one delivery, after which nobody waits for the output.
-_BATCH_PAUSE = 0.01  # Between deliveries that nobody waits for, so that each carries many items.
-
-
-class LogBuffer(Generic[T]):
-    """Items that a thread delivers in order. Those that do not fit in `limit` are counted."""
-
-    def __init__(self, name: str, limit: int) -> None:
-        self.items: list[T] = []
-        self._name, self._limit = name, limit
-        self._size = self._dropped = 0
-        # The thread is woken by None, or by the inbox of a caller that waits for the delivery.
-        self._wakeups: SimpleQueue[SimpleQueue[None] | None] = SimpleQueue()
-        self._awake = self._closed = False
-        self._busy_since: float | None = None
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, name=self._name, daemon=True).start()
-
-    def add(self, item: T, size: int) -> None:
-        """Keep an item for the next delivery."""
-        if self._size < self._limit:
-            self._size += size
-            self.items.append(item)
-        else:
-            self._dropped += self._count(item)
-
-    def flush(self) -> None:
-        """Have the items delivered soon."""
-        if not self._awake:
-            self._awake = True
-            self._wakeups.put(None)
-
-    def wait(self, timeout: float = _BLOCKED_AFTER, blocked_after: float = _BLOCKED_AFTER) -> bool:
-        """Wait for the items to be delivered, unless the output blocks. Returns whether they were."""
-        if self._is_blocked(blocked_after):
-            self.flush()
-            return False
-        deadline = monotonic() + timeout
-        delivered: SimpleQueue[None] = SimpleQueue()
-        self._wakeups.put(delivered)
-        while (left := deadline - monotonic()) > 0 and not self._is_blocked(blocked_after):
-            with suppress(Empty):
-                delivered.get(timeout=min(left, _BLOCKED_AFTER))
-                return True
-        return False
-
-    def close(self) -> None:
-        """End the thread once it has delivered what is left."""
-        self._closed = True
-        self._wakeups.put(SimpleQueue())
-
-    def _count(self, item: T) -> int:
-        """How many lines are lost with an item."""
-        return 1
-
-    def _deliver(self, items: list[T]) -> None:
-        raise NotImplementedError
-
-    def _report_dropped(self, count: int) -> None:
-        raise NotImplementedError
-
-    def _is_blocked(self, seconds: float) -> bool:
-        since = self._busy_since
-        return since is not None and monotonic() - since > seconds
-
-    def _run(self) -> None:
-        while self.items or not self._closed:
-            try:
-                self._serve()
-            except Exception:  # A job has used up the memory or lowered the recursion limit.
-                sleep(_BATCH_PAUSE)
-
-    def _serve(self) -> None:
-        try:
-            wakeups = [self._wakeups.get(timeout=_BATCH_PAUSE if self._awake else None)]
-        except Empty:
-            self._awake = False  # Before the check, so that no flush is missed.
-            if not self.items:
-                return
-            wakeups = []
-        while not self._wakeups.empty():
-            wakeups.append(self._wakeups.get())
-        self._awake, self._size, self._busy_since = True, 0, monotonic()
-        items, dropped = self.items[:], self._dropped
-        del self.items[: len(items)]
-        try:
-            self._deliver(items)
-            if dropped:
-                self._report_dropped(dropped)
-                self._dropped -= dropped
-        finally:
-            self._busy_since = None
-            for inbox in wakeups:
-                if inbox is not None:
-                    inbox.put(None)
+_BUFFER_SIZE = 4 << 20
+_NEWLINE = ord("\n")
+_NO_WAIT = getattr(os, "RWF_NOWAIT", 0)  # Linux's flag for one write that must not block.
 
 
 class _Writer(LogBuffer[T]):
-    """Writes to a descriptor. `notice` returns the line that says how many lines were dropped."""
+    """Writes to `fd`. `notice` returns the line that says how many lines were dropped."""
 
-    def __init__(self, name: str, fd: int, notice: Callable[[int], str]) -> None:
-        super().__init__(name, limit=4 << 20)
-        self.fd, self._notice = fd, notice
-        self._is_pipe = stat.S_ISFIFO(os.fstat(fd).st_mode)
-        self._mid_line = False  # The last byte that was written does not end a line.
+    def __init__(self, thread_name: str, fd: int, notice: Callable[[int], str]) -> None:
+        super().__init__(thread_name, limit=_BUFFER_SIZE)
+        self.fd = fd
+        self._notice = notice
+        mode = os.fstat(fd).st_mode
+        self._is_pipe = stat.S_ISFIFO(mode)
+        self._is_file = stat.S_ISREG(mode)
+        self._can_write_directly = self._is_file or bool(_NO_WAIT)
+        self._mid_line = False  # Whether the last byte that was written is not a newline.
+
+    def write_pending(self) -> None:
+        """Have the items written before returning, unless the output is blocked.
+
+        Waking the writer's thread costs more than the write. So the caller writes for itself
+        where no reader can hold it up: to a regular file, or to a pipe or socket that has room.
+        """
+        if not self._can_write_directly or self._dropped or self._is_blocked(BLOCKED_AFTER):
+            self.wait()
+            return
+        # A job's timeout can be raised as any call returns, so the lock is taken inside `try`.
+        try:
+            written = self._delivery_lock.acquire(timeout=BLOCKED_AFTER) and self._write_directly()
+        finally:
+            try:  # noqa: SIM105 (`suppress` would be one more call before the release)
+                self._delivery_lock.release()
+            except RuntimeError:  # It was not acquired.
+                pass
+        if not written:
+            self.wait()
 
     def write_bytes(self, content: bytes) -> bytes:
-        """Write on the calling thread. Returns what could not be written."""
-        data, start = memoryview(content), 0
+        """Write on the calling thread, which may block. Returns what could not be written."""
+        view = memoryview(content)
+        start = 0
         while start < len(content):
             try:
-                start += os.write(self.fd, data[start : self._end_of_write(content, start)])
+                start += os.write(self.fd, view[start : self._end_of_write(content, start)])
             except BlockingIOError:  # Another user of the pipe has made it non-blocking.
                 select.select([], [self.fd], [])
             except OSError:  # A closed pipe or a full disk.
                 break
             else:
-                self._mid_line = content[start - 1] != ord("\n")
+                self._mid_line = content[start - 1] != _NEWLINE
         return content[start:]
 
-    def _end_of_write(self, content: bytes, start: int) -> int:
-        """A pipe may mix a write of over PIPE_BUF bytes with those of other processes.
+    def _encode(self, items: list[T]) -> bytes:
+        raise NotImplementedError
 
-        So it gets a few whole lines at a time, unless that pace would soon cost lines.
+    def _write_directly(self) -> bool:
+        """Try to write the items in one call. Returns False if they are left for the thread."""
+        items = self.items[:]
+        if not items:
+            return True  # Another thread has written them with its own.
+        content = self._encode(items)
+        count, size = len(items), len(content)
+        if not self._is_file and size > select.PIPE_BUF:
+            return False  # It might be written in part.
+
+        written = size  # Stays if a job's timeout is raised as the write returns.
+        self._busy_since = monotonic()
+        try:
+            if self._is_file:
+                written = os.write(self.fd, content)
+            else:
+                written = os.pwritev(self.fd, [content], -1, _NO_WAIT)
+        except OSError as error:
+            written = 0
+            if error.errno in (errno.EOPNOTSUPP, errno.ENOSYS):  # A terminal, or an old kernel.
+                self._can_write_directly = False
+        finally:
+            self._busy_since = None
+            if written:
+                self._mid_line = content[written - 1] != _NEWLINE
+            if written == size:
+                del self.items[:count]
+                self._size = 0
+        return written == size
+
+    def _end_of_write(self, content: bytes, start: int) -> int:
+        """Returns the index in `content` at which the next write should end.
+
+        A pipe may mix a write of more than PIPE_BUF bytes with those of other processes. So it
+        gets a few whole lines at a time, unless the buffer is filling up at that rate.
         """
         if not self._is_pipe or self._size > self._limit // 4:
             return len(content)
@@ -144,68 +107,62 @@ class _Writer(LogBuffer[T]):
         if len(content) <= limit:
             return len(content)
         newline = content.rfind(b"\n", start, limit)
-        return (newline if newline >= 0 else content.find(b"\n", limit)) + 1 or len(content)
+        if newline < 0:
+            newline = content.find(b"\n", limit)
+        return newline + 1 if newline >= 0 else len(content)
 
 
 class LineWriter(_Writer[str]):
-    """Writes whole lines of text."""
+    """Writes whole lines of text, which are given without their newlines."""
 
     def __init__(self, fd: int, encoding: str, notice: Callable[[int], str]) -> None:
         super().__init__("sidework-log-writer", fd, notice)
         self._encoding = encoding
 
     def write_now(self, lines: list[str]) -> int:
-        """Write on the calling thread. Returns how many lines could not be written."""
-        text = "\n" * self._mid_line + "\n".join([*lines, ""])
-        rest = self.write_bytes(text.encode(self._encoding, "backslashreplace"))
-        return min(rest.count(b"\n"), len(lines))
+        """Write on the calling thread, which may block. Returns how many lines were lost."""
+        unwritten = self.write_bytes(self._encode(lines))
+        return min(unwritten.count(b"\n"), len(lines))
+
+    def _encode(self, items: list[str]) -> bytes:
+        text = "\n".join(items) + "\n"
+        if self._mid_line:
+            text = "\n" + text
+        return text.encode(self._encoding, "backslashreplace")
 
     def _deliver(self, items: list[str]) -> None:
-        lost = len(items)
+        if not items:
+            return
+        lost = len(items)  # All of them, if the write raises.
         try:
-            lost = self.write_now(items) if items else 0
+            lost = self.write_now(items)
         finally:
             self._dropped += lost
 
     def _report_dropped(self, count: int) -> None:
         if self.write_now([self._notice(count)]):
-            self._dropped += count  # They are still to be reported.
+            self._dropped += count  # The notice was lost too, so they are still to be reported.
 
 
 class ByteWriter(_Writer[bytes]):
-    """Writes bytes as they come, which may be several lines or part of one."""
+    """Writes chunks of bytes, each of which may be several lines or part of one."""
 
     def __init__(self, fd: int, notice: Callable[[int], str]) -> None:
         super().__init__("sidework-stream-writer", fd, notice)
 
-    def _count(self, item: bytes) -> int:
+    def _encode(self, items: list[bytes]) -> bytes:
+        return b"".join(items)
+
+    def _count_lines(self, item: bytes) -> int:
         return item.count(b"\n")
 
     def _deliver(self, items: list[bytes]) -> None:
-        lost = self._count(self.write_bytes(b"".join(items)))
+        lost = self._count_lines(self.write_bytes(self._encode(items)))
         self._dropped += lost
 
     def _report_dropped(self, count: int) -> None:
-        if self.write_bytes(b"\n" * self._mid_line + f"{self._notice(count)}\n".encode()):
-            self._dropped += count  # They are still to be reported.
-
-
-class HandlerCalls(LogBuffer[Callable[[], object]]):
-    """Makes the calls that pass records to an app's handlers. `notice` logs how many were dropped."""
-
-    def __init__(self, notice: Callable[[int], None]) -> None:
-        super().__init__("sidework-log-handlers", limit=10_000)
-        self._notice = notice
-        self.undelivered = 0  # Of the batch that is being delivered.
-
-    def _deliver(self, items: list[Callable[[], object]]) -> None:
-        self.undelivered = len(items)
-        for call in items:
-            self._busy_since = monotonic()
-            with suppress(BaseException):  # A handler that raises must not end the thread.
-                call()
-            self.undelivered -= 1
-
-    def _report_dropped(self, count: int) -> None:
-        with suppress(BaseException):
-            self._notice(count)
+        line = self._notice(count) + "\n"
+        if self._mid_line:
+            line = "\n" + line
+        if self.write_bytes(line.encode()):
+            self._dropped += count  # The notice was lost too, so they are still to be reported.
