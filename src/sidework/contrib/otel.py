@@ -7,7 +7,7 @@ from typing import Any
 from ..app import App
 from ..context import Context
 from ..core.errors import ArgumentError, Snooze, extra
-from ..core.log_masking import masked_error
+from ..core.logs.masking import masked_error
 from ..core.run import CURRENT
 from ..core.tracebacks import class_name
 from ..core.version import VERSION

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 
 from ..core.errors import Error
-from ..core.log_formats import printable
+from ..core.logs.formats import printable
 from ..core.logs import log
 from ..core.payload import UNREADABLE, parse
 from ..storage import recovery as release

@@ -12,7 +12,7 @@ from ..core.errors import Unavailable
 from ..core.logs import log
 from ..core.run import WorkerInfo
 from ..core.settings import Settings
-from ..ipc.shared_state import CONNECTED, SharedState
+from ..ipc.shared_state import SharedState
 from ..storage.blocking import Waiter
 from ..storage.session import WorkerSession
 from .heartbeat import Heartbeat
@@ -284,16 +284,16 @@ class Fetcher:
 
     def _take_stock(self) -> None:
         links, status = [station.link for station in self._stations], self._shared.status
-        status[CONNECTED] = any(link.up for link in links)
+        status.connected = any(link.up for link in links)
         self._shared.note_exchange_round(monotonic())
         if self._ready:
             return
         for error in filter(None, (link.error for link in links)):
             if error.reason == "misconfigured" or (
-                monotonic() >= self._give_up_at and not status[CONNECTED]
+                monotonic() >= self._give_up_at and not status.connected
             ):
                 raise error
-        if status[CONNECTED] and all(link.up or link.failures for link in links):
+        if status.connected and all(link.up or link.failures for link in links):
             self._ready = True
             self._tell("ready")
 
