@@ -137,7 +137,7 @@ def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
     )
     cli("reschedule", "scheduled", "--all", "--at", "2040-01-01T01:00+01:00")
     assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == 2208988800
-    assert "no length of time" in cli("reschedule", "dead", "--all", "--in", "soon", status=2)
+    assert "not a valid duration" in cli("reschedule", "dead", "--all", "--in", "soon", status=2)
     cli("kill", "queued", "--all")
     assert numbers(redis, "dead") == [3, 5, 1]
 

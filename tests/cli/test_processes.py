@@ -183,8 +183,11 @@ def test_help_loads_nothing_that_only_the_work_needs(args):
     }
 
 
-def test_a_short_command_on_a_terminal_does_not_load_rich(redis, monkeypatch):
+def test_only_a_table_on_a_terminal_loads_rich(redis, monkeypatch):
     put(redis, "dead", [failure(1)])
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    output = on_a_terminal("jobs", "dead")
-    assert (" sidework.admin" in output, " rich" in output) == (True, False)
+    command = [sys.executable, "-m", "sidework", "jobs", "dead"]
+    piped = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    for output in (piped, on_a_terminal("jobs", "dead", "--json")):
+        assert (" sidework.admin" in output, " rich" in output) == (True, False)
+    assert " rich.table" in on_a_terminal("jobs", "dead")

@@ -11,71 +11,77 @@ import click
 from ..core.errors import Error, suggest
 from ..core.humanize import counted
 from ..core.naming import filters_in_words, some
-from .common import at_option, confirm, delay_option, operator_command, queue_names, yes_option
+from .common import at_option, complete_queue, confirm, delay_option, operator_command, yes_option
 from .listing import FILTERS, STATES
-from .output import about, print_json, progress_bar, report, say
+from .output import print_json, progress_bar, report, say, with_target
 
 if TYPE_CHECKING:
     from ..admin import Admin, Outcome, Selection, Snapshot, State
 
-_CANCELLED = {
+_CANCEL_MESSAGES = {
     "cancelled": "is cancelled",
     "stopping": "is running, and has been told to stop",
-    "finished": "had ended already",
+    "finished": "had already ended",
     "unknown": "is neither waiting nor running",
 }
-_DONE = {"retry": "Retried", "reschedule": "Rescheduled", "kill": "Killed", "delete": "Deleted"}
+_PAST_TENSE = {
+    "retry": "Retried",
+    "reschedule": "Rescheduled",
+    "kill": "Killed",
+    "delete": "Deleted",
+}
 
 
-def _choosing(*states: str) -> tuple[Any, ...]:
+def _selection_options(*states: str) -> tuple[Any, ...]:
+    """Return the arguments and options that select jobs in one of these states."""
     return (
         click.argument("state", type=click.Choice(states)),
         click.argument("ids", nargs=-1, metavar="[ID]..."),
         *FILTERS,
-        click.option("--all", "everything", is_flag=True, help="Every job in that state."),
+        click.option("--all", "everything", is_flag=True, help="Select every job in the state."),
         yes_option,
     )
 
 
-def _but(*states: str) -> list[str]:
+def _states_except(*states: str) -> list[str]:
     return [state for state in STATES if state not in states]
 
 
 @operator_command(
-    *_choosing("scheduled", "retry", "dead"),
+    *_selection_options("scheduled", "retry", "dead"),
     click.option(
         "--rate",
         type=click.FloatRange(0, min_open=True),
         metavar="N",
-        help="Start so many a second.",
+        help="Start N jobs a second.",
     ),
 )
-def retry(admin: "Admin", rate: float | None, **choice: Any) -> None:
-    """Run jobs now that are scheduled, retrying or dead."""
-    _act(admin, "retry", lambda jobs: partial(jobs.retry, rate=rate), **choice)
+def retry(admin: "Admin", rate: float | None, **options: Any) -> None:
+    """Run scheduled, retrying or dead jobs now."""
+    _act(admin, "retry", lambda jobs: partial(jobs.retry, rate=rate), **options)
 
 
-@operator_command(*_choosing(*_but("running")), delay_option, at_option)
-def reschedule(admin: "Admin", delay: float | None, at: datetime | None, **choice: Any) -> None:
-    """Make jobs due at another time."""
+@operator_command(*_selection_options(*_states_except("running")), delay_option, at_option)
+def reschedule(admin: "Admin", delay: float | None, at: datetime | None, **options: Any) -> None:
+    """Schedule jobs for another time."""
     if (delay is None) == (at is None):
         raise click.UsageError("Say when the jobs are due, with either --in or --at.")
-    _act(admin, "reschedule", lambda jobs: partial(jobs.reschedule, delay=delay, at=at), **choice)
+    _act(admin, "reschedule", lambda jobs: partial(jobs.reschedule, delay=delay, at=at), **options)
 
 
-@operator_command(*_choosing(*_but("running", "dead")))
-def kill(admin: "Admin", **choice: Any) -> None:
+@operator_command(*_selection_options(*_states_except("running", "dead")))
+def kill(admin: "Admin", **options: Any) -> None:
     """Move jobs to dead, where they can still be retried."""
-    _act(admin, "kill", lambda jobs: jobs.kill, **choice)
+    _act(admin, "kill", lambda jobs: jobs.kill, **options)
 
 
-@operator_command(*_choosing(*_but("running")))
-def delete(admin: "Admin", **choice: Any) -> None:
-    """Remove jobs for good."""
-    _act(admin, "delete", lambda jobs: jobs.delete, **choice)
+@operator_command(*_selection_options(*_states_except("running")))
+def delete(admin: "Admin", **options: Any) -> None:
+    """Delete jobs permanently."""
+    _act(admin, "delete", lambda jobs: jobs.delete, **options)
 
 
-@operator_command(click.argument("queue", shell_complete=queue_names), yes_option)
+@operator_command(click.argument("queue", shell_complete=complete_queue), yes_option)
 def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
     """Delete a queue and all its jobs."""
     names = [each.name for each in admin.queues()]
@@ -83,24 +89,24 @@ def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
         hint = suggest(queue, names[:50]) if names else "There are no queues."
         raise Error(f"There is no queue {queue!r}. {hint}")
     jobs = admin.jobs("queued", queue=queue)
-    only = _agree(
-        jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destroys=True
+    only = _confirm_count(
+        jobs, lambda count: f"Delete the queue {queue} and its {count}?", yes, destructive=True
     )
-    _carry_out("delete", partial(admin.clear, queue, only=only), f"Queue {queue}", as_json)
+    _run_and_report("delete", partial(admin.clear, queue, only=only), f"Queue {queue}", as_json)
 
 
 @operator_command(click.argument("ids", nargs=-1, required=True, metavar="ID..."), yes_option)
 def cancel(admin: "Admin", ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Cancel jobs wherever they are, even running."""
+    """Cancel jobs in any state, including running ones."""
     ids = tuple(dict.fromkeys(ids))
-    confirm(lambda: f"Cancel {counted(len(ids), 'job')} ({some(ids)})?", yes, destroys=True)
+    confirm(lambda: f"Cancel {counted(len(ids), 'job')} ({some(ids)})?", yes, destructive=True)
     outcomes = {id: admin.cancel(id) for id in ids}
     if as_json:
         print_json(outcomes)
     else:
         for id, outcome in outcomes.items():
-            say(f"{id} {_CANCELLED[outcome]}.")
-    sys.exit(int("unknown" in outcomes.values()))
+            say(f"{id} {_CANCEL_MESSAGES[outcome]}.")
+    sys.exit(1 if "unknown" in outcomes.values() else 0)
 
 
 def _act(
@@ -114,29 +120,42 @@ def _act(
     as_json: bool,
     **filters: Any,
 ) -> None:
+    """Select the jobs, ask for confirmation if it is needed, and apply the action to them."""
     if ids and everything:
-        raise click.UsageError("Give either ids or --all.")
-    if not (ids or everything or any(value is not None for value in filters.values())):
-        raise click.UsageError(f"Say which jobs to {verb}: give their ids, a filter, or --all.")
+        raise click.UsageError("Pass either ids or --all.")
+    has_filter = any(value is not None for value in filters.values())
+    if not (ids or everything or has_filter):
+        raise click.UsageError(f"Say which jobs to {verb}: pass their ids, a filter, or --all.")
     selection = admin.jobs(state, ids=ids or None, **filters)
-    ids, destroys, only = tuple(dict.fromkeys(ids)), verb == "delete", None
+    ids = tuple(dict.fromkeys(ids))
+    destructive = verb == "delete"
     where = f"in {state}{filters_in_words(filters)}"
+
+    only = None
     if not ids:
-        only = _agree(selection, lambda count: f"{verb.title()} {count} {where}?", yes, destroys)
-    elif destroys:
-        confirm(lambda: f"Delete {counted(len(ids), 'job')} {where} ({some(ids)})?", yes, destroys)
+        only = _confirm_count(
+            selection, lambda count: f"{verb.title()} {count} {where}?", yes, destructive
+        )
+    elif destructive:
+        question = f"Delete {counted(len(ids), 'job')} {where} ({some(ids)})?"
+        confirm(lambda: question, yes, destructive)
+
     target = some(ids) or f"Jobs {where}"
-    outcome = _carry_out(verb, partial(action(selection), only=only), target, as_json)
-    if (absent := len(ids) - outcome.moved) > 0:
+    outcome = _run_and_report(verb, partial(action(selection), only=only), target, as_json)
+    missing = len(ids) - outcome.moved
+    if missing > 0:
         raise Error(
-            f"{absent:,} of those ids matched no job {where}. To see where one is: sidework why ID"
+            f"{missing:,} of those ids matched no job {where}. To see where one is: sidework why ID"
         )
 
 
-def _agree(
-    jobs: "Selection", question: Callable[[str], str], yes: bool, destroys: bool
+def _confirm_count(
+    jobs: "Selection", question: Callable[[str], str], yes: bool, destructive: bool
 ) -> "Snapshot | None":
-    """Ask a question that has the count in it. Gives the jobs agreed to, or None if nobody was asked."""
+    """Ask a question that includes the number of jobs.
+
+    Returns the snapshot that the user confirmed, or None if no question was needed.
+    """
     snapshot = None
 
     def with_count() -> str:
@@ -145,23 +164,21 @@ def _agree(
             snapshot = jobs.snapshot(progress=progress)
         return question(counted(snapshot.count, "job"))
 
-    confirm(with_count, yes, destroys)
+    confirm(with_count, yes, destructive)
     return snapshot
 
 
-def _carry_out(
+def _run_and_report(
     verb: str, action: Callable[..., "Outcome"], target: str, as_json: bool
 ) -> "Outcome":
     try:
         with progress_bar(verb.title()) as progress:
             outcome = action(progress=progress)
     except KeyboardInterrupt:
-        say(
-            "Stopped. Each job is either done or where it was; run the command again for the rest.",
-            err=True,
-        )
+        say("Stopped. No job was left half moved. Run the command again for the rest.", err=True)
         sys.exit(130)
-    report(outcome, as_json, about(target, f"{_DONE[verb]} {counted(outcome.moved, 'job')}."))
+    sentence = f"{_PAST_TENSE[verb]} {counted(outcome.moved, 'job')}."
+    report(outcome, as_json, with_target(target, sentence))
     if outcome.refused:
         for id, reason in outcome.reasons.items():
             say(f"{id}: {reason}", err=True)

@@ -1,4 +1,4 @@
-"""`sidework check`: whether new code can run the jobs that are waiting."""
+"""`sidework check`: checks that new code can run the jobs that are in Redis."""
 
 import sys
 from contextlib import redirect_stdout
@@ -7,12 +7,12 @@ import click
 
 from ..core.errors import Error
 from ..core.humanize import counted
-from .common import SingleUse, hide, json_option, queue_names
+from .common import StrictCommand, complete_queue, hide_password, json_option
 from .output import print_json, progress_bar, say
 from .tables import print_table
 
 
-@click.command(cls=SingleUse)
+@click.command(cls=StrictCommand)
 @click.argument("app", metavar="MODULE:APP")
 @click.option(
     "-q",
@@ -20,21 +20,21 @@ from .tables import print_table
     "queues",
     multiple=True,
     metavar="NAME",
-    shell_complete=queue_names,
+    shell_complete=complete_queue,
     help="A queue to check; repeat for more.  [default: all]",
 )
 @click.option("--dead", is_flag=True, help="Check dead jobs too.")
-@click.option("--url", metavar="URL", help="The server.  [default: the app's]")
+@click.option("--url", metavar="URL", help="The Redis URL.  [default: the app's]")
 @json_option
 def check(app: str, queues: tuple[str, ...], dead: bool, url: str | None, as_json: bool) -> None:
     """Check that an app can run the jobs waiting in Redis.
 
-    It exits with 1 if a job's name is unknown to the app, or if its arguments no longer fit.
+    Exits with 1 if the app does not know a job's name, or no longer accepts its arguments.
     """
     from ..admin import Admin
     from ..worker.loading import explain_failure, load_app
 
-    hide(url)
+    hide_password(url)
     try:
         with redirect_stdout(sys.stderr):
             loaded = load_app(app)
@@ -46,14 +46,12 @@ def check(app: str, queues: tuple[str, ...], dead: bool, url: str | None, as_jso
     if as_json:
         print_json(misfits)
     else:
+        headers = ["Job", "Jobs", "In", "Queue", "Problem", "Example"]
         rows = [
-            (m.name, m.count, " ".join(m.states), m.queue, m.problem, m.example) for m in misfits
+            (each.name, each.count, " ".join(each.states), each.queue, each.problem, each.example)
+            for each in misfits
         ]
-        print_table(
-            ["Job", "Jobs", "In", "Queue", "Problem", "Example"],
-            rows,
-            f"{app} can run every waiting job.",
-        )
+        print_table(headers, rows, f"{app} can run every waiting job.")
     if misfits:
         say(f"{app} could not run {counted(sum(each.count for each in misfits), 'job')}.", err=True)
         sys.exit(1)

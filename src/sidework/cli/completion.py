@@ -1,4 +1,4 @@
-"""`sidework completion`."""
+"""`sidework completion`: prints the script for shell completion."""
 
 import click
 from click.shell_completion import shell_complete
@@ -10,8 +10,7 @@ from click.shell_completion import shell_complete
 def completion(context: click.Context, shell: str) -> None:
     """Print the script that sets up a shell's completion.
 
-    In the shell's start-up file: eval "$(sidework completion bash)"
+    Add this to the shell's start-up file: eval "$(sidework completion bash)"
     """
-    shell_complete(
-        context.find_root().command, {}, "sidework", "_SIDEWORK_COMPLETE", f"{shell}_source"
-    )
+    root = context.find_root().command
+    shell_complete(root, {}, "sidework", "_SIDEWORK_COMPLETE", f"{shell}_source")

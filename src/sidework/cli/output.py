@@ -1,4 +1,4 @@
-"""Text for people and JSON for scripts. Whatever came from Redis is printed as text, and never as markup."""
+"""Prints text for people and JSON for scripts. Data from Redis is never interpreted as markup."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -16,52 +16,66 @@ from ..core.humanize import clip, span
 if TYPE_CHECKING:
     from ..admin import Entry
 
-as_text = json.JSONEncoder(ensure_ascii=False).encode
+format_value = json.JSONEncoder(ensure_ascii=False).encode
+
+
+_BAR_DELAY = 0.3  # Seconds of work before a progress bar appears.
+
+
+class Styled(NamedTuple):
+    """Text that has a colour on a terminal."""
+
+    text: str
+    colour: str
 
 
 def safe(text: object) -> str:
-    """Text that stays on its line, and can neither steer a terminal nor reverse the text around it."""
+    """Escape unprintable characters, such as newlines, terminal codes and direction overrides."""
     text = str(text)
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(text: str, err: bool = False) -> None:
+    """Print one escaped line, to standard error if `err` is true."""
     click.echo(safe(text), err=err)
 
 
 def to_json(value: object) -> str:
-    """In ASCII, so no control character is left raw."""
+    """Return the value as JSON in ASCII, so that every control character is escaped."""
     from msgspec import to_builtins
 
     return json.dumps(to_builtins(value))
 
 
-def fields_of(result: object) -> dict[str, Any]:
-    """Of one of the admin API's results."""
-    return {name: getattr(result, name) for name in result.__struct_fields__}  # type: ignore[attr-defined]
+def fields_of(result: Any) -> dict[str, Any]:
+    """Return the fields of one of the admin API's results, by name."""
+    return {name: getattr(result, name) for name in result.__struct_fields__}
 
 
 def print_json(value: object) -> None:
+    """Print the value as one line of JSON."""
     click.echo(to_json(value))
 
 
-def about(target: str, sentence: str) -> str:
-    """What an action did, after its target if a person reads it. A script gets a line of fixed form."""
+def with_target(target: str, sentence: str) -> str:
+    """Prefix an action's report with its target on a terminal. Scripts get the fixed sentence."""
     return f"{target}: {sentence}" if sys.stdout.isatty() else sentence
 
 
 def report(value: object, as_json: bool, sentence: str) -> None:
-    print_json(value) if as_json else say(sentence)
+    """Print a command's result: `value` with `--json`, and otherwise `sentence`."""
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function of `(done, total)`. The bar shows on a terminal, once the work has proved long."""
-    shows_at = time.monotonic() + 0.3 if sys.stderr.isatty() else math.inf
+    """Yield a function of `(done, total)` that shows a bar on a terminal if the work is slow."""
+    shows_at = time.monotonic() + _BAR_DELAY if sys.stderr.isatty() else math.inf
     bar = None
 
     def update(done: int, total: int | None) -> None:
@@ -82,23 +96,25 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
         yield update
 
 
-def relative(moment: datetime | None) -> str:
+def relative_time(moment: datetime | None) -> str:
+    """Return a time as "in 5 min" or "2 h ago", or "" for None."""
     if moment is None:
         return ""
     ahead = moment.timestamp() - time.time()
     return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
 
 
-def call_of(job: "Entry", length: int | None = 80) -> str | tuple[str, str]:
-    """The job as a call in code."""
+def format_call(job: "Entry", length: int | None = 80) -> str | Styled:
+    """Return the job written as a function call, truncated to `length`."""
     if job.corrupt is not None:
-        return clip(f"(not a job) {job.corrupt}", length), "red"
+        return Styled(clip(f"(not a job) {job.corrupt}", length), "red")
     parts = [
-        *map(as_text, job.args),
-        *(f"{name}={as_text(value)}" for name, value in job.kwargs.items()),
+        *map(format_value, job.args),
+        *(f"{name}={format_value(value)}" for name, value in job.kwargs.items()),
     ]
     return clip(f"{job.name}({', '.join(parts)})", length)
 
 
-def error_of(job: "Entry", length: int | None = 80) -> str:
+def format_error(job: "Entry", length: int | None = 80) -> str:
+    """Return the class and the message of the job's last error, truncated to `length`."""
     return clip(": ".join(filter(None, [job.error_class, job.error_message])), length)

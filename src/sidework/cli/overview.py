@@ -1,4 +1,4 @@
-"""The commands that show the whole: stats, queues, metrics, doctor."""
+"""The commands that summarize the system: stats, queues, metrics, doctor."""
 
 import sys
 import time
@@ -11,17 +11,17 @@ import click
 from ..core.errors import Unavailable
 from ..core.humanize import span
 from .common import duration, operator_command, refuse_ignored
-from .output import fields_of, print_json, report, say
-from .tables import Cell, print_table, table
+from .output import Styled, fields_of, print_json, report, say
+from .tables import Cell, print_table, rich_table
 
 if TYPE_CHECKING:
-    from ..admin import Admin, Stats
+    from ..admin import Admin, Queue, Stats
 
-_LEVELS = {"ok": "green", "unknown": "bright_black", "warning": "yellow", "problem": "red"}
+_LEVEL_COLOURS = {"ok": "green", "unknown": "bright_black", "warning": "yellow", "problem": "red"}
 
 
 @operator_command(
-    click.option("-w", "--watch", is_flag=True, help="Show them anew every second, until Ctrl-C."),
+    click.option("-w", "--watch", is_flag=True, help="Refresh every second, until Ctrl-C."),
     click.option(
         "--days", type=click.IntRange(1), metavar="N", help="Add the counts of the last N days."
     ),
@@ -31,21 +31,24 @@ def stats(admin: "Admin", watch: bool, days: int | None, as_json: bool) -> None:
     if watch:
         refuse_ignored("with --watch", "days")
         with suppress(KeyboardInterrupt):
-            _redraw(admin) if sys.stdout.isatty() and not as_json else _log(admin, as_json)
+            if sys.stdout.isatty() and not as_json:
+                _watch_on_terminal(admin)
+            else:
+                _watch_in_pipe(admin, as_json)
         return
-    totals, history = admin.stats(), admin.history(days) if days else None
+    totals = _flatten(admin.stats())
+    history = admin.history(days) if days else None
     if as_json:
-        return print_json(_flat(totals) | ({"history": history} if history else {}))
-    print_table(["", ""], _rows(_flat(totals)))
+        return print_json({**totals, "history": history} if history else totals)
+    print_table(["", ""], _rows(totals))
     if history:
         say("")
-        print_table(
-            ["Day (UTC)", "Processed", "Failed"],
-            [(str(d.date), d.processed, d.failed) for d in history],
-        )
+        rows = [(str(day.date), day.processed, day.failed) for day in history]
+        print_table(["Day (UTC)", "Processed", "Failed"], rows)
 
 
-def _flat(totals: "Stats") -> dict[str, Any]:
+def _flatten(totals: "Stats") -> dict[str, Any]:
+    """Return the totals as one flat dict. `enqueued` and `busy` stand for two of the states."""
     fields = fields_of(totals)
     others = {
         state: count
@@ -60,35 +63,34 @@ def _rows(fields: dict[str, Any]) -> list[tuple[Cell, Cell]]:
 
 
 def _readings(admin: "Admin") -> Iterator[dict[str, Any] | Unavailable]:
-    """One a second. Only an outage at the start ends them."""
+    """Yield the totals, or the error if Redis is down, every second. The first read may raise."""
     totals, read_at = admin.stats(), time.monotonic()
-    yield _flat(totals) | {"per_second": 0}
+    yield _flatten(totals) | {"per_second": 0}
     while True:
         time.sleep(1)
-        earlier, since = totals, read_at
+        previous, previous_at = totals, read_at
         try:
             totals, read_at = admin.stats(), time.monotonic()
         except Unavailable as error:
             yield error
         else:
-            yield _flat(totals) | {
-                "per_second": round(
-                    max(totals.processed - earlier.processed, 0) / (read_at - since)
-                )
-            }
+            processed = max(totals.processed - previous.processed, 0)
+            yield _flatten(totals) | {"per_second": round(processed / (read_at - previous_at))}
 
 
-def _redraw(admin: "Admin") -> None:
+def _watch_on_terminal(admin: "Admin") -> None:
     from rich.live import Live
-    from rich.text import Text
 
     with Live(auto_refresh=False) as live:
         for reading in _readings(admin):
-            rows = _rows(reading) if isinstance(reading, dict) else [((str(reading), "red"), "")]
-            live.update(Text.from_ansi(table(["", ""], rows)), refresh=True)
+            if isinstance(reading, dict):
+                table = rich_table(["", ""], _rows(reading))
+            else:
+                table = rich_table([""], [[Styled(str(reading), "red")]])
+            live.update(table, refresh=True)
 
 
-def _log(admin: "Admin", as_json: bool) -> None:
+def _watch_in_pipe(admin: "Admin", as_json: bool) -> None:
     for reading in _readings(admin):
         if isinstance(reading, dict):
             report(reading, as_json, "  ".join(f"{name} {value}" for name, value in _rows(reading)))
@@ -102,22 +104,26 @@ def queues(admin: "Admin", as_json: bool) -> None:
     found = admin.queues()
     if as_json:
         return print_json(found)
-    rows = [
-        (
-            q.name,
-            q.size,
-            span(q.latency),
-            q.workers,
-            ("paused" if q.paused else "no worker" * (not q.workers), "yellow"),
-        )
-        for q in found
-    ]
-    print_table(["Queue", "Jobs", "Latency", "Workers", ""], rows, "There are no queues.")
+    headers = ["Queue", "Jobs", "Latency", "Workers", ""]
+    print_table(headers, map(_queue_row, found), "There are no queues.")
+
+
+def _queue_row(queue: "Queue") -> list[Cell]:
+    warning = ""
+    if queue.paused:
+        warning = "paused"
+    elif not queue.workers:
+        warning = "no worker"
+    return [queue.name, queue.size, span(queue.latency), queue.workers, Styled(warning, "yellow")]
 
 
 @operator_command(
     click.option(
-        "--last", type=duration, default="1h", show_default=True, help="Such as 15m or 7d."
+        "--last",
+        type=duration,
+        default="1h",
+        show_default=True,
+        help="A period, such as 15m or 7d.",
     )
 )
 def metrics(admin: "Admin", last: float, as_json: bool) -> None:
@@ -131,20 +137,23 @@ def metrics(admin: "Admin", last: float, as_json: bool) -> None:
             "" if each is None else span(each) for each in (job.mean, job.p50, job.p95, job.p99)
         ]
         rows.append([job.name, job.processed, job.failed, *times])
-    print_table(
-        ["Job", "Processed", "Failed", "Mean", "p50", "p95", "p99"],
-        rows,
-        "No job has ended in that time.",
-    )
+    headers = ["Job", "Processed", "Failed", "Mean", "p50", "p95", "p99"]
+    print_table(headers, rows, "No job has ended in that time.")
 
 
 @operator_command()
 def doctor(admin: "Admin", as_json: bool) -> None:
-    """Check the server's settings, and look for unserved queues.
+    """Check the server's settings, and look for queues with no worker.
 
-    It exits with 1 if it finds a problem, and with 0 for warnings.
+    Exits with 1 if it finds a problem, and with 0 if it finds only warnings.
     """
     findings = admin.doctor()
-    rows = [((each.level, _LEVELS[each.level]), each.topic, each.text) for each in findings]
-    print_json(findings) if as_json else print_table(["", "", ""], rows)
-    sys.exit(int(any(each.level == "problem" for each in findings)))
+    if as_json:
+        print_json(findings)
+    else:
+        rows = [
+            (Styled(each.level, _LEVEL_COLOURS[each.level]), each.topic, each.text)
+            for each in findings
+        ]
+        print_table(["", "", ""], rows)
+    sys.exit(1 if any(each.level == "problem" for each in findings) else 0)

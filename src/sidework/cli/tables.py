@@ -1,109 +1,127 @@
-"""Rows in columns. Rich's tables would take longer to load than a command takes, and half a millisecond a row."""
+"""Tables: drawn by Rich on a terminal, and as padded text in a pipe.
 
-import os
+Rich is imported only where it is needed, since it adds about 30 ms to a command.
+"""
+
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 import click
 
-from .output import safe, say
+from .output import Styled, safe, say
 
-Cell = str | int | tuple[str, str]  # Text, a count, or text and its colour.
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
 
-_WHOLE = ("Id", "Group", "Identity", "Example")  # Columns that are copied into other commands.
-_NARROWEST = 14
+Cell = str | int | Styled
+Row = Sequence[Cell]
+
+_ID_COLUMNS = ("Id", "Group", "Identity", "Example")  # People copy these, so they stay whole.
+_MIN_WIDTH = 14  # No column is narrowed to less than this.
+_GAP = 2
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = "") -> None:
-    click.echo(table(headers, rows)) if (rows := list(rows)) else say(empty)
+def print_table(headers: Sequence[str], rows: Iterable[Row], empty: str = "") -> None:
+    """Print the rows, or the sentence `empty` if there are none. Numbers align to the right."""
+    rows = list(rows)
+    if not rows:
+        say(empty)
+    elif sys.stdout.isatty():
+        _print_to_terminal(headers, rows)
+    else:
+        _print_to_pipe(headers, rows)
 
 
-def table(headers: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
-    """On a terminal, long columns share the room that the others leave, and wrap. A pipe gets whole lines.
+def rich_table(headers: Sequence[str], rows: Sequence[Row], wrap: bool = True) -> "Table":
+    """Return a table with no borders. Cells that are too long wrap, or else are truncated."""
+    from rich.table import Table
 
-    There, too, a last column named Error gets a line of its own below each row, and then the others are cut.
-    """
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    has_colour = room is not None and not os.environ.get("NO_COLOR")
-    below = room is not None and headers[-1] == "Error"
-    count = len(headers) - below
-    to_right = [isinstance(cell, int) for cell in rows[0]]
-    rows = [[(header, "bold") for header in headers], *rows] if any(headers) else rows
-    texts = [list(map(_text, row)) for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*texts, strict=True)][:count]
-    if room is not None:
-        _narrow(widths, headers, room)
-    lines = []
-    for row, cells in zip(rows, texts, strict=True):
-        for parts in [cells[:count]] if room is None else _fitted(cells, widths, wrap=not below):
-            padded = map(_padded, parts, widths, to_right)
-            lines.append("  ".join(map(_painted, padded, row) if has_colour else padded).rstrip())
-        if room is not None and below and cells[-1] and row is not rows[0]:
-            error = f"  {_cut(cells[-1], room - 2)}"
-            lines.append(click.style(error, fg="red") if has_colour else error)
-    return "\n".join(lines)
+    table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False, show_header=any(headers))
+    for header, cell in zip(headers, rows[0], strict=True):
+        table.add_column(
+            _rich_text(header, wrap),
+            justify="right" if isinstance(cell, int) else "left",
+            no_wrap=header in _ID_COLUMNS,
+        )
+    for row in rows:
+        table.add_row(*(_rich_text(cell, wrap) for cell in row))
+    return table
+
+
+def _print_to_terminal(headers: Sequence[str], rows: Sequence[Row]) -> None:
+    """Fit the table to the terminal. A last column named Error goes below each row."""
+    from rich.console import Console
+    from rich.segment import Segments
+
+    errors = None
+    if headers[-1] == "Error":
+        errors = [_text(row[-1]) for row in rows]
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
+    # In a very narrow terminal, Rich would drop whole columns. Long lines are better.
+    size = shutil.get_terminal_size()
+    console = Console(width=max(size.columns, _min_width(headers, rows)), height=size.lines)
+    table = rich_table(headers, rows, wrap=errors is None)
+    if errors is None:
+        return console.print(table)
+    header_line, *lines = console.render_lines(table, pad=False, new_lines=True)
+    console.print(Segments(header_line))
+    for line, error in zip(lines, errors, strict=True):
+        console.print(Segments(line))
+        if error:
+            text = _rich_text(Styled(f"  {error}", "red"), wrap=False)
+            console.print(text, no_wrap=True, overflow="ellipsis")
+
+
+def _print_to_pipe(headers: Sequence[str], rows: Sequence[Row]) -> None:
+    """Print each row on one line, however long it is."""
+    is_number = [isinstance(cell, int) for cell in rows[0]]
+    if any(headers):
+        rows = [headers, *rows]
+    texts = [[_text(cell) for cell in row] for row in rows]
+    widths = _column_widths(texts)
+    lines = [(" " * _GAP).join(map(_pad, row, widths, is_number)).rstrip() for row in texts]
+    click.echo("\n".join(lines))
+
+
+def _rich_text(cell: Cell, wrap: bool) -> "Text":
+    """Return the cell as a `Text`, in which Rich interprets no markup."""
+    from rich.text import Text
+
+    style = cell.colour if isinstance(cell, Styled) else ""
+    return Text(_text(cell), style, no_wrap=not wrap, overflow="fold" if wrap else "ellipsis")
+
+
+def _min_width(headers: Sequence[str], rows: Sequence[Row]) -> int:
+    widths = _column_widths([[_text(cell) for cell in row] for row in [headers, *rows]])
+    narrowed = [
+        width if header in _ID_COLUMNS else min(width, _MIN_WIDTH)
+        for header, width in zip(headers, widths, strict=True)
+    ]
+    return sum(narrowed) + _GAP * (len(headers) - 1)
+
+
+def _column_widths(texts: list[list[str]]) -> list[int]:
+    return [max(map(_width, column)) for column in zip(*texts, strict=True)]
 
 
 def _text(cell: Cell) -> str:
-    return (
-        f"{cell:,}" if isinstance(cell, int) else safe(cell[0] if isinstance(cell, tuple) else cell)
-    )
+    if isinstance(cell, int):
+        return f"{cell:,}"
+    return safe(cell.text if isinstance(cell, Styled) else cell)
 
 
-def _narrow(widths: list[int], headers: Sequence[str], room: int) -> None:
-    yielding = [i for i in range(len(widths)) if headers[i] not in _WHOLE]
-    while yielding and sum(widths) + 2 * (len(widths) - 1) > room:
-        if widths[widest := max(yielding, key=widths.__getitem__)] <= _NARROWEST:
-            break
-        widths[widest] = min(widths[widest] - 1, max(room, _NARROWEST))
-
-
-def _fitted(cells: list[str], widths: list[int], wrap: bool) -> Iterable[Sequence[str]]:
-    """The lines of one row."""
-    return (
-        zip_longest(*map(_wrapped, cells, widths), fillvalue="")
-        if wrap
-        else [list(map(_cut, cells, widths))]
-    )
-
-
-def _padded(text: str, width: int, to_right: bool) -> str:
-    gap = " " * (width - _width(text))
-    return gap + text if to_right else text + gap
-
-
-def _painted(text: str, cell: Cell) -> str:
-    if not isinstance(cell, tuple):
-        return text
-    return click.style(text, bold=True) if cell[1] == "bold" else click.style(text, fg=cell[1])
+def _pad(text: str, width: int, align_right: bool) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if align_right else text + padding
 
 
 def _width(text: str) -> int:
+    """Return how many terminal cells the text fills."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
 
     return cell_len(text)
-
-
-def _cut(text: str, width: int) -> str:
-    if _width(text) <= width:
-        return text
-    from rich.cells import set_cell_size
-
-    return set_cell_size(text, width - 1) + "…"
-
-
-def _wrapped(text: str, width: int) -> list[str]:
-    if _width(text) <= width:
-        return [text]
-    from rich.cells import chop_cells
-
-    return [
-        part
-        for line in textwrap.wrap(text, width, break_on_hyphens=False)
-        for part in chop_cells(line, width)
-    ]

@@ -1,4 +1,4 @@
-"""`sidework web`."""
+"""`sidework web`: serves the dashboard."""
 
 import signal
 import sys
@@ -16,18 +16,18 @@ PORT = 7400
 @click.option(
     "--host",
     default="127.0.0.1",
-    help="The address to listen on. Beyond loopback, it needs a password.",
+    help="The address to listen on. Any address other than loopback requires a password.",
 )
 @click.option(
-    "--port", default=PORT, type=click.IntRange(0, 65535), help="With 0, any that is free."
+    "--port", default=PORT, type=click.IntRange(0, 65535), help="The port; 0 picks a free one."
 )
-@click.option("--password", show_envvar=True, help="Ask for this, with any user name.")
-@click.option("--read-only", is_flag=True, help="Show everything and change nothing.")
+@click.option("--password", show_envvar=True, help="Require this password, with any user name.")
+@click.option("--read-only", is_flag=True, help="Allow no changes.")
 @click.option(
     "--allow-host",
     metavar="NAME",
     multiple=True,
-    help="A Host header to accept with no password set.",
+    help="A Host header to accept when no password is set.",
 )
 @url_option
 def web(
@@ -44,9 +44,8 @@ def web(
     from ..web.server import Server
 
     server = Server(connect(url), host, port, password, read_only, allow_host)
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(0)
-    )  # uvicorn raises it again once it has stopped.
+    # uvicorn raises the signal again once it has stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     click.echo(f"The dashboard is at {server.url}")
     with suppress(KeyboardInterrupt):
         server.run()

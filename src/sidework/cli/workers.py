@@ -1,6 +1,7 @@
-"""The commands on workers: seeing them, giving them orders, and keeping them from a queue."""
+"""The commands that show and control workers: ps, quiet, stop, dump, pause, resume."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -8,14 +9,14 @@ import click
 from ..core.errors import Error, suggest
 from ..core.humanize import counted
 from ..core.naming import some
-from .common import confirm, operator_command, queue_names, yes_option
-from .output import about, call_of, print_json, relative, report, say
+from .common import complete_queue, confirm, operator_command, yes_option
+from .output import Styled, format_call, print_json, relative_time, report, say, with_target
 from .tables import Cell, print_table
 
 if TYPE_CHECKING:
     from ..admin import Admin, Entry, Process
 
-_queue = click.argument("queue", shell_complete=queue_names)
+_queue = click.argument("queue", shell_complete=complete_queue)
 _which = click.argument("which", nargs=-1, metavar="[IDENTITY|HOST|TAG]...")
 
 
@@ -30,24 +31,22 @@ def ps(admin: "Admin", as_json: bool) -> None:
     if jobs := [job for process in found for job in process.jobs]:
         say("")
         rows = [
-            (job.id, call_of(job), job.queue, relative(job.at), _progress(job), job.worker)
+            (job.id, format_call(job), job.queue, relative_time(job.at), _progress(job), job.worker)
             for job in jobs
         ]
         print_table(["Id", "Job", "Queue", "Started", "Progress", "Worker"], rows)
 
 
-def _process_row(each: "Process") -> list[Cell]:
-    state = ("silent", "red") if each.silent else ("quiet", "yellow") if each.quiet else "working"
-    busy, memory = f"{each.busy} of {each.concurrency}", f"{each.rss / 2**20:,.0f} MB"
-    return [
-        each.identity,
-        each.tag,
-        state,
-        busy,
-        " ".join(each.queues),
-        memory,
-        relative(each.started_at),
-    ]
+def _process_row(process: "Process") -> list[Cell]:
+    state: Cell = "working"
+    if process.silent:
+        state = Styled("silent", "red")
+    elif process.quiet:
+        state = Styled("quiet", "yellow")
+    busy = f"{process.busy} of {process.concurrency}"
+    memory = f"{process.rss / 2**20:,.0f} MB"
+    started = relative_time(process.started_at)
+    return [process.identity, process.tag, state, busy, " ".join(process.queues), memory, started]
 
 
 def _progress(job: "Entry") -> str:
@@ -56,38 +55,34 @@ def _progress(job: "Entry") -> str:
 
 @operator_command(_which, yes_option)
 def quiet(admin: "Admin", which: tuple[str, ...], yes: bool, as_json: bool) -> None:
-    """Have workers take no more jobs.
+    """Tell workers to stop fetching jobs.
 
-    With none named, it tells all of sidework's. A quiet worker stays so until it is restarted.
+    By default, it applies to all sidework workers. A worker stays quiet until it is restarted.
     """
-    _order(admin, which, "go quiet", admin.quiet, yes, as_json)
+    _signal_workers(admin, which, "go quiet", admin.quiet, yes, as_json)
 
 
 @operator_command(
-    _which, click.option("--drain", is_flag=True, help="First run what is queued now."), yes_option
+    _which,
+    click.option("--drain", is_flag=True, help="First run the jobs that are queued now."),
+    yes_option,
 )
 def stop(admin: "Admin", which: tuple[str, ...], drain: bool, yes: bool, as_json: bool) -> None:
-    """Have workers finish their jobs and exit.
+    """Tell workers to finish their running jobs and exit.
 
-    With none named, it tells all of sidework's.
+    By default, it applies to all sidework workers.
     """
-    _order(
-        admin,
-        which,
-        "drain" if drain else "stop",
-        lambda chosen: admin.stop(chosen, drain=drain),
-        yes,
-        as_json,
-    )
+    verb = "drain" if drain else "stop"
+    _signal_workers(admin, which, verb, partial(admin.stop, drain=drain), yes, as_json)
 
 
 @operator_command(_which)
 def dump(admin: "Admin", which: tuple[str, ...], as_json: bool) -> None:
-    """Have workers log the stack of every running job."""
-    _order(admin, which, "log their stacks", admin.dump, True, as_json)
+    """Tell workers to log the stack of every running job."""
+    _signal_workers(admin, which, "log their stacks", admin.dump, True, as_json)
 
 
-def _order(
+def _signal_workers(
     admin: "Admin",
     which: tuple[str, ...],
     verb: str,
@@ -95,47 +90,47 @@ def _order(
     yes: bool,
     as_json: bool,
 ) -> None:
-    fleet = admin.processes(jobs=False)
-    chosen = [each.identity for each in fleet if each.ours and not which]
-    for name in which:
-        named = [
-            p.identity
-            for p in fleet
-            if name == p.identity or (name and p.ours and name in (p.hostname, p.tag))
-        ]
-        if not named:
-            raise Error(
-                f"No worker has the identity, host or tag {name!r}. See them with: sidework ps"
-            )
-        chosen += named
-    chosen = list(dict.fromkeys(chosen))
+    """Call `send` with the identities of the workers that `which` names, or else of all."""
+    processes = admin.processes(jobs=False)
+    if which:
+        matches = [identity for name in which for identity in _identities(name, processes)]
+        chosen = list(dict.fromkeys(matches))
+    else:
+        chosen = [process.identity for process in processes if process.ours]
     workers, names = counted(len(chosen), "worker"), some(chosen)
     if chosen and not which:
-        confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destroys=False)
+        confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destructive=False)
     told = send(chosen)
-    report(
-        told,
-        as_json,
-        about(names, f"Told {workers} to {verb}.") if told else "No worker is running.",
-    )
+    sentence = with_target(names, f"Told {workers} to {verb}.") if told else "No worker is running."
+    report(told, as_json, sentence)
+
+
+def _identities(name: str, processes: list["Process"]) -> list[str]:
+    """Return the workers with this identity, host or tag. Sidekiq's match only by identity."""
+    found = [
+        process.identity
+        for process in processes
+        if name == process.identity
+        or (name and process.ours and name in (process.hostname, process.tag))
+    ]
+    if not found:
+        raise Error(f"No worker has the identity, host or tag {name!r}. See them with: sidework ps")
+    return found
 
 
 @operator_command(_queue, click.option("--new", is_flag=True, help="The queue has had no job yet."))
 def pause(admin: "Admin", queue: str, new: bool, as_json: bool) -> None:
-    """Have sidework's workers take nothing from a queue."""
+    """Stop sidework's workers from fetching jobs from a queue."""
     known = [each.name for each in admin.queues()]
     admin.pause(queue, new=new)
     if known and queue not in known and not new:
+        hint = suggest(queue, known[:50])
+        say(f"The queue {queue} has had no job and has no worker. {hint}", err=True)
+    processes = admin.processes(jobs=False)
+    if any(each.taking and not each.ours and queue in each.queues for each in processes):
         say(
-            f"The queue {queue} has had no job and has no worker. {suggest(queue, known[:50])}",
-            err=True,
-        )
-    if any(
-        each.taking and not each.ours and queue in each.queues
-        for each in admin.processes(jobs=False)
-    ):
-        say(
-            f"Sidekiq serves {queue} too, and its open-source edition ignores a pause. Quiet its processes.",
+            f"Sidekiq serves {queue} too, and its open-source edition ignores a pause. "
+            "Quiet its processes.",
             err=True,
         )
     report({"queue": queue, "paused": True}, as_json, f"Paused {queue}.")
@@ -143,9 +138,10 @@ def pause(admin: "Admin", queue: str, new: bool, as_json: bool) -> None:
 
 @operator_command(_queue)
 def resume(admin: "Admin", queue: str, as_json: bool) -> None:
-    """Undo pause."""
+    """Resume a paused queue."""
     known = {each.name: each.paused for each in admin.queues()}
-    if queue not in known and (paused := [name for name in known if known[name]]):
+    paused = [name for name, is_paused in known.items() if is_paused]
+    if queue not in known and paused:
         raise Error(f"There is no queue {queue!r}. {suggest(queue, paused)}")
     admin.resume(queue)
     sentence = f"Resumed {queue}." if known.get(queue) else f"The queue {queue} was not paused."

@@ -1,4 +1,4 @@
-"""`sidework shards`."""
+"""`sidework shards`: shows or adds the shards of a Redis Cluster."""
 
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 def shards(admin: "Admin", count: int | None, yes: bool, as_json: bool) -> None:
     """Show a Cluster's shards by node, or raise their number to COUNT.
 
-    Workers and producers follow by themselves. The number can never be lowered.
+    Workers and producers adapt automatically. The number can never be lowered.
     """
     if count is not None:
-        confirm(lambda: f"Raise the number of shards to {count}, for good?", yes, destroys=False)
+        question = f"Raise the number of shards to {count}? This cannot be undone."
+        confirm(lambda: question, yes, destructive=False)
     found = admin.shards() if count is None else admin.grow(count)
     if as_json:
         return print_json(found)
