@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from .features.batches.batch import Batch as Batch
     from .features.batches.chain import Chain as Chain
     from .features.batches.status import BatchStatus as BatchStatus
-    from .features.limits import Concurrency as Concurrency
-    from .features.limits import Rate as Rate
+    from .features.limits.definition import Concurrency as Concurrency
+    from .features.limits.definition import Rate as Rate
     from .features.unique import Unique as Unique
     from .job import Job as Job
     from .worker.embedded import Worker as Worker
@@ -35,7 +35,7 @@ else:
         "features.batches.chain": "Chain",
         "context": "Context current",
         "core.errors": "ArgumentError Error GiveUp JobFailed JobTimeout Snooze Unavailable UnknownJob WorkerLost",
-        "features.limits": "Concurrency Rate",
+        "features.limits.definition": "Concurrency Rate",
         "features.unique": "Unique",
         "enqueue.handle": "Handle",
         "job": "Job",

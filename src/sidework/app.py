@@ -23,25 +23,24 @@ from typing import (
     overload,
 )
 
+from . import features
 from .context import Context
 from .core import middleware
 from .core.definition import Definition, default_name
-from .core.errors import ArgumentError, Error, allow_unresolved_annotations, suggest
+from .core.errors import ArgumentError, Error, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.migration_hints import migration_hints
-from .core.options import Duration, EnqueueOptions, Options, flag, positive_seconds, whole_number
+from .core.options import Duration, flag, positive_seconds, whole_number
 from .enqueue.bulk import Bulk
 from .enqueue.call import Call
 from .enqueue.handle import Handle
 from .enqueue.outgoing import Outgoing
 from .enqueue.producer import Producer
 from .enqueue.template import JobTemplate, session_of
-from .features import limits, unique
 from .features.batches.batch import Batch
 from .features.batches.chain import Chain, Stage
-from .job import Job, JobOptions
+from .job import EnqueueOptions, Job, JobOptions
 from .serialization.arguments import Signature
-from .serialization.values import result_codec
 from .storage.store import TIMEOUT, Store
 
 if TYPE_CHECKING:
@@ -59,9 +58,6 @@ AroundRun = TypeVar(
 AroundEnqueue = TypeVar(
     "AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]]
 )
-
-# What a job that is enqueued by its name takes from its definition, if the app has one.
-_INHERITED_BY_NAME = ("queue", "retry", "expires", "keep_result")
 
 
 class _JobDecorator(Protocol):
@@ -104,7 +100,7 @@ class App:
         store = Store(url, positive_seconds("redis_timeout", redis_timeout))
         self.definitions: dict[str, Definition] = {}  # By name and by alias.
         self.producer = Producer(
-            store, self.definitions, whole_number("max_payload", max_payload, least=1)
+            store, self.definitions, whole_number("max_payload", max_payload, least=1), features.ALL
         )
         self.keep_dead = positive_seconds("keep_dead", keep_dead)
         self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
@@ -128,7 +124,8 @@ class App:
 
     def job(self, fn: Any = None, /, **options: Any) -> Any:
         """Decorates a `def` or `async def` as a job: `@app.job`, or `@app.job(queue="high", retry=5)`."""
-        given = Options().updated(options, JobOptions)
+        parser = self.producer.option_parser
+        given = parser.for_job(options)
 
         def register(fn: Any) -> Job[..., Any, Any]:
             if not callable(fn) or isinstance(fn, type | Job):
@@ -136,20 +133,17 @@ class App:
                     f"@app.job takes a function, not {fn!r}. Give options by keyword: name=..."
                 )
             definition = Definition(
-                fn, given.updated({"name": given.name or default_name(fn)}, JobOptions)
+                fn, parser.for_job({"name": given.name or default_name(fn)}, given)
             )
             names = (definition.name, *given.aliases)
             for name in self.definitions.keys() & names:
                 raise ArgumentError(
                     f"Two jobs go by the name {name!r}. Give one of them another with name=."
                 )
-            if given.keep_result:
-                with allow_unresolved_annotations():
-                    result_codec(definition)
-            if given.unique:
-                definition.ties["unique"] = unique.tie_maker(definition)
-            if given.limit:
-                definition.ties["limit"] = limits.Limits(definition, self.definitions.values())
+            for feature in self.producer.features:
+                make_tie = feature.define(definition, self.definitions.values())
+                if make_tie is not None:
+                    definition.tie_makers[feature.kind] = make_tie
             self.definitions.update(dict.fromkeys(names, definition))
             return Job(self.producer, definition, definition.options)
 
@@ -193,12 +187,14 @@ class App:
             raise ArgumentError(
                 f"This takes a job's name, not its function. {cure} {own}.enqueue(...) or .bind(...)."
             )
-        checked = Options().updated({"name": name}, JobOptions)
+        parser = self.producer.option_parser
+        named = parser.for_job({"name": name})
         if known := self.definitions.get(name):
-            inherited = {option: getattr(known.options, option) for option in _INHERITED_BY_NAME}
-            checked = checked.updated(inherited, JobOptions).for_enqueue(options, known.options)
+            checked = parser.for_enqueue(
+                options, parser.inherited(named.name, known.options), known.options
+            )
         else:
-            checked = checked.updated(options, EnqueueOptions)
+            checked = parser.for_enqueue(options, named)
         if not isinstance(args, list | tuple):
             raise ArgumentError(
                 f"args must be a list, not a {type(args).__name__}. Write a single one as [value]."
@@ -255,8 +251,8 @@ class App:
         unless it is `detached`. `session` and `transactional` are as for `job.using`, and hold for all its jobs.
         """
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
-        options = Options().updated(
-            {"session": session, "transactional": transactional}, EnqueueOptions
+        options = self.producer.option_parser.for_enqueue(
+            {"session": session, "transactional": transactional}
         )
         return Batch(
             self.producer,

@@ -16,6 +16,7 @@ from .core.errors import ArgumentError, Error
 from .core.payload import Fields
 from .core.run import CURRENT, Run
 from .features.batches.batch import Batch
+from .features.batches.chain_results import ChainState
 from .features.resumable import steps
 from .features.resumable.loops import Loop
 from .features.resumable.progress import SavedProgress
@@ -94,7 +95,7 @@ class Context:
     def previous(self) -> Any:
         """In a chain, what the stage before returned: a list if that stage was one. Otherwise None."""
         run = self._run
-        if (link := (run.feature_states or {}).get("chain")) is None:
+        if (link := ChainState.of(run)) is None:
             return None
         run.worker.store.run(link.load())  # For an async job, it is loaded already.
         return link.previous(run.worker.producer.definitions)

@@ -1,6 +1,7 @@
 """A function that can be enqueued."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack
 
@@ -9,13 +10,13 @@ from .core.definition import Definition
 from .core.errors import ArgumentError
 from .core.hooks import checked_hook
 from .core.migration_hints import migration_hints
-from .core.options import Backoff, Duration, EnqueueOptions, Options
+from .core.options import Backoff, Duration, Options
 from .enqueue.bulk import Bulk
 from .enqueue.call import Call
 from .enqueue.handle import Handle
 from .enqueue.producer import Producer
 from .enqueue.template import JobTemplate
-from .features.limits import Concurrency, Rate
+from .features.limits.definition import Concurrency, Rate
 from .features.unique import Unique
 
 P = ParamSpec("P")
@@ -39,6 +40,20 @@ class JobOptions(TypedDict, total=False):
     limit: Concurrency | Rate | Sequence[Concurrency | Rate] | None
 
 
+class EnqueueOptions(TypedDict, total=False):
+    """The keywords of `job.using(...)` and `app.push(...)`."""
+
+    queue: str
+    retry: int
+    delay: Duration | None
+    at: datetime | None
+    expires: Duration | datetime | None
+    keep_result: Duration | None
+    meta: Mapping[str, Any]
+    session: Any  # A SQLAlchemy session. The job is enqueued when it commits.
+    transactional: bool
+
+
 @migration_hints(
     **dict.fromkeys(("delay", "send", "kiq", "defer", "perform_async"), "job.enqueue(...)"),
     **dict.fromkeys(
@@ -52,7 +67,7 @@ class Job(Generic[P, R, T]):
 
     def __init__(self, producer: Producer, definition: Definition, options: Options) -> None:
         self._definition = definition
-        self._template = JobTemplate(producer, definition.signature, options, definition.ties)
+        self._template = JobTemplate(producer, definition.signature, options, definition.tie_makers)
         if options is definition.options:
             update_wrapper(self, definition.fn, updated=())
 
@@ -70,8 +85,11 @@ class Job(Generic[P, R, T]):
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
         """The same job with other options for its enqueue."""
-        checked = self._template.options.for_enqueue(options, self._definition.options)
-        return Job(self._template.producer, self._definition, checked)
+        producer, definition = self._template.producer, self._definition
+        checked = producer.option_parser.for_enqueue(
+            options, self._template.options, definition.options
+        )
+        return Job(producer, definition, checked)
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
         """The job with these arguments, to be enqueued later."""

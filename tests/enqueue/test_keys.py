@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from sidework.core.key_functions import digest, keyer
+from sidework.core.key_functions import adapt, digest
 from sidework.serialization.arguments import Signature
 from tests.enqueue import kinds as k
 
@@ -34,4 +34,4 @@ def test_digest_is_the_one_that_earlier_releases_stored(value, expected):
     "key", [lambda b, a: (a, b), lambda first, second: (first, second), lambda *all: all]
 )
 def test_key_is_the_same_however_the_arguments_are_passed(key, call):
-    assert keyer(Signature("job", lambda a, b=2: None), key)(*call) == (1, 2)
+    assert adapt(key, Signature("job", lambda a, b=2: None))(*call) == (1, 2)

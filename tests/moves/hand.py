@@ -3,7 +3,7 @@
 from sidework.core.payload import Fields
 from sidework.core.run import Move, WorkerInfo
 from sidework.core.settings import Settings
-from sidework.features.limits import sizes_of
+from sidework.features.limits.definition import sizes_of
 from sidework.storage.recovery import release
 from sidework.storage.session import WorkerSession
 

@@ -1,21 +1,20 @@
 """Why a job is not running. The first function in REASONS that has an answer gives it."""
 
 from collections.abc import Callable, Generator
-from typing import Any
 
 import msgspec
 
+from .. import features
 from ..core.humanize import counted, span
 from ..core.payload import Fields
-from ..features import results
+from ..feature import StoredJob
 from ..storage.keys import Keys
-from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
-from . import blockers
 from .context import AdminContext
 from .entries import Entry, FoundJob, describe
 from .finding import locate
 from .headers import lateness
+from .limits import shown_keys
 from .processes import Process, processes
 from .stats import queues
 
@@ -34,9 +33,6 @@ class Case(msgspec.Struct, frozen=True):
     @property
     def fields(self) -> Fields:
         return Fields(self.sighting.raw)
-
-    def tie(self, kind: str) -> Any:
-        return self.fields.get("ties", dict, {}).get(kind)
 
     @property
     def error(self) -> str:
@@ -90,22 +86,20 @@ def _not_due(case: Case) -> str | None:
     return f"Its attempt {case.job.failures + 1} is {when}; the last one failed with {case.error}."
 
 
-def _locked_out(case: Case) -> Plan[str | None] | None:
-    return (
-        blockers.lock(case.keys, case.job.id, case.tie("unique"))
-        if case.job.state == "dead"
-        else None
+def _held_by_feature(case: Case) -> Plan[str | None]:
+    def masked(id: str) -> Plan[tuple[str, str]]:
+        return (yield from shown_keys(case.site, [id]))[id]
+
+    job = StoredJob(
+        keys=case.keys,
+        id=case.job.id,
+        state=case.job.state,
+        ties=case.fields.get("ties", dict, {}),
+        now=case.now,
+        is_expired=lateness(case.sighting.raw, case.now) > 0,
+        masked=masked,
     )
-
-
-def _over_limit(case: Case) -> Plan[str] | None:
-    if case.job.state != "waiting":
-        return None
-    return blockers.limit(case.site, case.keys, case.job.id, case.tie("limit"), case.now)
-
-
-def _in_cancelled_batch(case: Case) -> Plan[str | None]:
-    return blockers.membership(case.keys, case.tie("batch"))
+    return features.explain(job)
 
 
 def _paused(case: Case) -> str | None:
@@ -140,12 +134,10 @@ def _in_line(case: Case) -> str | None:
 REASONS: list[Callable[[Case], Plan[str | None] | str | None]] = [
     _corrupt,
     _running,
-    _locked_out,
+    _held_by_feature,
     _dead,
-    _in_cancelled_batch,
     _expired,
     _not_due,
-    _over_limit,
     _paused,
     _unserved,
     _suspected,
@@ -160,11 +152,8 @@ def why(site: AdminContext, id: str, *, cursor: str | None = None) -> Plan[str]:
 
 def explain(site: AdminContext, id: str, found: tuple[Keys, FoundJob] | None) -> Plan[str]:
     if found is None:
-        if sentence := (yield from blockers.batch(site.store.keys, id)):
+        if sentence := (yield from features.explain_missing(site.store, id)):
             return sentence
-        for status in (yield from each_shard(site.store, results.status, id)):
-            if status in ("succeeded", "cancelled", "expired"):
-                return f"It {'was' if status == 'cancelled' else 'has'} {status}."
         return "No such job is waiting, running or dead: it has finished or been deleted, or the id is wrong."
     (job,) = yield from describe(site, [found[1]])
     paused = any(queue.paused and queue.name == job.queue for queue in (yield from queues(site)))

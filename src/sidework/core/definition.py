@@ -29,7 +29,8 @@ class Definition:
         self.fn, self.options, self.name = fn, options, options.name
         self.is_async = callables.is_async(fn)
         self.signature = Signature(self.name, fn)
-        self.ties: dict[str, TieMaker] = {}  # By kind: those that depend on the arguments.
+        self.uses_features = bool(options.features)
+        self.tie_makers: dict[str, TieMaker] = {}  # By kind: ties that depend on the arguments.
         self.on_dead: list[Callable[..., Any]] = []
         with allow_unresolved_annotations():  # It may name a class further down the module.
             self.signature.check()

@@ -1,39 +1,67 @@
-"""Calls a user's key function with a job's arguments, however those were passed."""
+"""Calling the user's `key=` function of a limit or a unique job, and hashing what it returns."""
 
 import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from inspect import Parameter
 from typing import Any
 
 import msgspec
 
 from ..serialization.arguments import Signature
 from ..serialization.fast_path import is_plain
-from ..serialization.types import MISFITS, dump_custom
+from ..serialization.types import dump_custom
 from .errors import ArgumentError
 
-Keyer = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
+KeyFunction = Callable[[tuple[Any, ...], Mapping[str, Any]], Any]
+"""A function of a call's `(args, kwargs)`."""
 
-_sorted = msgspec.json.Encoder(order="sorted").encode
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _new_hash = hashlib.blake2b(digest_size=12).copy
 
 
-def by_name(signature: Signature) -> Callable[[tuple[Any, ...], Mapping[str, Any]], dict[str, Any]]:
-    """A function from a call's arguments to the value of every parameter."""
-    parameters = signature.inspected.parameters
-    if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters.values()):
+def digest(value: Any) -> str:
+    """Return a hash that is the same for equal values, in any process."""
+    try:
+        values = value if type(value) is tuple else (value,)
+        if not is_plain(values, 3):
+            value = msgspec.to_builtins(
+                value, str_keys=True, enc_hook=dump_custom, order="deterministic"
+            )
+        hashed = _new_hash()
+        hashed.update(_encode_sorted(value))
+        return hashed.hexdigest()
+    except Exception as error:
+        raise ArgumentError(
+            f"A key must be text, a number, or something else that a job could take: {error}."
+        ) from None
 
-        def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-            (bound := signature.inspected.bind(*args, **kwargs)).apply_defaults()
-            return bound.arguments
 
+def arguments_by_name(
+    signature: Signature,
+) -> Callable[[tuple[Any, ...], Mapping[str, Any]], dict[str, Any]]:
+    """Return a function from a call's arguments to a dict of every parameter's value."""
+    job = signature.inspected
+
+    def bind(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        bound = job.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
+
+    if _names(job, _VARIADIC):
         return bind
-    defaults = {name: each.default for name, each in parameters.items()}
+
+    defaults = {name: parameter.default for name, parameter in job.parameters.items()}
     names = list(defaults)
 
     def fill(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        # Several times faster than `bind`.
         values = defaults.copy()
         for index, value in enumerate(args[: len(names)]):
             values[names[index]] = value
@@ -44,115 +72,115 @@ def by_name(signature: Signature) -> Callable[[tuple[Any, ...], Mapping[str, Any
     return fill
 
 
-def _signature_of(key: Callable[..., Any]) -> inspect.Signature:
-    try:
-        signature = inspect.signature(key)
-    except ValueError:  # A builtin, such as str.
-        return inspect.signature(lambda *args, **kwargs: None)
-    fixed = (
-        key.keywords if isinstance(key, partial) else ()
-    )  # The job's arguments must not replace them.
-    return signature.replace(
-        parameters=[each for each in signature.parameters.values() if each.name not in fixed]
-    )
+def source_parameters(key: Callable[..., Any], signature: Signature) -> set[str]:
+    """Return the names of the parameters that a key may be made from."""
+    of_key = set(_signature_of(key).parameters)
+    of_job = set(signature.inspected.parameters)
+    return of_key if of_key <= of_job else of_key | of_job
 
 
-def _keywords_of(signature: inspect.Signature) -> list[str]:
-    parameters = signature.parameters.values()
-    return [
-        each.name
-        for each in parameters
-        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
-    ]
+def adapt(key: Callable[..., Any], signature: Signature) -> KeyFunction:
+    """Return a function that calls `key` with a job's arguments, however they were passed.
 
+    `key` may take all the job's arguments, or name just those that it needs. Raises
+    `ArgumentError` if it does neither.
+    """
+    job = signature.inspected
+    key_signature = _signature_of(key)
+    by_name = arguments_by_name(signature)
 
-def sources(signature: Signature, key: Callable[..., Any]) -> set[str]:
-    """The names of the parameters that a key may be made of."""
-    takes, given = set(_signature_of(key).parameters), set(signature.inspected.parameters)
-    return takes if takes <= given else takes | given
-
-
-def keyer(signature: Signature, key: Callable[..., Any]) -> Keyer:
-    """`key` may take all the job's arguments, or name just those that it needs."""
-    named, job = by_name(signature), signature.inspected
-    takes = _signature_of(key)
-    plain = _keywords_of(takes)
-    if len(plain) == len(takes.parameters) and job.parameters.keys() >= set(plain):
-        return _with_some(key, plain, job, named)
-
-    # It may also have parameters of its own, with defaults. By position, they could get the wrong values.
-    named_by_job = [name for name in plain if name in job.parameters]
-    required = {name for name, each in takes.parameters.items() if each.default is each.empty}
-    if named_by_job and required <= set(named_by_job):
-        in_order = (
-            list(job.parameters)[: len(named_by_job)] == plain[: len(named_by_job)] == named_by_job
-        )
-        if not in_order or len(plain) < len(job.parameters):
-            return _with_some(key, named_by_job, job, named)
-
-    def fits(*args: Any, **kwargs: Any) -> bool:
-        try:
-            return takes.bind(*args, **kwargs) is not None
-        except TypeError:
-            return False
-
-    count = len(job.parameters)
-    by_position = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in job.parameters.values())
-
-    def with_all(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-        if by_position:
-            return key(*args) if len(args) == count else key(*named(args, kwargs).values())
-        bound = inspect.BoundArguments(job, named(args, kwargs))
-        return key(*bound.args, **bound.kwargs)
+    wanted = _wanted_by_name(key_signature, job)
+    if wanted is not None:
+        return _pass_some(key, wanted, job, by_name)
 
     sample = inspect.BoundArguments(job, dict.fromkeys(job.parameters, ()))
-    if fits(*sample.args, **sample.kwargs) or any(
-        each.kind is each.VAR_POSITIONAL for each in job.parameters.values()
-    ):
-        return with_all
-    if fits(**sample.arguments):
-        return lambda args, kwargs: key(**named(args, kwargs))
+    has_star_args = _names(job, (Parameter.VAR_POSITIONAL,))
+    if has_star_args or _accepts(key_signature, sample.args, sample.kwargs):
+        return _pass_all(key, job, by_name)
+    if _accepts(key_signature, (), sample.arguments):
+        return lambda args, kwargs: key(**by_name(args, kwargs))
     raise ArgumentError(
-        f"{signature.name}: its key function takes {takes}, but the job takes ({', '.join(job.parameters)}). "
+        f"{signature.name}: its key function takes {key_signature}, "
+        f"but the job takes ({', '.join(job.parameters)}). "
         "Give it the same parameters, or some of them by the same names."
     )
 
 
-def _with_some(
-    key: Callable[..., Any], names: list[str], job: inspect.Signature, named: Keyer
-) -> Keyer:
-    placed = [
-        name for name, each in job.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD
+def _wanted_by_name(key: inspect.Signature, job: inspect.Signature) -> list[str] | None:
+    """Return the job's parameters that the key function asks for by name, or None for all."""
+    keywords = _names(key, _KEYWORD)
+    shared = [name for name in keywords if name in job.parameters]
+    if len(shared) == len(key.parameters):
+        return shared
+
+    # It may also have parameters of its own, with defaults. If it were called by position,
+    # they could get the job's arguments.
+    required = {name for name, each in key.parameters.items() if each.default is each.empty}
+    if not shared or not required <= set(shared):
+        return None
+    count = len(shared)
+    in_order = list(job.parameters)[:count] == keywords[:count] == shared
+    if in_order and len(keywords) >= len(job.parameters):
+        return None
+    return shared
+
+
+def _pass_some(
+    key: Callable[..., Any], names: list[str], job: inspect.Signature, by_name: KeyFunction
+) -> KeyFunction:
+    positional = _names(job, _POSITIONAL)
+    keywords = _names(job, _KEYWORD)
+    indexes = [
+        (name, positional.index(name) if name in positional else sys.maxsize) for name in names
     ]
-    places = [(name, placed.index(name) if name in placed else sys.maxsize) for name in names]
-    keywords = _keywords_of(job)
 
     def call(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         chosen = {}
-        for name, place in places:
-            if place < len(args):
-                chosen[name] = args[place]
+        for name, index in indexes:
+            if index < len(args):
+                chosen[name] = args[index]
+            elif name in kwargs and name in keywords:
+                chosen[name] = kwargs[name]
             else:
-                chosen[name] = (
-                    kwargs[name]
-                    if name in kwargs and name in keywords
-                    else named(args, kwargs)[name]
-                )
+                chosen[name] = by_name(args, kwargs)[name]
         return key(**chosen)
 
     return call
 
 
-def digest(value: Any) -> str:
-    """The same text for equal values, in any process."""
+def _pass_all(key: Callable[..., Any], job: inspect.Signature, by_name: KeyFunction) -> KeyFunction:
+    count = len(job.parameters)
+    all_positional = len(_names(job, _POSITIONAL)) == count
+
+    def call(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if not all_positional:
+            bound = inspect.BoundArguments(job, by_name(args, kwargs))
+            return key(*bound.args, **bound.kwargs)
+        if len(args) == count:
+            return key(*args)
+        return key(*by_name(args, kwargs).values())
+
+    return call
+
+
+def _signature_of(key: Callable[..., Any]) -> inspect.Signature:
     try:
-        if not is_plain(value if type(value) is tuple else (value,), 3):
-            value = msgspec.to_builtins(
-                value, str_keys=True, enc_hook=dump_custom, order="deterministic"
-            )
-        (hashed := _new_hash()).update(_sorted(value))
-        return hashed.hexdigest()
-    except MISFITS as error:
-        raise ArgumentError(
-            f"A key must be text, a number, or something else that a job could take: {error}."
-        ) from None
+        signature = inspect.signature(key)
+    except ValueError:  # A builtin, such as str.
+        return inspect.signature(lambda *args, **kwargs: None)
+    # The job's arguments must not replace the keywords that a partial has fixed.
+    fixed = key.keywords if isinstance(key, partial) else ()
+    free = [each for each in signature.parameters.values() if each.name not in fixed]
+    return signature.replace(parameters=free)
+
+
+def _names(signature: inspect.Signature, kinds: tuple[Any, ...]) -> list[str]:
+    return [name for name, each in signature.parameters.items() if each.kind in kinds]
+
+
+def _accepts(signature: inspect.Signature, args: Any, kwargs: Mapping[str, Any]) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True

@@ -157,7 +157,7 @@ class Envelope:
             "class": options.name,
             "retry": True if options.retry is None else options.retry,
             "expires_at": expires.timestamp() if isinstance(expires, datetime) else None,
-            "keep_result": False if options.drops_result else None,
+            **dict.fromkeys(options.turned_off, False),
             "meta": dump_meta(options.meta),
         }
         head = encode({name: value for name, value in fields.items() if value is not None})[1:-1]
@@ -167,20 +167,10 @@ class Envelope:
             Route(options.queue, options.delay or None, options.at, expires_in),
         )
 
-    def tied(self, ties: Mapping[str, Any], delay: float | None, shard: int | None) -> "Envelope":
-        """The envelope of a job with ties, which may decide its delay and its shard."""
-        route = self.route
-        return Envelope(
-            b'"ties":%b,%b' % (encode(ties).replace(b"%", b"%%"), self._head),
-            Route(
-                route.queue,
-                delay or route.delay,
-                None if delay else route.at,
-                route.expires_in,
-                True,
-                shard,
-            ),
-        )
+    def tied(self, ties: Mapping[str, Any], route: Route) -> "Envelope":
+        """Return the envelope of the same job with these ties, and this route."""
+        head = b'"ties":%b,%b' % (encode(ties).replace(b"%", b"%%"), self._head)
+        return Envelope(head, msgspec.structs.replace(route, tied=True))
 
     def later_route(self) -> str:
         """The route for when a script enqueues the job, which then sets `enqueued_at`."""

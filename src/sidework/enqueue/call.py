@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any, Generic
 
 from .handle import Handle, T_co
-from .template import JobTemplate, with_ties
+from .template import JobTemplate
 
 
 class Call(Generic[T_co]):
@@ -24,7 +24,7 @@ class Call(Generic[T_co]):
 
     def _tie(self, ties: Mapping[str, Any]) -> None:
         self.ties = {**self.ties, **ties}
-        self.envelope = with_ties(self.template.bare, self.template.options, self.ties)
+        self.envelope = self.template.add_ties(self.template.untied_envelope, self.ties)
 
     def enqueue(self) -> Handle[T_co]:
         """Store the job in Redis."""

@@ -8,7 +8,6 @@ import msgspec
 from ..core.options import queue_name
 from ..core.payload import Envelope
 from .call import Call
-from .template import with_ties
 
 
 class Outgoing:
@@ -49,4 +48,4 @@ class Outgoing:
             return self._call.envelope
         queue = queue_name("queue", self.queue)
         options = msgspec.structs.replace(template.options, queue=queue, meta=self.meta)
-        return with_ties(Envelope.of(options), options, self._call.ties)
+        return template.add_ties(Envelope.of(options), self._call.ties)

@@ -1,13 +1,15 @@
 """From calls to stored jobs: ids, size limit, middleware, outboxes. Written as plans, so once for sync and async."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, Protocol, TypeVar
 
 from ..core.definition import Definition
 from ..core.errors import ArgumentError, Error, Unavailable
 from ..core.middleware import Middleware, MiddlewareChain
+from ..core.options import OptionParser
 from ..core.payload import Envelope
+from ..feature import Feature
 from ..features import unique
 from ..storage import enqueue
 from ..storage.plans import Plan, Shared
@@ -35,8 +37,14 @@ class Producer:
     """An app's way into Redis."""
 
     def __init__(
-        self, store: Store, definitions: Mapping[str, Definition], max_payload: int
+        self,
+        store: Store,
+        definitions: Mapping[str, Definition],
+        max_payload: int,
+        features: Sequence[Feature] = (),
     ) -> None:
+        self.features = features
+        self.option_parser = OptionParser(option for each in features for option in each.options)
         self.definitions = definitions
         self.middleware: list[Middleware] = []
         self.outboxes: list[Outbox] = []

@@ -1,4 +1,4 @@
-"""A job under one set of options, with all that its enqueues have in common worked out."""
+"""A job under one set of options, with everything that its enqueues share computed once."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -17,7 +17,16 @@ if TYPE_CHECKING:
 class JobTemplate:
     """A job under one set of options."""
 
-    __slots__ = ("bare", "dump", "envelope", "options", "producer", "session", "tie_makers", "ties")
+    __slots__ = (
+        "dump",
+        "envelope",
+        "options",
+        "producer",
+        "session",
+        "tie_makers",
+        "ties",
+        "untied_envelope",
+    )
 
     def __init__(
         self,
@@ -26,50 +35,63 @@ class JobTemplate:
         options: Options,
         tie_makers: Mapping[str, TieMaker] = {},
     ) -> None:
-        self.producer, self.options, self.bare = producer, options, Envelope.of(options)
-        self.envelope = with_ties(self.bare, options, {})
-        self.dump, self.tie_makers = signature.dump, tie_makers
-        self.ties: Mapping[str, Any] = {}
+        self.producer = producer
+        self.options = options
+        self.dump = signature.dump
         self.session = session_of(options)
-        if getattr(options.unique, "debounce", None) and (options.delay or options.at is not None):
-            raise ArgumentError(
-                f"{options.name} is debounced, which decides when it is due. Leave out delay and at."
-            )
+        self.tie_makers = tie_makers
+        """By kind, functions for the ties that depend on a call's arguments."""
+        self.ties: dict[str, Any] = {}
+        """By kind, the ties that every call has."""
+        if options.features:
+            for feature in producer.features:
+                tie = feature.configure(options)
+                if tie is not None:
+                    self.ties[feature.kind] = tie
+        self.untied_envelope = Envelope.of(options)
+        self.envelope = self.add_ties(self.untied_envelope, self.ties)
+
+    def add_ties(self, envelope: Envelope, ties: Mapping[str, Any]) -> Envelope:
+        """Return the envelope with these ties, and the route that their features choose."""
+        if not ties:
+            return envelope
+        route = envelope.route
+        for feature in self.producer.features:
+            if feature.kind in ties:
+                route = feature.route(ties[feature.kind], route)
+        return envelope.tied(ties, route)
+
+    def tied(self, **ties: Any) -> "JobTemplate":
+        """Return a copy whose calls also have these ties."""
+        template = copy(self)
+        template.ties = {**self.ties, **ties}
+        template.envelope = self.add_ties(self.untied_envelope, template.ties)
+        return template
 
     def within(self, session: Any) -> "JobTemplate":
-        """The same, as part of a batch or chain that is written in that session's transaction."""
+        """Return this template for a batch or chain that is written in `session`'s transaction."""
         if self.session is session:
             return self
         if self.session is not None:
             raise ArgumentError(
                 f"{self.options.name} would not be in the same transaction as its batch or chain. "
-                "Give session= and transactional= to app.batch(...), or alike to every call of a chain."
+                "Give session= and transactional= to app.batch(...), "
+                "or alike to every call of a chain."
             )
         template = copy(self)
         template.session = session
         return template
 
-    def tied(self, **ties: Any) -> "JobTemplate":
-        template = copy(self)
-        template.ties, template.envelope = ties, with_ties(self.bare, self.options, ties)
-        return template
-
-
-def with_ties(bare: Envelope, options: Options, ties: Mapping[str, Any]) -> Envelope:
-    """Where the features have their say on a new job. In a Cluster, it goes to the shard that has their keys."""
-    if options.keep_result:
-        ties = {"result": options.keep_result, **ties}
-    if not ties:
-        return bare
-    unique = ties.get("unique")
-    shard = 0 if "limit" in ties or "batch" in ties else unique and int(unique["key"][:6], 16)
-    return bare.tied(ties, unique and unique.get("debounce"), shard)
-
 
 def session_of(options: Options) -> Any:
-    """The session whose transaction a job is part of: None for whichever is open on the thread, False for none."""
-    if options.session is not None and not options.transactional:
+    """Return the database session whose transaction a job is part of.
+
+    None stands for whichever transaction is open in this thread or task, and False for none.
+    """
+    if options.transactional:
+        return options.session
+    if options.session is not None:
         raise ArgumentError(
             "session= makes the job part of a transaction, and transactional=False forbids that."
         )
-    return options.session if options.transactional else False
+    return False

@@ -1,20 +1,23 @@
 """`keep_result`: a job's state, progress and result, for whoever holds its handle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 
 from ..core.definition import Definition
-from ..core.errors import Error, JobFailed, Unavailable
+from ..core.errors import Error, JobFailed, Unavailable, allow_unresolved_annotations
 from ..core.logs import log
+from ..core.options import FeatureOption, Options, positive_seconds
 from ..core.run import Run
 from ..core.tracebacks import message, unpack
+from ..feature import Feature
 from ..serialization.types import MISFITS
 from ..serialization.values import ValueCodec, result_codec
 from ..storage import cancel as cancelling
 from ..storage.features import results
 from ..storage.keys import Keys
+from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
 from ..storage.store import Store
 
@@ -40,6 +43,39 @@ class Progress(NamedTuple):
 
     done: float
     total: float | None
+
+
+class Results(Feature):
+    """Gives a job that keeps its result a tie with the seconds for which to keep it."""
+
+    kind = "result"
+    options = (
+        FeatureOption("keep_result", positive_seconds, per_enqueue=True, synonyms=("result_ttl",)),
+    )
+
+    def define(self, definition: Definition, others: Iterable[Definition]) -> None:
+        if "keep_result" in definition.options.features:
+            with allow_unresolved_annotations():
+                result_codec(definition)  # Rejects a return type that cannot be stored.
+
+    def configure(self, options: Options) -> float | None:
+        return options.features.get("keep_result")
+
+    def attach(self, run: Run) -> None:
+        tie = keep = run.tie(self.kind)
+        if not keep and run.payload.keep_result is not False:
+            # Another client enqueued it without the tie, so the job's own option applies.
+            keep = run.job.options.features.get("keep_result")
+        if keep and type(keep) in (float, int):
+            run.attach(self.kind, ResultRecorder(keep, is_tied=tie is not None))
+
+    def explain_missing(self, store: Store, id: str) -> Plan[str | None]:
+        for state in (yield from each_shard(store, status, id)):
+            if state == "cancelled":
+                return "It was cancelled."
+            if state in ("succeeded", "expired"):
+                return f"It has {state}."
+        return None
 
 
 class ResultRecorder:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, get_args
 
 from ..app import App
 from ..core.errors import ArgumentError, suggest
-from ..core.key_functions import by_name
+from ..core.key_functions import arguments_by_name
 from ..core.options import Duration, moment, seconds
 from ..core.run import State
 from ..enqueue.call import Call
@@ -86,7 +86,7 @@ class Match:
                 )
             if self._call is not None:
                 self._named = partial(
-                    by_name(definition.signature), self._call.args, self._call.kwargs
+                    arguments_by_name(definition.signature), self._call.args, self._call.kwargs
                 )
 
     def __call__(self, record: Record) -> bool:

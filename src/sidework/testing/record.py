@@ -9,7 +9,7 @@ import msgspec
 from ..core.active_job import unwrapped
 from ..core.definition import Definition
 from ..core.errors import UnknownJob
-from ..core.key_functions import by_name
+from ..core.key_functions import arguments_by_name
 from ..core.payload import Fields, Payload, parse
 from ..core.run import State
 
@@ -62,7 +62,7 @@ class Record:
         with suppress(UnknownJob):
             if self.definition is not None:
                 signature, payload = self.definition.signature, self.parse()
-                return by_name(signature)(
+                return arguments_by_name(signature)(
                     *signature.load(payload.args, payload.kwargs, payload.zones)
                 )
         return self.kwargs

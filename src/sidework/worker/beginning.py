@@ -29,8 +29,8 @@ def begin(app: App, run: Run) -> Plan[None] | None:
     payload, job = run.payload, run.job
     if not payload.jid:
         payload.jid = new_id()
-    tied = payload.ties is not None or job.options.keep_result
-    if tied:
+    uses_features = payload.ties is not None or job.uses_features
+    if uses_features:
         features.attach(run)
     if payload.expires_at is not None and payload.verdict is None:
         _check_expiry(run)
@@ -49,7 +49,7 @@ def begin(app: App, run: Run) -> Plan[None] | None:
         raise _from_verdict(run)
     if run.stop_reason is not None:
         run.stop_if_asked(at_checkpoint=False)
-    return features.prepare(run) if tied or job.ties else None
+    return features.before_start(run) if uses_features else None
 
 
 def _begin_anew(app: App, run: Run) -> Plan[None] | None:

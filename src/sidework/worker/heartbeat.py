@@ -10,10 +10,9 @@ from ..core.logs import log
 from ..core.logs.formats import printable
 from ..ipc.shared_state import SharedState
 from ..storage.session import HeartbeatReply, WorkerSession
-from . import features
 from .prefetch import PrefetchBuffer
 from .process_info import ProcessInfo
-from .services import OrphanSweeper, Registrar, Ticker
+from .services import Services
 
 TICK = 1.0
 _SPREAD = 0.004  # For each other worker. A fleet that woke all at once for each due job would swamp Redis.
@@ -38,20 +37,14 @@ class Heartbeat:
         self._app, self._session, self._slots, self._shared = app, session, backlog.slots, shared
         self._report, self._metrics, self._tell = report, backlog.metrics, tell
         self._workers = 1
-        schedules = [
-            periodic for periodic in app.schedules.values() if periodic.shard is session.keys
-        ]
-        self._ticker, self._sweeper = Ticker(session, schedules), OrphanSweeper(session)
-        self._registrar = Registrar(app, session, with_names=report is not None)
+        self._services = Services(app, session, session.host.identity)
         self.tick_at, self.promote_at = 0.0, math.inf
 
     def restart(self) -> None:
         """Redis may have forgotten this worker."""
         if self._report is not None:
             self._report.forget()
-        self._registrar.restart()
-        self._ticker.restart()
-        self._sweeper.restart()
+        self._services.restart()
         self.tick_at = 0.0
 
     def tick(self, quiet: bool, leaving: bool) -> HeartbeatReply:
@@ -64,7 +57,7 @@ class Heartbeat:
             **self._report(self._slots.running(), quiet, status.rss, session.round_trip)
             if self._report
             else {},
-            features=features.registered(self._registrar.limits(), self._ticker.recorded),
+            features=self._services.before_heartbeat(),
             promotes=not quiet,
             leaving=leaving,
             keep_dead=self._app.keep_dead,
@@ -72,8 +65,7 @@ class Heartbeat:
         )
         status.lease_renewed_at = monotonic()
         self.tick_at, self._workers = status.lease_renewed_at + TICK, tick.workers
-        if tick.any_tied:
-            self._sweeper.consider(session.now())
+        self._services.after_heartbeat(tick.any_tied)
         self._expect(tick.next_due)
         for recovery in tick.recovered:
             held = printable(f" It held: {', '.join(recovery.blamed)}") if recovery.blamed else ""
@@ -92,9 +84,8 @@ class Heartbeat:
         self._expect(self._session.promote())
 
     def _serve(self) -> None:
-        for service in () if self._session.alone else (self._ticker, self._sweeper):
-            if service.due <= (now := self._session.now()):
-                service.step(now)
+        if not self._session.alone:
+            self._services.step()
 
     def hear(self, message: bytes) -> None:
         word, _, due = message.partition(b" ")
@@ -106,7 +97,7 @@ class Heartbeat:
             self.tick_at = 0.0
 
     def _expect(self, due: float | None) -> None:
-        services = () if self._session.alone else (self._ticker.due, self._sweeper.due)
+        services = () if self._session.alone else (self._services.due,)
         wait = min([math.inf if due is None else due, *services]) - self._session.now()
         if wait > 0:
             wait = max(wait, _BREATH) + random.uniform(0, _SPREAD * (self._workers - 1))

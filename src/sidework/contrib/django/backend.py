@@ -15,12 +15,11 @@ from django.utils.module_loading import import_string
 
 from ...core.definition import Definition
 from ...core.errors import ArgumentError, suggest
-from ...core.options import EnqueueOptions, Options, queue_name
+from ...core.options import queue_name
 from ...core.payload import Fields
 from ...enqueue.call import Call
 from ...enqueue.template import JobTemplate
-from ...features import results
-from ...job import JobOptions
+from ...features import option_parser, results
 from .api import BaseTaskBackend, base, exceptions, signals
 from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
 from .project import get_app
@@ -51,7 +50,7 @@ class Backend(BaseTaskBackend):
         try:
             for name in self._options.keys() - _OPTIONS:
                 raise ArgumentError(f"There is no option {name!r} here. {suggest(name, _OPTIONS)}")
-            Options().updated(self._options, JobOptions)
+            option_parser().for_job(self._options)
             self._queues = [queue_name("A queue", queue) for queue in sorted(self.queues)]
         except ArgumentError as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]: {error}") from None
@@ -156,8 +155,10 @@ class Backend(BaseTaskBackend):
             given["at"] = at if timezone.is_aware(at) else timezone.make_aware(at)
         if task.backend != definition.fn.task.backend:  # type: ignore[attr-defined]
             given["meta"] = {META: {"backend": task.backend}}
-        options = definition.options.updated({**given, "queue": task.queue_name}, EnqueueOptions)
-        target = JobTemplate(get_app().producer, definition.signature, options)
+        given["queue"] = task.queue_name
+        producer = get_app().producer
+        options = producer.option_parser.for_enqueue(given, definition.options)
+        target = JobTemplate(producer, definition.signature, options)
         return target.tied(described=True) if self.supports_get_result else target
 
 

@@ -82,6 +82,11 @@ class ChainState:
         self._stage: _Stage | None = None  # Other jobs find it for as long as this one has it.
         self._previous: dict[str, bytes] | None = None
 
+    @staticmethod
+    def of(run: Run) -> "ChainState | None":
+        """Return the state of a run that is part of a chain, or else None."""
+        return (run.feature_states or {}).get("chain")
+
     def succeed(self, run: Run, result: Any) -> None:
         if not self._tie["last"]:
             index = str(self._tie["index"])

@@ -1,0 +1,43 @@
+"""What `admin.why` says about batches, chains and their members."""
+
+from ...core.humanize import counted
+from ...storage import coordination
+from ...storage.keys import Keys
+from ...storage.plans import Plan
+from .status import status_of
+
+
+def explain_member(keys: Keys, batch_id: str) -> Plan[str | None]:
+    """Return why an unclaimed member of this batch will not run, if the batch is the reason."""
+    status = yield from status_of(keys, batch_id)
+    if status.state != "cancelled":
+        return None
+    return f"Its batch {batch_id} is cancelled, so the worker that takes it will drop it."
+
+
+def explain_batch(keys: Keys, id: str) -> Plan[str | None]:
+    """Return why a batch's callbacks or a chain's next stage have not run.
+
+    Returns None if no batch has this id.
+    """
+    if ":" in id:  # It could name one of a batch's other keys.
+        return None
+    status = yield from status_of(keys, id)
+    if status.state == "unknown":
+        return None
+
+    subject = "It is a batch"
+    if status.stages:
+        subject = f"It is a chain at stage {status.stage} of {status.stages}"
+    if status.state == "open":
+        return f"{subject} to which its producer is still adding."
+    if status.state == "running" and not status.pending:
+        return f"{subject}, and waits for a worker to look for more members in the outbox."
+    if status.state == "running":
+        return f"{subject}, and waits for {counted(status.pending, 'member')} of {status.total:,}."
+    if status.state == "stalled":
+        dead_ids = yield from coordination.dead_members(keys, id)
+        which = ", ".join(dead_ids) or "in a batch within it"
+        members = counted(status.dead, "dead member")
+        return f"{subject}, held by {members} ({which}); retry them to go on."
+    return f"{subject} that has ended: {status.state}."
