@@ -50,7 +50,7 @@ def test_it_starts_a_server_reloads_survives_broken_code_and_cleans_up(laptop):
     laptop.wait_for("ran")
 
     laptop.write("1 / 0", load=False)
-    command.wait_for_log("ZeroDivisionError").wait_for_log("the old workers go on")
+    command.wait_for_log("ZeroDivisionError").wait_for_log("the old workers keep running")
     assert 'jobs.py", line 6' in command.output
 
     deploy(laptop, 2)

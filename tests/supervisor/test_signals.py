@@ -248,7 +248,7 @@ def test_old_workers_go_on_if_the_new_code_does_not_boot(project, jobs, hups):
         pool.signal(SIGHUP)
         project.wait_for("importing", count)
     project.release("import")
-    pool.wait_for_log("RuntimeError: bad deploy").wait_for_log("the old workers go on")
+    pool.wait_for_log("RuntimeError: bad deploy").wait_for_log("the old workers keep running")
     jobs.quick.enqueue()
     assert project.wait_for("quick")[0].pid == old.pid
     assert not project.events("quiet")

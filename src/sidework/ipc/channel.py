@@ -1,23 +1,28 @@
-"""How a supervisor and its worker talk: lines of JSON over a socket, and what the first of them says."""
+"""The connection between a supervisor and one of its workers: lines of JSON over a socket."""
 
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from ..core.settings import Settings
+from .messages import encode
+
+Incoming = Any
 
 
 class LaunchConfig(msgspec.Struct, frozen=True):
-    """All that a worker process is started with."""
+    """Everything that a worker process is started with."""
 
-    app: str
+    app: str  # As MODULE:APP.
     settings: Settings
     log_level: str | None = None
     log_format: str = "text"
     logfile: str | None = None
-    max_memory: int | None = None  # MB.
+    max_memory: int | None = None  # In MB.
+    # Whether to wait for Redis without a time limit, because the URL has worked before.
     wait_for_redis: bool = msgspec.field(default=False, name="patient")
 
     @property
@@ -26,24 +31,32 @@ class LaunchConfig(msgspec.Struct, frozen=True):
 
 
 class Channel:
-    """A message is a word with any JSON values. Sending to a peer that has gone does nothing."""
+    """One end of the connection. `decode` turns a line from the other end into a message."""
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(
+        self, sock: socket.socket, decode: Callable[[bytes], Incoming] = msgspec.json.decode
+    ) -> None:
         self.socket = sock
-        self._buffer = b""
+        self._decode = decode
+        self._partial_line = b""
 
-    def send(self, *message: Any) -> None:
+    def send(self, message: Any, *rest: Any) -> None:
+        """Send a message. If the other end has gone, nothing happens."""
         with suppress(OSError):
-            self.socket.sendall(msgspec.json.encode(message) + b"\n")
+            self.socket.sendall(
+                (msgspec.json.encode([message, *rest]) if rest else encode(message)) + b"\n"
+            )
 
-    def receive(self) -> list[list[Any]] | None:
-        """The messages that one read completes, or None if the peer has gone."""
+    def receive(self) -> list[Incoming] | None:
+        """Read once, and return the complete messages, or None if the other end has gone."""
         try:
             data = self.socket.recv(1 << 16)
         except ConnectionError:
             return None
-        *lines, self._buffer = (self._buffer + data).split(b"\n")
-        return [msgspec.json.decode(line) for line in lines] if data else None
+        if not data:
+            return None
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        return [self._decode(line) for line in lines]
 
 
 Launch = LaunchConfig

@@ -57,3 +57,31 @@ class JobStuck(msgspec.Struct, frozen=True, array_like=True, tag="stuck"):
 
 # Everything that a worker sends to its supervisor.
 Report = Event | Loaded | Failed | JobStuck
+
+_EVENT_NAMES = frozenset(Event)
+
+
+def encode(message: Command | Report) -> bytes:
+    """Returns a message as a JSON array of its name followed by its fields."""
+    return msgspec.json.encode([message] if isinstance(message, str) else message)
+
+
+def decode_command(line: bytes) -> Command:
+    """Returns the command that a supervisor has sent."""
+    (command,) = msgspec.json.decode(line, type=tuple[Command])
+    return command
+
+
+def decode_report(line: bytes) -> Report | None:
+    """Returns the report that a worker has sent, or None if it is of an unknown kind.
+
+    After a restart onto new code, a worker may be newer than its supervisor.
+    """
+    values = msgspec.json.decode(line)
+    if values[0] in _EVENT_NAMES:
+        return Event(values[0])
+    try:
+        report: Report = msgspec.convert(values, Loaded | Failed | JobStuck)
+    except msgspec.ValidationError:
+        return None
+    return report

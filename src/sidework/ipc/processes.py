@@ -1,4 +1,4 @@
-"""What a supervisor and its workers both do to processes."""
+"""Operations on processes that both the supervisor and its workers need."""
 
 import os
 from contextlib import suppress
@@ -7,17 +7,20 @@ from ..core.version import VERSION
 
 
 def set_title(tag: str, state: str) -> None:
-    """Set what `ps` shows, in place of a command line that may hold secrets."""
+    """Set the title that `ps` shows, replacing a command line that may contain secrets."""
     from setproctitle import setproctitle
 
-    setproctitle(" ".join(filter(None, ["sidework", VERSION, tag, state])))
+    setproctitle(" ".join(part for part in ("sidework", VERSION, tag, state) if part))
 
 
 def kill_descendants(pid: int | None = None) -> None:
-    """End what a cut-off job has started, or it would go on beside the job's next run."""
+    """Kill all descendants of a process, by default this one.
+
+    The subprocesses of an interrupted job would otherwise run on beside its next attempt.
+    """
     import psutil
 
-    with suppress(psutil.Error, OSError):  # Reading /proc takes a descriptor.
+    with suppress(psutil.Error, OSError):  # Reading /proc needs a free file descriptor.
         for process in psutil.Process(pid or os.getpid()).children(recursive=True):
             with suppress(psutil.Error, OSError):
                 process.kill()

@@ -1,39 +1,42 @@
-"""The signals that `sidework run` obeys. The supervisor acts on them, whichever of its processes they reach."""
+"""The signals of `sidework run`. The supervisor acts on them, whichever process they reach."""
 
 import signal
 
+from .messages import Command
+
+_COMMAND_BY_NAME = {
+    "SIGTERM": Command.STOP,
+    "SIGINT": Command.INTERRUPT,
+    "SIGTSTP": Command.QUIET,
+    "SIGUSR1": Command.QUIET,
+    "SIGQUIT": Command.DRAIN,
+    "SIGTTIN": Command.DUMP_STACKS,
+    "SIGUSR2": Command.REOPEN_LOG,
+    "SIGHUP": Command.RESTART,
+}
+# The command for each signal number that this platform has.
 SIGNALS = {
-    getattr(signal, name): order
-    for name, order in {
-        "SIGTERM": "stop",
-        "SIGINT": "interrupt",
-        "SIGTSTP": "quiet",
-        "SIGUSR1": "quiet",
-        "SIGQUIT": "drain",
-        "SIGTTIN": "dump",
-        "SIGUSR2": "reopen",
-        "SIGHUP": "restart",
-    }.items()
+    getattr(signal, name): command
+    for name, command in _COMMAND_BY_NAME.items()
     if hasattr(signal, name)
 }
-# Makes a worker write out its threads' stacks without the GIL.
+# Makes a worker write its threads' stacks, which it can do without the GIL.
 DUMP_SIGNAL = getattr(signal, "SIGVTALRM", signal.SIGTERM)
 
 
-def forward_signals(fd: int, *others: int) -> None:
-    """Have each signal do nothing but write its number to a pipe, starting with those that were held back."""
+def forward_signals(fd: int, *other_signals: int) -> None:
+    """Make each signal only write its number to the pipe `fd`, and unblock any that are pending."""
     signal.set_wakeup_fd(fd, warn_on_full_buffer=False)
-    for number in (*SIGNALS, *others):
-        signal.signal(
-            number, lambda *_: None
-        )  # Not SIG_IGN, which a job's subprocess would inherit.
+    for number in (*SIGNALS, *other_signals):
+        # Not SIG_IGN, which a job's subprocess would inherit.
+        signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
 
 def resume_forwarding(fd: int) -> None:
-    """Forward signals again after code that may have reset them. Its own handlers stay."""
-    own = {number: signal.getsignal(number) for number in SIGNALS}
+    """Forward signals again after app code that may have reset them, keeping the app's handlers."""
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}
     forward_signals(fd)
-    for number, handler in own.items():
+    for number, handler in handlers.items():
         if callable(handler) and handler is not signal.default_int_handler:
             signal.signal(number, handler)

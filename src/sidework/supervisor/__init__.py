@@ -1,1 +1,1 @@
-"""Keeps a pool of worker processes. It imports no user code, so no job can hold it up."""
+"""Runs a pool of worker processes. It imports no user code, so no job can block it."""

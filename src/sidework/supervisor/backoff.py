@@ -1,39 +1,46 @@
-"""How long to wait before the next start when workers keep dying."""
+"""The pause before the next worker is started, when workers keep dying or failing to start."""
 
 from time import monotonic
 
 from ..core.logs import log
 
-_SETTLED = 10.0  # A worker that has lived this long did not die of its own start.
-_FREE_DEATHS = 4  # As many as it takes to find a poison job.
-# A worker that gets as far as ready does work, and a run of poison jobs must not bring that to a halt.
-_LONGEST_AFTER_DEATH, _LONGEST_AFTER_FAILED_START = 1.0, 30.0
+_STABLE_AFTER = 10.0  # A worker that has lived this many seconds did not die of its start.
+_DEATHS_WITHOUT_PAUSE = 4  # As many as it takes to identify a job that kills its worker.
+# Short, because a worker that became ready runs jobs, and a series of such jobs must not stop that.
+_MAX_PAUSE_AFTER_DEATH = 1.0
+_MAX_PAUSE_AFTER_FAILED_START = 30.0
 
 
 class Backoff:
-    """The pause doubles each time, from a quarter of a second."""
+    """A pause that starts at a quarter of a second and doubles with each failure."""
 
     def __init__(self) -> None:
-        self._deaths = self._failed_starts = 0
-        self._until = 0.0
+        self._deaths = 0
+        self._failed_starts = 0
+        self._paused_until = 0.0
 
     @property
-    def waiting(self) -> bool:
-        return monotonic() < self._until
+    def paused(self) -> bool:
+        """Whether it is too soon to start a worker."""
+        return monotonic() < self._paused_until
 
-    def started(self) -> None:
+    def record_start(self) -> None:
+        """Record that a worker became ready."""
         self._failed_starts = 0
 
-    def did_not_start(self) -> None:
+    def record_failed_start(self) -> None:
+        """Record that a worker ended before it was ready."""
         self._failed_starts += 1
-        self._pause(self._failed_starts, _LONGEST_AFTER_FAILED_START)
+        self._pause(self._failed_starts, _MAX_PAUSE_AFTER_FAILED_START)
 
-    def died(self, age: float) -> None:
-        self._deaths = 1 if age >= _SETTLED else self._deaths + 1
-        if self._deaths > _FREE_DEATHS:
-            self._pause(self._deaths - _FREE_DEATHS, _LONGEST_AFTER_DEATH)
+    def record_death(self, age: float) -> None:
+        """Record that a ready worker died, `age` seconds after it was started."""
+        self._deaths = 1 if age >= _STABLE_AFTER else self._deaths + 1
+        if self._deaths > _DEATHS_WITHOUT_PAUSE:
+            self._pause(self._deaths - _DEATHS_WITHOUT_PAUSE, _MAX_PAUSE_AFTER_DEATH)
 
-    def _pause(self, count: int, longest: float) -> None:
-        pause = min(2 ** min(count, 10) / 8, longest)
-        self._until = monotonic() + pause
-        log.warning("No worker is started for %g s", pause)
+    def _pause(self, failures: int, max_seconds: float) -> None:
+        doublings = min(failures - 1, 10)
+        seconds = min(0.25 * 2**doublings, max_seconds)
+        self._paused_until = monotonic() + seconds
+        log.warning("No worker is started for %g s", seconds)

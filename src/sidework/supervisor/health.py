@@ -1,4 +1,4 @@
-"""`--health`: serves the probes' answers over HTTP."""
+"""Serves the probes over HTTP, for `--health`."""
 
 import socket
 import socketserver
@@ -11,7 +11,7 @@ from .probes import Probes
 
 
 def serve(probes: Probes, host: str, port: int) -> None:
-    """Answer on a thread, for as long as the process lives."""
+    """Serve /live and /ready on a thread, for as long as the process lives."""
     try:
         server = _Server(probes, host, port)
     except OSError as error:
@@ -20,7 +20,8 @@ def serve(probes: Probes, host: str, port: int) -> None:
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    allow_reuse_address = True
+    daemon_threads = True
 
     def __init__(self, probes: Probes, host: str, port: int) -> None:
         self.checks = {"/live": probes.live, "/ready": probes.ready}
@@ -34,7 +35,7 @@ class _Server(socketserver.ThreadingTCPServer):
             self.process_request_thread(request, client_address)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        pass  # A prober that hangs up early.
+        pass  # A client has closed its connection early.
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -42,10 +43,13 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 5
 
     def do_GET(self) -> None:
-        if check := self.server.checks.get(self.path.partition("?")[0]):
-            code, text = (200, b"ok\n") if check() else (503, b"no\n")
-        else:
+        check = self.server.checks.get(self.path.partition("?")[0])
+        if check is None:
             code, text = 404, b"try /live or /ready\n"
+        elif check():
+            code, text = 200, b"ok\n"
+        else:
+            code, text = 503, b"no\n"
         self.send_response(code)
         self.send_header("Content-Type", "text/plain")
         self.send_header("Content-Length", str(len(text)))

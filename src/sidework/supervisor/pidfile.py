@@ -1,4 +1,4 @@
-"""The file that tells a deploy script whom to signal."""
+"""The pidfile, which tells a deploy script which process to signal."""
 
 import fcntl
 import os
@@ -10,7 +10,10 @@ from ..core.errors import Error
 
 @contextmanager
 def pidfile(path: str) -> Iterator[None]:
-    """A lock on the file, not the pid in it, tells a live one from a stale one, since pids are reused."""
+    """Keep this process's pid in a locked file. Raises Error if another process has the lock.
+
+    The lock tells a live pidfile from a stale one. The pid cannot, since pids are reused.
+    """
     path = os.path.abspath(path)
     fd = _lock(path)
     try:
@@ -39,8 +42,9 @@ def _lock(path: str) -> int:
             pid = os.read(fd, 32).decode(errors="replace").strip()
             os.close(fd)
             raise Error(
-                f"sidework is already running as pid {pid}. Stop it, or use another pidfile than {path}."
+                f"sidework is already running as pid {pid}. "
+                f"Stop it, or use another pidfile than {path}."
             ) from None
-        if os.fstat(fd).st_nlink:  # Or its last owner removed it just now.
+        if os.fstat(fd).st_nlink:  # Otherwise its last owner has just removed it.
             return fd
         os.close(fd)

@@ -1,177 +1,207 @@
-"""Decides which worker processes there should be."""
+"""Decides which worker processes should exist, and starts and retires them."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from time import monotonic
 
 import msgspec
 
 from ..core.logs import log
 from ..ipc.channel import LaunchConfig
+from ..ipc.messages import Command
 from .backoff import Backoff
 from .child import Child
 
-_CHANGES = {
-    ("working", "quiet"): "quiet",
-    ("working", "drain"): "draining",
-    ("quiet", "restart"): "working",
-    ("quiet", "drain"): "stopping",
-    ("draining", "quiet"): "stopping",
+# Seconds. It is longer than a worker takes to report that it has found nothing to do.
+_REQUEUE_GRACE = 1.0
+
+
+class PoolState(Enum):
+    """What the pool as a whole is doing."""
+
+    WORKING = auto()  # Workers take jobs, and one that ends is replaced.
+    QUIET = auto()  # Workers take no jobs. The supervisor stays until it is told to stop.
+    DRAINING = auto()  # Workers empty their queues. Only one that dies is replaced.
+    STOPPING = auto()  # The supervisor exits when the last worker has.
+
+
+# STOP and INTERRUPT lead to STOPPING from every state. Other commands leave the state as it is.
+_TRANSITIONS = {
+    (PoolState.WORKING, Command.QUIET): PoolState.QUIET,
+    (PoolState.WORKING, Command.DRAIN): PoolState.DRAINING,
+    (PoolState.QUIET, Command.RESTART): PoolState.WORKING,
+    (PoolState.QUIET, Command.DRAIN): PoolState.STOPPING,
+    (PoolState.DRAINING, Command.QUIET): PoolState.STOPPING,
 }
-_ENCORE = 1.0  # Longer than it takes to hear that a worker has found nothing to do.
 
 
 class Pool:
-    """`tend` starts and retires workers until the pool is as it should be. `spawn` starts one."""
+    """The worker processes of one supervisor.
+
+    `spawn` starts a worker. `on_booted` is called the first time that all of them are ready.
+    """
 
     def __init__(
         self,
-        launch: LaunchConfig,
+        config: LaunchConfig,
         size: int,
         spawn: Callable[[LaunchConfig], Child],
         on_booted: Callable[[], None],
     ) -> None:
-        self.children: dict[int, Child] = {}
-        self.state = "working"  # Or "quiet", "draining" or "stopping".
-        self.failure: str | None = None  # Why the supervisor is to exit with an error.
-        self._launch, self._size, self._spawn, self._on_booted = launch, size, spawn, on_booted
-        self._booted = False  # Whether all the workers have been ready at once.
+        self.children: dict[int, Child] = {}  # By pid.
+        self.state = PoolState.WORKING
+        self.failure: str | None = None  # The error that the supervisor is to exit with.
+        self._config = config
+        self._size = size
+        self._spawn = spawn
+        self._on_booted = on_booted
+        self._booted = False
         self._backoff = Backoff()
-        self._suspects = False
-        self._encore_until = 0.0
-        self._home = _logical_directory()
+        self._needs_isolated_worker = False
+        self._restart_one_until = 0.0
+        self._directory = _logical_directory()
 
     @property
-    def over(self) -> bool:
+    def finished(self) -> bool:
         """Whether the supervisor has nothing more to wait for."""
-        if self.children or self.state == "quiet":
+        if self.children or self.state is PoolState.QUIET:
             return False
-        return self.state == "stopping" or not (
-            self._size or (self._suspects and self.state == "working")
-        )
+        if self.state is PoolState.STOPPING:
+            return True
+        if self.state is PoolState.WORKING and self._needs_isolated_worker:
+            return False
+        return self._size == 0
 
-    def order(self, order: str) -> None:
-        """Act on a signal to the supervisor."""
-        stops = order in ("stop", "interrupt")
-        self.state = "stopping" if stops else _CHANGES.get((self.state, order), self.state)
-        if order == "restart":
-            if self.state != "working":
+    def handle(self, command: Command) -> None:
+        """Carry out a command that is meant for the whole pool."""
+        if command in (Command.STOP, Command.INTERRUPT):
+            self.state = PoolState.STOPPING
+        else:
+            self.state = _TRANSITIONS.get((self.state, command), self.state)
+        if command is Command.RESTART:
+            if self.state is not PoolState.WORKING:
                 return
             log.info("Restarting the workers, one at a time")
             self._backoff = Backoff()
             with suppress(OSError):
-                os.chdir(self._home)
+                os.chdir(self._directory)
         for child in self.children.values():
-            child.order(order)
+            child.handle(command)
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
+        """Start and retire workers until the pool is as it should be."""
         self._check_booted()
-        if not self._size and monotonic() < self._encore_until:
-            self._size, self._encore_until = 1, 0.0
-        if self.state not in ("working", "draining") or self._backoff.waiting:
+        if self._size == 0 and monotonic() < self._restart_one_until:
+            self._size = 1
+            self._restart_one_until = 0.0
+        if self.state in (PoolState.QUIET, PoolState.STOPPING) or self._backoff.paused:
             return
-        if self.state == "working":
-            self._roll()
-            if self._suspects and not any(child.settings.alone for child in self.children.values()):
-                self._suspects = False
-                self._start(alone=True)
-        for _ in range(self._size - len(self._in_pool)):
-            self._start()
+        if self.state is PoolState.WORKING:
+            self._replace_outdated()
+            has_isolated_worker = any(child.settings.alone for child in self.children.values())
+            if self._needs_isolated_worker and not has_isolated_worker:
+                self._needs_isolated_worker = False
+                self._start_worker(isolated=True)
+        for _ in range(self._size - len(self._members)):
+            self._start_worker()
 
-    def welcome(self, child: Child) -> None:
-        """A worker is ready."""
-        child.said_ready = True
-        self._backoff.started()
+    def on_ready(self, child: Child) -> None:
+        """Record that a worker is ready."""
+        child.reported_ready = True
+        self._backoff.record_start()
         self._check_booted()
 
-    def dismiss(self, child: Child) -> None:
-        """A worker is leaving for good."""
-        if child.in_pool and len(self._in_pool) <= self._size:
+    def on_leaving(self, child: Child) -> None:
+        """Shrink the pool for a worker that is leaving and is not to be replaced."""
+        if child.in_pool and len(self._members) <= self._size:
             self._size -= 1
         child.in_pool = False
 
-    def isolate(self) -> None:
-        """Some job has to run in a process by itself."""
-        self._suspects = True
+    def request_isolated_worker(self) -> None:
+        """Have a worker started that runs quarantined jobs one at a time."""
+        self._needs_isolated_worker = True
 
-    def remove(self, child: Child) -> None:
-        """A worker has ended."""
-        if self.state == "draining" and not (child.died and child.ready):
-            self.dismiss(child)
+    def on_exit(self, child: Child) -> None:
+        """Remove a worker whose process has ended."""
+        died_at_work = child.died and child.ready
+        if self.state is PoolState.DRAINING and not died_at_work:
+            self.on_leaving(child)
         del self.children[child.pid]
-        if (
-            not child.in_pool
-            and child.shared.running()
-            and self._launch.settings.idle_exit is not None
-        ):
-            # Its jobs go back to their queues, which the others may just have left as empty.
-            self._encore_until = monotonic() + _ENCORE
-        if not child.died:
-            return
-        if not child.ready:
-            self._did_not_start(child.exit_reason())
-            return
-        log.error("%s", child.exit_reason())
-        if child.settings.alone:
-            self.isolate()  # It may have left other suspects.
-        elif self.state != "stopping":
-            self._backoff.died(monotonic() - child.started)
+
+        exits_when_idle = self._config.settings.idle_exit is not None
+        if exits_when_idle and not child.in_pool and child.shared.running():
+            # Its jobs are about to be requeued, so start one more worker if the others have left.
+            self._restart_one_until = monotonic() + _REQUEUE_GRACE
+
+        if died_at_work:
+            log.error("%s", child.exit_reason())
+            if child.settings.alone:
+                self.request_isolated_worker()  # More quarantined jobs may be waiting.
+            elif self.state is not PoolState.STOPPING:
+                self._backoff.record_death(age=monotonic() - child.started_at)
+        elif child.died:
+            self._on_failed_start(child.exit_reason())
 
     @property
-    def _in_pool(self) -> list[Child]:
+    def _members(self) -> list[Child]:
+        """The workers that count toward the pool's size."""
         return [child for child in self.children.values() if child.in_pool]
 
     def _check_booted(self) -> None:
-        if not self._booted and 0 < self._size <= sum(child.ready for child in self._in_pool):
+        if not self._booted and 0 < self._size <= sum(child.ready for child in self._members):
             self._booted = True
             self._on_booted()
 
-    def _roll(self) -> None:
+    def _replace_outdated(self) -> None:
         """Replace outdated workers one at a time, each only once its successor is ready."""
-        outdated = [child for child in self._in_pool if child.outdated]
-        if outdated and all(child.ready for child in self._in_pool):
-            if len(self._in_pool) > self._size:
+        outdated = [child for child in self._members if child.outdated]
+        if outdated and all(child.ready for child in self._members):
+            if len(self._members) > self._size:
                 outdated.pop(0).retire()
-            if outdated and len(self._in_pool) == self._size:
-                self._start()
+            if outdated and len(self._members) == self._size:
+                self._start_worker()
 
-    def _did_not_start(self, why: str) -> None:
+    def _on_failed_start(self, reason: str) -> None:
         if self.failure is not None:
             return
-        if not self._booted and self.state != "stopping":
-            self.failure = why
-            self.order("stop")
-        elif self.state == "draining":
-            self.failure = why
+        if not self._booted and self.state is not PoolState.STOPPING:
+            self.failure = reason
+            self.handle(Command.STOP)
+        elif self.state is PoolState.DRAINING:
+            self.failure = reason
         else:
-            log.error("%s", why)
-            if any(child.outdated for child in self._in_pool):
-                log.error("The new code did not boot, so the old workers go on")
-            for child in self._in_pool:
+            log.error("%s", reason)
+            if any(child.outdated for child in self._members):
+                log.error("The new code did not boot, so the old workers keep running")
+            for child in self._members:
                 child.outdated = False
-            if self.state != "stopping":
-                self._backoff.did_not_start()
+            if self.state is not PoolState.STOPPING:
+                self._backoff.record_failed_start()
 
-    def _start(self, alone: bool = False) -> None:
+    def _start_worker(self, isolated: bool = False) -> None:
         if self.failure is not None:
             self._size = 0
             return
-        settings = self._launch.settings.for_suspects() if alone else self._launch.settings
+        settings = self._config.settings
+        if isolated:
+            settings = settings.for_suspects()
+        config = msgspec.structs.replace(
+            self._config, settings=settings, wait_for_redis=self._booted
+        )
         try:
-            child = self._spawn(
-                msgspec.structs.replace(self._launch, settings=settings, wait_for_redis=self._booted)
-            )
+            child = self._spawn(config)
         except OSError as error:
-            self._did_not_start(f"A worker could not be started: {error}")
+            self._on_failed_start(f"A worker could not be started: {error}")
             return
         self.children[child.pid] = child
-        if self.state == "draining":
-            child.order("drain")
+        if self.state is PoolState.DRAINING:
+            child.handle(Command.DRAIN)
 
 
 def _logical_directory() -> str:
-    """The current directory by the name that the shell knows, since a deploy may point that symlink elsewhere."""
+    """Returns the current directory with its symlinks unresolved, as a deploy may repoint one."""
     with suppress(KeyError, OSError):
         if os.path.samefile(os.environ["PWD"], "."):
             return os.environ["PWD"]

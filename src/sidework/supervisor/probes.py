@@ -4,7 +4,7 @@ from time import monotonic
 
 from ..ipc.shared_state import STALLED_AFTER
 from .child import Child
-from .pool import Pool
+from .pool import Pool, PoolState
 
 # If one of a worker's two loops makes this many rounds while the other makes none, the other
 # is stalled and not merely slow.
@@ -28,11 +28,11 @@ class Probes:
     def ready(self) -> bool:
         """Returns whether some worker is connected and takes jobs when it has a free slot."""
         children = list(self._pool.children.values())
-        return self._pool.state == "working" and any(map(_takes_jobs, children))
+        return self._pool.state is PoolState.WORKING and any(map(_takes_jobs, children))
 
 
 def _takes_jobs(child: Child) -> bool:
-    if child.quiet or child.frozen:
+    if child.quiet or child.suspended:
         return False
     return child.ready and child.in_pool and bool(child.shared.status.connected)
 
@@ -40,8 +40,8 @@ def _takes_jobs(child: Child) -> bool:
 def _stalled(child: Child) -> bool:
     status = child.shared.status
     cutoff = monotonic() - STALLED_AFTER
-    just_resumed = not child.frozen and child.thawed > cutoff
-    if child.quiet or child.started > cutoff or just_resumed:
+    just_resumed = not child.suspended and child.resumed_at > cutoff
+    if child.quiet or child.started_at > cutoff or just_resumed:
         return False
     if status.stalled:
         return True
@@ -55,4 +55,4 @@ def _stalled(child: Child) -> bool:
     if not leads:
         return False
     # A job that holds the GIL slows both loops alike, and would do so again after a restart.
-    return child.frozen or not child.shared.running() or max(leads) >= _MAX_LEAD
+    return child.suspended or not child.shared.running() or max(leads) >= _MAX_LEAD

@@ -1,8 +1,9 @@
-"""Ends the processes that a killed worker leaves behind, or they would go on beside their job's next run.
+"""Kills the processes that a dead worker leaves, which would run beside their job's next attempt.
 
-By then they have another parent, so they are known by a mark: a value of their own for a resource limit that
-Linux no longer enforces. Unlike a variable, that passes through every fork and exec, whatever `env=` says. Unlike
-a process group, it leaves them within reach of the terminal and of a signal to the pool.
+By then they have another parent, so they are recognized by a marker: a random value for a resource
+limit that Linux no longer enforces. Unlike an environment variable, it survives every fork and
+exec, whatever `env=` says. Unlike a new process group, it leaves them within reach of the terminal
+and of a signal to the pool.
 """
 
 import os
@@ -15,16 +16,16 @@ _RLIMIT_LOCKS = 10
 
 
 class Subprocesses:
-    """All that a worker will start, and that those start in turn. It finds none except on Linux."""
+    """All the descendants that a worker will have. They can be found only on Linux."""
 
-    def __init__(self, worker: int) -> None:
-        self._mark = (int.from_bytes(os.urandom(7)), resource.RLIM_INFINITY)
+    def __init__(self, worker_pid: int) -> None:
+        self._marker = (int.from_bytes(os.urandom(7)), resource.RLIM_INFINITY)
         if sys.platform == "linux":
             with suppress(OSError):
-                resource.prlimit(worker, _RLIMIT_LOCKS, self._mark)
+                resource.prlimit(worker_pid, _RLIMIT_LOCKS, self._marker)
 
     def kill(self) -> None:
-        """Spares those that have left our session, as a program that is meant to stay does."""
+        """Kill them, except those that have left our session, as a daemon does."""
         killed: set[int] = set()
         while found := self._find() - killed:  # One may have forked meanwhile.
             killed |= found
@@ -37,9 +38,7 @@ class Subprocesses:
         if sys.platform == "linux":
             for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
                 with suppress(OSError):
-                    if (
-                        os.getsid(pid) == os.getsid(0)
-                        and resource.prlimit(pid, _RLIMIT_LOCKS) == self._mark
-                    ):
+                    in_our_session = os.getsid(pid) == os.getsid(0)
+                    if in_our_session and resource.prlimit(pid, _RLIMIT_LOCKS) == self._marker:
                         found.add(pid)
         return found

@@ -1,4 +1,4 @@
-"""The supervisor's loop: it hears signals, messages and exits, and passes each to whatever acts on it."""
+"""The supervisor's main loop, which dispatches signals, worker reports and worker exits."""
 
 import os
 import selectors
@@ -8,151 +8,171 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import Any
 
 from ..core import logs
 from ..core.errors import Error
 from ..ipc.channel import LaunchConfig
+from ..ipc.messages import Command, Event, Failed, JobStuck, Loaded, Report
 from ..ipc.processes import set_title
 from ..ipc.signals import SIGNALS, forward_signals
 from .child import Child
 from .leases import LeaseKeeper
 from .monitor import Monitor
-from .pool import Pool
+from .pool import Pool, PoolState
 from .probes import Probes
 from .systemd import Systemd
 
-_ROUND = 0.25
+_CHECK_INTERVAL = 0.25
 
 
 class Supervisor:
-    """`run` blocks until the pool has ended. `on_ready` is called when every worker first is."""
+    """Runs a pool of `size` worker processes.
+
+    `health_address` is where to serve the probes, if anywhere. `on_ready` is called the first time
+    that all the workers are ready.
+    """
 
     def __init__(
         self,
-        launch: LaunchConfig,
+        config: LaunchConfig,
         size: int,
-        health: tuple[str, int] | None,
+        health_address: tuple[str, int] | None,
         on_ready: Callable[[], None],
     ) -> None:
-        self._launch, self._on_ready = launch, on_ready
-        self._pool = Pool(launch, size, self._spawn, self._announce)
-        self._keeper, self._systemd = LeaseKeeper(), Systemd()
-        self._warden = Monitor(self._pool, self._keeper, launch.max_memory)
+        self._config = config
+        self._on_ready = on_ready
+        self._pool = Pool(config, size, self._spawn, self._on_booted)
+        self._leases = LeaseKeeper()
+        self._systemd = Systemd()
+        self._monitor = Monitor(self._pool, self._leases, config.max_memory)
         self._probes = Probes(self._pool)
-        if health is not None:
-            from .health import (
-                serve,  # http.server costs memory that most supervisors need not spend.
-            )
+        if health_address is not None:
+            # Imported here because http.server costs memory that most supervisors do not need.
+            from .health import serve
 
-            serve(self._probes, *health)
+            serve(self._probes, *health_address)
+
         self._selector = selectors.DefaultSelector()
-        self._signals, wakeup = os.pipe()
-        for fd in (self._signals, wakeup):
+        self._signal_pipe, wakeup_fd = os.pipe()
+        for fd in (self._signal_pipe, wakeup_fd):
             os.set_blocking(fd, False)
-        forward_signals(wakeup, signal.SIGCHLD)
-        self._selector.register(self._signals, selectors.EVENT_READ, self._hear_own_signals)
+        forward_signals(wakeup_fd, signal.SIGCHLD)
+        self._watch(self._signal_pipe, self._handle_own_signals)
 
     def run(self) -> None:
-        """Raises Error if the app cannot boot."""
+        """Block until the pool has finished. Raises Error if the app cannot boot."""
         pool = self._pool
-        pool.tend()
-        while not pool.over:
-            set_title(
-                self._launch.settings.tag, "supervisor" + " stopping" * (pool.state != "working")
-            )
-            self._systemd.report(
-                stopping=pool.state in ("draining", "stopping"), live=self._probes.live()
-            )
-            for key, _ in self._selector.select(min(_ROUND, self._warden.next_due - monotonic())):
-                key.data()
+        pool.maintain()
+        while not pool.finished:
+            self._publish_state()
+            timeout = min(_CHECK_INTERVAL, self._monitor.next_kill_at - monotonic())
+            for key, _ in self._selector.select(timeout):
+                on_readable = key.data
+                on_readable()
             self._reap()
-            self._warden.patrol()
-            pool.tend()
-        self._keeper.finish()
+            self._monitor.check()
+            pool.maintain()
+        self._leases.finish()
         if pool.failure is not None:
             raise Error(pool.failure)
 
-    def _announce(self) -> None:
+    def _publish_state(self) -> None:
+        state = self._pool.state
+        title = "supervisor" if state is PoolState.WORKING else "supervisor stopping"
+        set_title(self._config.settings.tag, title)
+        stopping = state in (PoolState.DRAINING, PoolState.STOPPING)
+        self._systemd.report(stopping=stopping, live=self._probes.live())
+
+    def _on_booted(self) -> None:
         self._systemd.notify("READY=1")
         self._on_ready()
 
-    def _spawn(self, launch: LaunchConfig) -> Child:
-        child = Child(launch)
-        self._selector.register(
-            child.channel.socket, selectors.EVENT_READ, partial(self._hear_messages, child)
-        )
-        self._selector.register(
-            child.signals, selectors.EVENT_READ, partial(self._hear_signals, child)
-        )
+    def _spawn(self, config: LaunchConfig) -> Child:
+        child = Child(config)
+        self._watch(child.channel.socket, partial(self._read_reports, child))
+        self._watch(child.signal_pipe, partial(self._handle_child_signals, child))
         return child
 
-    def _hear_own_signals(self) -> None:
-        for order in self._orders(self._signals):
-            if order == "reopen":
-                logs.reopen(self._launch.logfile)
-            self._pool.order(order)
+    def _handle_own_signals(self) -> None:
+        for command in self._read_signals(self._signal_pipe):
+            if command is Command.REOPEN_LOG:
+                logs.reopen(self._config.logfile)
+            self._pool.handle(command)
 
-    def _hear_signals(self, child: Child) -> None:
-        self._hear_own_signals()  # If they went to the whole group, that comes first.
-        for order in self._orders(child.signals):
-            child.order(order)
+    def _handle_child_signals(self, child: Child) -> None:
+        self._handle_own_signals()  # A signal to the whole group applies to the pool first.
+        for command in self._read_signals(child.signal_pipe):
+            child.handle(command)
 
-    def _orders(self, pipe: int) -> list[str]:
+    def _read_signals(self, pipe: int) -> list[Command]:
         try:
             numbers = os.read(pipe, 256)
         except BlockingIOError:
             return []
         if not numbers:
-            self._forget(pipe)
+            self._unwatch(pipe)
         return [SIGNALS[number] for number in numbers if number in SIGNALS]
 
-    def _hear_messages(self, child: Child) -> None:
+    def _read_reports(self, child: Child) -> None:
         with suppress(BlockingIOError):
-            while (messages := child.channel.receive()) is not None:
-                for message in messages:
-                    self._hear(child, *message)
-            self._forget(child.channel.socket)
+            while (reports := child.channel.receive()) is not None:
+                for report in reports:
+                    self._handle_report(child, report)
+            self._unwatch(child.channel.socket)
 
-    def _hear(self, child: Child, *message: Any) -> None:
-        match message:
-            case "loaded", identity, url:
-                child.identity, child.url = identity, url
-                self._hear_signals(child)  # What came during boot holds before the first claim.
-                child.order("go")
-            case ("ready",):
-                self._pool.welcome(child)
-            case "failed", why:
-                child.failure = why
-            case ("stopping",):
+    def _handle_report(self, child: Child, report: Report | None) -> None:
+        match report:
+            case Loaded():
+                child.identity = report.identity
+                child.redis_url = report.redis_url
+                # Signals that came during boot must take effect before the first claim.
+                self._handle_child_signals(child)
+                child.handle(Command.START)
+            case Event.READY:
+                self._pool.on_ready(child)
+            case Event.STOPPING:
                 child.quiet = True
-            case ("dismissed",):
-                self._pool.dismiss(child)
-            case ("suspects",):
-                self._pool.isolate()
-            case ("dumped",):
-                child.dump_due = None
-            case "stuck", claim, stack:
-                self._warden.replace_stuck(child, claim, stack)
+            case Event.LEAVING:
+                self._pool.on_leaving(child)
+            case Event.JOBS_QUARANTINED:
+                self._pool.request_isolated_worker()
+            case Event.STACKS_DUMPED:
+                child.dump_stacks_at = None
+            case JobStuck():
+                self._monitor.on_stuck_job(child, report.claim, report.stack)
+            case Failed():
+                child.failure = report.reason
 
     def _reap(self) -> None:
-        """Collect every child that has ended, orphans included, as PID 1 must."""
-        with suppress(ChildProcessError):
-            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
-                pid, status = found
-                if (child := self._pool.children.get(pid)) is None:
-                    continue
-                if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
-                    child.frozen, child.thawed = os.WIFSTOPPED(status), monotonic()
-                    continue
-                child.exit_code = os.waitstatus_to_exitcode(status)
-                self._hear_messages(child)
-                self._forget(child.channel.socket)
-                self._forget(child.signals)
-                child.ended()
-                self._pool.remove(child)
-                self._keeper.release(child)
+        """Collect every process that has ended, including adopted orphans, as PID 1 must."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            child = self._pool.children.get(pid)
+            if child is None:
+                continue
+            if os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
+                child.suspended = os.WIFSTOPPED(status)
+                child.resumed_at = monotonic()
+            else:
+                self._handle_exit(child, os.waitstatus_to_exitcode(status))
 
-    def _forget(self, source: int | socket.socket) -> None:
+    def _handle_exit(self, child: Child, exit_code: int) -> None:
+        child.exit_code = exit_code
+        self._read_reports(child)
+        self._unwatch(child.channel.socket)
+        self._unwatch(child.signal_pipe)
+        child.clean_up()
+        self._pool.on_exit(child)
+        self._leases.requeue_jobs(child)
+
+    def _watch(self, source: int | socket.socket, on_readable: Callable[[], None]) -> None:
+        self._selector.register(source, selectors.EVENT_READ, on_readable)
+
+    def _unwatch(self, source: int | socket.socket) -> None:
         with suppress(KeyError):
             self._selector.unregister(source)
