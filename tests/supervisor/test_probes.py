@@ -74,9 +74,10 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(
     @app.job
     def lose_the_threads():
         import threading
-        from sidework.worker.pool import Slots
+        from sidework.worker.runners.thread import ThreadRunner
         quick.using(queue="lose_the_threads", delay=0.5).enqueue()
-        Slots._idle_thread = Slots._start_thread  # Or this job's thread would run the next.
+        # Or this job's thread would run the next.
+        ThreadRunner._idle_thread = ThreadRunner._start_thread
         threading.stack_size(1 << 46)  # No system has room for another.
     """
     jobs = jobs_with(project, source)

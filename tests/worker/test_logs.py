@@ -124,7 +124,7 @@ def test_every_outcome_has_its_line_and_none_has_arguments(app, redis, caplog):
     ]
     unknown = ("unknown", "WARNING")
     assert lines == [("snoozed", "INFO"), ("dead", "ERROR"), unknown, unknown, ("expired", "INFO")]
-    assert "7 bytes in the queue default are no job" in caplog.text
+    assert "7 bytes in the queue default are not a valid job" in caplog.text
     assert "hunter2" not in caplog.text
 
 

@@ -11,8 +11,7 @@ import pytest
 
 import sidework
 from sidework.core.threads import ThreadPool, WorkerThread
-from sidework.worker import executor, failure_hooks
-from sidework.worker import pool as slots
+from sidework.worker import executor, failure_hooks, pool
 from tests.support import wait_until
 from tests.worker.helpers import Gate, burst, define, entries, held
 
@@ -195,7 +194,7 @@ def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour
     assert "goes on without it" in caplog.text
 
 
-@pytest.mark.parametrize(("module", "name"), [(executor, "fail"), (slots, "parse")])
+@pytest.mark.parametrize(("module", "name"), [(executor, "_fail"), (pool, "parse")])
 def test_an_internal_error_sends_the_job_to_dead_whole(
     app, redis, monkeypatch, colour, module, name
 ):

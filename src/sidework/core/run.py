@@ -11,8 +11,11 @@ from .definition import Definition
 from .errors import Interrupted
 from .payload import Payload
 
-# "running" only delivers notes. "queued" is the front of the job's own queue. So is "unstarted", for a job that
-# is given back, and "waiting" unless a feature holds the job.
+# Where a move takes a job. Four of these need a word:
+# - "running" leaves the job where it is, and only stores the updates of its features.
+# - "queued" is the front of the job's own queue.
+# - "unstarted" is the same, for a job that is requeued without having started.
+# - "waiting" is the same too, unless a feature holds the job.
 State = Literal[
     "running",
     "queued",
@@ -27,17 +30,21 @@ State = Literal[
     "discarded",
     "moved",
 ]
+# The states after which nothing is left of the job under this claim.
 GONE = ("succeeded", "cancelled", "expired", "discarded", "moved")
 
 
 class FeatureState(Protocol):
-    """What a feature keeps about one run, and has stored with the run's moves."""
+    """What a feature keeps about one run. Its updates are stored with the run's moves."""
 
     def succeed(self, run: "Run", result: Any) -> None:
-        """The job has returned."""
+        """Called when the job has returned."""
 
     def note(self, run: "Run", final: bool) -> Any:
-        """JSON for the feature's Lua, or None if there is no news. The exchange's thread calls it too."""
+        """Return a JSON value for the feature's Lua, or None if nothing has changed.
+
+        The fetcher's thread also calls it while the job runs, with `final` false.
+        """
 
 
 class Move(msgspec.Struct, gc=False):
@@ -45,113 +52,143 @@ class Move(msgspec.Struct, gc=False):
 
     state: State
     raw: bytes = b""  # The payload to store there, if it has changed.
-    delay: float = 0.0
-    failed: bool = False
-    notes: dict[str, Any] | None = None  # By kind of tie.
+    delay: float = 0.0  # Seconds until a scheduled or retrying job is due.
+    failed: bool = False  # Whether the attempt counts as a failure.
+    notes: dict[str, Any] | None = None  # The updates of its features, by kind of tie.
 
 
-PUT_BACK, SUCCEEDED = Move("unstarted"), Move("succeeded")
+PUT_BACK = Move("unstarted")
+SUCCEEDED = Move("succeeded")
+
+# Why a running job is being stopped. "fenced" means that its worker has lost the claim.
+StopReason = Literal["timeout", "shutdown", "fenced", "cancelled"]
 
 
 class Skipped(Exception):
-    """The job is not to be started, and its move is decided."""
+    """Raised before a job starts, to make the given move in place of running it."""
 
     def __init__(self, move: Move) -> None:
         self.move = move
 
 
 class Run(msgspec.Struct, eq=False):
-    """A claimed job, from the moment that a slot takes it."""
+    """One attempt at a claimed job, from the moment that a slot takes it."""
 
     claim: int
-    raw: bytes
+    raw: bytes  # The payload as it is stored.
     queue: str
-    shard: Any  # Its Keys.
+    shard: Any  # The shard's `storage.keys.Keys`.
     payload: Payload
     job: Definition
     worker: "WorkerInfo"
     slot: int = 0
-    args: Any = ()  # A tuple, or None once it has succeeded.
+    runner: Any = None  # Its `worker.runners.base.Runner`.
+
+    args: Any = ()  # A tuple, or None once the job has succeeded.
     kwargs: Any = None  # A dict, once the arguments are decoded.
     meta: dict[str, Any] | None = None  # Read from the payload on first use.
-    move: Move | None = (
-        None  # None for a plain success, which needs no more than its claim removed.
-    )
-    started: float = 0.0  # By time.monotonic().
-    elapsed: float = 0.0
-    # Why the job is being stopped from outside, if it is.
-    stop_reason: Literal["timeout", "shutdown", "fenced", "cancelled"] | None = None
-    stop_delivered: bool = False  # Whether the job has been told so, in which case it may be half done even if it returns.
+    started: float = 0.0  # By `time.monotonic()`, or 0 until the job begins.
+    elapsed: float = 0.0  # 0 until the job's function has ended.
+    move: Move | None = None  # It stays None for a plain success, which only removes the claim.
+
+    stop_reason: StopReason | None = None
+    # Whether the job has been told to stop. If so, it may be half done even if it returns.
+    stop_delivered: bool = False
+    abandoned: bool = False  # See `abandon`.
+    timeout: Any = None  # The `worker.timeouts.ThreadTimeout` of a sync job that has one.
+
     feature_states: dict[str, Any] | None = None  # By kind of tie.
-    progress: tuple[float, float | None] | None = None
-    reports_progress: bool = False  # By itself, so that its loops do not.
-    alarm: Any = None
+    progress: tuple[float, float | None] | None = None  # What is done, and the total.
+    reports_progress: bool = False  # Whether the job reports it itself, so that its loops do not.
     transactions: set[Any] | None = None  # Weak references to the SQLAlchemy objects that it used.
     sessions: dict[Any, Any] | None = None  # Its scopes in SQLAlchemy's `scoped_session`s.
 
+    @property
+    def label(self) -> str:
+        """The job's name and id, escaped for a log line."""
+        return ascii(f"job={self.payload.name} jid={self.payload.jid}")[1:-1]
+
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any] | None]:
-        """A success frees them at once, so whoever asks after that gets them anew."""
-        kwargs, args, payload = self.kwargs, self.args, self.payload
-        return (
-            self.job.signature.load(payload.args, payload.kwargs, payload.zones)
-            if args is None
-            else (args, kwargs)
-        )
+        """Return the job's args and kwargs. A success frees them, so they may be decoded again."""
+        # In this order, because another thread may be freeing them, and it frees `args` first.
+        kwargs, args = self.kwargs, self.args
+        if args is not None:
+            return args, kwargs
+        payload = self.payload
+        return self.job.signature.load(payload.args, payload.kwargs, payload.zones)
+
+    def tie(self, kind: str) -> Any:
+        """Return the job's tie of that kind as it was claimed, or None."""
+        ties = self.payload.ties
+        return ties.get(kind) if type(ties) is dict else None
+
+    def attach(self, kind: str, feature_state: FeatureState) -> None:
+        """Add a feature's state to the run."""
+        # A new dict, because the fetcher may be iterating over the old one.
+        self.feature_states = {**(self.feature_states or {}), kind: feature_state}
 
     def notes(self, final: bool) -> dict[str, Any]:
-        """What the riders have to tell, by kind of tie."""
+        """Return the updates that the run's features have to store, by kind of tie."""
         notes = {}
         for kind, feature_state in (self.feature_states or {}).items():
             if (note := feature_state.note(self, final)) is not None:
                 notes[kind] = note
         if notes and b'"jid"' not in self.raw:
-            notes["jid"] = self.payload.jid  # A foreign job may have come with none.
+            notes["jid"] = self.payload.jid  # Another client may have pushed the job without one.
         return notes
-
-    def attach(self, kind: str, feature_state: FeatureState) -> None:
-        # A new dict, since the exchange may be reading the old one.
-        self.feature_states = {**(self.feature_states or {}), kind: feature_state}
 
     def close_sessions(self) -> None:
         """Roll back what the job or its hooks have left in a `scoped_session`."""
-        for scope in list(self.sessions.values()) if self.sessions else ():
-            scope.end()
-
-    def tie(self, kind: str) -> Any:
-        """The job's tie of that kind as it was claimed, or None."""
-        ties = self.payload.ties
-        return ties.get(kind) if type(ties) is dict else None
+        if self.sessions:
+            for scope in list(self.sessions.values()):
+                scope.end()
 
     def stop_if_asked(self, at_checkpoint: bool) -> None:
-        """Raise Interrupted if the job is to stop here. A quiet worker asks that only where no work is lost."""
+        """Raise Interrupted if the job is to stop here.
+
+        A quiet worker stops a job only at a checkpoint, where no work is lost.
+        """
         if at_checkpoint and self.stop_reason is None and self.worker.stopping:
             self.stop_reason = "shutdown"
         if self.stop_reason is not None:
             self.stop_delivered = True
             raise Interrupted
 
-    @property
-    def label(self) -> str:
-        """How log lines name the job."""
-        return ascii(f"job={self.payload.name} jid={self.payload.jid}")[1:-1]
+    def abandon(self) -> None:
+        """Keep the job from ending, unless it has begun to end. The process must exit soon.
+
+        An end after the worker's last acknowledgement would be logged and would call the hooks,
+        but would not be stored. The supervisor requeues the job once the process is gone.
+        """
+        self.abandoned = True
+        # The job sets `elapsed` before it reads `abandoned`, so one of the two threads sees both.
+        if self.elapsed:
+            self.abandoned = False
+
+    def wait_if_abandoned(self) -> None:
+        """Block an abandoned job until the process exits. Call it once `elapsed` is set."""
+        while self.abandoned:
+            time.sleep(0.05)
 
 
 class WorkerInfo:
-    """What a running job can know of its worker."""
+    """The state of a worker that its parts and its running jobs share."""
 
     def __init__(self, identity: str, producer: Any) -> None:
-        self.identity, self.producer, self.store = identity, producer, producer.store
-        self.serial = 1  # From which claim numbers are made, so that they differ across shards too.
-        self.stopping = False
-        self.excused = (
-            False  # It has been told to stop, so its death would not count against its jobs.
-        )
+        self.identity = identity
+        self.producer = producer
+        self.store = producer.store
+        self.serial = 1  # Claim numbers are made from it, so that they differ across shards too.
+        self.stopping = False  # Whether it takes no more jobs, for whatever reason.
+        # Whether it was told to stop. If it dies after that, its jobs are not charged a crash.
+        self.excused = False
         self.clock_offset = time.time() - time.monotonic()
         transactions.prepare()
 
     def now(self) -> float:
-        """The time by Redis's clock, once the worker has heard it."""
+        """Return the time by Redis's clock, or by the local one until Redis has answered."""
         return time.monotonic() + self.clock_offset
 
 
+# The job that the current thread or task is running.
 CURRENT: ContextVar[Run | None] = ContextVar("sidework.run", default=None)

@@ -17,9 +17,8 @@ from ..core.run import Run, WorkerInfo
 from ..features.resumable.cursors import Position
 from ..features.resumable.progress import SavedProgress
 from ..ipc.shared_state import SharedState
-from ..worker.beginning import NO_JOB
 from ..worker.event_loop import EventLoop
-from ..worker.executor import Executor
+from ..worker.executor import NO_JOB, Executor
 from .commits import Commits
 from .fake.jobs import Memory
 from .record import Record
@@ -55,7 +54,7 @@ class Attempt:
         """A sync job runs on this thread, and so within the test's database transaction, if it has one."""
         executor = Executor(self._app, SharedState(1), loop)
         if self.run.job.is_async:
-            contextvars.Context().run(loop.settle, executor.arun(self.run))
+            contextvars.Context().run(loop.resolve, executor.arun(self.run))
         else:
             with self._alarm_watched():
                 contextvars.Context().run(executor.run, self.run)
@@ -90,8 +89,8 @@ class Attempt:
 
         def watch() -> None:
             while not ended.wait(0.01):
-                if run.alarm is not None and run.alarm.deadline <= monotonic():
-                    run.alarm.ring()
+                if run.timeout is not None:
+                    run.timeout.expire_if_due(monotonic())
 
         if run.job.options.timeout is not None:
             threading.Thread(target=watch, name="sidework-alarm", daemon=True).start()

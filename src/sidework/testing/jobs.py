@@ -214,7 +214,7 @@ def _call_hooks(hooks: Iterable[Hook], loop: EventLoop) -> None:
     for hook in hooks:
         if not getattr(hook, "needs_server", False):
             context = Context()
-            context.run(loop.settle, context.run(hook))
+            context.run(loop.resolve, context.run(hook))
 
 
 def _is_unknown(record: Record) -> bool:

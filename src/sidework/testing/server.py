@@ -36,12 +36,12 @@ class Server:
     def drain(self, **options: Unpack[WorkerOptions]) -> None:
         """Run a worker with these options until nothing is left that could run now."""
         with self._burst(options) as worker:
-            worker._background.join()
+            worker._runtime.join()
 
     async def adrain(self, **options: Unpack[WorkerOptions]) -> None:
         """`drain`, with async jobs and hooks on the running event loop."""
         async with self._burst(options) as worker:
-            await asyncio.to_thread(worker._background.join)
+            await asyncio.to_thread(worker._runtime.join)
 
     def _burst(self, options: WorkerOptions) -> Worker:
         if not options.get("burst", True):

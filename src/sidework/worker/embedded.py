@@ -1,4 +1,4 @@
-"""A worker inside a program of the user's."""
+"""`Worker`: a worker that runs inside the user's own program."""
 
 import signal
 import threading
@@ -7,84 +7,97 @@ from typing import Any, Self, Unpack
 
 from ..app import App
 from ..core.errors import ArgumentError, Error
-from ..core.run import CURRENT
+from ..core.run import CURRENT, Run
 from ..core.settings import Settings, WorkerOptions
 from ..core.threads import ThreadPool, WorkerThread
+from ..ipc.messages import Command, Event
 from .event_loop import EventLoop
+from .guards.monkey_patching import refuse_monkey_patching
 from .launcher import Launcher, Runtime
-from .patching import refuse_monkey_patching
 
 _SIGNALS = {
-    "SIGTERM": "stop",
-    "SIGINT": "stop",
-    "SIGTSTP": "quiet",
-    "SIGQUIT": "drain",
-    "SIGTTIN": "dump",
+    "SIGTERM": Command.STOP,
+    "SIGINT": Command.STOP,
+    "SIGTSTP": Command.QUIET,
+    "SIGQUIT": Command.DRAIN,
+    "SIGTTIN": Command.DUMP_STACKS,
 }
 
 
 class Worker:
-    """Runs an app's jobs in this process, as `sidework run` does but with no supervisor.
+    """A worker that runs an app's jobs in this process, without a supervisor.
 
-    Use `with Worker(app):` to run it in the background, `async with Worker(app):` to also have async jobs
-    run on your own event loop, or `run()` or `arun()` to wait for its end. The options are `queues` (names, or
-    weights by name), `concurrency`, `timeout` (seconds to finish at shutdown), `tag`, `burst` and `idle_exit`.
+    Use `with Worker(app):` to run it in the background, or `async with Worker(app):` to also run
+    async jobs on your own event loop. Use `run()` or `arun()` to wait until it stops. A worker
+    runs only once.
+
+    It takes these options, and raises `ArgumentError` if one is unknown or invalid:
+
+    - `queues`: queue names in strict order, or weights by name. The default is all the app's.
+    - `concurrency`: how many jobs run at once. The default is 10.
+    - `timeout`: the seconds that running jobs get to finish at shutdown. The default is 25.
+    - `tag`: a label that the dashboard shows beside the worker.
+    - `burst`: whether to stop as soon as there is no job to run.
+    - `idle_exit`: the seconds without a job after which to stop.
     """
 
     def __init__(self, app: App, **options: Unpack[WorkerOptions]) -> None:
         if not isinstance(app, App):
             raise ArgumentError(
-                f"Worker takes an App, the object that sidework.App() gives, not a {type(app).__name__}."
+                "Worker takes an App, the object that sidework.App() returns, "
+                f"not a {type(app).__name__}."
             )
-        self._background = _Background(app, Settings.of(options))
+        self._runtime = _EmbeddedRuntime(app, Settings.of(options))
 
     def run(self) -> None:
-        """Work until stopped. On the main thread, it obeys TERM, INT, TSTP, QUIT and TTIN meanwhile."""
-        order = self._background.order
-        on_main = threading.current_thread() is threading.main_thread()
-        handlers = {
-            getattr(signal, name): signal.signal(
-                getattr(signal, name), lambda *_, word=word: order(word)
-            )
-            for name, word in _SIGNALS.items()
-            if on_main
-        }
+        """Run jobs until the worker is stopped.
+
+        On the main thread, it handles the signals TERM, INT, TSTP, QUIT and TTIN while it runs.
+        """
+        previous_handlers = {}
+        if threading.current_thread() is threading.main_thread():
+            for name in _SIGNALS:
+                number = signal.Signals[name]
+                previous_handlers[number] = signal.signal(number, self._on_signal)
         try:
-            self._background.start()
-            self._background.join()
+            self._runtime.start()
+            self._runtime.join()
         finally:
-            for number, handler in handlers.items():
+            for number, handler in previous_handlers.items():
                 signal.signal(number, handler)
 
     async def arun(self) -> None:
-        """Work until stopped or cancelled, with async jobs and hooks on the running event loop."""
+        """Run jobs until stopped or cancelled, with async jobs and hooks on the running loop."""
         import asyncio
 
         async with self:
-            await asyncio.wait([asyncio.wrap_future(self._background.ended)])
+            await asyncio.wait([asyncio.wrap_future(self._runtime.ended)])
 
     def start(self) -> None:
-        """Start in the background. Returns once the worker is ready, or raises what kept it from that."""
-        self._background.start()
+        """Start the worker in the background, and return once it is ready.
+
+        If it cannot start, this raises the reason, such as `Unavailable` or a startup hook's error.
+        """
+        self._runtime.start()
 
     def quiet(self) -> None:
-        """Take no more jobs, and let those that are running finish."""
-        self._background.order("quiet")
+        """Take no more jobs, and let the running ones finish."""
+        self._runtime.send(Command.QUIET)
 
     def stop(self) -> None:
-        """Wait up to `timeout` for the running jobs, put back the rest, and return.
+        """Wait up to `timeout` for the running jobs, requeue those that remain, and return.
 
-        Called by one of this worker's own jobs, it returns at once, so that the job can finish.
+        When one of this worker's own jobs calls it, it returns at once, so that the job can finish.
         """
-        self._background.order("stop")
-        self._background.join()
+        self._runtime.send(Command.STOP)
+        self._runtime.join()
 
     async def astart(self) -> None:
-        """`start`, with async jobs and hooks on the running event loop."""
+        """Start the worker as `start` does, with async jobs and hooks on the running event loop."""
         import asyncio
 
         refuse_monkey_patching()
-        self._background.loop = EventLoop(asyncio.get_running_loop())
+        self._runtime.loop = EventLoop(asyncio.get_running_loop())
         threads = ThreadPool("sidework-start", 1)  # The loop's default executor may be full.
         try:
             await asyncio.wrap_future(threads.submit(self.start))
@@ -95,108 +108,127 @@ class Worker:
             threads.shutdown()
 
     async def astop(self) -> None:
-        """`stop`, for async code."""
+        """Stop the worker as `stop` does, without blocking the event loop."""
         import asyncio
 
-        self._background.order("stop")
-        if self._background.is_awaitable():
-            await asyncio.wait([asyncio.wrap_future(self._background.ended)])
-        self._background.raise_failure()
+        self._runtime.send(Command.STOP)
+        if self._runtime.can_wait():
+            await asyncio.wait([asyncio.wrap_future(self._runtime.ended)])
+        self._runtime.raise_failure()
 
     def __enter__(self) -> Self:
         self.start()
         return self
 
-    def __exit__(self, *failure: Any) -> None:
+    def __exit__(self, *exc_info: Any) -> None:
         self.stop()
 
     async def __aenter__(self) -> Self:
         await self.astart()
         return self
 
-    async def __aexit__(self, *failure: Any) -> None:
+    async def __aexit__(self, *exc_info: Any) -> None:
         await self.astop()
 
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._runtime.send(_SIGNALS[signal.Signals(number).name])
 
-class _Background(Runtime):
-    """An engine on a thread. With no process to spare, suspects run one at a time in a second engine."""
+
+class _EmbeddedRuntime(Runtime):
+    """Runs a launcher on a background thread.
+
+    It cannot start a process for quarantined jobs, so it runs them in a second, isolated launcher.
+    """
 
     def __init__(self, app: App, settings: Settings) -> None:
-        self._app, self._settings, self.runs_hooks = app, settings, not settings.alone
-        self.loop: EventLoop | None = None
-        self._engine: Launcher | None = None
-        self._orders: list[str] = []
-        self._isolation: _Background | None = None
-        self._settled = threading.Event()
+        self.runs_hooks = not settings.alone
+        self.loop: EventLoop | None = None  # Replaces the launcher's own, if it is set.
         self.ended: Future[None] = Future()
+        self._app = app
+        self._settings = settings
+        self._launcher: Launcher | None = None
+        self._commands: list[Command] = []  # All so far, for a launcher that starts later.
+        self._isolated: _EmbeddedRuntime | None = None
+        self._ready_or_ended = threading.Event()
         self._failure: BaseException | None = None
 
     def start(self) -> None:
-        if self._engine is not None:
-            raise Error("A Worker runs once. Make a new one to run again.")
-        refuse_monkey_patching()
-        engine = self._engine = Launcher(self._app, self._settings, self)
-        engine.loop = self.loop or engine.loop
-        for order in self._orders:
-            engine.order(order)
-        WorkerThread("sidework", self._run, engine).start()
+        """Start the launcher and wait until it is ready. Raises what kept it from starting."""
+        self._start_thread()
         try:
-            self._settled.wait()
-        except BaseException:  # Ctrl-C: nobody is left to stop it.
-            self.order("stop")
+            self._ready_or_ended.wait()
+        except BaseException:  # After Ctrl-C, nobody else would stop it.
+            self.send(Command.STOP)
             raise
         if self.ended.done():
             self.join()
 
-    def order(self, order: str) -> None:
-        self._orders.append(order)  # For an engine that is yet to start.
-        if self._engine is not None:
-            self._engine.order(order)
-        if self._isolation is not None:
-            self._isolation.order(order)
+    def send(self, command: Command) -> None:
+        """Send a command to the launchers, including any that has yet to start."""
+        self._commands.append(command)
+        if self._launcher is not None:
+            self._launcher.send(command)
+        if self._isolated is not None:
+            self._isolated.send(command)
 
     def join(self) -> None:
-        if self.is_awaitable():
+        """Wait for the worker to end, if the caller can, and raise its failure, if it had one."""
+        if self.can_wait():
             self.ended.result()
         self.raise_failure()
 
-    def is_awaitable(self) -> bool:
-        """Whether the caller can wait for the end: it has started, and the caller is not its job."""
-        return self._engine is not None and not self._runs_caller()
+    def can_wait(self) -> bool:
+        """Return whether the worker has been started, and the caller is not one of its jobs."""
+        if self._launcher is None:
+            return False
+        run = CURRENT.get()
+        return run is None or not self._runs(run)
 
     def raise_failure(self) -> None:
+        """Raise the error that ended the worker, if there is one that has not been raised yet."""
         if (failure := self._failure) is not None:
             self._failure = None
             raise failure
 
-    def notice(self, event: str) -> None:
-        if event == "ready":
-            self._settled.set()
-        elif event == "suspects" and self._engine:
-            self._isolate(self._engine)
-        elif event == "ending" and self._isolation is not None:
-            if self._engine and self._engine.host.excused:  # The order may have come through Redis.
-                self._isolation.order("stop")
-            self._isolation.ended.result()
+    def on_event(self, event: Event) -> None:
+        assert self._launcher is not None
+        if event is Event.READY:
+            self._ready_or_ended.set()
+        elif event is Event.JOBS_QUARANTINED:
+            self._start_isolated(self._launcher)
+        elif event is Event.ENDING and self._isolated is not None:
+            if self._launcher.worker.excused:  # The command may have come through Redis.
+                self._isolated.send(Command.STOP)
+            self._isolated.ended.result()
 
-    def _isolate(self, engine: Launcher) -> None:
-        if self._isolation is None or self._isolation.ended.done():
-            self._isolation = _Background(self._app, engine.settings.for_suspects())
-            self._isolation._orders = self._orders[:]
-            self._isolation.loop = EventLoop(engine.loop.get())
-            self._isolation._settled.set()
-            self._isolation.start()
+    def _start_thread(self) -> None:
+        if self._launcher is not None:
+            raise Error("A Worker runs once. Make a new one to run again.")
+        refuse_monkey_patching()
+        launcher = self._launcher = Launcher(self._app, self._settings, self)
+        if self.loop is not None:
+            launcher.loop = self.loop
+        for command in self._commands:
+            launcher.send(command)
+        WorkerThread("sidework", self._run, launcher).start()
 
-    def _runs_caller(self) -> bool:
-        run = CURRENT.get()
-        engines = (self._engine, self._isolation and self._isolation._engine)
-        return run is not None and any(engine and engine.host is run.worker for engine in engines)
+    def _start_isolated(self, launcher: Launcher) -> None:
+        if self._isolated is None or self._isolated.ended.done():
+            self._isolated = _EmbeddedRuntime(self._app, launcher.settings.for_suspects())
+            self._isolated._commands = self._commands[:]
+            self._isolated.loop = EventLoop(launcher.loop.get())
+            self._isolated._start_thread()
 
-    def _run(self, engine: Launcher) -> None:
+    def _runs(self, run: Run) -> bool:
+        if self._launcher is not None and run.worker is self._launcher.worker:
+            return True
+        return self._isolated is not None and self._isolated._runs(run)
+
+    def _run(self, launcher: Launcher) -> None:
         try:
-            engine.run()
+            launcher.run()
         except BaseException as error:
             self._failure = error
         finally:
             self.ended.set_result(None)
-            self._settled.set()
+            self._ready_or_ended.set()

@@ -1,33 +1,37 @@
 """The one event loop on which a worker runs async jobs and hooks."""
 
 import math
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, copy_context
-from functools import cached_property
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from ..core.threads import ThreadPool, WorkerThread
-from .guards import log_error
-from .own_tasks import hide_other_tasks
+from .guards.all_tasks import hide_other_tasks
+from .job_logger import log_error
 
 if TYPE_CHECKING:
     import asyncio
 
-    from .shared_loop import SharedLoop
+    from .guards.shared_loop import SharedLoop
 
-_POLL = 0.05  # A thread that waits for a lock gets no timeout or interruption until it wakes.
+# A thread that waits for a lock gets no timeout or interruption until it wakes, so waits are short.
+_POLL_INTERVAL = 0.05
 
 
 class EventLoop:
-    """The host program's loop, or one on a thread of its own, made only if something needs it."""
+    """A worker's event loop: the host program's if that is given, or else one of its own.
+
+    Its own loop runs on a thread. It is created, and asyncio is imported, only when first needed.
+    """
 
     def __init__(self, borrowed: "asyncio.AbstractEventLoop | None" = None) -> None:
         self._loop = borrowed
         if borrowed is not None:
-            hide_other_tasks(borrowed)
+            self._adopt(borrowed)
         self._own: SharedLoop | None = None
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
@@ -36,7 +40,7 @@ class EventLoop:
         self.hook_threads = ThreadPool("sidework-hook", math.inf)
 
     def get(self) -> "asyncio.AbstractEventLoop":
-        """Raises if there is no loop yet, and no thread or descriptor to make one with."""
+        """Return the loop. Raises if it must be created, and no thread or descriptor is free."""
         if self._loop is None:
             with self._lock:
                 if self._loop is None:
@@ -53,20 +57,16 @@ class EventLoop:
             own.undo_changes()
         return self._task_type(work, loop=self._loop, context=context)
 
-    @cached_property
-    def _task_type(self) -> "type[asyncio.Task[Any]]":
-        from asyncio import Task
+    def resolve(self, result: Any) -> Any:
+        """Return a function's result, after awaiting it on the loop if it is awaitable.
 
-        return Task
-
-    def settle(self, result: Any) -> Any:
-        """What a function returned, awaited on the loop if need be. Call it from any other thread.
-
-        As with `await`, the caller sees the context variables that the awaitable has set.
+        Call it from any thread but the loop's. As with `await`, the caller then sees the context
+        variables that the awaitable has set.
         """
         if not isinstance(result, Awaitable):
             return result
-        context, ended = copy_context(), threading.Event()
+        context = copy_context()
+        ended = threading.Event()
         tasks: list[asyncio.Task[Any]] = []
 
         def start() -> None:
@@ -75,14 +75,14 @@ class EventLoop:
 
         self.call_soon(start)
         try:
-            while not ended.wait(_POLL):
+            while not ended.wait(_POLL_INTERVAL):
                 if self.get().is_closed():
                     raise RuntimeError("The event loop was closed before the work had ended.")
         except BaseException:
             with suppress(RuntimeError):
                 self.call_soon(lambda: tasks[0].cancel())
                 # Until it has unwound, the work must not start again elsewhere.
-                while not (ended.wait(_POLL) or self.get().is_closed()):
+                while not (ended.wait(_POLL_INTERVAL) or self.get().is_closed()):
                     pass
             raise
         finally:
@@ -94,16 +94,21 @@ class EventLoop:
         return value
 
     def close(self, timeout: float) -> None:
+        """Stop the loop if it is the worker's own, and wait up to `timeout` for its thread."""
         self.hook_threads.shutdown()
         if self._thread is not None and self._loop is not None:
             self.call_soon(self._stop, self._loop)
             self._thread.join(timeout)
 
+    def _adopt(self, loop: "asyncio.AbstractEventLoop") -> None:
+        hide_other_tasks(loop)
+        self._task_type: type[asyncio.Task[Any]] = sys.modules["asyncio"].Task
+
     def _start(self) -> "SharedLoop":
-        from .shared_loop import discard, new_loop
+        from .guards.shared_loop import discard, new_loop
 
         loop = new_loop()
-        hide_other_tasks(loop)
+        self._adopt(loop)
         thread = WorkerThread("sidework-loop", self._run, loop)
         try:
             thread.start()
@@ -114,9 +119,8 @@ class EventLoop:
         return loop
 
     def _stop(self, loop: "asyncio.AbstractEventLoop") -> None:
-        self._closing = (
-            True  # On the loop's own thread, or it could close before it is told to stop.
-        )
+        # This is set on the loop's thread, or the loop could close before it is told to stop.
+        self._closing = True
         loop.stop()
 
     def _run(self, loop: "asyncio.AbstractEventLoop") -> None:
@@ -131,7 +135,7 @@ class EventLoop:
 
 
 async def awaited(result: Any) -> Any:
-    """The value of a coroutine that an async decorator has returned without awaiting it."""
+    """Return a result, after awaiting it if an async decorator has left it as a coroutine."""
     while type(result) is CoroutineType:
         result = await result
     return result

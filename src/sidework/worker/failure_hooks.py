@@ -1,10 +1,11 @@
 """Calls the error and dead hooks of a failed job, each in its own copy of the job's context."""
 
+import contextvars
 import sys
 import threading
 from collections import deque
-from contextvars import Context as Variables
-from contextvars import copy_context
+from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from ..core.logs import log
 from ..core.run import Run
 from ..core.threads import RESET_THREAD
 from .event_loop import EventLoop, awaited
-from .guards import log_error
+from .job_logger import log_error
 
 HOOK_SECONDS = 30.0  # How long a slot waits for one hook.
-_THREAD_RETRY = 0.1
+_THREAD_RETRY_DELAY = 0.1
 
 
 class Failure(NamedTuple):
@@ -26,8 +27,16 @@ class Failure(NamedTuple):
 
     run: Run
     error: BaseException
-    variables: Variables
+    variables: contextvars.Context
     hooks: deque[Hook]
+
+
+class _HookCall(NamedTuple):
+    """A hook that the thread of a sync job is in."""
+
+    hook: Hook
+    failure: Failure
+    deadline: float
 
 
 class SlotTaken(BaseException):
@@ -35,32 +44,38 @@ class SlotTaken(BaseException):
 
 
 class FailureHooks:
-    """A hook that is overdue is not stopped. The slot goes on without it."""
+    """Calls the hooks of failed jobs.
+
+    An overdue hook is not stopped: its slot goes on without it.
+    """
 
     def __init__(self, loop: EventLoop) -> None:
         self._loop = loop
-        # By thread, the hook that a sync job is in. Whoever pops an entry goes on with its slot.
-        self.calling: dict[int, tuple[float, Hook, Failure]] = {}
+        # By thread id. The thread that pops an entry owns the slot from then on.
+        self._calls: dict[int, _HookCall] = {}
 
     def call(self, failure: Failure) -> None:
-        """Call the hooks on this thread. Raises SlotTaken."""
+        """Call the hooks of a sync job on this thread. Raises SlotTaken if one was overdue."""
         thread = threading.get_ident()
         while failure.hooks:
             hook = failure.hooks.popleft()
-            self.calling[thread] = (monotonic() + HOOK_SECONDS, hook, failure)
+            self._calls[thread] = _HookCall(hook, failure, monotonic() + HOOK_SECONDS)
             try:
                 failure.variables.copy().run(self._call_one, hook, failure)
             finally:
-                if self.calling.pop(thread, None) is None:
+                if self._calls.pop(thread, None) is None:
                     raise SlotTaken
 
-    def take_overdue(self, ending: bool = False) -> list[Failure]:
-        """Take over the failures that have been in one hook too long, or all if the worker ends."""
-        now, overdue = monotonic(), []
-        for thread, (deadline, _, _) in self.calling.copy().items():
-            if (ending or deadline <= now) and (entry := self.calling.pop(thread, None)):
-                _log_overdue(entry[1], entry[2].run)
-                overdue.append(entry[2])
+    def take_overdue(self, now: float) -> list[Failure]:
+        """Take over the failures of sync jobs whose current hook is overdue at `now`.
+
+        The caller must call their remaining hooks, and then finish their runs.
+        """
+        overdue = []
+        for thread, call in self._calls.copy().items():
+            if call.deadline <= now and (taken := self._calls.pop(thread, None)):
+                _log_overdue(taken.hook, taken.failure.run)
+                overdue.append(taken.failure)
         return overdue
 
     async def acall(self, failure: Failure) -> None:
@@ -85,7 +100,7 @@ class FailureHooks:
         try:
             reset_thread()
             try:
-                check_result(hook, self._loop.settle(hook(Context(failure.run), failure.error)))
+                check_result(hook, self._loop.resolve(hook(Context(failure.run), failure.error)))
             finally:
                 reset_thread()
         except BaseException:
@@ -96,27 +111,27 @@ class FailureHooks:
             if is_async(hook):
                 check_result(hook, await awaited(await hook(Context(failure.run), failure.error)))
             else:
-                await self._on_thread(copy_context().run, self._call_one, hook, failure)
+                await self._on_thread(contextvars.copy_context().run, self._call_one, hook, failure)
         except BaseException:
             log_error("The hook %s failed", name_of(hook))
 
-    async def _on_thread(self, *call: Any) -> None:
+    async def _on_thread(self, function: Callable[..., object], *args: Any) -> None:
+        """Call a function on a thread. If no thread can be started, wait until one can."""
         asyncio = sys.modules["asyncio"]
         while True:
             try:
-                future = self._loop.hook_threads.submit(*call)
+                future = self._loop.hook_threads.submit(function, *args)
             except RuntimeError:
-                await asyncio.sleep(_THREAD_RETRY)
+                await asyncio.sleep(_THREAD_RETRY_DELAY)
             else:
                 await asyncio.wrap_future(future)
                 return
 
 
 def _log_overdue(hook: Hook, run: Run) -> None:
-    try:
+    with suppress(Exception):  # A log handler that raises must not cost the slot.
         log.error(
             "The hook %s has not returned in time for %s, so the worker goes on without it",
-            *(name_of(hook), run.label),
+            name_of(hook),
+            run.label,
         )
-    except Exception:
-        return  # A handler that raises must not cost the slot.

@@ -1,5 +1,6 @@
-"""The life of one worker: start, quiet, drain, stop by a deadline."""
+"""The lifecycle of one worker: it starts the parts, obeys commands, and stops by a deadline."""
 
+import inspect
 import math
 from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
@@ -10,316 +11,373 @@ import psutil
 
 from ..app import App
 from ..core import logs
+from ..core.callables import is_async
 from ..core.logs import log
 from ..core.run import Run, WorkerInfo
 from ..core.settings import Settings
+from ..ipc.messages import Command, Event
 from ..ipc.shared_state import STUCK_AFTER, SharedState
-from .abandoned import abandon, is_abandoned
 from .event_loop import EventLoop
+from .fetch_messages import FetchEvent, FetchMode, FetchReport, RemoteCommand
 from .fetcher import Fetcher
+from .guards.interpreter import guard_recursion_limit, import_ahead
+from .guards.monkey_patching import refuse_monkey_patching
 from .lifecycle_hooks import LifecycleHooks
-from .patching import refuse_monkey_patching
 from .pool import SlotPool
 from .process_info import ProcessInfo, new_identity
-from .stacks import log_stacks, stack_of
-from .stalls import Progress
+from .stacks import log_stacks, user_lines
+from .stalls import StallDetector
 
-BOOT_PATIENCE = 10.0
-_UNWIND = 0.5  # For interrupted jobs to run their `finally` blocks.
-_HOOKS = 1.0  # For the shutdown hooks, when the jobs have used up all the time.
-_LAST_HOOKS = 0.25  # For a failed job's other hooks, when one has used up all the time.
-_REMOTE = {
-    "remote TSTP": "quiet",
-    "remote TERM": "stop",
-    "remote QUIT": "drain",
-    "remote TTIN": "dump",
+# The seconds that each step of a shutdown gets, even when the deadline has passed.
+_UNWIND_TIME = 0.5  # For interrupted jobs to run their `finally` blocks.
+_SHUTDOWN_HOOKS_TIME = 1.0
+_LAST_HOOKS_TIME = 0.25  # For a failed job's other hooks, after one has used up all the time.
+
+_MEMORY_INTERVAL = 0.2
+_ERROR_LOG_INTERVAL = 60.0
+_MAX_QUEUES_LOGGED = 20
+_OLD_REPORTS: dict[str, Command | FetchReport] = {
+    "ready": FetchEvent.READY,
+    "idle": FetchEvent.IDLE,
+    "suspects": FetchEvent.JOBS_QUARANTINED,
+    "failed": FetchEvent.FAILED,
+    "remote TSTP": RemoteCommand(Command.QUIET),
+    "remote TERM": RemoteCommand(Command.STOP),
+    "remote QUIT": RemoteCommand(Command.DRAIN),
+    "remote TTIN": RemoteCommand(Command.DUMP_STACKS),
 }
 
 
 class Runtime:
-    """Whoever runs an engine: a program that embeds it, or a process under a supervisor."""
+    """What a launcher runs in: a program that embeds it, or a process under a supervisor."""
 
     embedded = True
-    reaps = (
-        False  # Whether jobs that still run at the end will be put back once the process is gone.
-    )
-    runs_hooks = True
-    patience = BOOT_PATIENCE
+    requeues_after_exit = False  # Whether unfinished jobs are requeued once the process is gone.
+    runs_hooks = True  # Whether to call the startup, quiet and shutdown hooks.
+    boot_timeout = 10.0  # Seconds to wait for Redis at the start.
 
-    def admit(self, rss: int) -> None:
-        """Called with the process's size in bytes before the first claim. It may raise."""
+    def before_first_claim(self, rss: int) -> None:
+        """Called with the process's resident size in bytes. It may raise to end the worker."""
 
-    def notice(self, event: str) -> None:
-        """Hear of "ready", "suspects", "dumped", "stopping", "ending", or "dismissed" if it left of its own accord."""
+    def on_event(self, event: Event) -> None:
+        """Called at each change in the worker's lifecycle."""
 
-    def stuck(self, claim: int, stack: list[str]) -> None:
-        """Hear of a job that its timeout has not ended."""
+    def on_stuck_job(self, claim: int, stack: list[str]) -> None:
+        """Called once for a job that its timeout has failed to end."""
 
-    def watch(self, busy: int, stopping: bool) -> None:
-        """Called a few times a second."""
+    def on_check(self, busy: int, stopping: bool) -> None:
+        """Called a few times a second, with the number of running jobs."""
 
 
 class Launcher:
-    """`run` blocks. `order` may be called from any thread, or from a signal handler."""
+    """One worker. `run` blocks until it has stopped, and `send` controls it meanwhile."""
 
     def __init__(
-        self, app: App, settings: Settings, owner: Runtime, shared: SharedState | None = None
+        self, app: App, settings: Settings, runtime: Runtime, shared: SharedState | None = None
     ) -> None:
         self.settings = settings
-        self.host = WorkerInfo(new_identity(), app.producer)
+        self.worker = WorkerInfo(new_identity(), app.producer)
         self.loop = EventLoop()
-        self._app, self._owner, self._shared = (
-            app,
-            owner,
-            shared or SharedState(settings.concurrency),
-        )
-        self._orders: SimpleQueue[str] = SimpleQueue()
-        self.deadline: float | None = None  # Set once the worker is to end.
+        self.deadline: float | None = None  # Set once the worker is to stop. It may be infinite.
+        self._app = app
+        self._runtime = runtime
+        self._shared = shared or SharedState(settings.concurrency)
+        self._inbox: SimpleQueue[Command | FetchReport] = SimpleQueue()
         self._draining = False
-        self._stuck: set[int] = set()
-        self._measured_at = 0.0
+        self._stuck: set[int] = set()  # The claims of the jobs that were reported as stuck.
+        self._memory_measured_at = 0.0
         self._error_logged_at = -math.inf
 
-    def order(self, order: str) -> None:
-        """One of "quiet", "drain", "retire" (quiet, then end), "stop", "hurry" (stop now) and "dump"."""
-        self._orders.put(order)
+    def send(self, message: Command | FetchReport) -> None:
+        """Queue a message for the worker. Any thread or signal handler may call it."""
+        self._inbox.put(message)
 
     def run(self) -> None:
-        """Raises if the worker could not start or could not go on."""
+        """Run the worker until it stops. Raises if it could not start or could not continue."""
         logs.tag_records()
-        self._hooks = LifecycleHooks(self._app.hooks if self._owner.runs_hooks else {}, self.loop)
+        self._hooks = LifecycleHooks(self._app.hooks if self._runtime.runs_hooks else {}, self.loop)
         with logs.relayed(self._time_left), ExitStack() as stack:
-            stack.callback(self.loop.close, _UNWIND)
+            stack.callback(self.loop.close, _UNWIND_TIME)
             stack.callback(self._hooks.finish, 0)
             try:
                 self._hooks.start()
             finally:
-                refuse_monkey_patching()  # A startup hook may have applied one.
+                refuse_monkey_patching()  # A startup hook may have applied a patch.
             self._app._freeze()
             stack.callback(self._app._unfreeze)
-            self._assemble()
+            self._build_parts()
             try:
-                self._begin()
+                self._start_fetching()
                 self._watch()
             finally:
-                self._wind_down()
-        if self._dispatcher.failure is not None:
-            raise self._dispatcher.failure
+                self._shut_down()
+        if self._fetcher.failure is not None:
+            raise self._fetcher.failure
 
     @property
-    def unfinished(self) -> bool:
-        """Whether, after `run`, jobs are still running on their threads."""
+    def has_unfinished_jobs(self) -> bool:
+        """Whether jobs are still running on their threads after `run` has returned."""
         return bool(self._shared.running())
 
     @property
-    def has_worked(self) -> bool:
-        """Whether it got as far as taking jobs."""
+    def has_started(self) -> bool:
+        """Whether the worker got as far as taking jobs."""
         return self._shared.status.lease_renewed_at > 0
 
-    def _assemble(self) -> None:
+    # Starting.
+
+    def _build_parts(self) -> None:
         """Build the worker's parts, from the app as the startup hooks have left it."""
-        app, shared, owner = self._app, self._shared, self._owner
+        app, shared = self._app, self._shared
         jobs = list(app.definitions.values())
         for job in jobs:
             job.signature.check()
-        own_queues = dict.fromkeys(
-            ["default", *(job.options.queue for job in jobs), *app.queues], 1
-        )
-        queues = self.settings.queues or own_queues
-        self.settings = settings = msgspec.structs.replace(self.settings, queues=queues)
-        has_async = any(job.is_async for job in jobs)
-        if has_async:
+        if not self.settings.queues:
+            names = ["default", *(job.options.queue for job in jobs), *app.queues]
+            self.settings = msgspec.structs.replace(self.settings, queues=dict.fromkeys(names, 1))
+
+        # Get what jobs will need while there are still threads and descriptors to be had.
+        import_ahead()
+        guard_recursion_limit()
+        if _needs_event_loop(app):
             self.loop.get()
-        self._slots = slots = SlotPool(app, settings.concurrency, self.host, shared, self.loop)
-        self._progress = Progress(slots, self.loop if has_async else None, shared)
+
+        self._pool = SlotPool(app, self.settings.concurrency, self.worker, shared, self.loop)
+        has_async_jobs = any(job.is_async for job in jobs)
+        self._stalls = StallDetector(self._pool, self.loop if has_async_jobs else None, shared)
         self._process = psutil.Process()
-        report = ProcessInfo(self.host, settings, owner.embedded)
-        self._dispatcher = Fetcher(
-            app, settings, self.host, slots, shared, report, self.order, owner.patience
+        self._fetcher = Fetcher(
+            app,
+            self.settings,
+            self.worker,
+            self._pool,
+            shared,
+            ProcessInfo(self.worker, self.settings, self._runtime.embedded),
+            self.send,  # type: ignore[arg-type]
+            self._runtime.boot_timeout,
         )
 
-    def _begin(self) -> None:
-        while not self._orders.empty():  # What came during boot holds before the first claim.
-            self._obey(self._orders.get())
+    def _start_fetching(self) -> None:
+        while not self._inbox.empty():  # Commands from the boot apply before the first claim.
+            self._handle(self._inbox.get())
         self._measure_memory()
-        self._owner.admit(int(self._shared.status.rss))
+        self._runtime.before_first_claim(int(self._shared.status.rss))
         self._shared.note_watch_round(monotonic())
         if self.deadline is None:
-            self._dispatcher.start()
+            self._fetcher.start()
+
+    # The watch loop.
 
     def _watch(self) -> None:
-        """Check on the jobs and obey orders until it is time to end.
+        """Check the jobs and handle messages until it is time to shut down.
 
-        No error ends this loop: the jobs would be requeued as at a deploy, and could cause it again.
+        No error ends this loop: the jobs would be requeued as in a deploy, and could cause the
+        same error again.
         """
-        alarms = any(job.options.timeout for job in self._app.definitions.values())
+        has_timeouts = any(job.options.timeout for job in self._app.definitions.values())
+        interval = 0.05 if has_timeouts else 0.25
         while True:
             try:
-                self._check_jobs()
+                self._check()
             except BaseException as error:
-                self._log_error(error)
+                self._log_watch_error(error)
             try:
-                if self.deadline is not None and (
-                    monotonic() >= self.deadline or not self._awaited(self._slots.running())
-                ):
+                if self._is_time_to_shut_down():
                     return
                 with suppress(Empty):
-                    pause = 0.02 if self.deadline else 0.05 if alarms else 0.25
-                    self._obey(self._orders.get(timeout=pause))
+                    self._handle(self._inbox.get(timeout=0.02 if self.deadline else interval))
             except BaseException as error:
-                self._log_error(error)
+                self._log_watch_error(error)
 
-    def _check_jobs(self) -> None:
-        now, runs = monotonic(), self._slots.running()
+    def _check(self) -> None:
+        self._pool.check()
+        runs = self._pool.running()
         for run in runs:
-            if not run.started:
-                self._slots.restart_task(run)
-            if run.alarm is not None and run.alarm.deadline <= now:
-                run.alarm.ring()
-            if (
-                run.stop_reason != "shutdown"
-                and run.claim not in self._stuck
-                and self._is_stuck(run)
-            ):
+            if run.stop_reason != "shutdown" and self._is_stuck(run):
                 self._report_stuck(run)
-        if now - self._measured_at >= 0.2:
+        if monotonic() - self._memory_measured_at >= _MEMORY_INTERVAL:
             self._measure_memory()
-        self._progress.check(runs)
-        self._owner.watch(len(runs), self.host.stopping or self._draining)
-        self._shared.note_watch_round(
-            monotonic()
-        )  # Last, so that `/live` fails if every round does.
-
-    def _measure_memory(self) -> None:
-        self._measured_at = monotonic()
-        with suppress(OSError, psutil.Error):  # With no descriptor free, the last reading stands.
-            self._shared.status.rss = self._process.memory_info().rss
-
-    def _log_error(self, error: BaseException) -> None:
-        try:
-            sleep(0.02)
-            if monotonic() - self._error_logged_at >= 60:
-                log.error("The worker's watch loop met an error, and goes on", exc_info=error)
-                self._error_logged_at = monotonic()
-        except Exception:
-            return  # The same shortage may keep it from being logged.
-
-    def _awaited(self, runs: list[Run]) -> bool:
-        """Whether any job is worth waiting for, as one that is stuck past its timeout is not."""
-        stuck = self._stuck if self._owner.reaps else ()
-        return any(
-            not is_abandoned(run) and (run.elapsed or run.claim not in stuck) for run in runs
-        )
+        self._stalls.check(runs)
+        self._runtime.on_check(len(runs), self.worker.stopping or self._draining)
+        # This comes last, so that `/live` fails if every round raises.
+        self._shared.note_watch_round(monotonic())
 
     def _is_stuck(self, run: Run) -> bool:
-        return (
-            0 < self._shared.deadlines[run.slot] < monotonic() - STUCK_AFTER
-            and self._slots.runs[run.slot] is run
-        )
+        deadline = self._shared.deadlines[run.slot]
+        return 0 < deadline < monotonic() - STUCK_AFTER and self._pool.holds(run)
 
     def _report_stuck(self, run: Run) -> None:
-        stack = stack_of(run, self._slots, self._shared)
+        if run.claim in self._stuck:
+            return
+        stack = user_lines(run.runner.frames(run))
         log.error(
             "The timeout has not ended %s, which is stuck in:\n%s", run.label, "\n".join(stack)
         )
-        self._owner.stuck(run.claim, stack)
+        self._runtime.on_stuck_job(run.claim, stack)
         self._stuck.add(run.claim)
 
-    def _obey(self, order: str) -> None:
-        if (order == "idle" and not self._draining) or _REMOTE.get(order) in ("stop", "drain"):
-            self._owner.notice("dismissed")
-        order = _REMOTE.get(order, order)
-        self.host.excused |= order in ("quiet", "stop", "hurry")
-        match order:
-            case "quiet":
+    def _measure_memory(self) -> None:
+        self._memory_measured_at = monotonic()
+        with suppress(OSError, psutil.Error):  # With no descriptor free, the last reading stands.
+            self._shared.status.rss = self._process.memory_info().rss
+
+    def _log_watch_error(self, error: BaseException) -> None:
+        try:
+            sleep(0.02)
+            if monotonic() - self._error_logged_at >= _ERROR_LOG_INTERVAL:
+                log.error("The worker's watch loop met an error, and goes on", exc_info=error)
+                self._error_logged_at = monotonic()
+        except Exception:
+            return  # The same shortage may keep the error from being logged.
+
+    # Commands, and the fetcher's reports.
+
+    def _handle(self, message: Command | FetchReport) -> None:
+        if type(message) is str:  # From a fetcher that still reports strings.
+            message = _OLD_REPORTS.get(message, Command.START)
+        match message:
+            case Command():
+                self._obey(message)
+            case RemoteCommand(command=command):
+                if command in (Command.STOP, Command.DRAIN):
+                    self._runtime.on_event(Event.LEAVING)
+                self._obey(command)
+            case FetchEvent.READY:
+                self._log_ready()
+                self._runtime.on_event(Event.READY)
+            case FetchEvent.JOBS_QUARANTINED:
+                self._runtime.on_event(Event.JOBS_QUARANTINED)
+            case FetchEvent.IDLE:
+                if not self._draining:
+                    self._runtime.on_event(Event.LEAVING)
+                self._stop_within(math.inf)
+            case FetchEvent.FAILED:
+                self._stop_within(0)  # No job's end could be stored any more.
+
+    def _obey(self, command: Command) -> None:
+        if command in (Command.QUIET, Command.STOP, Command.STOP_NOW):
+            self.worker.excused = True
+        match command:
+            case Command.QUIET:
                 self._quiet()
                 if self._draining:
-                    self._stop(math.inf)
-            case "drain" if not self.host.stopping:
-                if not self._draining:
-                    log.info("Draining: this worker ends when it has run what is in its queues now")
-                self._draining = True
-                self._dispatcher.set_mode("draining")
-            case "drain" | "retire" | "idle":
-                self._stop(math.inf)
-            case "stop":
-                self._stop(self.settings.timeout)
-            case "hurry" | "failed":  # After a failure, no job's end could be stored.
-                self._stop(0)
-            case "dump":
-                log_stacks(self._slots, self._shared)
-                self._owner.notice("dumped")
-            case "ready":
-                self._log_start()
-                self._owner.notice(order)
-            case "suspects":
-                self._owner.notice(order)
+                    self._stop_within(math.inf)
+            case Command.DRAIN if not self.worker.stopping:
+                self._drain()
+            case Command.DRAIN | Command.RETIRE:
+                self._stop_within(math.inf)
+            case Command.STOP:
+                self._stop_within(self.settings.timeout)
+            case Command.STOP_NOW:
+                self._stop_within(0)
+            case Command.DUMP_STACKS:
+                log_stacks(self._pool.stacks())
+                self._runtime.on_event(Event.STACKS_DUMPED)
 
-    def _log_start(self) -> None:
+    def _log_ready(self) -> None:
         settings = self.settings
-        shown = [f"{name},{weight}" if weight else name for name, weight in settings.queues.items()]
-        log.info(
-            "Ready: %s on %s, queues: %s",
-            "running suspects one at a time" if settings.alone else f"{settings.concurrency} slots",
-            self._app.producer.store.address,
-            " ".join(shown[:20]) + (f" and {len(shown) - 20} more" if len(shown) > 20 else ""),
-        )
+        names = [f"{name},{weight}" if weight else name for name, weight in settings.queues.items()]
+        queues = " ".join(names[:_MAX_QUEUES_LOGGED])
+        if len(names) > _MAX_QUEUES_LOGGED:
+            queues += f" and {len(names) - _MAX_QUEUES_LOGGED} more"
+        capacity = f"{settings.concurrency} slots"
+        if settings.alone:
+            capacity = "running suspects one at a time"
+        log.info("Ready: %s on %s, queues: %s", capacity, self.worker.store.address, queues)
+
+    def _drain(self) -> None:
+        if not self._draining:
+            log.info("Draining: this worker ends when it has run what is in its queues now")
+        self._draining = True
+        self._fetcher.set_mode(FetchMode.DRAINING.name.lower())
 
     def _quiet(self) -> None:
-        if not self.host.stopping:
-            self.host.stopping = True
-            self._dispatcher.set_mode("quiet")
-            self._owner.notice("stopping")
-            self._hooks.fire("quiet")
-            log.info("Quiet: taking no more jobs, %d running", len(self._slots.running()))
+        if self.worker.stopping:
+            return
+        self.worker.stopping = True
+        self._fetcher.set_mode(FetchMode.QUIET.name.lower())
+        self._runtime.on_event(Event.STOPPING)
+        self._hooks.fire("quiet")
+        log.info("Quiet: taking no more jobs, %d running", len(self._pool.running()))
 
-    def _stop(self, within: float) -> None:
-        self.deadline = min(self.deadline or math.inf, monotonic() + within)
+    def _stop_within(self, seconds: float) -> None:
+        """Go quiet and set the deadline, unless an earlier one is set."""
+        self.deadline = min(self.deadline or math.inf, monotonic() + seconds)
         self._quiet()
 
-    def _time_left(self) -> float:
-        """Seconds for a step of the shutdown, which gets some even when the deadline has passed."""
-        return max((self.deadline or 0.0) - monotonic(), _UNWIND)
+    # Shutting down.
 
-    def _wind_down(self) -> None:
-        self._stop(self.settings.timeout)
+    def _is_time_to_shut_down(self) -> bool:
+        if self.deadline is None:
+            return False
+        return monotonic() >= self.deadline or not self._has_jobs_to_wait_for()
+
+    def _has_jobs_to_wait_for(self) -> bool:
+        """Return whether any job may still end. Stuck jobs are left to a supervisor, if any."""
+        stuck = self._stuck if self._runtime.requeues_after_exit else ()
+        return any(
+            not run.abandoned and (run.elapsed or run.claim not in stuck)
+            for run in self._pool.running()
+        )
+
+    def _shut_down(self) -> None:
+        self._stop_within(self.settings.timeout)
         deadline = self.deadline or 0.0
-        if runs := self._slots.running():
-            why = "The worker has failed" if self._dispatcher.failure else "Time is up"
-            if unfinished := sum(run.move is None for run in runs):
-                log.warning("%s: %d unfinished jobs go back to their queues", why, unfinished)
-            self._slots.interrupt()
-            self._await_jobs(_UNWIND)
-        self._owner.notice("ending")
+        self._interrupt_jobs()
+        self._runtime.on_event(Event.ENDING)
         self._hooks.fire("shutdown")
-        if not self._hooks.finish(max(deadline - monotonic(), _HOOKS)):
+        if not self._hooks.finish(max(deadline - monotonic(), _SHUTDOWN_HOOKS_TIME)):
             log.warning("The quiet and shutdown hooks have not finished in time, and are cut short")
-        self._give_up_jobs()
-        # A job that still runs must not start elsewhere before this process is gone, if that can be helped.
-        self._dispatcher.end(deadline, leave=not (self._owner.reaps and self._slots.running()))
-        self._slots.close()
+        self._abandon_jobs()
+        self._wait_for_failure_hooks()
+        # If possible, a job that still runs must not start elsewhere before this process is gone.
+        keep_claims = self._runtime.requeues_after_exit and self._pool.running()
+        self._fetcher.end(deadline, leave=not keep_claims)
+        self._pool.close()
         log.info("Stopped")
 
-    def _await_jobs(self, seconds: float) -> None:
-        until = monotonic() + seconds
-        while self._awaited(self._slots.running()) and monotonic() < until:
-            sleep(0.01)
+    def _interrupt_jobs(self) -> None:
+        runs = self._pool.running()
+        if not runs:
+            return
+        if unfinished := sum(run.move is None for run in runs):
+            why = "The worker has failed" if self._fetcher.failure else "Time is up"
+            log.warning("%s: %d unfinished jobs go back to their queues", why, unfinished)
+        self._pool.interrupt()
+        self._wait_for_jobs(_UNWIND_TIME)
 
-    def _give_up_jobs(self) -> None:
+    def _abandon_jobs(self) -> None:
         """Keep the jobs that still run from ending, since their end could no longer be stored."""
-        for run in self._slots.running():
-            if self._owner.reaps:
-                abandon(run)
-                if (
-                    is_abandoned(run)
-                    and run.stop_reason == "timeout"
-                    and run.claim not in self._stuck
-                ):
+        for run in self._pool.running():
+            if self._runtime.requeues_after_exit:
+                run.abandon()
+                if run.abandoned and run.stop_reason == "timeout":
                     self._report_stuck(run)
             elif not run.elapsed:
-                run.stop_reason, run.stop_delivered = "shutdown", True
-        if any(run.elapsed for run in self._slots.running()):  # It has ended, and is in its hooks.
-            self._await_jobs(self._time_left())
-            self._slots.skip_current_hooks()
-            self._await_jobs(_LAST_HOOKS)
-            self._slots.finish_failed()
+                run.stop_reason = "shutdown"
+                run.stop_delivered = True
+
+    def _wait_for_failure_hooks(self) -> None:
+        """Let the jobs that have ended finish their hooks, and report their ends in any case."""
+        if any(run.elapsed for run in self._pool.running()):
+            self._wait_for_jobs(self._time_left())
+            self._pool.skip_current_hooks()
+            self._wait_for_jobs(_LAST_HOOKS_TIME)
+            self._pool.finish_failed()
+
+    def _wait_for_jobs(self, seconds: float) -> None:
+        until = monotonic() + seconds
+        while self._has_jobs_to_wait_for() and monotonic() < until:
+            sleep(0.01)
+
+    def _time_left(self) -> float:
+        """Return the seconds for a step of the shutdown, which gets some even past the deadline."""
+        return max((self.deadline or 0.0) - monotonic(), _UNWIND_TIME)
+
+
+def _needs_event_loop(app: App) -> bool:
+    """Return whether any job or failure hook is async, even under a sync decorator."""
+    functions = [*app.hooks["error"], *app.hooks["dead"]]
+    for job in app.definitions.values():
+        functions += [job.fn, *job.on_dead]
+    return any(is_async(each) or is_async(inspect.unwrap(each)) for each in functions)

@@ -4,21 +4,24 @@ import threading
 from collections.abc import Mapping
 from contextvars import Context
 from queue import SimpleQueue
+from typing import Literal
 
 from ..core.callables import name_of
 from ..core.hooks import Hook, check_result
 from .event_loop import EventLoop
-from .guards import log_error
+from .job_logger import log_error
 
 
 class LifecycleHooks:
-    """The quiet and shutdown hooks run on a thread, so that one that hangs delays no deadline.
+    """Calls an app's startup, quiet and shutdown hooks.
 
-    The thread starts at boot, because jobs may have used up the threads by the time it is needed.
+    The quiet and shutdown hooks run on a thread, so that one that hangs delays no deadline. The
+    thread starts at boot, because jobs may have used up the threads by the time it is needed.
     """
 
     def __init__(self, hooks: Mapping[str, list[Hook]], loop: EventLoop) -> None:
-        self._hooks, self._loop = hooks, loop
+        self._hooks = hooks
+        self._loop = loop
         self._events: SimpleQueue[str | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="sidework-hooks", daemon=True)
 
@@ -29,8 +32,8 @@ class LifecycleHooks:
         if self._hooks:  # Even with no hook for it yet, since a job may register one.
             self._thread.start()
 
-    def fire(self, event: str) -> None:
-        """Have an event's hooks called, after those of the events before it."""
+    def fire(self, event: Literal["quiet", "shutdown"]) -> None:
+        """Queue an event's hooks behind those of earlier events, and return at once."""
         self._events.put(event)
 
     def finish(self, timeout: float) -> bool:
@@ -49,4 +52,4 @@ class LifecycleHooks:
                     log_error("The hook %s failed", name_of(hook))
 
     def _call(self, hook: Hook) -> None:
-        check_result(hook, self._loop.settle(hook()))
+        check_result(hook, self._loop.resolve(hook()))

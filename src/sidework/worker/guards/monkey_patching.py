@@ -2,7 +2,7 @@
 
 import sys
 
-from ..core.errors import Error
+from ...core.errors import Error
 
 
 def monkey_patch() -> str | None:

@@ -9,18 +9,21 @@ from typing import Any
 
 import uvloop
 
-from ..core.run import CURRENT, Run
-from ..core.threads import ThreadPool
+from ...core.run import CURRENT, Run
+from ...core.threads import ThreadPool
 
 _DESCRIPTORS = 12  # More than libuv opens for a loop.
 
 
 class SharedLoop(uvloop.Loop):
-    """A setting that a job changes is put back when it ends. One from a startup hook stays."""
+    """A uvloop loop that restores a setting when the job that changed it ends.
+
+    A setting that is changed outside any job, as by a startup hook, stays.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._settings: dict[str, Any] = {}
+        self._settings: dict[str, Any] = {}  # The values to restore, by the setter's name.
         self.changes: list[tuple[Run, Callable[[Any], None]]] = []
         threads = min(32, (os.cpu_count() or 1) + 4)  # As in asyncio.
         self.set_default_executor(ThreadPool("asyncio", threads))
@@ -48,7 +51,7 @@ class SharedLoop(uvloop.Loop):
         await super().shutdown_asyncgens()
 
     def undo_changes(self) -> None:
-        """Put back the settings that jobs have changed, if those jobs have ended."""
+        """Restore the settings that were changed by jobs that have ended."""
         for run, setter in self.changes[:]:
             if run.elapsed:
                 self.changes.remove((run, setter))
@@ -65,7 +68,7 @@ class SharedLoop(uvloop.Loop):
 
 
 def new_loop() -> SharedLoop:
-    """Raises OSError if descriptors are short, for which libuv would abort the process."""
+    """Create a loop. Raises OSError if too few descriptors are free, where libuv would abort."""
     with ExitStack() as stack:
         for _ in range(_DESCRIPTORS):
             stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
@@ -81,5 +84,6 @@ def discard(loop: asyncio.AbstractEventLoop) -> None:
 def _refuse_in_job(method: str) -> None:
     if CURRENT.get() is not None:
         raise RuntimeError(
-            f"A job cannot call {method}() on the event loop, which all jobs share. Remove the call."
+            f"A job cannot call {method}() on the event loop, which all jobs share. "
+            "Remove the call."
         )

@@ -1,16 +1,16 @@
-"""Keeps what the worker needs of the interpreter out of the reach of jobs."""
+"""Protects the imports and the recursion limit that the worker relies on."""
 
 import sys
 from contextlib import suppress
 from importlib import import_module
 
-from ..core.logs import log
-from ..core.run import CURRENT
+from ...core.logs import log
+from ...core.run import CURRENT
 
 _RECURSION_LIMIT = 1000  # Python's default.
 _set_recursion_limit = sys.setrecursionlimit
 
-# What timeouts, tracebacks, messages and host names import on first use.
+# The modules that timeouts, tracebacks, error messages and host names import on first use.
 _LAZY_IMPORTS = ("ctypes", "difflib", "ast", "tokenize", "unicodedata", "encodings.idna")
 
 
@@ -21,8 +21,8 @@ def import_ahead() -> None:
             import_module(name)
 
 
-def keep_recursion_limit() -> None:
-    """Let no job lower the recursion limit below the default, since it holds for every thread."""
+def guard_recursion_limit() -> None:
+    """Keep jobs from lowering the recursion limit below the default, as all threads share it."""
     sys.setrecursionlimit = _set_guarded_limit
 
 
@@ -32,9 +32,3 @@ def _set_guarded_limit(limit: int, /) -> None:
         log.warning("The recursion limit is %d, not %d: the whole worker shares it", lowest, limit)
         limit = lowest
     _set_recursion_limit(limit)
-
-
-def log_error(text: str, *args: object) -> None:
-    """Log the error that is being handled. It never raises, whatever the log's handlers do."""
-    with suppress(BaseException):
-        log.exception(text, *args)

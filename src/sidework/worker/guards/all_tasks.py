@@ -1,4 +1,4 @@
-"""Makes `asyncio.all_tasks()` give a job only its own tasks.
+"""Makes `asyncio.all_tasks()` return only a job's own tasks when the job calls it.
 
 Code that was written for `asyncio.run` often cancels or awaits all tasks when it ends. On a shared
 loop, that would hit other jobs and the app's background tasks.
@@ -11,7 +11,7 @@ from functools import cache, wraps
 from typing import Any
 from weakref import WeakSet
 
-from ..core.run import CURRENT, Run
+from ...core.run import CURRENT, Run
 
 _shared_loops: WeakSet[Any] = WeakSet()
 
@@ -32,13 +32,13 @@ def _replace_all_tasks() -> None:
         tasks: set[Any] = all_tasks(loop)
         if (run := CURRENT.get()) is None:
             return tasks
-        return {task for task in tasks if _is_seen_by(run, task)}
+        return {task for task in tasks if _is_visible_to(run, task)}
 
     asyncio.all_tasks = asyncio.tasks.all_tasks = own_tasks
 
 
-def _is_seen_by(run: Run, task: Any) -> bool:
-    """A job sees every task of a loop that it has made itself, and its own on the shared one."""
+def _is_visible_to(run: Run, task: Any) -> bool:
+    """Return whether a task is the job's own, or is on a loop that the job has made itself."""
     if task.get_loop() not in _shared_loops:
         return True
     return _context_of(task).get(CURRENT) is run
