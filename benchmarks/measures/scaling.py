@@ -13,7 +13,7 @@ from sidework.core.run import WorkerInfo
 from sidework.core.settings import Settings
 from sidework.storage.blocking import BlockingFetch, Waiter
 from sidework.storage.session import WorkerSession
-from sidework.worker.heartbeat import TICK
+from sidework.worker.heartbeat import HEARTBEAT_INTERVAL
 from sidework.worker.process_info import ProcessInfo, new_identity
 from tests.support.topologies import ClusterGroup, Group
 
@@ -91,24 +91,24 @@ class IdleWorker:
         host = WorkerInfo(new_identity(), app.producer)
         settings = Settings({"default": 0})
         self.session = WorkerSession(host.store, host.store.keys, host, settings)
-        self.report = ProcessInfo(host, settings, False)
+        self.process_info = ProcessInfo(host, settings, False)
         self.blocking_fetch = BlockingFetch(self.session, waiter)
         self.app = app
         self.session.connect()
         self.blocking_fetch.subscribe()
-        self.session.join([], 0.0)
+        self.session.register([], 0.0)
 
     def heartbeat(self) -> None:
-        self.session.tick(
-            **self.report([], False, 0, 0),
+        self.session.heartbeat(
+            process=self.process_info.report([], False, 0, 0),
             promotes=True,
             leaving=False,
             keep_dead=self.app.keep_dead,
         )
-        self.blocking_fetch.watch()
+        self.blocking_fetch.start()
 
     def close(self) -> None:
-        self.blocking_fetch.disconnect()
+        self.blocking_fetch.close()
         self.session.close()
 
 
@@ -123,10 +123,10 @@ def idle_fleet(bench: Bench) -> None:
         started = time.monotonic()
         for turn in range(rounds * len(fleet)):
             while True:
-                left = started + turn * TICK / len(fleet) - time.monotonic()
+                left = started + turn * HEARTBEAT_INTERVAL / len(fleet) - time.monotonic()
                 for fetch, source in waiter.wait(max(left, 0)):
                     fetch.read(source)
-                    fetch.watch()
+                    fetch.start()
                 if left <= 0:
                     break
             fleet[turn % len(fleet)].heartbeat()
@@ -142,7 +142,7 @@ def idle_fleet(bench: Bench) -> None:
             for worker in fleet:
                 stack.callback(worker.close)
                 # Register again, since the first workers have sent no heartbeat for a while.
-                worker.session.join([], 0.0)
+                worker.session.register([], 0.0)
             run_heartbeats(fleet, waiter, 1)
             (before,) = cpu_by_node(group)
             run_heartbeats(fleet, waiter, seconds)

@@ -15,30 +15,30 @@ class Hand:
     def __init__(self, app, name, alone=False):
         self._app, self._store, self.name = app, app.producer.store, name
         settings = Settings(queues=dict.fromkeys(QUEUES, 1), alone=alone)
-        self._desk = WorkerSession(
+        self.session = WorkerSession(
             self._store, self._store.keys, WorkerInfo(name, app.producer), settings
         )
-        self._desk.connect()
+        self.session.connect()
         self.held = {}  # Payloads by claim number, as far as this worker knows.
         self._saved = set()  # The claims that have saved a cursor, which gives them a tie.
         self.join()
         self.tick()
 
     def close(self):
-        self._desk.close()
+        self.session.close()
 
     def join(self):
         """Gives the claims that are no longer its own."""
-        return set(self._desk.join(self.held, grace=_NEVER))
+        return set(self.session.register(self.held, grace=_NEVER))
 
     def tick(self, max_dead=None):
         limits = sizes_of(self._app.definitions.values())
-        self._desk.tick(
+        self.session.heartbeat(
             features={"limit": limits}, leaving=False, keep_dead=_NEVER, max_dead=max_dead
         )
 
     def promote(self):
-        self._desk.promote()
+        self.session.promote()
 
     def exchange(self, endings, want):
         """`endings` has a state for some claims. Gives the new claims, which the caller may or may not keep."""
@@ -54,13 +54,13 @@ class Hand:
             for claim, state in endings.items()
             if claim not in acks
         ]
-        self._desk.send(acks, moves, want, free=want)
-        batch = self._desk.receive()
+        self.session.send(acks, moves, want, free=want)
+        batch = self.session.receive()
         return {number: raw for number, raw, *_ in (batch.claims if batch else ())}
 
     def call_for_later(self):
         """The words of an exchange of this session, which acknowledges all that is held and claims more."""
-        return self._desk.words(self._desk.order(5, free=5), *self.held)
+        return self.session.exchange_command(self.session.new_request(5, free=5), *self.held)
 
     def recover(self, blamed):
         """What a supervisor does for a worker that has died."""

@@ -9,8 +9,8 @@ from sidework import App, Worker
 from sidework.core.run import Move, WorkerInfo
 from sidework.core.settings import Settings
 from sidework.storage.client.connection import Connection
-from sidework.worker.in_flight import InFlight
 from sidework.worker.process_info import ProcessInfo
+from sidework.worker.shard import InFlight
 from tests.moves.hand import Hand
 from tests.support import leftovers
 from tests.worker.helpers import foreign, held, make_due
@@ -95,7 +95,7 @@ def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, hand,
     redis.hset("sidework:worker:judge", "judges_from", 0)
     lengths, reported = [0], []
     while redis.exists("sidework:worker:worker"):
-        reported += judge._desk.tick(leaving=False, keep_dead=1).recovered
+        reported += judge.session.heartbeat(leaving=False, keep_dead=1).recovered
         lengths.append(redis.llen("queue:default"))
         assert lengths[-1] - lengths[-2] <= 500
     judge.close()
@@ -149,15 +149,16 @@ def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
     ids=["requeue", "tied", "rewritten", "result"],
 )
 def test_an_exchange_counts_all_the_bytes_that_its_ends_move(raw, move):
-    ledger = InFlight(["default"])
-    ledger.hold([(claim, raw, "default", None) for claim in range(9)])
-    ledger.moves += [(claim, move) for claim in range(9)]
+    in_flight = InFlight()
+    in_flight.hold([(claim, raw, "default", None) for claim in range(9)])
+    for claim in range(9):
+        in_flight.add_move(claim, move)
     counts = []
-    while ledger.owes:
-        acks, moves, _ = ledger.owed()
-        ledger.confirm(acks, moves)
-        counts.append(len(moves))
-    assert (counts, ledger.held) == ([2, 2, 2, 2, 1], set())
+    while in_flight.has_pending:
+        outcomes = in_flight.next_outcomes()
+        in_flight.confirm(outcomes)
+        counts.append(len(outcomes.moves))
+    assert (counts, in_flight.held) == ([2, 2, 2, 2, 1], set())
 
 
 def test_an_exchange_that_fails_is_sent_again_smaller(app, proxy, redis):
@@ -176,7 +177,7 @@ def test_an_exchange_that_fails_is_sent_again_smaller(app, proxy, redis):
 
 
 def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
-    report = ProcessInfo(
+    info = ProcessInfo(
         WorkerInfo("worker", app.producer), Settings(queues={"default": 0}), embedded=False
     )
     names = SimpleNamespace(name="job", jid="1")
@@ -190,11 +191,11 @@ def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
     ]
     runs[0].raw = payload(0, meta=LARGE).encode()
     slots = []
-    while work := report(runs, False, 0, 0)["work"]:
+    while work := info.report(runs, False, 0, 0).work:
         assert len(work) <= 2000 and sum(map(len, work)) < 1.1 * MB
         slots += work[::2]
     assert slots == [str(slot) for slot in range(3300)]
-    assert report(runs[1:], False, 0, 0)["ended"] == ["0"]
+    assert info.report(runs[1:], False, 0, 0).ended == ["0"]
 
 
 def test_a_call_that_has_moved_a_large_job_leaves_claiming_to_the_next(hand, redis):

@@ -113,8 +113,8 @@ def test_a_job_that_makes_its_worker_fail_inside_ends_in_dead(project, redis):
     source = """
     @app.job(retry=0)
     def break_fetching():
-        from sidework.worker.prefetch import Backlog
-        Backlog.collect = lambda *_: 1 / 0
+        from sidework.worker.prefetch import PrefetchBuffer
+        PrefetchBuffer.collect_finished = lambda *_: 1 / 0
         time.sleep(0.5)
     """
     jobs_with(project, source).break_fetching.enqueue()

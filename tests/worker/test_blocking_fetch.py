@@ -6,7 +6,7 @@ import pytest
 
 from sidework.core.run import WorkerInfo
 from sidework.core.settings import Settings
-from sidework.storage import blocking as lookouts
+from sidework.storage import blocking
 from sidework.storage.session import WorkerSession
 from tests.support import wait_until
 
@@ -15,26 +15,26 @@ from tests.support import wait_until
 def test_a_worker_that_was_frozen_reads_its_connections_before_it_gives_them_up(
     app, monkeypatch, answered
 ):
-    """Giving them up ends its presence, and with its heartbeat late it would be taken for dead."""
-    store, waiter = app.producer.store, lookouts.Waiter()
+    """Closing them ends its presence, so with a late heartbeat it would be considered dead."""
+    store, waiter = app.producer.store, blocking.Waiter()
     session = WorkerSession(
         store, store.keys, WorkerInfo("frozen", app.producer), Settings(queues={"default": 0})
     )
-    lookout = lookouts.Lookout(session, waiter)
+    fetch = blocking.BlockingFetch(session, waiter)
     with closing(session), closing(waiter):
         session.connect()
-        session.join([], 0)
-        lookout.watch()
-        lookout.check()
+        session.register([], 0)
+        fetch.start()
+        fetch.check_alive()
         monkeypatch.setattr(
-            lookouts, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 20)
+            blocking, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 20)
         )
-        lookout.check()
+        fetch.check_alive()
         if answered:
             app.push("Anything")
-            wait_until(lambda: any(lookout.read(source) for _, source in waiter.wait(0)))
-            lookout.check()
+            wait_until(lambda: any(fetch.read(source) for _, source in waiter.wait(0)))
+            fetch.check_alive()
         else:
             with pytest.raises(TimeoutError):
-                lookout.check()
-        lookout.disconnect()
+                fetch.check_alive()
+        fetch.close()

@@ -50,7 +50,7 @@ def test_a_worker_that_can_start_no_thread_reconnects(app, redis, monkeypatch):
 @pytest.mark.parametrize("error", [MemoryError, RecursionError])
 @pytest.mark.parametrize(
     "step",
-    [(Metrics, "record"), (WorkerSession, "batch"), (WorkerSession, "words")],
+    [(Metrics, "record"), (WorkerSession, "claimed_jobs"), (WorkerSession, "exchange_command")],
     ids=lambda step: step[1],
 )
 def test_an_error_of_the_workers_own_repeats_no_job(app, redis, monkeypatch, error, step):

@@ -178,7 +178,7 @@ class WorkerInfo:
         self.identity = identity
         self.producer = producer
         self.store = producer.store
-        self.serial = 1  # Claim numbers are made from it, so that they differ across shards too.
+        self._next_serial = 1
         self.stopping = False  # Whether it takes no more jobs, for whatever reason.
         # Whether it was told to stop. If it dies after that, its jobs are not charged a crash.
         self.excused = False
@@ -188,6 +188,24 @@ class WorkerInfo:
     def now(self) -> float:
         """Return the time by Redis's clock, or by the local one until Redis has answered."""
         return time.monotonic() + self.clock_offset
+
+    def set_clock(self, now: float) -> None:
+        """Record the current time by Redis's clock."""
+        self.clock_offset = now - time.monotonic()
+
+    def reserve_serials(self, count: int) -> int:
+        """Returns the first of `count` new serials. Claim numbers are made from them.
+
+        All shards draw on the same serials, so no two claims of a worker have the same number.
+        """
+        first = self._next_serial
+        self._next_serial += count
+        return first
+
+    def release_serials(self, first: int, reserved: int, used: int) -> None:
+        """Reuse the rest of the latest reservation, to keep numbers small enough for Lua."""
+        if self._next_serial == first + reserved:
+            self._next_serial = first + used
 
 
 # The job that the current thread or task is running.

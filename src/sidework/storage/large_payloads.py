@@ -1,33 +1,54 @@
-"""Claiming large payloads without Lua reading them. See lua/lib/aside.lua."""
+"""Claims large payloads without Lua reading them.
+
+The script copies each payload to a key of its own, and claims a short reference to that key in its
+place. The worker then reads the payloads with plain commands.
+"""
 
 from ..core.payload import LARGE
 from .claims import Claim
 from .client.connection import Connection
 from .client.errors import checked
 
-_BYTES_AT_ONCE = 1 << 22
-_MOST = 64
+# The limits on one exchange that claims by reference.
+_MAX_BYTES = 1 << 22
+_MAX_JOBS = 64
 
 
-def room_after(claims: list[Claim]) -> int:
-    """How many of the next jobs to claim that way, if they are like these."""
-    raw = claims[-1][1]
-    return 0 if len(raw) < LARGE or has_ties(raw) else min(_BYTES_AT_ONCE // len(raw) + 1, _MOST)
+def next_batch_size(claims: list[Claim]) -> int:
+    """Returns how many of the next jobs to claim by reference, if they are like these, or 0."""
+    if not claims:
+        return 0
+    _, raw, _, _ = claims[-1]
+    if len(raw) < LARGE or has_ties(raw):
+        return 0
+    return min(_MAX_BYTES // len(raw) + 1, _MAX_JOBS)
 
 
 def has_ties(raw: bytes) -> bool:
-    """They are written before the arguments, or added after them. A search of those would cost as much as Lua."""
+    """Returns whether a large payload has ties.
+
+    They are written before the arguments, or appended after them, so only the two ends are
+    searched. To search the arguments would cost as much as to read them in Lua.
+    """
     return b'"ties":' in raw[:256] or b'"ties":' in raw[-4096:]
 
 
-def fetch(connection: Connection, stubs: list[Claim]) -> list[Claim]:
-    """The same claims with their payloads, less any that have just been opened or taken away."""
+def fetch(connection: Connection, references: list[Claim]) -> list[Claim]:
+    """Returns the same claims with their payloads.
+
+    A claim is left out if a script has just replaced its reference, or taken the claim away.
+    """
     connection.send(
-        ("LINDEX", keys("aside", stub.rsplit(b'"', 2)[1].decode()), 0) for _, stub, _, keys in stubs
+        ("LINDEX", keys("aside", _id_in(reference)), 0) for _, reference, _, keys in references
     )
-    raws = [checked(connection.receive()) for _ in stubs]
+    raws = [checked(connection.receive()) for _ in references]
     return [
         (number, raw, queue, keys)
-        for (number, _, queue, keys), raw in zip(stubs, raws, strict=True)
+        for (number, _, queue, keys), raw in zip(references, raws, strict=True)
         if raw
     ]
+
+
+def _id_in(reference: bytes) -> str:
+    """A reference looks like {"class":"sidework.aside","args":["ID"]}."""
+    return reference.rsplit(b'"', 2)[1].decode()

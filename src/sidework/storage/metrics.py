@@ -1,11 +1,12 @@
-"""Counts and times by job, in hashes by minute, by hour and for all time, and again as Sidekiq 7 and 8 keep them.
+"""Stores and reads each job's counts and durations: by minute, by hour and for all time.
 
-Sidekiq's histograms would not do alone: they start at 20 ms, and a counter stops at 65,535 jobs a minute.
+They are stored again in the forms of Sidekiq 7 and 8, for its dashboard. Its histograms would not
+be enough alone, since they start at 20 ms, and a counter stops at 65,535 jobs a minute.
 """
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -14,123 +15,131 @@ from .keys import Keys
 from .pipeline import Words
 from .plans import Plan
 
-_FINE = (1, 2, 5, 10)
-_SIDEKIQ = (
-    20,
-    30,
-    45,
-    65,
-    100,
-    150,
-    225,
-    335,
-    500,
-    750,
-    1100,
-    1700,
-    2500,
-    3800,
-    5750,
-    8500,
-    13000,
-    20000,
-    30000,
+# The upper bounds of the histogram's buckets, in milliseconds: our own first, and then Sidekiq's.
+_FINE_BOUNDS = (1, 2, 5, 10)
+_SIDEKIQ_BOUNDS = (
+    *(20, 30, 45, 65, 100, 150, 225, 335, 500, 750, 1100, 1700, 2500, 3800, 5750, 8500),
+    *(13000, 20000, 30000, 45000, 65000, 100000, 150000, 225000, 335000),
 )
-_SIDEKIQ_SLOW = (45000, 65000, 100000, 150000, 225000, 335000)
 
-BOUNDS = tuple(ms / 1000 for ms in (*_FINE, *_SIDEKIQ, *_SIDEKIQ_SLOW))
-"""In seconds. Bucket i has the times below BOUNDS[i] that fit no earlier one, and a last bucket has the rest."""
+BOUNDS = tuple(ms / 1000 for ms in (*_FINE_BOUNDS, *_SIDEKIQ_BOUNDS))
+"""The upper bound of each histogram bucket, in seconds.
+
+Bucket `i` counts the durations below `BOUNDS[i]` that fit in no earlier bucket. One more bucket
+counts the rest.
+"""
 
 MINUTE, HOUR = 60, 3600
-KEPT = {MINUTE: 3 * HOUR, HOUR: 8 * 24 * HOUR}  # For how long periods of each length are kept.
+KEPT = {MINUTE: 3 * HOUR, HOUR: 8 * 24 * HOUR}  # How long the periods of each length are kept.
+_SIDEKIQ_MINUTES_KEPT = 8 * HOUR
+_SIDEKIQ_TEN_MINUTES_KEPT = 72 * HOUR
 
 
 class JobCounts(msgspec.Struct):
-    """The attempts at one job. Times are those of successes."""
+    """The totals over some attempts at one job. The durations are those of its successes."""
 
     failed: int = 0
     seconds: float = 0.0
     buckets: Counter[int] = msgspec.field(default_factory=Counter)
 
     def add(self, other: "JobCounts") -> None:
+        """Add another's totals to these."""
         self.failed += other.failed
         self.seconds += other.seconds
         self.buckets.update(other.buckets)
 
 
-def record(keys: Keys, now: float, tallies: Mapping[str, JobCounts]) -> list[Words]:
-    """The commands that add these tallies."""
-    t = time.gmtime(now)
-    day, eight_hours = time.strftime("%Y%m%d", t), 8 * HOUR
-    ours = {_key(keys, length, int(now)): kept + length for length, kept in KEPT.items()}
-    theirs = {
-        keys("sidekiq_counts", f"{day[2:]}|{t.tm_hour}:{t.tm_min:02}"): eight_hours,
-        keys("sidekiq_counts", f"{day[2:]}|{t.tm_hour}:{t.tm_min // 10}"): 72 * HOUR,
-        keys("sidekiq_counts", f"{day}|{t.tm_hour}:{t.tm_min}"): eight_hours,  # Sidekiq 7.
-    }
+def record(keys: Keys, now: float, counts_by_job: Mapping[str, JobCounts]) -> list[Words]:
+    """Returns the commands that add these counts to the periods that contain `now`."""
+    if not counts_by_job:
+        return []
+    utc = time.gmtime(now)
+    our_ttls = {_period_key(keys, length, int(now)): kept + length for length, kept in KEPT.items()}
+    sidekiq_ttls = _sidekiq_count_ttls(keys, utc)
     commands: list[Words] = []
-    for job, tally in tallies.items():
-        own = {
-            "f": tally.failed,
-            "us": round(tally.seconds * 1e6),
-            **{str(i): n for i, n in tally.buckets.items()},
+    for job, counts in counts_by_job.items():
+        our_fields = {"f": counts.failed, "us": round(counts.seconds * 1e6)}
+        our_fields |= {str(bucket): count for bucket, count in counts.buckets.items()}
+        sidekiq_fields = {
+            "p": counts.failed + counts.buckets.total(),
+            "f": counts.failed,
+            "ms": round(counts.seconds * 1000),
         }
-        foreign = {
-            "p": tally.failed + tally.buckets.total(),
-            "f": tally.failed,
-            "ms": round(tally.seconds * 1000),
-        }
-        for names, fields in (([*ours, keys("metrics")], own), (list(theirs), foreign)):
-            commands += [
-                ("HINCRBY", key, f"{job}|{name}", n)
-                for key in names
-                for name, n in fields.items()
-                if n
-            ]
-        steps = [
-            word
-            for i, n in tally.buckets.items()
-            for word in ("INCRBY", "u16", f"#{max(i - len(_FINE), 0)}", n)
-        ]
-        for key in (
-            keys("sidekiq_times", f"{job}-{t.tm_mday}-{t.tm_hour}:{t.tm_min}"),
-            keys("sidekiq_7_times", f"{job}-{t.tm_mday:02}-{t.tm_hour:02}:{t.tm_min}"),
-        ):
-            commands += [
-                ("BITFIELD", key, "OVERFLOW", "SAT", *steps),
-                ("EXPIRE", key, eight_hours),
-            ] * bool(steps)
-    return commands + [("EXPIRE", key, kept) for key, kept in (ours | theirs).items()] * bool(
-        tallies
-    )
+        commands += _increments([*our_ttls, keys("metrics")], job, our_fields)
+        commands += _increments(sidekiq_ttls, job, sidekiq_fields)
+        commands += _sidekiq_histograms(keys, utc, job, counts.buckets)
+    commands += [("EXPIRE", key, ttl) for key, ttl in (our_ttls | sidekiq_ttls).items()]
+    return commands
 
 
 def periods(keys: Keys, length: int, starts: Sequence[int]) -> Plan[list[dict[str, JobCounts]]]:
-    """The tallies by job, for each of those minutes or hours."""
-    names = [_key(keys, length, start) for start in starts]
-    return list(map(_tallies, (yield from hashes(keys, names))))
+    """Returns the counts by job for each minute or hour that begins at one of `starts`."""
+    stored = yield from hashes(keys, [_period_key(keys, length, start) for start in starts])
+    return [_parse_counts(fields) for fields in stored]
 
 
 def totals(keys: Keys) -> Plan[dict[str, JobCounts]]:
-    """The tallies by job, for all time."""
-    return _tallies(*(yield from hashes(keys, [keys("metrics")])))
+    """Returns the counts by job for all time."""
+    (fields,) = yield from hashes(keys, [keys("metrics")])
+    return _parse_counts(fields)
 
 
-def _key(keys: Keys, length: int, moment: int) -> str:
+def _period_key(keys: Keys, length: int, moment: int) -> str:
     return keys("metrics", f":{length}:{moment - moment % length}")
 
 
-def _tallies(fields: Mapping[str, bytes]) -> dict[str, JobCounts]:
-    tallies: dict[str, JobCounts] = {}
+def _increments(hash_keys: Iterable[str], job: str, fields: Mapping[str, int]) -> list[Words]:
+    return [
+        ("HINCRBY", key, f"{job}|{name}", amount)
+        for key in hash_keys
+        for name, amount in fields.items()
+        if amount
+    ]
+
+
+def _sidekiq_count_ttls(keys: Keys, utc: time.struct_time) -> dict[str, int]:
+    """Returns Sidekiq's hashes of counts for this moment, each with its time to live."""
+    day, hour, minute = time.strftime("%Y%m%d", utc), utc.tm_hour, utc.tm_min
+    return {
+        keys("sidekiq_counts", f"{day[2:]}|{hour}:{minute:02}"): _SIDEKIQ_MINUTES_KEPT,
+        keys("sidekiq_counts", f"{day[2:]}|{hour}:{minute // 10}"): _SIDEKIQ_TEN_MINUTES_KEPT,
+        keys("sidekiq_counts", f"{day}|{hour}:{minute}"): _SIDEKIQ_MINUTES_KEPT,  # Sidekiq 7.
+    }
+
+
+def _sidekiq_histograms(
+    keys: Keys, utc: time.struct_time, job: str, buckets: Mapping[int, int]
+) -> list[Words]:
+    """Returns the commands that add to a job's histograms. Fine buckets go into Sidekiq's first."""
+    if not buckets:
+        return []
+    increments: list[str | int] = []
+    for bucket, count in buckets.items():
+        increments += ["INCRBY", "u16", f"#{max(bucket - len(_FINE_BOUNDS), 0)}", count]
+    commands: list[Words] = []
+    for key in (
+        keys("sidekiq_times", f"{job}-{utc.tm_mday}-{utc.tm_hour}:{utc.tm_min}"),
+        keys("sidekiq_7_times", f"{job}-{utc.tm_mday:02}-{utc.tm_hour:02}:{utc.tm_min}"),
+    ):
+        commands.append(("BITFIELD", key, "OVERFLOW", "SAT", *increments))
+        commands.append(("EXPIRE", key, _SIDEKIQ_MINUTES_KEPT))
+    return commands
+
+
+def _parse_counts(fields: Mapping[str, bytes]) -> dict[str, JobCounts]:
+    """Each field is "JOB|f" for failures, "JOB|us" for microseconds, or "JOB|N" for a bucket."""
+    counts_by_job: dict[str, JobCounts] = {}
     for field, value in fields.items():
         job, _, name = field.rpartition("|")
         if not (job and value.isdigit()):
             continue
-        tally = tallies.get(job) or tallies.setdefault(job, JobCounts())
+        if job not in counts_by_job:
+            counts_by_job[job] = JobCounts()
+        counts = counts_by_job[job]
         if name == "f":
-            tally.failed = int(value)
+            counts.failed = int(value)
         elif name == "us":
-            tally.seconds = int(value) / 1e6
+            counts.seconds = int(value) / 1e6
         elif name.isdecimal() and int(name) <= len(BOUNDS):
-            tally.buckets[int(name)] = int(value)
-    return tallies
+            counts.buckets[int(name)] = int(value)
+    return counts_by_job

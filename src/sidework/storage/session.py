@@ -1,8 +1,9 @@
-"""A worker's one connection for all its jobs on a shard, whatever its concurrency: join, exchange, tick, leave."""
+"""A worker's calls to one shard: register, exchange, heartbeat, promote and leave."""
 
 import os
 import time
 from collections.abc import Collection
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from ..core.errors import Unavailable
 from ..core.run import Move, WorkerInfo
 from ..core.settings import Settings
 from . import large_payloads
-from .claims import ClaimedJobs, claims_in
+from .claims import Claim, ClaimedJobs
 from .client.connection import Connection
 from .client.errors import Refused, checked
 from .client.eviction import check_eviction
@@ -25,85 +26,120 @@ from .recovery import RELEASE, Recovery
 from .scripts import Script
 from .store import Store
 
-MAX_BATCH = 1000  # Of claims, and of moves. Lua cannot unpack over 8,000 values.
+# The limits on one exchange. Lua cannot unpack more than 8,000 values.
+MAX_BATCH = 1000  # Claims, and also moves.
 MAX_ACKS = 4000
-WATCHED = 8  # At most so many connections wait for jobs.
 
-_JOIN, _EXCHANGE, _TICK, _PROMOTE = map(Script, ("join", "exchange", "tick", "promote"))
-_GOLDEN = 0.6180339887498949
+_MAX_BLOCKING_CONNECTIONS = 8
+_DAY = 86400
+_GOLDEN_RATIO = 0.6180339887498949  # Its multiples, modulo 1, are spread evenly.
+
+_REGISTER = Script("join")
+_EXCHANGE = Script("exchange")
+_HEARTBEAT = Script("tick")
+_PROMOTE = Script("promote")
 
 
 class SessionLost(Exception):
-    """Redis is there, but it has forgotten the worker's session or its scripts."""
+    """Redis is reachable, but it has lost the worker's session or its scripts."""
+
+
+# What a session raises when the trouble is with Redis or the network.
+REDIS_ERRORS = (SessionLost, OSError, Refused, Unavailable)
 
 
 class ExchangeRequest(msgspec.Struct, omit_defaults=True, gc=False):
-    """What exchange.lua is to do."""
+    """The first argument of exchange.lua."""
 
     worker: str
     session: int
     queues: list[str]
-    day: str
+    day: str  # The date under which to count the finished jobs.
+    # Each move's claim, state, delay, whether it is a failure, and its updates for features.
     moves: list[tuple[int, str, float, bool, Any]] = []
-    tied_acks: int = 0
-    notes: list[Any] | None = None  # For each of those, if any has some.
-    want: int = 0
+    tied_acks: int = 0  # How many of the acknowledged jobs have ties. They come first.
+    notes: list[Any] | None = None  # The updates of each of those jobs, if any has some.
+    acks_stubs: bool = False  # Whether an acknowledged job may have been claimed by reference.
+    want: int = 0  # The most jobs to claim.
     free: int = 0  # How many of those would start at once.
-    serial: int | None = None
+    serial: int | None = None  # The first serial from which to make claim numbers.
     weights: list[int] | None = None
-    spin: float | None = None
-    budgets: list[int] | None = None
-    alone: bool = False
-    woken_by: str | None = None
-    aside: str | None = None  # A fresh id, if the jobs are likely to be large.
-    acks_stubs: bool = False
+    spin: float | None = None  # From 0 to 1. It rounds the shares of weighted queues.
+    budgets: list[int] | None = None  # While draining: the most to claim from each queue.
+    alone: bool = False  # Whether to claim quarantined jobs.
+    woken_by: str | None = None  # The queue on which a blocking fetch waited.
+    aside: str | None = None  # A new id, if the jobs are to be claimed by reference.
+
+
+class ProcessReport(msgspec.Struct):
+    """What a heartbeat stores about the worker for dashboards."""
+
+    fields: list[Any]  # The names and values of the process's hash, in turn.
+    work: list[str]  # Each slot whose job has changed, and its new entry, in turn.
+    ended: list[str] | None  # The slots whose entries are out of date. None means all.
 
 
 class HeartbeatReply(msgspec.Struct):
-    """What a worker learns once a second."""
+    """What a worker learns from a heartbeat."""
 
-    next_due: float | None
-    lengths: list[int]
-    suspects: int
+    next_due: float | None  # When the next scheduled job is due, by the shard's clock.
+    lengths: list[int]  # Of the worker's queues.
+    suspects: int  # How many quarantined jobs are waiting.
     missing: bool  # Jobs are on their way to this worker, or held by one that may have just died.
     workers: int
     recovered: list[Recovery]
-    signals: list[str]
+    signals: list[str]  # Sent through Redis, such as "TERM".
     cancelled: list[int]  # Claims.
-    any_tied: bool
-    shards: int
+    any_tied: bool  # Whether any job on the shard has ties.
+    shards: int  # How many shards there are, or 0 if this one does not know.
     unfinished: bool  # There was more to recover or trim than one call may do.
 
 
 class WorkerSession:
-    """Its calls raise OSError, Refused, Unavailable or Rejoin. After any of these, `close` and `join`."""
+    """A worker's connection to one shard: claims jobs, acknowledges them and sends heartbeats.
 
-    def __init__(self, store: Store, keys: Keys, host: WorkerInfo, settings: Settings) -> None:
-        self.store, self.keys, self.host, self.alone = store, keys, host, settings.alone
+    All the worker's slots share it. Its methods raise `REDIS_ERRORS`. After any error, call
+    `close`, `connect` and then `register`, which reconciles the claims.
+    """
+
+    def __init__(self, store: Store, keys: Keys, worker: WorkerInfo, settings: Settings) -> None:
+        self.store = store
+        self.keys = keys
+        self.worker = worker
+        self.alone = settings.alone
         self.queues = list(settings.queues)
         self.paused: list[int] = []  # Indexes into `queues`.
-        # These have a connection each to wait on. The rest share one.
-        self.watched = len(self.queues) if len(self.queues) <= WATCHED else WATCHED - 1
+        # This many queues have a blocking connection each. The rest share one.
         if store.topology.is_cluster:
-            self.watched = (
-                0  # Ruby does not run on a Cluster, and a worker there has many shards to wait on.
-            )
+            self.watched = 0  # Ruby does not run on a Cluster, and there are many shards to watch.
+        elif len(self.queues) <= _MAX_BLOCKING_CONNECTIONS:
+            self.watched = len(self.queues)
+        else:
+            self.watched = _MAX_BLOCKING_CONNECTIONS - 1
         self.node: Node | None = None
-        self.round_trip, self._clock_offset = 0.0, host.clock_offset
+        self.round_trip = 0.0
+
+        self._open_connection: Connection | None = None
+        self._session_number = 0
+        self._clock_offset = worker.clock_offset
         weights = list(settings.queues.values())
         self._weights = weights if len(weights) > 1 and any(weights) else None
-        self._open: Connection | None = None
-        self._session, self._spin = 0, 0.0
-        self._day, self._day_ends = "", 0.0
+        self._spin = 0.0
+        self._day = ""
+        self._day_ends_at = 0.0
         self._sent: ExchangeRequest
-        self._aside_room = self._last_stub = 0
-        self._recovering: dict[bytes, Recovery] = {}
+        self._large_batch_size = 0  # How many jobs to claim by reference next, if any.
+        self._last_reference = 0  # The highest claim that was made by reference.
+        self._recovering: dict[bytes, Recovery] = {}  # By identity, the unfinished recoveries.
+
+    # The connection
 
     def connect(self) -> None:
+        """Find the shard's primary, connect to it, and load the scripts."""
         self.node = None
         self.node = self.store.run(self.store.topology.locate(self.keys))
-        self._open = connection = self.new_connection()
-        if not self._session:  # A worker that is already running goes on draining the server.
+        self._open_connection = connection = self.new_connection()
+        if not self._session_number:  # A worker that is already running goes on draining it.
             check_eviction(self.store.address, connection.ask(("INFO", "memory")))
         _load_scripts(connection)
         started = time.monotonic()
@@ -111,147 +147,222 @@ class WorkerSession:
         self.round_trip = time.monotonic() - started
 
     def new_connection(self) -> Connection:
+        """Returns another connection to the same server."""
         assert self.node is not None
         return Connection(self.store.address, self.store.timeout, self.node)
 
     def check_primary(self) -> None:
-        """Raises if the shard has moved. The old primary may not know it yet."""
+        """Raise Unavailable if the shard has a new primary. The old one may not know it yet."""
         try:
             node = self.store.run(self.store.topology.locate(self.keys))
         except Unavailable:
             if has_spare_descriptor():
                 raise
-            return  # Nobody could be asked, and the open connection could not be replaced.
+            return  # No server could be asked, and the open connection could not be replaced.
         if node != self.node:
-            raise Unavailable(
-                f"Redis at {self.store.address} has a new primary.", reason="unreachable"
-            )
-
-    def now(self) -> float:
-        """The time by this shard's clock."""
-        return time.monotonic() + self._clock_offset
+            message = f"Redis at {self.store.address} has a new primary."
+            raise Unavailable(message, reason="unreachable")
 
     def close(self) -> None:
-        if self._open is not None:
-            self._open.close()
-            self._open = None
+        """Close the connection, if it is open."""
+        if self._open_connection is not None:
+            self._open_connection.close()
+            self._open_connection = None
 
-    def join(self, held: Collection[int], grace: float, blame: bool = False) -> list[int]:
-        """Start a session. Gives the held claims that have been taken away.
+    def register(self, held: Collection[int], grace: float, count_crash: bool = False) -> list[int]:
+        """Start a new session. Returns the claims in `held` that are no longer this worker's.
 
-        Claims that are not in `held` go back to their queues. With `blame`, that counts as a crash.
+        Claims that Redis has and `held` lacks are requeued, and with `count_crash` that counts as
+        a crash of their jobs. For `grace` seconds, this worker considers no other dead.
         """
-        self._session += 1
-        order = {"grace": grace, "stopping": self.host.excused, "alone": self.alone, "blame": blame}
+        self._session_number += 1
         unfinished = True
         while unfinished:
-            now, lost, unfinished = self._ask(_JOIN, held=list(held), **order)
-        self._set_clock(now)
+            now, lost, unfinished = self._call_in_session(
+                _REGISTER,
+                held=list(held),
+                grace=grace,
+                stopping=self.worker.excused,
+                alone=self.alone,
+                blame=count_crash,
+            )
+        self._set_clock(float(now))
         return list(lost)
 
-    def send(self, acks: list[int], moves: list[tuple[int, Move]], want: int, **more: Any) -> None:
-        """Begin an exchange. The worker can go on with its jobs until it calls `receive`."""
-        self._sent = order = self.order(min(want, self._aside_room or want), **more)
-        if want and self._aside_room:
-            order.aside = os.urandom(9).hex()
-        order.acks_stubs = bool(acks and self._last_stub) and min(acks) <= self._last_stub
-        tied = [claim for claim, move in moves if move.state == "succeeded"]
-        if tied:
-            order.tied_acks, notes = (
-                len(tied),
-                [move.notes or False for _, move in moves if move.state == "succeeded"],
-            )
-            order.notes = notes if any(notes) else None
-            moves = (
-                [each for each in moves if each[1].state != "succeeded"]
-                if len(tied) < len(moves)
-                else []
-            )
-        order.moves = [
+    def leave(self) -> None:
+        """Requeue whatever is still claimed, and deregister the worker."""
+        done = False
+        while not done:
+            _, _, done = self._call(RELEASE, self.worker.identity, "{}")
+
+    # The exchange
+
+    def send(
+        self,
+        acks: list[int],
+        moves: list[tuple[int, Move]],
+        want: int,
+        free: int = 0,
+        budgets: list[int] | None = None,
+    ) -> None:
+        """Send an exchange, without waiting for its reply.
+
+        It acknowledges the claims in `acks`, makes the `moves`, and claims up to `want` jobs.
+        """
+        if self._large_batch_size:
+            want = min(want, self._large_batch_size)
+        self._sent = request = self.new_request(want, free, budgets)
+        if want and self._large_batch_size:
+            request.aside = os.urandom(9).hex()
+        if acks and self._last_reference:
+            request.acks_stubs = min(acks) <= self._last_reference
+
+        # A job with ties reports its success as a move, which is sent as an acknowledgement.
+        tied_acks = [claim for claim, move in moves if move.state == "succeeded"]
+        if tied_acks:
+            request.tied_acks = len(tied_acks)
+            notes = [move.notes or False for _, move in moves if move.state == "succeeded"]
+            request.notes = notes if any(notes) else None
+            acks = tied_acks + acks
+            moves = [(claim, move) for claim, move in moves if move.state != "succeeded"]
+        request.moves = [
             (claim, move.state, move.delay, move.failed, move.notes or False)
             for claim, move in moves
         ]
-        ended = tied + acks if tied else acks
-        numbers = msgspec.json.encode(ended)[1:-1].split(b",") if ended else ()
-        self._connection.send([self.words(order, *[move.raw for _, move in moves], *numbers)])
+        payloads = [move.raw for _, move in moves]
+        # The JSON encoder is the fastest way to turn many numbers into text.
+        numbers = msgspec.json.encode(acks)[1:-1].split(b",") if acks else ()
+        self._connection.send([self.exchange_command(request, *payloads, *numbers)])
 
     def receive(self) -> ClaimedJobs | None:
-        """End an exchange. Gives None if it asked for no jobs."""
-        order = self._sent
-        batch = self.batch(reply := self._connection.receive())
-        if not order.want:
+        """Wait for the reply to `send`. Returns the claimed jobs, or None if none were wanted."""
+        request = self._sent
+        reply = self._connection.receive()
+        jobs = self.claimed_jobs(reply)
+        if request.serial is None:
             return None
-        if (
-            self.host.serial - order.want == order.serial
-        ):  # Keep the numbers small enough for Lua's floats.
-            self.host.serial -= order.want - sum(len(raws) for _, raws in reply[0])
-        if batch.claims:
-            if reply[-1]:
-                self._open_stubs(batch)
-            self._aside_room = large_payloads.room_after(batch.claims) if batch.claims else 0
-        return batch
+        chunks, *_, by_reference = reply
+        used = sum(len(raws) for _, raws in chunks)
+        self.worker.release_serials(request.serial, request.want, used)
+        if jobs.claims:
+            if by_reference:
+                jobs = self._fetch_payloads(jobs)
+            self._large_batch_size = large_payloads.next_batch_size(jobs.claims)
+        return jobs
 
-    def _open_stubs(self, batch: ClaimedJobs) -> None:
-        stubs, self._last_stub = batch.claims, max(batch.claims)[0]
-        batch.claims = large_payloads.fetch(self._connection, stubs)
-        # A job with ties must be seen as it is claimed, and one that has been opened may be cancelled.
-        if len(batch.claims) < len(stubs) or any(
-            large_payloads.has_ties(raw) for _, raw, _, _ in batch.claims
-        ):
-            batch.claims, batch.more = [], True
-            for claim in reversed(stubs):  # Singly, since this reads them.
-                self.send([], [(claim[0], Move("queued"))], 0)
-                self.receive()
-
-    def order(self, want: int, **more: Any) -> ExchangeRequest:
-        """An order for up to `want` jobs, with claim numbers set aside for them."""
-        if (now := self.host.now()) >= self._day_ends:
-            self._day, self._day_ends = (
-                time.strftime("%Y-%m-%d", time.gmtime(now)),
-                (now // 86400 + 1) * 86400,
-            )
-        order = ExchangeRequest(
-            self.host.identity, self._session, self.queues, self._day, alone=self.alone, **more
+    def new_request(
+        self,
+        want: int,
+        free: int = 0,
+        budgets: list[int] | None = None,
+        woken_by: str | None = None,
+    ) -> ExchangeRequest:
+        """Returns a request for up to `want` jobs, and reserves claim numbers for them."""
+        now = self.worker.now()
+        if now >= self._day_ends_at:
+            self._day = time.strftime("%Y-%m-%d", time.gmtime(now))
+            self._day_ends_at = (now // _DAY + 1) * _DAY
+        request = ExchangeRequest(
+            self.worker.identity,
+            self._session_number,
+            self.queues,
+            self._day,
+            want=want,
+            free=free,
+            budgets=budgets,
+            alone=self.alone,
+            woken_by=woken_by,
         )
         if want:
-            order.want, order.serial, self.host.serial = (
-                want,
-                self.host.serial,
-                self.host.serial + want,
-            )
+            request.serial = self.worker.reserve_serials(want)
             if self._weights:
-                order.weights = self._weights
-                order.spin = self._spin = (self._spin + _GOLDEN) % 1
-        return order
+                self._spin = (self._spin + _GOLDEN_RATIO) % 1
+                request.weights = self._weights
+                request.spin = self._spin
+        return request
 
-    def words(self, order: ExchangeRequest, *args: Any) -> tuple[Any, ...]:
-        return _EXCHANGE.words(self.keys, msgspec.json.encode(order), *args)
+    def exchange_command(self, request: ExchangeRequest, *args: Any) -> tuple[Any, ...]:
+        """Returns the Redis command for an exchange."""
+        return _EXCHANGE.words(self.keys, msgspec.json.encode(request), *args)
 
-    def batch(self, reply: Any) -> ClaimedJobs:
-        """The jobs in a reply of exchange.lua."""
-        chunks, more, paused, screened, wants_slot, _ = _vetted(reply)
+    def claimed_jobs(self, reply: Any) -> ClaimedJobs:
+        """Returns the jobs in a reply of exchange.lua, and notes which queues are paused."""
+        chunks, more, paused, has_gaps, wants_slot, _ = _checked_in_session(reply)
         if paused is not None:
             self.paused = paused
-        claims = claims_in(chunks, self.queues, self.keys, mixed=self._weights is not None)
-        kept = [claim for claim in claims if claim[1] is not None] if screened else claims
-        return ClaimedJobs(
-            kept, bool(more), 0 if wants_slot else len(claims) - len(kept), bool(wants_slot)
-        )
+        taken = self._claims_in(chunks)
+        # A job that was cancelled or deferred as it was claimed has no payload.
+        claims = [claim for claim in taken if claim[1] is not None] if has_gaps else taken
+        diverted = 0 if wants_slot else len(taken) - len(claims)
+        return ClaimedJobs(claims, bool(more), diverted, bool(wants_slot))
 
-    def tick(self, **order: Any) -> HeartbeatReply:
-        """See tick.lua."""
+    def _claims_in(self, chunks: list[Any]) -> list[Claim]:
+        """Each chunk has the number of its oldest claim, and one queue's payloads, newest first."""
+        queue_count = len(self.queues)
+        by_queue: dict[str, list[Claim]] = {}
+        for first, raws in chunks:
+            queue = self.queues[first % queue_count]
+            numbers = range(first, first + queue_count * len(raws), queue_count)
+            claims = zip(numbers, reversed(raws), repeat(queue), repeat(self.keys))
+            by_queue.setdefault(queue, []).extend(claims)
+        groups = list(by_queue.values())
+        if len(groups) == 1:
+            return groups[0]
+        if self._weights is None:
+            return [claim for group in groups for claim in group]
+        return _interleave(groups)
+
+    def _fetch_payloads(self, jobs: ClaimedJobs) -> ClaimedJobs:
+        """Returns the jobs with payloads in place of references, or requeues them all."""
+        references = jobs.claims
+        self._last_reference = max(number for number, _, _, _ in references)
+        claims = large_payloads.fetch(self._connection, references)
+        # Lua must see a job with ties as it is claimed. And if a reference is gone, its job may
+        # have been cancelled.
+        any_has_ties = any(large_payloads.has_ties(raw) for _, raw, _, _ in claims)
+        if len(claims) == len(references) and not any_has_ties:
+            return msgspec.structs.replace(jobs, claims=claims)
+        for number, _, _, _ in reversed(references):  # One at a time, since Lua reads each.
+            self.send([], [(number, Move("queued"))], 0)
+            self.receive()
+        return msgspec.structs.replace(jobs, claims=[], more=True)
+
+    # Heartbeats and maintenance
+
+    def heartbeat(
+        self,
+        *,
+        keep_dead: float,
+        max_dead: int | None = None,
+        process: ProcessReport | None = None,
+        features: dict[str, Any] | None = None,
+        promotes: bool = False,
+        leaving: bool = False,
+    ) -> HeartbeatReply:
+        """Renew the worker's lease, recover the jobs of dead workers, and trim the dead set.
+
+        `features` has the data for each feature's Lua. With `promotes`, due jobs are moved to
+        their queues too. With `leaving`, the reply says whether any jobs are `missing`.
+        """
         started = time.monotonic()
-        reply = self._ask(
-            _TICK, watched=self.watched, bells=self.watched < len(self.queues), **order
+        reply = self._call_in_session(
+            _HEARTBEAT,
+            watched=self.watched,
+            bells=self.watched < len(self.queues),
+            keep_dead=keep_dead,
+            max_dead=max_dead,
+            features=features,
+            promotes=promotes,
+            leaving=leaving,
+            **(msgspec.structs.asdict(process) if process else {}),
         )
         now, next_due, lengths, self.paused, suspects, missing, workers, recovered, *rest = reply
         signals, cancelled, tied, shards, unfinished = rest
-        self.round_trip = min(
-            self.round_trip, time.monotonic() - started
-        )  # Longer ones waited for the GIL.
-        self._set_clock(now)
+        # The shortest time is kept, since a longer one includes a wait for the GIL.
+        self.round_trip = min(self.round_trip, time.monotonic() - started)
+        self._set_clock(float(now))
         return HeartbeatReply(
-            next_due=next_due and float(next_due),
+            next_due=float(next_due) if next_due else None,
             lengths=lengths,
             suspects=suspects,
             missing=bool(missing),
@@ -265,20 +376,22 @@ class WorkerSession:
         )
 
     def _finished_recoveries(self, steps: list[Any]) -> list[Recovery]:
-        """The recoveries that this worker, or another, has finished, with their steps added up."""
-        earlier, self._recovering, finished = self._recovering, {}, []
-        for who, named, count, done in steps:
-            recovery = Recovery.of(who.decode(), named, count)
-            if who in earlier:
-                recovery = earlier.pop(who).extend(recovery)
+        """Returns the recoveries that have ended, each with its steps added up."""
+        earlier, self._recovering = self._recovering, {}
+        finished = []
+        for identity, named, count, done in steps:
+            recovery = Recovery.of(identity.decode(), named, count)
+            if identity in earlier:
+                recovery = earlier.pop(identity).extend(recovery)
             if done:
                 finished.append(recovery)
             else:
-                self._recovering[who] = recovery
+                self._recovering[identity] = recovery
+        # Another worker has finished those that had no step this time.
         return [*earlier.values(), *finished]
 
     def promote(self) -> float | None:
-        """Move due jobs to their queues. Gives when the next one is due."""
+        """Move due jobs to their queues. Returns when the next one is due."""
         next_due = self._call(_PROMOTE)[1]
         return float(next_due) if next_due else None
 
@@ -289,58 +402,68 @@ class WorkerSession:
             while True:
                 assert isinstance(command, Command)
                 reply = self._connection.ask(command.words)
-                missing = type(reply) is ReplyError and str(reply).startswith("NOSCRIPT")
-                command = (
-                    plan.throw(Unavailable(reason="script_missing"))
-                    if missing
-                    else plan.send(checked(reply))
-                )
+                if _is_script_missing(reply):
+                    command = plan.throw(Unavailable(str(reply), reason="script_missing"))
+                else:
+                    command = plan.send(checked(reply))
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
     def write(self, commands: list[Words]) -> None:
-        """Store what no job depends on, as far as Redis allows."""
+        """Run writes that no job depends on. Those that Redis refuses are skipped."""
         for first in range(0, len(commands), AT_ONCE):
             self._call(WRITES, *flat(commands[first : first + AT_ONCE]))
 
-    def leave(self) -> None:
-        """Put back whatever is still claimed, and sign off."""
-        while not self._call(RELEASE, self.host.identity, "{}")[2]:
-            pass
+    def now(self) -> float:
+        """Returns the time by this shard's clock."""
+        return time.monotonic() + self._clock_offset
+
+    def _set_clock(self, now: float) -> None:
+        self._clock_offset = now - time.monotonic()
+        self.worker.set_clock(now)
 
     @property
     def _connection(self) -> Connection:
-        assert self._open is not None
-        return self._open
+        assert self._open_connection is not None
+        return self._open_connection
 
-    def _ask(self, script: Script, **order: Any) -> Any:
-        order |= {"worker": self.host.identity, "session": self._session, "queues": self.queues}
-        return self._call(
-            script, msgspec.json.encode({k: v for k, v in order.items() if v is not None})
-        )
+    def _call_in_session(self, script: Script, **fields: Any) -> Any:
+        """Call a script with a JSON request that names this session. None fields are left out."""
+        request = {name: value for name, value in fields.items() if value is not None}
+        request["worker"] = self.worker.identity
+        request["session"] = self._session_number
+        request["queues"] = self.queues
+        return self._call(script, msgspec.json.encode(request))
 
     def _call(self, script: Script, *args: Any) -> Any:
-        return _vetted(self._connection.ask(script.words(self.keys, *args)))
+        return _checked_in_session(self._connection.ask(script.words(self.keys, *args)))
 
-    def _set_clock(self, now: bytes) -> None:
-        self._clock_offset = self.host.clock_offset = float(now) - time.monotonic()
+
+def _interleave(groups: list[list[Claim]]) -> list[Claim]:
+    """Merge the queues' claims so that any stretch has them in proportion.
+
+    The end of the list may be requeued, and what is left must still follow the weights.
+    """
+    claims = [claim for group in groups for claim in group]
+    positions = [(index + 0.5) / len(group) for group in groups for index in range(len(group))]
+    return [claims[index] for index in sorted(range(len(claims)), key=positions.__getitem__)]
 
 
 def _load_scripts(connection: Connection) -> None:
-    """Send only those that the server lacks: memory that a reconnect uses is not given back."""
-    scripts = (_JOIN, _EXCHANGE, _TICK, _PROMOTE, RELEASE, WRITES)
+    """Send only the scripts that the server lacks, since a process keeps the memory this takes."""
+    scripts = (_REGISTER, _EXCHANGE, _HEARTBEAT, _PROMOTE, RELEASE, WRITES)
     known = connection.ask(("SCRIPT", "EXISTS", *(script.sha for script in scripts)))
     for index, script in enumerate(scripts):
         if type(known) is ReplyError or not known[index]:  # An ACL may allow only SCRIPT LOAD.
             checked(connection.ask(("SCRIPT", "LOAD", script.text)))
 
 
-def _vetted(reply: Any) -> Any:
-    try:
-        if checked(reply) is None:
-            raise SessionLost
-    except Refused as error:
-        if str(error).startswith("NOSCRIPT"):
-            raise SessionLost from None
-        raise
-    return reply
+def _is_script_missing(reply: Any) -> bool:
+    return type(reply) is ReplyError and str(reply).startswith("NOSCRIPT")
+
+
+def _checked_in_session(reply: Any) -> Any:
+    """Returns a script's reply, or raises its error. A script returns nil for a lost session."""
+    if reply is None or _is_script_missing(reply):
+        raise SessionLost
+    return checked(reply)

@@ -1,4 +1,19 @@
-"""The thread that talks to Redis for a worker: it runs the exchange from boot until the worker has signed off."""
+"""The fetch loop: the one thread of a worker that claims jobs and stores their results.
+
+A job takes this path:
+
+1. The fetcher asks a shard for jobs (shard.py). A busy worker does so in an exchange, which is one
+   call that both acknowledges finished jobs and claims new ones (storage/session.py). An idle
+   worker waits in a blocking fetch (storage/blocking.py).
+2. The prefetch buffer passes the claimed job to the slot pool, which runs it (prefetch.py).
+3. The buffer collects the finished run, and passes it to the shard that it came from.
+4. That shard's next exchange acknowledges the job, or moves it to its next state.
+
+Each round of the loop (`Fetcher._run_round`) reads the replies to the last round's exchanges, does
+the heartbeats and reconnects that are due, collects finished runs, sends the next exchanges, and
+waits. An exchange is sent before the slots start on the jobs that have just arrived, so its round
+trip overlaps with their work.
+"""
 
 import math
 import threading
@@ -14,316 +29,388 @@ from ..core.run import WorkerInfo
 from ..core.settings import Settings
 from ..ipc.shared_state import SharedState
 from ..storage.blocking import Waiter
-from ..storage.session import WorkerSession
+from ..storage.keys import Keys
+from ..storage.session import REDIS_ERRORS, WorkerSession
+from .fetch_messages import FetchEvent, FetchMode, FetchReport
 from .heartbeat import Heartbeat
-from .metrics import Metrics
+from .observers import create_observers
 from .pool import SlotPool, WakeOn
 from .prefetch import PrefetchBuffer
 from .process_info import ProcessInfo
 from .shard import ShardSession
 
-_ACK_EVERY = 0.003
-_NOTES_EVERY = 0.4
-_PATIENCE = 0.05  # A claimed job that has not started by then goes back to its queue.
-_LONGEST_WAIT = 1.0  # So that the loop goes round even while every shard is away.
-_HEAD_START = (
-    0.001  # For a job that has just woken the worker: it needs the GIL more than the exchange does.
-)
+# All times are in seconds.
+_ACK_INTERVAL = 0.003  # A busy worker gathers acknowledgements for this long.
+_UPDATE_INTERVAL = 0.4  # How often the cursors and progress of running jobs are stored.
+_START_TIMEOUT = 0.05  # A claimed job that has not started by then is requeued.
+_LONGEST_WAIT = 1.0  # The loop goes round even while every shard is unavailable.
+_HEAD_START = 0.001  # A job that has just woken the worker needs the GIL more than this loop does.
+_RECHECK_INTERVAL = 0.1  # Between attempts to exit as idle, or to sign off.
+_SHORTEST_SIGN_OFF = 0.5  # The time to sign off in, when the jobs have used up the deadline.
 
-
-class Exchange:
-    """Each `step` does what is due and then waits. A reply travels while the slots work on the batch before."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        backlog: PrefetchBuffer,
-        waiter: Waiter,
-        tell: Callable[[str], None],
-    ) -> None:
-        self._settings, self._backlog, self._slots = settings, backlog, backlog.slots
-        self._waiter, self._tell = waiter, tell
-        self.stations: list[ShardSession] = []
-        self._calling: list[ShardSession] = []
-        self._turn = 0
-        self._noted_at = self._idle_since = self._abstains_until = 0.0
-
-    def receive(self) -> None:
-        """Finish the exchanges that are under way."""
-        while self._calling:
-            with (station := self._calling.pop()):
-                station.receive()
-
-    def step(self, mode: str) -> None:
-        self.receive()
-        backlog, now = self._backlog, monotonic()
-        for station in self.stations:
-            with station:
-                station.attend(now, mode)
-        up = [station for station in self.stations if station.link.up]
-
-        backlog.collect(now, up[0].session.round_trip if up else 0.0)
-        if now - self._noted_at >= _NOTES_EVERY:
-            self._noted_at = now
-            backlog.take_notes()
-        since = backlog.waiting_since()
-        if since is not None and (now - since >= _PATIENCE or mode == "quiet"):
-            backlog.give_back()
-        if (stalled := backlog.loop_stalled_since(now)) is not None and now - stalled >= _PATIENCE:
-            backlog.withdraw_from_loop()
-            self._abstains_until = (
-                now + _PATIENCE
-            )  # Its slots are free, so it would take the same jobs again.
-
-        claims = mode != "quiet" and (now >= self._abstains_until or not backlog.unfinished)
-        self._send(up, backlog.pace.want(backlog.unfinished, now) if claims else 0, now)
-        self._slots.wake()
-        logs.flush()
-        self._wait(
-            0.0 if self._calling else min(self._rest(up, mode, since) - monotonic(), _LONGEST_WAIT)
-        )
-
-    def _send(self, up: list[ShardSession], want: int, now: float) -> None:
-        backlog = self._backlog
-        if (
-            self._settings.alone
-        ):  # A death that no supervisor sees condemns every job that is held here.
-            want = min(want, int(not backlog.unfinished))
-        chosen = None
-        if want and (want >= backlog.pace.ahead // 4 or not self._slots.ready):
-            for _ in up:
-                self._turn += 1
-                if (station := up[self._turn % len(up)]).ledger.more and station.may_claim:
-                    chosen = station
-                    break
-        for station in up:
-            due = now - station.sent_at >= _ACK_EVERY or not backlog.unfinished
-            # One that finds its node silent takes its neighbours down with it.
-            if station.link.up and (station is chosen or (due and station.ledger.owes)):
-                with station:
-                    # With no shard known to have jobs, the first acknowledgement asks for some anyway.
-                    station.send(want if station is (chosen := chosen or station) else 0)
-                    self._calling.append(station)
-
-    def _rest(self, up: list[ShardSession], mode: str, waiting_since: float | None) -> float:
-        """Arrange to be woken by whatever matters now. Gives the time until which to sleep otherwise."""
-        backlog, slots, now = self._backlog, self._slots, monotonic()
-        until = self._noted_at + _NOTES_EVERY if backlog.unfinished else math.inf
-        for since in (waiting_since, backlog.loop_stalled_since(now)):
-            if since is not None:
-                until = min(until, since + _PATIENCE)
-        if now < self._abstains_until + _ACK_EVERY:
-            until = min(until, max(self._abstains_until, now + _ACK_EVERY))
-        any_more = any(station.ledger.more for station in up)
-        awaited = WakeOn.ANY_END
-        for station in up:
-            until = min(
-                until,
-                station.chores.tick_at,
-                station.chores.promote_at if mode == "working" else math.inf,
-            )
-            # While other shards have jobs, an empty one is watched too, so that it gets its turn again.
-            if (
-                mode == "working"
-                and station.link.up
-                and not station.ledger.more
-                and (backlog.free > 0 or any_more)
-            ):
-                with station:
-                    until = min(until, station.lookout.watch() or math.inf)
-            if now - station.sent_at < _ACK_EVERY or station.ledger.owes:
-                until, awaited = min(until, station.sent_at + _ACK_EVERY), WakeOn.IDLE_SLOT
-        if not (backlog.unfinished or any_more or mode == "quiet"):
-            until = min(until, self._leave_if_idle(mode, now))
-        slots.notify_on(awaited)
-        missed = slots.finished and (awaited == WakeOn.ANY_END or not slots.ready)
-        return now if missed else until
-
-    def _leave_if_idle(self, mode: str, now: float) -> float:
-        """Gives when to ask again."""
-        limit = self._settings.idle_exit if mode == "working" else 0.0
-        if limit is None or not all(
-            station.link.up and not station.ledger.held for station in self.stations
-        ):
-            return math.inf
-        if self._idle_since < self._backlog.last_arrival:
-            self._idle_since = now
-        if now < self._idle_since + limit:
-            return self._idle_since + limit
-        for station in self.stations if mode == "working" else ():
-            idle = False
-            with station:
-                idle = station.tick(leaving=not self._settings.alone) and station.shards <= len(
-                    self.stations
-                )
-            if not idle:
-                return now if station.ledger.more else now + 0.1
-        self._tell("idle")
-        return math.inf
-
-    def _wait(self, timeout: float) -> None:
-        backlog, slots, woken = self._backlog, self._slots, False
-        for lookout, source in self._waiter.wait(timeout):
-            with (station := self.stations[lookout.index]):
-                if station.read(source):
-                    # A wait that began while a slot was free may end when none is.
-                    if backlog.free + len(slots.finished) + backlog.pace.ahead < 0:
-                        backlog.give_back()
-                    slots.wake()
-                    woken = timeout > 0 and not station.ledger.more
-        if woken:
-            slots.notify_on(WakeOn.ANY_END)
-            if not slots.finished:
-                self._waiter.wait(_HEAD_START)
-        slots.notify_on(WakeOn.NOTHING)
-
-
-_LAST_CALL = 0.5  # Seconds to sign off in, when the jobs have used up all the time.
-# The worker ends after so many errors of its own, if each comes within so many seconds of the last.
-_MOST_ERRORS, _ERROR_MEMORY = 10, 5.0
+# The worker fails after `_MAX_ERRORS` internal errors, each within `_ERROR_WINDOW` of the last.
+_MAX_ERRORS = 10
+_ERROR_WINDOW = 5.0
 _ERROR_PAUSE = 0.1
 
 
 class Fetcher:
-    """It gives up at boot if Redis is still away after `patience` seconds. `tell` passes events to the worker."""
+    """Runs the fetch loop on its own thread, from boot until the worker has signed off.
+
+    `emit` passes events to the launcher. The fetcher fails if it has reached no shard within
+    `boot_timeout` seconds. Other threads may call the public methods.
+    """
 
     def __init__(
         self,
         app: App,
         settings: Settings,
-        host: WorkerInfo,
-        slots: SlotPool,
+        worker: WorkerInfo,
+        pool: SlotPool,
         shared: SharedState,
-        report: ProcessInfo,
-        tell: Callable[[str], None],
-        patience: float,
+        process_info: ProcessInfo,
+        emit: Callable[[FetchReport], None],
+        boot_timeout: float,
     ) -> None:
-        self._app, self._settings, self._host, self._shared = app, settings, host, shared
-        self._report, self._tell = report, tell
-        self._waiter, self._backlog = Waiter(), PrefetchBuffer(slots, Metrics())
-        self._exchange = Exchange(settings, self._backlog, self._waiter, tell)
-        self._stations = self._exchange.stations
-        slots.set_notifier(self._waiter.interrupt)
-        self._mode, self._give_up_at, self._end_by = "working", monotonic() + patience, math.inf
-        self._errors, self._last_error = 0, -math.inf
-        self._ready = self._ending = self._leave = False
+        self._app = app
+        self._settings = settings
+        self._worker = worker
+        self._pool = pool
+        self._shared = shared
+        self._process_info = process_info
+        self._emit = emit
+        self._observers = create_observers()
+        self._buffer = PrefetchBuffer(pool, self._observers)
+        self._waiter = Waiter()
+        pool.set_notifier(self._waiter.interrupt)
+
+        self._shards: dict[Keys, ShardSession] = {}
+        self._awaiting_reply: list[ShardSession] = []
+        self._turn = 0  # Shards take turns at being claimed from.
+        self._updates_collected_at = 0.0
+        self._claims_paused_until = 0.0
+        self._idle_since = 0.0
+        self._error_count = 0
+        self._last_error_at = -math.inf
+        self._boot_deadline = monotonic() + boot_timeout
+        self._has_booted = False
+
+        # The launcher's thread sets these, through `set_mode` and `end`.
+        self._mode = FetchMode.WORKING
+        self._is_ending = False
+        self._end_deadline = math.inf
+        self._should_leave = False
+
         self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
-        self.failure: BaseException | None = None
+        self.failure: BaseException | None = None  # The error that ended the thread.
 
     def start(self) -> None:
+        """Start the thread."""
         self._thread.start()
 
-    def set_mode(self, mode: str) -> None:
-        """One of "working", "draining" and "quiet"."""
+    def set_mode(self, mode: FetchMode) -> None:
+        """Change which jobs are claimed, from the next round on."""
         self._mode = mode
         self._waiter.interrupt()
 
     def end(self, deadline: float, leave: bool) -> None:
-        """Store what is owed, trying until `deadline`. If `leave`, also put back what is held and sign off."""
-        self._end_by, self._leave, self._ending = (
-            max(deadline, monotonic() + _LAST_CALL),
-            leave,
-            True,
-        )
+        """Store the results of finished jobs and end the thread, trying until `deadline`.
+
+        With `leave`, also requeue the jobs that are still claimed, and deregister the worker.
+        """
+        self._end_deadline = max(deadline, monotonic() + _SHORTEST_SIGN_OFF)
+        self._should_leave = leave
+        self._is_ending = True
         self._waiter.interrupt()
         if self._thread.is_alive():
-            self._thread.join(None if deadline == math.inf else self._end_by - monotonic())
+            self._thread.join(None if deadline == math.inf else self._end_deadline - monotonic())
         else:
             self._waiter.close()
 
+    # The loop
+
     def _run(self) -> None:
+        store = self._worker.store
         try:
-            with suppress(Unavailable):  # Once for all the links, which report it if it fails.
-                self._host.store.run(self._host.store.topology.locate(self._host.store.keys))
-            while not self._ending:
-                self._open_stations()
-                self._step()
-                self._take_stock()
+            # Discover the topology once for all shards. If this fails, each shard reports it.
+            with suppress(Unavailable):
+                store.run(store.topology.locate(store.keys))
+            while not self._is_ending:
+                self._add_new_shards()
+                try:
+                    self._run_round(self._mode)
+                except Exception as error:
+                    if not self._survives(error):
+                        raise
+                self._publish_status()
             self._sign_off()
         except BaseException as error:
             self.failure = error
-            self._tell("failed")
+            self._emit(FetchEvent.FAILED)
         finally:
-            for station in self._stations:
-                station.link.close()
+            for shard in self._shards.values():
+                shard.close()
             self._waiter.close()
 
-    def _step(self) -> None:
-        """Go round once. After an error of the worker's own, carry on with what is owed."""
-        try:
-            self._exchange.step(self._mode)
-        except Exception as error:
-            now = monotonic()
-            self._errors = 1 if now - self._last_error > _ERROR_MEMORY else self._errors + 1
-            self._last_error = now
-            lasting = self._errors > _MOST_ERRORS and not isinstance(error, MemoryError)
-            if lasting or not self._ready:
-                raise
-            if self._errors == 1:
-                log.exception("This worker's exchange with Redis failed, and starts again")
-            sleep(_ERROR_PAUSE)
+    def _run_round(self, mode: FetchMode) -> None:
+        self._receive_replies()
 
-    def _open_stations(self) -> None:
-        store = self._host.store
-        store.topology.set_shard_count(
-            max([station.shards for station in self._stations], default=0)
-        )
-        for keys in store.topology.known_shards[len(self._stations) :]:
-            session = WorkerSession(store, keys, self._host, self._settings)
-            report = self._report if keys is store.keys else None
-            chores = Heartbeat(self._app, session, self._backlog, self._shared, report, self._tell)
-            self._stations.append(
-                ShardSession(session, chores, self._backlog, self._waiter, self._drop_neighbours)
+        now = monotonic()
+        for shard in self._shards.values():
+            try:
+                shard.maintain(now, mode)
+            except Exception as error:
+                self._reconnect(shard, error)
+        up = [shard for shard in self._shards.values() if shard.is_up]
+
+        self._buffer.collect_finished(now, up[0].round_trip if up else 0.0)
+        if now - self._updates_collected_at >= _UPDATE_INTERVAL:
+            self._updates_collected_at = now
+            self._buffer.collect_updates()
+        waiting_since = self._buffer.waiting_since()
+        self._requeue_late_jobs(mode, waiting_since, now)
+
+        self._send_exchanges(up, self._jobs_wanted(mode, now), now)
+        self._pool.start_jobs()
+        logs.flush()
+
+        if self._awaiting_reply:
+            self._wait(0.0)
+        else:
+            wake_at = self._prepare_to_sleep(up, mode, waiting_since)
+            self._wait(min(wake_at - monotonic(), _LONGEST_WAIT))
+
+    def _receive_replies(self) -> None:
+        while self._awaiting_reply:
+            shard = self._awaiting_reply.pop()
+            try:
+                shard.receive_reply()
+            except Exception as error:
+                self._reconnect(shard, error)
+
+    def _requeue_late_jobs(self, mode: FetchMode, waiting_since: float | None, now: float) -> None:
+        """Requeue the jobs that this worker has not started in time, so that another can."""
+        if waiting_since is not None and (
+            now - waiting_since >= _START_TIMEOUT or mode is FetchMode.QUIET
+        ):
+            self._buffer.requeue_waiting()
+        blocked_since = self._buffer.loop_blocked_since(now)
+        if blocked_since is not None and now - blocked_since >= _START_TIMEOUT:
+            self._buffer.requeue_unstarted()
+            # Their slots are free now, so this worker would claim the same jobs again.
+            self._claims_paused_until = now + _START_TIMEOUT
+
+    def _jobs_wanted(self, mode: FetchMode, now: float) -> int:
+        is_busy = self._buffer.unfinished > 0
+        if mode is FetchMode.QUIET or (is_busy and now < self._claims_paused_until):
+            return 0
+        wanted = self._buffer.wanted(now)
+        if self._settings.alone:
+            # A death that no supervisor sees counts against every job that this worker holds.
+            return 0 if is_busy else min(wanted, 1)
+        return wanted
+
+    def _send_exchanges(self, up: list[ShardSession], wanted: int, now: float) -> None:
+        """Claim from one shard, and acknowledge to every shard whose acknowledgements are due."""
+        source = None
+        if wanted and self._buffer.is_worth_claiming(wanted):
+            source = self._next_shard_with_jobs(up)
+        for shard in up:
+            if not shard.is_up:  # A timeout on another shard of its node has just closed it.
+                continue
+            acks_are_due = now - shard.sent_at >= _ACK_INTERVAL or not self._buffer.unfinished
+            if shard is source or (acks_are_due and shard.has_pending):
+                if source is None:
+                    source = shard  # It is being called anyway, so ask it for jobs too.
+                try:
+                    shard.send_exchange(wanted if shard is source else 0)
+                    self._awaiting_reply.append(shard)
+                except Exception as error:
+                    self._reconnect(shard, error)
+
+    def _next_shard_with_jobs(self, up: list[ShardSession]) -> ShardSession | None:
+        for _ in up:
+            self._turn += 1
+            shard = up[self._turn % len(up)]
+            if shard.has_jobs and shard.may_claim:
+                return shard
+        return None
+
+    # Waiting
+
+    def _prepare_to_sleep(
+        self, up: list[ShardSession], mode: FetchMode, waiting_since: float | None
+    ) -> float:
+        """Arrange to be woken by a new job or a finished one. Returns when to wake otherwise."""
+        buffer, pool, now = self._buffer, self._pool, monotonic()
+        wake_at = self._next_buffer_check(waiting_since, now)
+        wake_on = WakeOn.ANY_END
+        is_working = mode is FetchMode.WORKING
+        any_has_jobs = any(shard.has_jobs for shard in up)
+        for shard in up:
+            wake_at = min(wake_at, shard.maintenance_due(mode))
+            # While other shards have jobs, an empty one is watched too, to get its turn again.
+            is_empty = shard.is_up and not shard.has_jobs
+            if is_working and is_empty and (buffer.free_slots > 0 or any_has_jobs):
+                try:
+                    wake_at = min(wake_at, shard.start_blocking_fetch())
+                except Exception as error:
+                    self._reconnect(shard, error)
+            if now - shard.sent_at < _ACK_INTERVAL or shard.has_pending:
+                # Finished jobs can wait for the next exchange, unless a slot runs out of work.
+                wake_at = min(wake_at, shard.sent_at + _ACK_INTERVAL)
+                wake_on = WakeOn.IDLE_SLOT
+        if not (buffer.unfinished or any_has_jobs or mode is FetchMode.QUIET):
+            wake_at = min(wake_at, self._report_if_idle(mode, now))
+
+        pool.notify_on(wake_on)
+        if pool.finished_count() and (wake_on is WakeOn.ANY_END or not pool.waiting_count()):
+            return now  # It happened before the pool knew that it should wake this thread.
+        return wake_at
+
+    def _next_buffer_check(self, waiting_since: float | None, now: float) -> float:
+        """Returns when the jobs in the buffer next need attention, if none of them ends."""
+        due = math.inf
+        if self._buffer.unfinished:
+            due = self._updates_collected_at + _UPDATE_INTERVAL
+        for since in (waiting_since, self._buffer.loop_blocked_since(now)):
+            if since is not None:
+                due = min(due, since + _START_TIMEOUT)
+        if now < self._claims_paused_until + _ACK_INTERVAL:
+            due = min(due, max(self._claims_paused_until, now + _ACK_INTERVAL))
+        return due
+
+    def _report_if_idle(self, mode: FetchMode, now: float) -> float:
+        """Emit IDLE if the worker has been idle for long enough. Returns when to check again."""
+        shards = self._shards.values()
+        idle_limit = self._settings.idle_exit if mode is FetchMode.WORKING else 0.0
+        if idle_limit is None or any(shard.has_claims or not shard.is_up for shard in shards):
+            return math.inf
+        if self._idle_since < self._buffer.last_arrival:
+            self._idle_since = now
+        if now < self._idle_since + idle_limit:
+            return self._idle_since + idle_limit
+        if mode is FetchMode.WORKING:
+            for shard in shards:
+                try:
+                    is_idle = shard.confirm_idle() and shard.shard_count <= len(shards)
+                except Exception as error:
+                    self._reconnect(shard, error)
+                    is_idle = False
+                if not is_idle:
+                    return now if shard.has_jobs else now + _RECHECK_INTERVAL
+        self._emit(FetchEvent.IDLE)
+        return math.inf
+
+    def _wait(self, timeout: float) -> None:
+        """Sleep for up to `timeout` seconds, and start any job that a blocking fetch delivers."""
+        pool = self._pool
+        woken_by_only_job = False
+        for fetch, source in self._waiter.wait(timeout):
+            shard = self._shards[fetch.keys]
+            try:
+                if shard.read_blocking_fetch(source):
+                    self._buffer.requeue_if_overfull()
+                    pool.start_jobs()
+                    woken_by_only_job = timeout > 0 and not shard.has_jobs
+            except Exception as error:
+                self._reconnect(shard, error)
+        if woken_by_only_job:
+            pool.notify_on(WakeOn.ANY_END)
+            if not pool.finished_count():
+                self._waiter.wait(_HEAD_START)
+        pool.notify_on(WakeOn.NOTHING)
+
+    # Errors
+
+    def _reconnect(self, shard: ShardSession, error: Exception) -> None:
+        """Reconnect a shard after any error, since a reply may be half read.
+
+        Raises the error again unless it came from Redis or from a lack of memory.
+        """
+        was_up, node = shard.is_up, shard.node
+        shard.reconnect(error)
+        if not isinstance(error, (*REDIS_ERRORS, MemoryError)):
+            raise error
+        if was_up and isinstance(error, TimeoutError):
+            # The node is silent. Its other shards need not each wait for a timeout to learn that.
+            for other in self._shards.values():
+                if other.is_up and other.node == node:
+                    other.reconnect(TimeoutError())
+
+    def _survives(self, error: Exception) -> bool:
+        """Count an internal error, and pause. Returns False if the worker must fail instead."""
+        now = monotonic()
+        if now - self._last_error_at > _ERROR_WINDOW:
+            self._error_count = 0
+        self._error_count += 1
+        self._last_error_at = now
+        is_lasting = self._error_count > _MAX_ERRORS and not isinstance(error, MemoryError)
+        if is_lasting or not self._has_booted:
+            return False
+        if self._error_count == 1:
+            log.error("This worker's fetch loop failed, and is starting again", exc_info=error)
+        sleep(_ERROR_PAUSE)
+        return True
+
+    # Boot and shutdown
+
+    def _add_new_shards(self) -> None:
+        """Open a session for each shard that has none. A heartbeat may report more shards."""
+        store = self._worker.store
+        counts = [shard.shard_count for shard in self._shards.values()]
+        store.topology.set_shard_count(max(counts, default=0))
+        for keys in store.topology.known_shards[len(self._shards) :]:
+            session = WorkerSession(store, keys, self._worker, self._settings)
+            is_first = keys is store.keys
+            heartbeat = Heartbeat(
+                self._app,
+                session,
+                self._pool,
+                self._shared,
+                self._emit,
+                process_info=self._process_info if is_first else None,
+                observers=self._observers if is_first else [],
             )
+            shard = ShardSession(session, heartbeat, self._buffer, self._pool, self._waiter)
+            self._buffer.add_shard(keys, shard)
+            self._shards[keys] = shard
 
-    def _drop_neighbours(self, station: ShardSession) -> None:
-        """A node has gone silent. Its other shards need not each take a timeout to find that out."""
-        for other in self._stations:
-            if other.link.up and other.session.node == station.session.node:
-                other.drop(TimeoutError())
-
-    def _take_stock(self) -> None:
-        links, status = [station.link for station in self._stations], self._shared.status
-        status.connected = any(link.up for link in links)
+    def _publish_status(self) -> None:
+        """Update what the health checks read. During boot, report success or raise its failure."""
+        shards = self._shards.values()
+        is_connected = any(shard.is_up for shard in shards)
+        self._shared.status.connected = is_connected
         self._shared.note_exchange_round(monotonic())
-        if self._ready:
+        if self._has_booted:
             return
-        for error in filter(None, (link.error for link in links)):
-            if error.reason == "misconfigured" or (
-                monotonic() >= self._give_up_at and not status.connected
-            ):
+        timed_out = monotonic() >= self._boot_deadline and not is_connected
+        for shard in shards:
+            error = shard.last_error
+            if error is not None and (timed_out or error.reason == "misconfigured"):
                 raise error
-        if status.connected and all(link.up or link.failures for link in links):
-            self._ready = True
-            self._tell("ready")
+        if is_connected and all(shard.is_up or shard.failure_count for shard in shards):
+            self._has_booted = True
+            self._emit(FetchEvent.READY)
 
     def _sign_off(self) -> None:
-        backlog, left = (
-            self._backlog,
-            [station for station in self._stations if station.link.ever_up],
-        )
-        self._exchange.receive()
-        while left and monotonic() < self._end_by:
-            backlog.give_back()
-            backlog.collect(monotonic(), 0.0)
-            backlog.take_notes()
-            for station in left[:]:
-                link, ledger = station.link, station.ledger
-                with station:
-                    station.attend(0.0, "quiet")
-                    if link.up:
-                        station.flush()
-                        if station is self._stations[0]:
-                            backlog.metrics.flush(station.session)
-                        if self._leave:
-                            station.session.leave()
-                        link.close()
-                        left.remove(station)
-                if (
-                    station in left
-                    and link.failures > 1
-                    and not (ledger.owes or (self._leave and ledger.held))
-                ):
-                    left.remove(station)
-            if left:
-                self._waiter.wait(0.1)
+        """Store every pending result and close each shard, retrying until the deadline."""
+        remaining = [shard for shard in self._shards.values() if shard.has_been_up]
+        self._receive_replies()
+        while remaining and monotonic() < self._end_deadline:
+            self._buffer.requeue_waiting()
+            self._buffer.collect_finished(monotonic(), round_trip=0.0)
+            self._buffer.collect_updates()
+            remaining = [shard for shard in remaining if not self._try_sign_off(shard)]
+            if remaining:
+                self._waiter.wait(_RECHECK_INTERVAL)
+
+    def _try_sign_off(self, shard: ShardSession) -> bool:
+        """Returns whether the shard is done with: signed off, or down with nothing to store."""
+        try:
+            if shard.sign_off(self._should_leave):
+                return True
+        except Exception as error:
+            self._reconnect(shard, error)
+        needs_redis = shard.has_pending or (self._should_leave and shard.has_claims)
+        return shard.failure_count > 1 and not needs_redis

@@ -1,104 +1,152 @@
-"""What a worker does by the clock: its heartbeat, recovering dead workers' jobs, and promoting due ones."""
+"""What a worker does by the clock on one shard: heartbeats, and the promotion of due jobs.
+
+A heartbeat renews the worker's lease, and recovers the jobs of workers whose leases have run out.
+"""
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from ..app import App
 from ..core.logs import log
 from ..core.logs.formats import printable
+from ..ipc.messages import Command
 from ..ipc.shared_state import SharedState
+from ..storage.recovery import Recovery
 from ..storage.session import HeartbeatReply, WorkerSession
-from .prefetch import PrefetchBuffer
+from .fetch_messages import FetchEvent, FetchReport, RemoteCommand
+from .observers import RunObserver
+from .pool import SlotPool
 from .process_info import ProcessInfo
 from .services import Services
 
-TICK = 1.0
-_SPREAD = 0.004  # For each other worker. A fleet that woke all at once for each due job would swamp Redis.
-_BREATH = 0.002  # Lets jobs that are due moments apart be promoted together.
+# In seconds.
+HEARTBEAT_INTERVAL = 1.0
+_CATCH_UP_INTERVAL = 0.02  # After a heartbeat that had more to recover or trim than it could.
+_SHORTEST_PROMOTION_WAIT = 0.002  # Jobs that are due moments apart are promoted together.
+# Jitter for each other worker. If all of them woke for each due job, they would swamp Redis.
+_JITTER_PER_WORKER = 0.004
+
+_COMMANDS_BY_SIGNAL = {
+    "TSTP": Command.QUIET,
+    "TERM": Command.STOP,
+    "QUIT": Command.DRAIN,
+    "TTIN": Command.DUMP_STACKS,
+}
 
 
 class Heartbeat:
-    """Runs on the exchange's thread and connection. `tell` passes events up to the worker.
+    """Sends one shard's heartbeats, promotes its due jobs, and runs the features' services there.
 
-    Each shard has its own. Only the first gets a `report`, and is told of the worker and its metrics.
+    It uses the fetcher's thread and the shard's connection, and passes events to `emit`. Only the
+    first shard's heartbeat has a `process_info` and `observers`, since only it stores their data.
     """
 
     def __init__(
         self,
         app: App,
         session: WorkerSession,
-        backlog: PrefetchBuffer,
+        pool: SlotPool,
         shared: SharedState,
-        report: ProcessInfo | None,
-        tell: Callable[[str], None],
+        emit: Callable[[FetchReport], None],
+        process_info: ProcessInfo | None,
+        observers: Sequence[RunObserver],
     ) -> None:
-        self._app, self._session, self._slots, self._shared = app, session, backlog.slots, shared
-        self._report, self._metrics, self._tell = report, backlog.metrics, tell
-        self._workers = 1
-        self._services = Services(app, session, session.host.identity)
-        self.tick_at, self.promote_at = 0.0, math.inf
+        self._app = app
+        self._session = session
+        self._pool = pool
+        self._shared = shared
+        self._emit = emit
+        self._process_info = process_info
+        self._observers = observers
+        self._services = Services(app, session, session.worker.identity)
+        self._worker_count = 1
+        # When `beat` and `promote` are next due, by time.monotonic().
+        self.beat_at = 0.0
+        self.promote_at = math.inf
 
     def restart(self) -> None:
-        """Redis may have forgotten this worker."""
-        if self._report is not None:
-            self._report.forget()
+        """Send everything again with the next heartbeat, since Redis may have lost it."""
+        if self._process_info is not None:
+            self._process_info.restart()
         self._services.restart()
-        self.tick_at = 0.0
+        self.beat_at = 0.0
 
-    def tick(self, quiet: bool, leaving: bool) -> HeartbeatReply:
+    def beat(self, quiet: bool, leaving: bool) -> HeartbeatReply:
+        """Send a heartbeat, and act on the parts of its reply that concern the whole worker."""
         session, status = self._session, self._shared.status
         if not quiet:
-            self._serve()  # First, so that a worker that is about to leave sees the jobs that this makes.
-        if self._report is not None:
-            self._metrics.tick(session)
-        tick = session.tick(
-            **self._report(self._slots.running(), quiet, status.rss, session.round_trip)
-            if self._report
-            else {},
+            # First, so that a worker that is about to leave sees the jobs that they enqueue.
+            self._run_services()
+        for observer in self._observers:
+            observer.flush_if_due(session)
+        process = None
+        if self._process_info is not None:
+            runs = self._pool.running()
+            process = self._process_info.report(runs, quiet, status.rss, session.round_trip)
+        reply = session.heartbeat(
+            process=process,
             features=self._services.before_heartbeat(),
             promotes=not quiet,
             leaving=leaving,
             keep_dead=self._app.keep_dead,
             max_dead=self._app.max_dead,
         )
-        status.lease_renewed_at = monotonic()
-        self.tick_at, self._workers = status.lease_renewed_at + TICK, tick.workers
-        self._services.after_heartbeat(tick.any_tied)
-        self._expect(tick.next_due)
-        for recovery in tick.recovered:
-            held = printable(f" It held: {', '.join(recovery.blamed)}") if recovery.blamed else ""
-            log.warning(
-                "The worker %s is gone, and its %d jobs are back in their queues.%s",
-                *(printable(recovery.identity), recovery.count, held),
-            )
-        for name in tick.signals:
-            self._tell(f"remote {name}")
-        if tick.suspects and not quiet and not session.alone:
-            self._tell("suspects")
-        return tick
+
+        status.lease_renewed_at = now = monotonic()
+        self.beat_at = now + (_CATCH_UP_INTERVAL if reply.unfinished else HEARTBEAT_INTERVAL)
+        self._worker_count = reply.workers
+        self._services.after_heartbeat(reply.any_tied)
+        self.promote_at = self._promotion_time(reply.next_due)
+        for recovery in reply.recovered:
+            _log_recovery(recovery)
+        for signal in reply.signals:
+            if signal in _COMMANDS_BY_SIGNAL:
+                self._emit(RemoteCommand(_COMMANDS_BY_SIGNAL[signal]))
+        if reply.suspects and not quiet and not session.alone:
+            self._emit(FetchEvent.JOBS_QUARANTINED)
+        return reply
 
     def promote(self) -> None:
-        self._serve()
-        self._expect(self._session.promote())
+        """Run the services that are due, and move due jobs to their queues."""
+        self._run_services()
+        self.promote_at = self._promotion_time(self._session.promote())
 
-    def _serve(self) -> None:
+    def on_notification(self, message: bytes) -> None:
+        """Act on a published message: "due TIME" for a scheduled job, or "tick" for a heartbeat."""
+        kind, _, due = message.partition(b" ")
+        if kind == b"due":
+            self.promote_at = min(self.promote_at, self._promotion_time(float(due)))
+        elif kind == b"tick":
+            self.beat_at = 0.0
+
+    def flush_observers(self) -> None:
+        """Store all that the observers have recorded."""
+        for observer in self._observers:
+            observer.flush(self._session)
+
+    def _run_services(self) -> None:
         if not self._session.alone:
             self._services.step()
 
-    def hear(self, message: bytes) -> None:
-        word, _, due = message.partition(b" ")
-        if word == b"due":
-            earlier = self.promote_at
-            self._expect(float(due))
-            self.promote_at = min(self.promote_at, earlier)
-        elif word == b"tick":
-            self.tick_at = 0.0
-
-    def _expect(self, due: float | None) -> None:
-        services = () if self._session.alone else (self._services.due,)
-        wait = min([math.inf if due is None else due, *services]) - self._session.now()
+    def _promotion_time(self, next_job_due: float | None) -> float:
+        """Returns when to call `promote`, given when a job is next due by the shard's clock."""
+        due = math.inf if next_job_due is None else next_job_due
+        if not self._session.alone:
+            due = min(due, self._services.due)
+        wait = due - self._session.now()
         if wait > 0:
-            wait = max(wait, _BREATH) + random.uniform(0, _SPREAD * (self._workers - 1))
-        self.promote_at = monotonic() + wait
+            jitter = random.uniform(0, _JITTER_PER_WORKER * (self._worker_count - 1))
+            wait = max(wait, _SHORTEST_PROMOTION_WAIT) + jitter
+        return monotonic() + wait
+
+
+def _log_recovery(recovery: Recovery) -> None:
+    held = f" It held: {', '.join(recovery.blamed)}" if recovery.blamed else ""
+    log.warning(
+        "The worker %s is gone, and its %d jobs are back in their queues.%s",
+        printable(recovery.identity),
+        recovery.count,
+        printable(held),
+    )

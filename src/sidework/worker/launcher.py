@@ -36,16 +36,6 @@ _LAST_HOOKS_TIME = 0.25  # For a failed job's other hooks, after one has used up
 _MEMORY_INTERVAL = 0.2
 _ERROR_LOG_INTERVAL = 60.0
 _MAX_QUEUES_LOGGED = 20
-_OLD_REPORTS: dict[str, Command | FetchReport] = {
-    "ready": FetchEvent.READY,
-    "idle": FetchEvent.IDLE,
-    "suspects": FetchEvent.JOBS_QUARANTINED,
-    "failed": FetchEvent.FAILED,
-    "remote TSTP": RemoteCommand(Command.QUIET),
-    "remote TERM": RemoteCommand(Command.STOP),
-    "remote QUIT": RemoteCommand(Command.DRAIN),
-    "remote TTIN": RemoteCommand(Command.DUMP_STACKS),
-}
 
 
 class Runtime:
@@ -153,7 +143,7 @@ class Launcher:
             self._pool,
             shared,
             ProcessInfo(self.worker, self.settings, self._runtime.embedded),
-            self.send,  # type: ignore[arg-type]
+            self.send,
             self._runtime.boot_timeout,
         )
 
@@ -233,8 +223,6 @@ class Launcher:
     # Commands, and the fetcher's reports.
 
     def _handle(self, message: Command | FetchReport) -> None:
-        if type(message) is str:  # From a fetcher that still reports strings.
-            message = _OLD_REPORTS.get(message, Command.START)
         match message:
             case Command():
                 self._obey(message)
@@ -289,13 +277,13 @@ class Launcher:
         if not self._draining:
             log.info("Draining: this worker ends when it has run what is in its queues now")
         self._draining = True
-        self._fetcher.set_mode(FetchMode.DRAINING.name.lower())
+        self._fetcher.set_mode(FetchMode.DRAINING)
 
     def _quiet(self) -> None:
         if self.worker.stopping:
             return
         self.worker.stopping = True
-        self._fetcher.set_mode(FetchMode.QUIET.name.lower())
+        self._fetcher.set_mode(FetchMode.QUIET)
         self._runtime.on_event(Event.STOPPING)
         self._hooks.fire("quiet")
         log.info("Quiet: taking no more jobs, %d running", len(self._pool.running()))

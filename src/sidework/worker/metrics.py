@@ -1,4 +1,4 @@
-"""Counts and times the jobs that end, in memory, and stores the sums every few seconds."""
+"""Counts and times the finished jobs in memory, and stores the totals every few seconds."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -9,51 +9,58 @@ from ..core.run import Run
 from ..storage import metrics
 from ..storage.metrics import BOUNDS, JobCounts
 from ..storage.session import WorkerSession
-from .beginning import NO_JOB
+from .executor import NO_JOB
 
-_FLUSH_EVERY = 5.0
-_FOLD_AFTER = 5000  # Times. Folding more at once would hold acknowledgements up.
+_FLUSH_INTERVAL = 5.0
+_MAX_UNCOUNTED = 5000  # Adding up more runs at once would delay acknowledgements.
 
 
 class Metrics:
-    """Used by the exchange's thread alone. Sums whose write may have been lost are dropped, never sent twice."""
+    """The observer of finished runs that keeps each job's counts and durations.
+
+    If a write may have been lost, its totals are dropped, so that nothing is counted twice.
+    """
 
     def __init__(self) -> None:
-        self._times: defaultdict[Definition, list[float]] = defaultdict(list)
-        self._tallies: defaultdict[str, JobCounts] = defaultdict(JobCounts)
-        self._unfolded, self._flush_at = 0, 0.0
+        self._durations: defaultdict[Definition, list[float]] = defaultdict(list)
+        self._uncounted = 0  # Runs since `_durations` was last added to `_counts`.
+        self._counts: defaultdict[str, JobCounts] = defaultdict(JobCounts)
+        self._flush_at = 0.0
 
     def record(self, runs: list[Run]) -> None:
-        times = self._times
+        """Note the duration of each success, and count each failure."""
+        durations = self._durations
         for run in runs:
             if run.move is None or run.move.state == "succeeded":
-                times[run.job].append(run.elapsed)
+                durations[run.job].append(run.elapsed)
             elif run.move.failed and run.job is not NO_JOB:
-                self._tallies[run.job.name].failed += 1
-        self._unfolded += len(runs)
-        if self._unfolded >= _FOLD_AFTER:
-            self._fold()
+                self._counts[run.job.name].failed += 1
+        self._uncounted += len(runs)
+        if self._uncounted >= _MAX_UNCOUNTED:
+            self._count_durations()
 
-    def tick(self, session: WorkerSession) -> None:
-        """Store the sums if they are due."""
+    def flush_if_due(self, session: WorkerSession) -> None:
+        """Store the totals if the last write was long enough ago."""
         if monotonic() >= self._flush_at:
             self.flush(session)
 
     def flush(self, session: WorkerSession) -> None:
-        self._fold()
-        if tallies := self._tallies:
-            self._tallies, self._flush_at = defaultdict(JobCounts), monotonic() + _FLUSH_EVERY
-            session.write(metrics.record(session.keys, session.now(), tallies))
+        """Store the totals, and start again from zero."""
+        self._count_durations()
+        if self._counts:
+            counts, self._counts = self._counts, defaultdict(JobCounts)
+            self._flush_at = monotonic() + _FLUSH_INTERVAL
+            session.write(metrics.record(session.keys, session.now(), counts))
 
-    def _fold(self) -> None:
-        quick = BOUNDS[0]
-        for job, times in self._times.items():
-            tally = self._tallies[job.name]
-            tally.seconds += sum(times)
-            # Only jobs too slow to notice the cost are put into buckets one by one.
-            slow = [bisect_right(BOUNDS, time) for time in times if time >= quick]
-            tally.buckets.update(slow)
-            if len(slow) < len(times):
-                tally.buckets[0] += len(times) - len(slow)
-        self._times.clear()
-        self._unfolded = 0
+    def _count_durations(self) -> None:
+        first_bound = BOUNDS[0]
+        for job, durations in self._durations.items():
+            counts = self._counts[job.name]
+            counts.seconds += sum(durations)
+            # Only jobs that are too slow to notice the cost are sorted into buckets one by one.
+            slow = [bisect_right(BOUNDS, each) for each in durations if each >= first_bound]
+            counts.buckets.update(slow)
+            if len(slow) < len(durations):
+                counts.buckets[0] += len(durations) - len(slow)
+        self._durations.clear()
+        self._uncounted = 0

@@ -63,10 +63,6 @@ class SlotPool:
         executor = Executor(app, shared, loop)
         self._runners = [kind(self, executor, shared, loop) for kind in KINDS]
         self._runner_for = cache(self._choose_runner)
-        self.ready, self.finished, self.runs = self._waiting, self._finished, self._runs
-        self.wake, self.withdraw_from_loop = self.start_jobs, self.withdraw_unstarted
-        self.awaiting_loop = self._runners[1]._unstarted  # type: ignore[attr-defined]
-        self.wake_on, self.set_waker = self.notify_on, self.set_notifier
 
     def running(self) -> list[Run]:
         """Return the runs that hold a slot."""

@@ -1,3 +1,0 @@
-"""The placeholder job, for the metrics."""
-
-from .executor import NO_JOB as NO_JOB
