@@ -129,7 +129,7 @@ def row_of(store, count, size):
 
 def delivery(store, row, sent, stop_after=None):
     """The plan for a row. It notes each call's words, and can end early as a crash would."""
-    plan = outbox.deliver(store, "row", row, "duplicate")
+    plan = outbox.deliver(store, "row", row)
     resume, reply = plan.send, None
     while len(sent) != stop_after:
         try:
@@ -163,12 +163,12 @@ def test_a_delivery_that_fails_is_tried_again_in_smaller_calls(app, redis):
     store.run(outbox.recall(store, "other"))
     redis.config_set("maxmemory", redis.info("memory")["used_memory"] + 700_000)
     with pytest.raises(Unavailable, match="is full"):
-        store.run(outbox.deliver(store, "row", row, "duplicate"))
+        store.run(outbox.deliver(store, "row", row))
     assert redis.llen("queue:default") == 0
     taken = []
     for _ in range(20):
         with suppress(Unavailable):
-            store.run(outbox.deliver(store, "row", row, "duplicate"))
+            store.run(outbox.deliver(store, "row", row))
         taken += queued_args(redis)
         redis.delete("queue:default")
     assert taken == [[number] for number in range(50)]

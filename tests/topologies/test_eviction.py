@@ -22,7 +22,7 @@ def evict_all_that_can_be(redis):
 def deliver(app, id="row"):
     store, entry = app.producer.store, (b'{"queue":"default"}', b'{"args":[1]}')
     row = outbox.unpack(outbox.pack(store, [entry]))
-    return store.run(outbox.deliver(store, id, row, "duplicate"))
+    return store.run(outbox.deliver(store, id, row))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Unpack
 
 from ..core.definition import Definition
-from ..storage.locations import Where as State
+from ..core.states import ListedState as State
 from ..storage.metrics import BOUNDS
 from ..storage.store import Store
 from . import actions, explain, finding, listing, workflows

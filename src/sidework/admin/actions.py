@@ -133,7 +133,7 @@ def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
             raise _Unfit(_NO_JOB)
         due = next(dues) if dues else None
         if (
-            place.where == "dead"
+            place.state == "dead"
             and head.expires_at is not None
             and lateness(raw, max(due or now, now))
         ):
@@ -142,7 +142,7 @@ def _sender(now: float, refund: bool, dues: Iterator[float] | None) -> _Prepare:
         changes["enqueued_at"] = now
         if refund and type(head.retry_count) is int:
             changes["retry_count"] = max(head.retry_count - 1, -1)
-        raw = patched(raw, changes, _MARKS if place.where == "dead" else ())
+        raw = patched(raw, changes, _MARKS if place.state == "dead" else ())
         return raw, queue_of(place, head) if due is None else due
 
     return prepare
@@ -173,7 +173,7 @@ def _act(
         for index, head in matches:
             try:
                 if stamp is None or head is None or head.enqueued_at != stamp:
-                    steps.append((index, *prepare(walk.place, walk.raws[index], head)))
+                    steps.append((index, *prepare(walk.location, walk.raws[index], head)))
             except _Unfit as why:
                 unfit[index] = str(why)
             except UNREADABLE:

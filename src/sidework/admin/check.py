@@ -61,12 +61,12 @@ def check(
     veils, seen = Redactor(site), set[str]()
 
     def inspect(walk: Scan, matches: list[Match]) -> Plan[None]:
-        seen.update(queue_of(walk.place, head) for _, head in matches if chosen)
+        seen.update(queue_of(walk.location, head) for _, head in matches if chosen)
         # What is no job goes to `dead` under any code.
         found = [
             (walk.raws[index], head, problem)
             for index, head in matches
-            if head and (chosen is None or queue_of(walk.place, head) in chosen)
+            if head and (chosen is None or queue_of(walk.location, head) in chosen)
             if (problem := _problem(definitions, walk.raws[index]))
         ]
         for (raw, head, problem), veil in zip(
@@ -77,8 +77,8 @@ def check(
                 counts
             ) >= _MAX_MISFITS:
                 kind, problem = _REST, _REST[1]
-            firsts.setdefault(kind, (problem, queue_of(walk.place, head), id_of(raw, head)))
-            counts.setdefault(kind, Counter())[walk.place.where] += 1
+            firsts.setdefault(kind, (problem, queue_of(walk.location, head), id_of(raw, head)))
+            counts.setdefault(kind, Counter())[walk.location.state] += 1
 
     for state in STATES:
         if state != "dead" or dead:

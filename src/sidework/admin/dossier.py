@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from ..core.payload import UNREADABLE, Fields
-from ..storage import coordination
 from ..storage.features import resumable
+from ..storage.features.unique import lock_holder
 from ..storage.plans import Plan
 from .context import AdminContext
 from .entries import Entry, entry_of
@@ -63,7 +63,7 @@ def dossier(site: AdminContext, id: str, *, cursor: str | None = None) -> Plan[D
     batch, unique = ties.get("batch"), ties.get("unique")
     locked = (
         isinstance(unique, dict)
-        and (yield from coordination.lock_holder(keys, str(unique.get("key")))) == job.id
+        and (yield from lock_holder(keys, str(unique.get("key")))) == job.id
     )
     checkpoint = veil.preview(_decoded(resumable.latest_cursor(stored)))
     batch = batch if isinstance(batch, str) else None

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from ..core.payload import Fields
-from ..storage.locations import Location, Where
+from ..core.states import ListedState
+from ..storage.locations import Location
 from ..storage.plans import Plan
 from .context import AdminContext, moment
 from .headers import head_of, id_of, queue_of, text
@@ -18,7 +19,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """A job, with its secrets masked. In a list, long values are cut short and the last two fields are empty."""
 
     id: str
-    state: Where
+    state: ListedState
     name: str = ""
     queue: str = ""
     args: list[Any] = []
@@ -68,10 +69,10 @@ def entry_of(sighting: FoundJob, veil: RedactedView, brief: bool) -> Entry:
     place, raw, head = sighting.place, sighting.raw, veil.head
     known: dict[str, Any] = {
         "id": id_of(raw, head),
-        "state": place.where,
+        "state": place.state,
         "queue": queue_of(place, head),
         "at": moment(float(sighting.mark)) if place.kind == "zset" else None,
-        "worker": place.name if place.where == "running" else "",
+        "worker": place.name if place.state == "running" else "",
         "cursor": sighting.cursor,
         **sighting.known,
     }

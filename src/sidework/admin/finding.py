@@ -41,7 +41,7 @@ def locate(site: AdminContext, id: str, cursor: str | None) -> Plan[tuple[Keys, 
     for state in STATES if cursor else ():
         query = Query(site, state, {"ids": [id], "cursor": cursor})
         for walk in (yield from query.walks()):
-            if cursor and cursor.endswith(f"~{walk.place.key}") and not walk.done:
+            if cursor and cursor.endswith(f"~{walk.location.key}") and not walk.done:
                 yield from walk.read()
                 if matches := (yield from query.matches(walk)):
                     note(walk, matches)
@@ -60,10 +60,10 @@ def _find(keys: Keys, id: str) -> Plan[tuple[Keys, FoundJob] | None]:
     found = yield from find(keys, id, (*STATES, "queued", "running"))
     if found is None:
         return None
-    mark = found.mark
-    if found.place.kind == "list":
-        mark = max((yield from sizes(keys, [found.place]))[0] - 1 - int(mark), 0)
-    return keys, FoundJob(found.place, found.raw, mark)
+    mark = found.position
+    if found.location.kind == "list":
+        mark = max((yield from sizes(keys, [found.location]))[0] - 1 - int(mark), 0)
+    return keys, FoundJob(found.location, found.raw, mark)
 
 
 def checked_id(id: object) -> str:

@@ -6,7 +6,8 @@ import msgspec
 
 from ..core.masking import MASK, is_secret, mask_labelled
 from ..core.options import whole_number
-from ..storage import coordination
+from ..storage.features import unique
+from ..storage.features.limits import limit_sizes, limit_usage
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
 from .context import AdminContext
@@ -40,10 +41,8 @@ class Locks(msgspec.Struct, frozen=True):
 def limits(site: AdminContext) -> Plan[list[Limit]]:
     """The limits that workers have. Of more than a thousand keys in use, some are left out."""
     keys = site.store.keys
-    sizes = yield from coordination.limit_sizes(keys, (yield from site.now()))
-    usage = yield from coordination.limit_usage(
-        keys, {name: per for name, (_, per) in sizes.items()}
-    )
+    sizes = yield from limit_sizes(keys, (yield from site.now()))
+    usage = yield from limit_usage(keys, {name: per for name, (_, per) in sizes.items()})
     found = {
         name: Limit(name, size, per or None, []) for name, (size, per) in sorted(sizes.items())
     }
@@ -72,9 +71,7 @@ def shown_keys(site: AdminContext, ids: Collection[str]) -> Plan[dict[str, tuple
 
 def locks(site: AdminContext, limit: int = 100) -> Plan[Locks]:
     """The jobs that hold a unique key, in no order."""
-    shards = yield from each_shard(
-        site.store, coordination.locks, whole_number("limit", limit, least=1)
-    )
+    shards = yield from each_shard(site.store, unique.locks, whole_number("limit", limit, least=1))
     return Locks(
         sorted(id for held, _ in shards for id in held.values())[:limit],
         sum(total for _, total in shards),
@@ -83,4 +80,4 @@ def locks(site: AdminContext, limit: int = 100) -> Plan[Locks]:
 
 def unlock(site: AdminContext, id: str) -> Plan[bool]:
     """Free the unique key that a job holds, so that an equal one can be enqueued. The job stays. False if none."""
-    return any((yield from each_shard(site.store, coordination.unlock, checked_id(id))))
+    return any((yield from each_shard(site.store, unique.unlock, checked_id(id))))

@@ -56,7 +56,7 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
     searched, following, deadline = 0, None, monotonic() + _SEARCH_FOR
     while walks and following is None:
         # The shards of a set are merged by score. Other places come one after another.
-        merged = walks[0].place.kind == "zset"
+        merged = walks[0].location.kind == "zset"
         group, whole = walks if merged else walks[:1], query.takes_all(walks[0])
         matches, room = {}, limit - len(entries)
         found: list[FoundJob] = []
@@ -77,7 +77,7 @@ def page(query: Query, limit: int = 25, cursor: str | None = None) -> Plan[Page]
         walks = [walk for walk in walks if not walk.done]
         if walks and (len(entries) == limit or (monotonic() > deadline and not whole)):
             last = last if merged else walks[0]
-            following = cursor_of(last.place, last.position)
+            following = cursor_of(last.location, last.cursor)
     return Page(entries, following, searched)
 
 
@@ -86,7 +86,7 @@ def _in_order(walks: list[Scan]) -> Iterable[tuple[Scan, int]]:
     if len(walks) == 1:
         return pages[0]
     return heapq.merge(
-        *pages, key=lambda each: float(each[0].marks[each[1]]), reverse=walks[0].downwards
+        *pages, key=lambda each: float(each[0].positions[each[1]]), reverse=walks[0].downwards
     )
 
 

@@ -12,7 +12,7 @@ from ..core.payload import UNREADABLE, Fields
 from ..storage import stats
 from ..storage.locations import Location
 from ..storage.plans import Plan
-from ..storage.scan import Position
+from ..storage.scan import Cursor
 from .context import AdminContext, is_ours, moment
 from .entries import Entry, FoundJob, describe
 from .query import cursor_of
@@ -129,7 +129,7 @@ def _sighting(site: AdminContext, identity: str, raw: bytes) -> FoundJob:
     }
     raw = payload.encode() if isinstance(payload, str) else msgspec.json.encode(payload)
     place = Location("running", "hash", site.store.keys("worker", identity), identity)
-    return FoundJob(place, raw, cursor=cursor_of(place, Position()), known=known)
+    return FoundJob(place, raw, cursor=cursor_of(place, Cursor()), known=known)
 
 
 def _process(identity: str, fields: dict[str, bytes], jobs: list[Entry], now: float) -> Process:

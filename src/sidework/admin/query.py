@@ -3,21 +3,23 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress
-from typing import Any, TypedDict, get_args
+from typing import Any, TypedDict
 
 from ..core.errors import ArgumentError, suggest
+from ..core.states import LISTED_STATES, ListedState
 from ..storage import stats
-from ..storage.locations import Location, Where
+from ..storage.locations import Location
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
-from ..storage.scan import Position, Scan
+from ..storage.scan import Cursor, Scan
 from . import search, spelling
 from .context import AdminContext, Progress
 from .entries import FoundJob
 from .headers import Header, batch_of, head_of, id_of, queue_of
 from .redaction import RedactedView, Redactor
 
-STATES: tuple[Where, ...] = get_args(Where)
+STATES = LISTED_STATES
+
 
 _CURSOR = re.compile(r"(?s)(|-?(?:inf|\d{1,20}(?:\.\d{1,40})?(?:e[-+]?\d{1,3})?))~(\d{1,10})~(.*)")
 
@@ -48,7 +50,7 @@ class Filters(TypedDict, total=False):
 class Query:
     """A state and checked filters."""
 
-    def __init__(self, site: AdminContext, state: Where, filters: Filters) -> None:
+    def __init__(self, site: AdminContext, state: ListedState, filters: Filters) -> None:
         if state not in STATES:
             raise ArgumentError(f"There is no state {state!r}. {suggest(str(state), STATES)}")
         given: dict[str, Any] = {
@@ -79,7 +81,7 @@ class Query:
         cursor = cursor or self.cursor
         position, first = _parse(cursor)
         found = chain.from_iterable(
-            (yield from each_shard(self.site.store, stats.sized_places, self.state))
+            (yield from each_shard(self.site.store, stats.sized_locations, self.state))
         )
         walks = []
         for keys, place, size in sorted(found, key=lambda each: each[1].key):
@@ -94,7 +96,7 @@ class Query:
                     walk.start_at(position)
                 elif place.kind == "zset":  # Jobs of one score are listed shard by shard.
                     walk.start_at(
-                        Position(position.mark, size if position.mark and place.key < first else 0)
+                        Cursor(position.start, size if position.start and place.key < first else 0)
                     )
         return walks
 
@@ -102,7 +104,7 @@ class Query:
         """Whether every entry of that place matches."""
         if self._tests or self._name or self._batch or self.ids is not None:
             return False
-        return self.queue is None or walk.place.kind == "list"
+        return self.queue is None or walk.location.kind == "list"
 
     def matches(self, walk: Scan) -> Plan[list[Match]]:
         """In the page that was last read."""
@@ -112,8 +114,8 @@ class Query:
             found = [(i, head) for i, head in found if id_of(raws[i], head) in self.ids]
         if self.queue is not None:
             if len(self._seen_queues) < _MOST_SEEN:
-                self._seen_queues.update(queue_of(walk.place, head) for _, head in found)
-            found = [(i, head) for i, head in found if queue_of(walk.place, head) == self.queue]
+                self._seen_queues.update(queue_of(walk.location, head) for _, head in found)
+            found = [(i, head) for i, head in found if queue_of(walk.location, head) == self.queue]
         if self._name is not None:
             if len(self._seen_names) < _MOST_SEEN:
                 self._seen_names.update(head.name for _, head in found if head)
@@ -146,7 +148,7 @@ class Query:
         seen, total, wanted = 0, sum(walk.size for walk in walks), set(self.ids or ())
         for walk in walks:
             if not walk.done:
-                yield from walk.fence()
+                yield from walk.set_upper_bound()
             while not walk.done and (self.ids is None or wanted):
                 seen += yield from walk.read()
                 if matches := (yield from self.matches(walk)):
@@ -157,24 +159,24 @@ class Query:
                     progress(min(seen, total), total)
 
 
-def cursor_of(place: Location, position: Position) -> str:
-    return f"{position.mark}~{position.skip}~{place.key}"
+def cursor_of(place: Location, position: Cursor) -> str:
+    return f"{position.start}~{position.skip}~{place.key}"
 
 
 def sighting(walk: Scan, index: int) -> FoundJob:
-    mark = walk.marks[index]
-    position = Position(mark.decode()) if walk.place.kind == "zset" else Position()
-    return FoundJob(walk.place, walk.raws[index], mark, cursor_of(walk.place, position))
+    mark = walk.positions[index]
+    position = Cursor(mark.decode()) if walk.location.kind == "zset" else Cursor()
+    return FoundJob(walk.location, walk.raws[index], mark, cursor_of(walk.location, position))
 
 
-def _parse(cursor: object) -> tuple[Position, str]:
+def _parse(cursor: object) -> tuple[Cursor, str]:
     if not cursor:
-        return Position(), ""
+        return Cursor(), ""
     if not (isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor))):
         raise ArgumentError(
             f"{cursor!r} is no cursor. Pass that of a page or an entry, or none to start at the top."
         )
-    return Position(found[1], int(found[2])), found[3]
+    return Cursor(found[1], int(found[2])), found[3]
 
 
 def _checked_ids(ids: Any) -> frozenset[str]:

@@ -63,8 +63,10 @@ class Allowance:
 
     def _earlier(self, walk: Scan, matches: list[Match]) -> list[Match]:
         at, latest = self._at, self._latest
-        if walk.place.where == "dead":
-            return [match for match in matches if not at < float(walk.marks[match[0]]) <= latest]
+        if walk.location.state == "dead":
+            return [
+                match for match in matches if not at < float(walk.positions[match[0]]) <= latest
+            ]
         return [
             (i, head) for i, head in matches if not (head and changed_between(head, at, latest))
         ]

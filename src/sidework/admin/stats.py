@@ -70,7 +70,7 @@ def stats(site: AdminContext) -> Plan[Stats]:
     }
     for state in STATES:
         if state not in states:
-            shards = yield from each_shard(site.store, survey.sized_places, state)
+            shards = yield from each_shard(site.store, survey.sized_locations, state)
             states[state] = sum(size for shard in shards for _, _, size in shard)
     ((processed, failed),) = yield from _counters(site, [""])
     return Stats(
@@ -145,7 +145,7 @@ def clear(
     """Delete a queue's jobs, and take it off the list of queues."""
     query = Query(site, "queued", {"queue": _checked(queue)})
     outcome = yield from actions.delete(query, only=only, progress=progress)
-    yield from each_shard(site.store, survey.forget_queue, queue)
+    yield from each_shard(site.store, survey.remove_queue, queue)
     return outcome
 
 
@@ -164,7 +164,7 @@ def _counters(site: AdminContext, suffixes: list[str]) -> Plan[list[tuple[int, i
 
 
 def _queues(site: AdminContext, fleet: list[Process]) -> Plan[list[Queue]]:
-    shards = yield from each_shard(site.store, survey.lines)
+    shards = yield from each_shard(site.store, survey.queue_stats)
     now = yield from site.now()
     workers = Counter(name for each in fleet if each.taking for name in set(each.queues))
     found = []

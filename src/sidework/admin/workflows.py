@@ -14,7 +14,8 @@ from ..enqueue.handle import Handle
 from ..enqueue.producer import Producer, settle
 from ..features.batches.commands import BatchCommands
 from ..features.batches.status import BatchStatus, status_of
-from ..storage import coordination
+from ..storage.features.batches import unfinished
+from ..storage.features.periodic import Schedule, schedules
 from ..storage.locations import Location
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
@@ -53,7 +54,7 @@ class _Description(msgspec.Struct):
 def batches(site: AdminContext, limit: int = 25, offset: int = 0) -> Plan[Batches]:
     """The batches and chains that have not ended, the newest first."""
     window = whole_number("offset", offset, least=0), whole_number("limit", limit, least=1)
-    ids, total = yield from coordination.unfinished_batches(site.store.keys, *window)
+    ids, total = yield from unfinished(site.store.keys, *window)
     found = []
     for id in ids:
         found.append((yield from status_of(site.store.keys, id)))
@@ -109,9 +110,9 @@ def run_periodic(site: AdminContext, id: str) -> Plan[Handle[object]]:
     return settle(Handle(_producer(site), jid), refusal)
 
 
-def _schedules(site: AdminContext) -> Plan[list[tuple[coordination.Schedule, _Description]]]:
+def _schedules(site: AdminContext) -> Plan[list[tuple[Schedule, _Description]]]:
     found = []
-    for each in chain.from_iterable((yield from each_shard(site.store, coordination.schedules))):
+    for each in chain.from_iterable((yield from each_shard(site.store, schedules))):
         with suppress(*UNREADABLE):
             found.append((each, msgspec.json.decode(each.description, type=_Description)))
     return found

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import click
 
+from ..core.errors import Error
 from ..ipc.processes import set_title
 from .common import connect, url_option
 
@@ -41,7 +42,10 @@ def web(
     """Serve the dashboard, and /metrics for Prometheus."""
     if password:
         set_title("", "web")
-    from ..web.server import Server
+    try:
+        from ..web.server import Server
+    except ImportError as error:  # It says which extra to install.
+        raise Error(str(error)) from None
 
     server = Server(connect(url), host, port, password, read_only, allow_host)
     # uvicorn raises the signal again once it has stopped.

@@ -25,12 +25,12 @@ from ..core.errors import Error
 from ..core.key_functions import digest
 from ..core.logs import log
 from ..enqueue.handle import Handle
-from ..enqueue.producer import refusal_error, settle
-from ..features import unique
+from ..enqueue.producer import settle
 from ..storage import outbox
 from ..storage.enqueue import Entry, chunks
 from ..storage.features import batches
 from ..storage.plans import Plan
+from ..storage.rejections import Rejection
 from ..storage.store import Store
 
 TABLE = "sidework_outbox"
@@ -133,7 +133,7 @@ class Transaction:
                 handle, found = handles[id], self._run(outbox.recall(self._store, id))
                 del handles[id]
                 if found is not None:
-                    _settle(handle, found)
+                    _settle(handle, found.rejection)
             while self._held:
                 self._run(_order(self._store, "release", self._held.pop(), holds=[self._prefix]))
         except Exception as error:
@@ -149,14 +149,16 @@ class Transaction:
 
 
 def _order(store: Store, order: str, batch: str, **details: Any) -> Plan[None]:
-    refusal = yield from store.pusher.push_one((batches.order(order, batch, **details), b""))
-    if refusal and (error := refusal_error(refusal)):
+    refusal = yield from store.pusher.push_one(
+        (batches.command_route(order, batch, **details), b"")
+    )
+    if refusal and (error := refusal.error()):
         raise error
 
 
-def _settle(handle: Handle[Any], why: str) -> None:
+def _settle(handle: Handle[Any], why: Rejection | None) -> None:
     try:
-        settle(handle, why or None)
+        settle(handle, why)
     except Error as error:
         log.error(
             "Redis refused what a committed transaction had enqueued. A job goes to dead for that. %s",
@@ -165,8 +167,10 @@ def _settle(handle: Handle[Any], why: str) -> None:
         handle._fate = "stored"
 
 
-def deliver(store: Store, table: Rows, sizes: Mapping[str, int], run: Run) -> dict[str, str]:
-    """Move those rows to Redis, in order. Gives for each that was there why its job was refused, or ""."""
+def deliver(
+    store: Store, table: Rows, sizes: Mapping[str, int], run: Run
+) -> dict[str, Rejection | None]:
+    """Move those rows to Redis, in order. Returns each delivered row's rejection, or None."""
     refusals, ids, at = {}, list(sizes), 0
     while page := _within_bytes(ids[at : at + _PAGE], sizes):
         stale_at = time.monotonic() + outbox.FRESH_FOR
@@ -177,7 +181,7 @@ def deliver(store: Store, table: Rows, sizes: Mapping[str, int], run: Run) -> di
             at += 1
             if id in bodies:
                 row = outbox.unpack(bodies[id])
-                refusals[id], markers[id] = run(outbox.deliver(store, id, row, unique.REFUSAL))
+                refusals[id], markers[id] = run(outbox.deliver(store, id, row))
         if markers:
             table.delete(list(markers))
             run(outbox.forget(markers))

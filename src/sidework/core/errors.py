@@ -84,10 +84,6 @@ class UnknownJob(Error):
     """This worker has no job with that name, or the job does not accept those arguments."""
 
 
-class MissingExtra(Error, ImportError):
-    """An optional part of sidework was imported without the libraries that it needs."""
-
-
 class Snooze(Exception):
     """Raise this in a job to run it again after `delay`. The run does not count as an attempt.
 
@@ -118,7 +114,7 @@ def extra(name: str, needed_by: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtra(
+        raise ImportError(
             f"{needed_by} needs {error.name}. "
             f"Install the `{name}` extra: pip install 'PATH/TO/sidework[{name}]'"
         ) from None

@@ -45,7 +45,7 @@ def stand_in_for(address: Address) -> "LocalServer | None":
     except OSError:
         config = [f"databases {max(16, address.db + 1)}"]
         for *user, password in (
-            words[1:] for words in address.greeting(address.seeds[0]) if words[0] == "AUTH"
+            words[1:] for words in address.handshake(address.seeds[0]) if words[0] == "AUTH"
         ):
             name = "".join(f"\\x{byte:02x}" for byte in (user[0] if user else b"default"))
             config.append(f'user "{name}" on #{hashlib.sha256(password).hexdigest()} ~* &* +@all')

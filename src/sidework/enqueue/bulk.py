@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import partial
-from itertools import compress, groupby
+from itertools import groupby
 from operator import attrgetter, mod
 from typing import Any, TypeVar
 
@@ -13,9 +13,10 @@ from ..core.ids import new_id, new_ids
 from ..core.middleware import MiddlewareChain
 from ..storage import enqueue
 from ..storage.plans import Plan
+from ..storage.rejections import Rejection
 from .call import Call
 from .outgoing import Outgoing
-from .producer import Producer, refusal_error
+from .producer import Producer
 from .template import JobTemplate
 
 _NOTE = "were enqueued before this error"
@@ -159,7 +160,7 @@ class Bulk:
             refusals = {}
             if entries and not (yield from producer.hold(calls[0].template.session, entries)):
                 answers = yield from producer.store.pusher.push(entries)
-                refusals = dict(compress(zip(positions, answers, strict=True), answers))
+                refusals = {at: why for at, why in zip(positions, answers, strict=True) if why}
             _count(tally, len(calls), len(entries), refusals)
 
     def _seal_all(self, calls: list[Call[Any]]) -> list[enqueue.Entry]:
@@ -193,10 +194,8 @@ class Bulk:
             yield position, (defer(envelope.later_route()) if defer else route, raw)
 
 
-def _count(tally: BulkProgress, size: int, sent: int, refusals: Mapping[int, Any]) -> None:
-    errors = {
-        position: error for position, why in refusals.items() if (error := refusal_error(why))
-    }
+def _count(tally: BulkProgress, size: int, sent: int, refusals: Mapping[int, Rejection]) -> None:
+    errors = {position: error for position, why in refusals.items() if (error := why.error())}
     tally.add(size, sent - len(refusals), list(errors))
     for error in errors.values():
         raise error

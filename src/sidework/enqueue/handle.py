@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 from ..core.errors import Error
 from ..core.migration_hints import migration_hints
 from ..core.options import Duration, seconds
+from ..core.states import Status
 from ..features import results
-from ..features.results import Cancellation, Progress, Status
+from ..features.results import Cancellation, Progress
 from ..storage.features.results import shard_with_record
 from ..storage.keys import Keys
 from ..storage.plans import Plan

@@ -1,18 +1,17 @@
 """From calls to stored jobs: ids, size limit, middleware, outboxes. Written as plans, so once for sync and async."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from typing import Any, Protocol, TypeVar
 
 from ..core.definition import Definition
-from ..core.errors import ArgumentError, Error, Unavailable
+from ..core.errors import ArgumentError
 from ..core.middleware import Middleware, MiddlewareChain
 from ..core.options import OptionParser
 from ..core.payload import Envelope
 from ..feature import Feature
-from ..features import unique
 from ..storage import enqueue
 from ..storage.plans import Plan, Shared
+from ..storage.rejections import Rejection
 from ..storage.store import Store
 from .call import Call
 from .handle import Handle
@@ -123,21 +122,12 @@ class Producer:
         return call
 
 
-def settle(handle: Handle[T], refusal: enqueue.Rejection) -> Handle[T]:
-    """Tell a handle what Redis has made of its job. Any refusal but that of a duplicate is raised."""
-    if refusal is None:
+def settle(handle: Handle[T], rejection: Rejection | None) -> Handle[T]:
+    """Record on a handle whether its job was stored. Raises for any rejection but a duplicate."""
+    if rejection is None:
         handle._fate = "stored"
-    elif error := refusal_error(refusal):
+    elif error := rejection.error():
         raise error
     else:
-        handle.id, handle._fate = unique.holder_in(str(refusal)) or handle.id, "duplicate"
+        handle.id, handle._fate = rejection.detail, "duplicate"
     return handle
-
-
-def refusal_error(refusal: str | Error) -> Error | None:
-    """What to raise for a refusal. To be a duplicate is no error."""
-    if isinstance(refusal, Error):
-        return copy(refusal)
-    if unique.holder_in(refusal):
-        return None
-    return (Unavailable if refusal.startswith("Redis") else Error)(refusal)

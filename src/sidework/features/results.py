@@ -1,7 +1,7 @@
 """`keep_result`: a job's state, progress and result, for whoever holds its handle."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -10,6 +10,7 @@ from ..core.errors import Error, JobFailed, Unavailable, allow_unresolved_annota
 from ..core.logs import log
 from ..core.options import FeatureOption, Options, positive_seconds
 from ..core.run import Run
+from ..core.states import ENDED, GONE, Status, status_of
 from ..core.tracebacks import message, unpack
 from ..feature import Feature
 from ..serialization.types import MISFITS
@@ -21,21 +22,9 @@ from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
 from ..storage.store import Store
 
-Status = Literal[
-    "scheduled",
-    "queued",
-    "running",
-    "retrying",
-    "succeeded",
-    "dead",
-    "cancelled",
-    "expired",
-    "unknown",
-]
 Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
 
 _NONE = b"null"  # The result of a record that has none.
-_SHOWN_AS = {"discarded": "dead", "deleted": "cancelled", "waiting": "queued"}
 
 
 class Progress(NamedTuple):
@@ -115,9 +104,13 @@ class ResultRecorder:
         return {"keep": self._keep, "fields": fields or False}
 
 
+def _state(keys: Keys, jid: str) -> Plan[str]:
+    state = yield from results.read(keys, jid, "state")
+    return state.decode(errors="replace") if state else "unknown"
+
+
 def status(keys: Keys, jid: str) -> Plan[Status]:
-    state = ((yield from results.read(keys, jid, "state")) or b"unknown").decode()
-    return cast(Status, _SHOWN_AS.get(state, state))
+    return status_of((yield from _state(keys, jid)))
 
 
 def progress(keys: Keys, jid: str) -> Plan[Progress | None]:
@@ -146,7 +139,7 @@ def result(
         name: value.decode(errors="replace") for name, value in record.items() if name != "result"
     }
     if text["state"] != "succeeded":
-        state = _SHOWN_AS.get(text["state"], text["state"])
+        state = status_of(text["state"])
         if state != "dead":
             raise JobFailed(state)
         trace = "\n".join(f"  {line}" for line in unpack(record.get("error_backtrace", b"")))
@@ -189,9 +182,9 @@ def cancel_anywhere(store: Store, jid: str) -> Plan[Cancellation]:
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Cancellation]:
-    if (yield from results.read(keys, jid, "state")) not in results.GONE:
+    if (yield from _state(keys, jid)) not in GONE:
         if outcome := (yield from cancelling.cancel(keys, jid)):
             return outcome
-        if (yield from results.read(keys, jid, "state")) not in results.ENDS:
+        if (yield from _state(keys, jid)) not in ENDED:
             return "unknown"
     return "finished"

@@ -16,10 +16,9 @@ from ..core.key_functions import KeyFunction, adapt, arguments_by_name, digest
 from ..core.options import Duration, FeatureOption, Options, positive_seconds
 from ..core.payload import Route
 from ..feature import Feature, StoredJob
-from ..storage import coordination
+from ..storage.features.unique import lock_holder
 from ..storage.plans import Plan
 
-REFUSAL = "its unique key is held by the job "
 _DEFAULT_MAX_WAIT = 10  # As a multiple of `debounce`.
 
 
@@ -136,15 +135,10 @@ class Uniqueness(Feature):
         tie = job.ties.get(self.kind)
         if job.state != "dead" or not isinstance(tie, dict):
             return None
-        holder = yield from coordination.lock_holder(job.keys, str(tie.get("key")))
+        holder = yield from lock_holder(job.keys, str(tie.get("key")))
         if holder in (None, job.id):
             return None
         return f"It is dead, and cannot be retried while the job {holder} holds its unique key."
-
-
-def holder_in(refusal: str) -> str | None:
-    """The job that holds the key, if that is why an enqueue was refused."""
-    return refusal.removeprefix(REFUSAL) if refusal.startswith(REFUSAL) else None
 
 
 def _arguments_as_key(definition: Definition) -> KeyFunction:

@@ -1,28 +1,39 @@
-"""Cancelling a job, wherever it is."""
+"""Cancels a job, in whatever state it is."""
 
 from typing import Literal
 
+from ..core.states import ListedState
 from . import collections
 from .keys import Keys
-from .locations import Where, find
+from .locations import find
 from .plans import Plan, send
 from .scripts import Script
 
 _CANCEL = Script("cancel")
 _CANCEL_ITERATION = Script("cancel_iteration")
 _FIND_IN_RUBY = Script("find_in_ruby")
-# Nothing can claim the job meanwhile, so it can only move from left to right. Queues are usually short.
-_ORDER: tuple[Where, ...] = ("running", "queued", "waiting", "retry", "scheduled", "queued")
+
+# No worker can claim the job during the search, so it can only move to a state later in this list.
+# Queues are also searched early, because they are usually short.
+_SEARCH_ORDER: tuple[ListedState, ...] = (
+    "running",
+    "queued",
+    "waiting",
+    "retry",
+    "scheduled",
+    "queued",
+)
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None]:
-    """Gives None if the job is nowhere, or dead."""
+    """Cancel a job on one shard. Returns None if the job is not there, or is dead."""
     outcome = yield from _CANCEL.once(keys, jid, "begin")
-    while outcome is None and (found := (yield from find(keys, jid, _ORDER))):
+    while outcome is None and (found := (yield from find(keys, jid, _SEARCH_ORDER))):
         outcome = yield from _CANCEL.once(
-            keys, jid, found.place.kind, found.place.key, found.raw, found.mark
+            keys, jid, found.location.kind, found.location.key, found.raw, found.position
         )
-    outcome = outcome or (yield from _CANCEL.once(keys, jid, "end"))
+    if outcome is None:
+        outcome = yield from _CANCEL.once(keys, jid, "end")
     if outcome is None:
         return "stopping" if (yield from _cancel_in_ruby(keys, jid)) else None
     return "stopping" if outcome == b"stopping" else "cancelled"
@@ -33,17 +44,20 @@ def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
     if not keys.visible_to_sidekiq:
         return False
     runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
-    has_begun = runs is not None and version is None
+    started_in_ruby = runs is not None and version is None
     processes = yield from collections.members(keys, keys("processes"))
-    theirs = set(processes) - set((yield from collections.scored_members(keys, keys("workers"))))
-    if not (has_begun or theirs) or (yield from find(keys, jid, ("dead",))):
+    workers = yield from collections.scored_members(keys, keys("workers"))
+    ruby_processes = set(processes) - set(workers)
+    if not (started_in_ruby or ruby_processes) or (yield from find(keys, jid, ("dead",))):
         return False
     # Sidekiq reports its work only every few seconds, so a job that it does not list is told too.
     yield from _CANCEL_ITERATION.call(keys, jid)
-    for process in () if has_begun else theirs:
+    if started_in_ruby:
+        return True
+    for process in ruby_processes:
         work, cursor = keys("process", f"{process}:work"), None
         while cursor != b"0":
             cursor, found = yield from _FIND_IN_RUBY.call(keys, jid, work, cursor or 0)
             if found:
                 return True
-    return has_begun
+    return False

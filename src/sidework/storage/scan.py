@@ -1,4 +1,4 @@
-"""Going through one place in order while workers and others change it, and moving jobs out on the way."""
+"""Pages through one location while other clients change it, and moves jobs out of it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -11,181 +11,213 @@ from .pipeline import reads
 from .plans import Plan
 from .scripts import Script
 
-_READ, _OPERATE = Script("read"), Script("operate")
+_READ = Script("read")
+_MOVE = Script("operate")
 
 PAGE = 500
-_HASH_PAGE = 200  # Always the same, since a position counts within the page.
+_HASH_PAGE = 200  # It must not vary, since a cursor counts jobs within the page.
+
+# Limits for one call that moves jobs.
 _MOVE_BYTES = 1 << 20
-# To take jobs out of a list, Redis walks to them entry by entry once a call, and node by node once a job.
-# So far from the front, a call has to cover a long stretch, and yet few jobs.
-_DEEP, _DEEP_PAGE, _DEEP_MOVES = 20_000, 2500, 300
-_STEPS = 40_000_000  # A call's jobs, times their distance from the nearer end of the list.
-_TIED_MOVES = 100  # Each job with a lock, a limit or a batch takes some dozen commands.
-_FAR = 200_000
-_EDGE = 16_384  # Bytes at each end of a payload, where the fields are that a move changes.
-_SIZE = {"list": "LLEN", "zset": "ZCARD", "hash": "HLEN"}
+_TIED_MOVES = 100  # Each job with a lock, a limit or a batch takes dozens of commands.
+
+# To take jobs out of a list, Redis walks to them entry by entry once per call, and node by node
+# once per job. So deep in a list, a call should read a long page but move few jobs.
+_DEEP = 20_000
+_DEEP_PAGE = 2500
+_DEEP_MOVES = 300
+_MOVE_COST = 40_000_000  # A call's jobs, times their distance from the nearer end of the list.
+
+_MAX_SEARCH = 200_000  # List entries to search for the job that was last when the scan began.
+_EDGE = 16_384  # The fields that a move changes are within this many bytes of a payload's ends.
+_SIZE_COMMANDS = {"list": "LLEN", "zset": "ZCARD", "hash": "HLEN"}
 
 NewState = Literal["queued", "scheduled", "dead", "deleted"]
-Step = tuple[
-    int, bytes, str | float
-]  # An index into the page, a new payload or b"", and the queue or due time.
+# One job to move: its index in the page, its new payload or b"", and its queue or due time.
+Step = tuple[int, bytes, str | float]
 
 
-class Position(msgspec.Struct, frozen=True):
-    """In a zset: past `skip` jobs of the score `mark`. In a hash: the same, from the cursor `mark`.
+class Cursor(msgspec.Struct, frozen=True):
+    """The point from which a scan continues.
 
-    In a list: `skip` jobs from the front, of which the last was `anchor`.
+    - In a sorted set, it is after the first `skip` jobs with the score `start`.
+    - In a hash, it is after the first `skip` jobs from the HSCAN cursor `start`.
+    - In a list, it is after the first `skip` jobs, of which the last was `anchor`.
     """
 
-    mark: str = ""
+    start: str = ""
     skip: int = 0
     anchor: bytes = b""
 
 
-def sizes(keys: Keys, places: Sequence[Location]) -> Plan[list[int]]:
-    """How many entries each place has."""
-    replies = yield from reads(keys, [(_SIZE[place.kind], place.key) for place in places])
-    return [size or 0 for size in replies]
-
-
-def _shortened(old: bytes, new: bytes) -> bytes:
-    """A large new payload less the middle that it shares with the old one, so that is sent once."""
-    if len(old) < 4 * _EDGE or (start := new.find(middle := old[_EDGE:-_EDGE])) < 0:
-        return new
-    return b"\0%d %d %b%b" % (_EDGE, start, new[:start], new[start + len(middle) :])
+def sizes(keys: Keys, locations: Sequence[Location]) -> Plan[list[int]]:
+    """Return the number of entries in each location."""
+    commands = [(_SIZE_COMMANDS[location.kind], location.key) for location in locations]
+    return [size or 0 for size in (yield from reads(keys, commands))]
 
 
 class Scan:
-    """`read` gives the next page each time, until `done`. It leaves out what has come in behind the last job."""
+    """One pass through a location. Call `read` for each page until `done` is true."""
 
-    def __init__(self, keys: Keys, place: Location, size: int) -> None:
-        self.keys, self.place, self.size = keys, place, size
+    def __init__(self, keys: Keys, location: Location, size: int) -> None:
+        self.keys, self.location, self.size = keys, location, size
         self.done = not size
+        self.downwards = False  # Whether to read a sorted set from its highest score.
+        # The current page: the payloads, and the score, list index or hash field of each.
         self.raws: list[bytes] = []
-        self.marks: list[Any] = []  # Scores, depths or fields.
-        self.downwards = False
-        self._start, self._next_cursor = Position(), ""
-        self._gone: set[int] = set()
-        self._seen, self._top, self._last = 0, float("inf"), None
+        self.positions: list[Any] = []
+        self._page_start = Cursor()
+        self._next_hash_cursor = ""
+        self._removed: set[int] = set()  # Indexes in the page of jobs that have left the location.
+        self._seen = 0
+        # The upper bound: a score for a sorted set, or a payload for a list.
+        self._max_score = float("inf")
+        self._last_raw: bytes | None = None
 
-    def start_at(self, position: Position) -> None:
-        self._start = position
+    def start_at(self, cursor: Cursor) -> None:
+        """Make the first page start at `cursor`."""
+        self._page_start = cursor
 
-    def fence(self) -> Plan[None]:
-        """Note where the place ends now."""
-        if self.place.kind == "list":
-            (self._last,) = yield from reads(self.keys, [("LINDEX", self.place.key, 0)])
-        elif self.place.kind == "zset" and not self.downwards:
-            (last,) = yield from reads(
-                self.keys, [("ZRANGE", self.place.key, -1, -1, "WITHSCORES")]
-            )
-            self._top = float(last[1]) if last else self._top
+    def set_upper_bound(self) -> Plan[None]:
+        """Record where the location ends now, so that the scan leaves out jobs added behind it."""
+        key = self.location.key
+        if self.location.kind == "list":
+            (self._last_raw,) = yield from reads(self.keys, [("LINDEX", key, 0)])
+        elif self.location.kind == "zset" and not self.downwards:
+            (last,) = yield from reads(self.keys, [("ZRANGE", key, -1, -1, "WITHSCORES")])
+            if last:
+                self._max_score = float(last[1])
 
     def read(self, count: int | None = None) -> Plan[int]:
-        """Put the next page into `raws` and `marks`. Gives its length."""
-        kind, start = self.place.kind, self.position
-        count = count or (_DEEP_PAGE if self._is_deep(start) else PAGE)
-        count = {"hash": _HASH_PAGE, "list": min(count, self.size - self._seen), "zset": count}[
-            kind
-        ]
-        skip, more, cursor, self.raws, self.marks = yield from _READ.call(
+        """Read the next page into `raws` and `positions`, and return its length."""
+        kind, cursor = self.location.kind, self.cursor
+        skip, more, hash_cursor, self.raws, self.positions = yield from _READ.call(
             self.keys,
             kind,
-            self.place.key,
-            count,
-            start.mark,
-            start.skip,
-            start.anchor,
+            self.location.key,
+            self._page_size(cursor, count),
+            cursor.start,
+            cursor.skip,
+            cursor.anchor,
             int(self.downwards),
         )
-        self._start = Position(start.mark, skip, start.anchor if skip else b"")
-        self._next_cursor, self._gone = cursor.decode(), set()
+        self._page_start = Cursor(cursor.start, skip, cursor.anchor if skip else b"")
+        self._next_hash_cursor, self._removed = hash_cursor.decode(), set()
         self._seen += len(self.raws)
-        if self._last in self.raws:
-            self._last = None
-        elif self._last is not None and more and self._seen >= self.size:
-            # Jobs have come in at the front, and were counted in place of some that are still to come.
-            index, length = yield from reads(
-                self.keys,
-                [("LPOS", self.place.key, self._last, "MAXLEN", _FAR), ("LLEN", self.place.key)],
-            )
-            self.size += 0 if index is None else max(length - index - skip - len(self.raws), 0)
+        if self._last_raw in self.raws:
+            self._last_raw = None
+        elif self._last_raw is not None and more and self._seen >= self.size:
+            yield from self._extend_to_upper_bound()
         self.done = not more or (kind == "list" and self._seen >= self.size)
-        while kind == "zset" and self.raws and float(self.marks[-1]) > self._top:
-            del self.raws[-1], self.marks[-1]
+        while kind == "zset" and self.raws and float(self.positions[-1]) > self._max_score:
+            del self.raws[-1], self.positions[-1]
             self.done = True
         return len(self.raws)
 
     def keep(self, count: int) -> None:
-        """Cut this page short, and leave the rest to the next."""
+        """Cut the page to `count` jobs, and leave the rest for the next page."""
         if count < len(self.raws):
             self._seen -= len(self.raws) - count
-            del self.raws[count:], self.marks[count:]
-            self.done, self._next_cursor = False, ""
+            del self.raws[count:], self.positions[count:]
+            self.done, self._next_hash_cursor = False, ""
 
     @property
-    def position(self) -> Position:
-        """Where the next page starts."""
-        start, kind, count = self._start, self.place.kind, len(self.raws)
+    def cursor(self) -> Cursor:
+        """The start of the next page."""
+        page, kind, count = self._page_start, self.location.kind, len(self.raws)
         if kind == "hash":
-            return (
-                Position(self._next_cursor)
-                if self._next_cursor
-                else Position(start.mark, start.skip + count)
-            )
+            if self._next_hash_cursor:
+                return Cursor(self._next_hash_cursor)
+            return Cursor(page.start, page.skip + count)
         if not count:
-            return start
-        kept = [index for index in range(count) if index not in self._gone]
+            return page
+        kept = [index for index in range(count) if index not in self._removed]
         if kind == "list":
-            return Position(
-                "", start.skip + len(kept), self.raws[kept[-1]] if kept else start.anchor
-            )
-        score = self.marks[count - 1]
-        earlier = start.skip if start.mark == score.decode() else 0
-        return Position(score.decode(), earlier + sum(self.marks[index] == score for index in kept))
+            anchor = self.raws[kept[-1]] if kept else page.anchor
+            return Cursor("", page.skip + len(kept), anchor)
+        score = self.positions[count - 1]
+        on_earlier_pages = page.skip if page.start == score.decode() else 0
+        on_this_page = sum(self.positions[index] == score for index in kept)
+        return Cursor(score.decode(), on_earlier_pages + on_this_page)
 
     def move(self, state: NewState, steps: list[Step]) -> Plan[tuple[int, dict[int, str]]]:
-        """Move jobs of this page, each atomically. Gives how many moved, and by index why others may not."""
-        place, moved = self.place, 0
-        refusals: dict[int, str] = {}
+        """Move jobs of the current page to `state`, each atomically.
+
+        Returns how many moved, and by index the reason for each move that Redis refused.
+        """
+        location, moved = self.location, 0
+        reasons: dict[int, str] = {}
         if state == "queued":
             steps = sorted(steps, key=lambda step: step[2])  # One push for each queue.
-        for part in self._parts(steps):
-            shift = len(self._gone) if place.kind == "list" else 0
+        for part in self._divide(steps):
+            # Jobs that earlier calls removed from a list have shifted the rest forward.
+            shift = len(self._removed) if location.kind == "list" else 0
             args: list[Any] = []
-            for index, raw, target in part:
-                raw = _shortened(self.raws[index], raw)
-                args += (
-                    self.raws[index],
-                    self.marks[index] - shift if shift else self.marks[index],
-                    raw,
-                    target,
-                )
-            missing, refused = yield from _OPERATE.once(
-                self.keys, state, place.kind, place.key, *args
+            for index, new_raw, target in part:
+                raw, position = self.raws[index], self.positions[index]
+                if shift:
+                    position -= shift
+                args += (raw, position, _as_patch(raw, new_raw), target)
+            missing, refused = yield from _MOVE.once(
+                self.keys, state, location.kind, location.key, *args
             )
-            refusals |= {part[at][0]: why.decode(errors="replace") for at, why in refused}
-            self._gone.update(index for index, _, _ in part if index not in refusals)
+            reasons |= {part[at][0]: reason.decode(errors="replace") for at, reason in refused}
+            self._removed.update(index for index, _, _ in part if index not in reasons)
             moved += len(part) - len(missing) - len(refused)
-        return moved, refusals
+        return moved, reasons
 
-    def _is_deep(self, position: Position) -> bool:
-        return self.place.kind == "list" and position.skip > _DEEP
+    def _page_size(self, cursor: Cursor, wanted: int | None) -> int:
+        if self.location.kind == "hash":
+            return _HASH_PAGE
+        size = wanted or (_DEEP_PAGE if self._is_deep(cursor) else PAGE)
+        return min(size, self.size - self._seen) if self.location.kind == "list" else size
 
-    def _parts(self, steps: list[Step]) -> Iterator[list[Step]]:
-        """The steps for each call: at most a megabyte of payloads, or else a single one."""
-        most = PAGE
-        if self._is_deep(self._start):
-            distance = max(min(self._start.skip, self.size - self._start.skip), 1)
-            most = min(max(_STEPS // distance, 10), _DEEP_MOVES)
+    def _extend_to_upper_bound(self) -> Plan[None]:
+        """Raise `size` so that the scan reaches the job that was last in the list.
+
+        Jobs that were requeued at the front have been counted in place of some still to come.
+        """
+        key = self.location.key
+        commands = [("LPOS", key, self._last_raw, "MAXLEN", _MAX_SEARCH), ("LLEN", key)]
+        index, length = yield from reads(self.keys, commands)
+        if index is not None:
+            self.size += max(length - index - self._page_start.skip - len(self.raws), 0)
+
+    def _is_deep(self, cursor: Cursor) -> bool:
+        return self.location.kind == "list" and cursor.skip > _DEEP
+
+    def _divide(self, steps: list[Step]) -> Iterator[list[Step]]:
+        """Yield the steps for each call: at most a megabyte of payloads, or a single payload."""
+        max_jobs = PAGE
+        if self._is_deep(self._page_start):
+            skip = self._page_start.skip
+            distance = max(min(skip, self.size - skip), 1)
+            max_jobs = min(max(_MOVE_COST // distance, 10), _DEEP_MOVES)
         part: list[Step] = []
         size = tied = 0
         for step in steps:
             raw = self.raws[step[0]]
-            if part and (size + len(raw) > _MOVE_BYTES or len(part) == most or tied == _TIED_MOVES):
+            is_full = size + len(raw) > _MOVE_BYTES or len(part) == max_jobs or tied == _TIED_MOVES
+            if part and is_full:
                 yield part
                 part, size, tied = [], 0, 0
             part.append(step)
-            size, tied = size + len(raw), tied + (b'"ties"' in raw)
+            size += len(raw)
+            if b'"ties"' in raw:
+                tied += 1
         if part:
             yield part
+
+
+def _as_patch(old: bytes, new: bytes) -> bytes:
+    """Encode a large new payload without the middle that it shares with the old one.
+
+    The script has the old payload, so the middle is sent once. A small payload is left whole.
+    """
+    if len(old) < 4 * _EDGE:
+        return new
+    middle = old[_EDGE:-_EDGE]
+    start = new.find(middle)
+    if start < 0:
+        return new
+    return b"\0%d %d %b%b" % (_EDGE, start, new[:start], new[start + len(middle) :])

@@ -77,7 +77,7 @@ class Script:
         *args: Any,
         once: bool = False,
         durable: bool = False,
-        movable: bool = False,
+        fail_fast: bool = False,
         after: tuple[Any, ...] = (),
     ) -> Plan[Any]:
         """The script's reply; or if it comes `after` a plain command, in one transaction with that, both replies."""
@@ -94,10 +94,12 @@ class Script:
             if after:  # By its text: once the transaction has begun, it would be too late to find it missing.
                 before = ((b"MULTI",), after, (b"EVAL", self.text, *keys.declared, *args))
                 return (
-                    yield Command(keys, (b"EXEC",), 0.0, durable, movable, before, self._adds_jobs)
+                    yield Command(
+                        keys, (b"EXEC",), 0.0, durable, fail_fast, before, self._adds_jobs
+                    )
                 )
             words = (b"EVALSHA", self.sha, *keys.declared, *args)
-            command = Command(keys, words, 0.0, durable, movable, (), self._adds_jobs)
+            command = Command(keys, words, 0.0, durable, fail_fast, (), self._adds_jobs)
             try:
                 return (yield command)
             except Unavailable as error:
@@ -110,10 +112,10 @@ class Script:
                 lanes.append((lane, serial + 1, ends_at))
 
     def once(
-        self, keys: Keys, *args: Any, durable: bool = False, movable: bool = False
+        self, keys: Keys, *args: Any, durable: bool = False, fail_fast: bool = False
     ) -> Plan[Any]:
         """The reply of a script that wraps its work in lib/once.lua: a resend only repeats the reply."""
-        return self.call(keys, *args, once=True, durable=durable, movable=movable)
+        return self.call(keys, *args, once=True, durable=durable, fail_fast=fail_fast)
 
 
 # A lane carries one write at a time, each with a higher serial, so Redis need remember only its last.

@@ -49,11 +49,11 @@ class Store:
 
 
 def _topology(address: Address, timeout: float, namespace: str) -> Topology:
-    if address.layout == "sentinel":
+    if address.mode == "sentinel":
         from .client.sentinel import Sentinel
 
         return Sentinel(address, timeout, namespace)
-    if address.layout == "cluster":
+    if address.mode == "cluster":
         from .client.cluster import Cluster
 
         return Cluster(address, timeout, namespace)

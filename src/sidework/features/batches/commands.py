@@ -36,13 +36,13 @@ class BatchCommands:
         return self.session if self._is_own else session
 
     def give(self, order: str, **details: Any) -> Plan[None]:
-        return self.producer.order(batches.order(order, self.id, **details), self.session)
+        return self.producer.order(batches.command_route(order, self.id, **details), self.session)
 
     def keep(self, calls: Iterable[Call[Any]], **where: Any) -> Plan[int]:
         """Store jobs for the batch to start later."""
         calls = (within(call, self.session) for call in calls)
         return Bulk(self.producer).calls(
-            calls, None, lambda route: batches.order("keep", self.id, route=route, **where)
+            calls, None, lambda route: batches.command_route("keep", self.id, route=route, **where)
         )
 
     def open(self, kept: Iterable[Plan[Any]], parent: str | None, **details: Any) -> Plan[None]:
@@ -54,7 +54,7 @@ class BatchCommands:
         if (block := innermost(self.producer)) and block.id == parent:
             self.session = block.session if self.session is None else self.session
             block._inner_session = self.session or block._inner_session
-        route = batches.order("open", self.id, parent=parent, opener=opener, **details)
+        route = batches.command_route("open", self.id, parent=parent, opener=opener, **details)
         yield from self.producer.order(route, self.session, self._opening)
         try:
             for plan in kept:
@@ -68,7 +68,7 @@ class BatchCommands:
         if not session or self._opening._fate == "uncommitted":
             return (yield from self.give("close"))
         # A session that has committed within the block may never commit again.
-        route = batches.order("close", self.id)
+        route = batches.command_route("close", self.id)
         for outbox in self.producer.outboxes:
             if (yield from outbox.follow(session, [(route, b"")])):
                 return
@@ -83,7 +83,7 @@ class BatchCommands:
         ):  # Then its time runs out, or its transaction is rolled back, to the same effect.
             if not (
                 yield from self.producer.hold(
-                    self.session, [(batches.order("abandon", self.id), b"")]
+                    self.session, [(batches.command_route("abandon", self.id), b"")]
                 )
             ):
                 yield from self._give_now("abandon")
@@ -95,14 +95,13 @@ class BatchCommands:
     def cancel(self) -> Plan[None]:
         self._opening._check_committed()
         yield from self._give_now("cancel")
-        yield from batches.dismiss(self.producer.store.keys, self.id)
+        yield from batches.cancel_members(self.producer.store.keys, self.id)
 
     def _give_now(self, order: str) -> Plan[None]:
         """Give an order that stores nothing, outside any transaction. A full server takes it too."""
-        if why := (
-            yield from batches.give(self.producer.store.keys, batches.order(order, self.id))
-        ):
-            raise Error(why)
+        route = batches.command_route(order, self.id)
+        if rejection := (yield from batches.send_command(self.producer.store.keys, route)):
+            raise Error(rejection.detail)
 
 
 def member(producer: Producer, call: Any) -> Call[Any]:

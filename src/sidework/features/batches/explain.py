@@ -1,7 +1,7 @@
 """What `admin.why` says about batches, chains and their members."""
 
 from ...core.humanize import counted
-from ...storage import coordination
+from ...storage.features import batches
 from ...storage.keys import Keys
 from ...storage.plans import Plan
 from .status import status_of
@@ -36,7 +36,7 @@ def explain_batch(keys: Keys, id: str) -> Plan[str | None]:
     if status.state == "running":
         return f"{subject}, and waits for {counted(status.pending, 'member')} of {status.total:,}."
     if status.state == "stalled":
-        dead_ids = yield from coordination.dead_members(keys, id)
+        dead_ids = yield from batches.dead_members(keys, id)
         which = ", ".join(dead_ids) or "in a batch within it"
         members = counted(status.dead, "dead member")
         return f"{subject}, held by {members} ({which}); retry them to go on."

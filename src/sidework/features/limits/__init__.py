@@ -87,6 +87,6 @@ def _move_to_first_shard(run: Run, tie: dict[str, Any]) -> Plan[None]:
     route = msgspec.json.encode(Route(run.queue, tied=True, shard=0))
     rejection = yield from run.worker.store.pusher.push_one((route, raw))
     run.feature_states = {}
-    if rejection is None or str(rejection).startswith("its unique key is held"):
+    if rejection is None or rejection.code == "duplicate":
         raise Skipped(Move("moved"))
     raise Skipped(Move("scheduled", delay=1.0))

@@ -4,14 +4,14 @@ from typing import Any
 
 from ...core.humanize import counted, span
 from ...feature import StoredJob
-from ...storage import coordination
+from ...storage.features import limits
 from ...storage.plans import Plan
 
 
 def explain_wait(job: StoredJob, tie: Any) -> Plan[str | None]:
     """Return a sentence that names the limit, its size, its holders and the jobs ahead."""
     ids = list(map(str, tie.get("of", ()))) if isinstance(tie, dict) else []
-    blocker = yield from coordination.blocking_limit(job.keys, job.id, ids)
+    blocker = yield from limits.blocking_limit(job.keys, job.id, ids)
     if blocker is None:
         return "It is over a limit, and waits for room."
     limit_id, ahead, holders = blocker
@@ -20,7 +20,7 @@ def explain_wait(job: StoredJob, tie: Any) -> Plan[str | None]:
     sentence = f"It waits for the limit {name!r}"
     if key:
         sentence += f" with the key {key!r}"
-    sizes = yield from coordination.limit_sizes(job.keys, job.now)
+    sizes = yield from limits.limit_sizes(job.keys, job.now)
     if name in sizes:
         size, period = sizes[name]
         within = f"in {span(period)}" if period else "at once"

@@ -57,7 +57,7 @@ class AsyncConnection(asyncio.Protocol):
             else ConnectionResetError("the server closed the connection")
         )
 
-    def carry_out(self, command: Command, timeout: float) -> asyncio.Future[Any]:
+    def execute(self, command: Command, timeout: float) -> asyncio.Future[Any]:
         if self.transport.is_closing():
             raise ConnectionResetError("the server closed the connection")
         self._reply = self._loop.create_future()

@@ -13,7 +13,7 @@ from ..plans import Command, Expect, ExternalCall, Pause, Plan, Shared, T
 from .async_connection import AsyncConnection, connect_tcp
 from .batching import RequestBatcher
 from .connection import MAX_IDLE, keep_alive, timeout_for
-from .errors import Refused, checked, explain, vetted
+from .errors import Refused, checked, explain, reply_for_plan
 from .inbox import Inbox
 from .topology import Topology
 from .url import Node
@@ -49,7 +49,7 @@ class AsyncDriver:
                     elif isinstance(request, ExternalCall):
                         reply = await request.arun()
                     elif request.node is None and not self._topology.is_direct(request):
-                        reply = await self.run(self._topology.deliver(request))
+                        reply = await self.run(self._topology.route(request))
                     elif request.blocks and not request.then:
                         reply = await self._ask(request)
                     else:
@@ -86,7 +86,7 @@ class AsyncDriver:
                 idle.pop()
             was_idle = bool(idle)
             connection = idle.pop() if was_idle else await self._connect(node, timeout)
-            reply = await connection.carry_out(command, timeout)
+            reply = await connection.execute(command, timeout)
         except BaseException as error:
             if connection is not None:
                 connection.transport.abort()
@@ -103,7 +103,7 @@ class AsyncDriver:
                 idle.append(connection)
             else:
                 connection.transport.abort()
-            return vetted(self._address, command, reply)
+            return reply_for_plan(self._address, command, reply)
         return await self._ask(command, again=True)
 
     async def _connect(self, node: Node, timeout: float) -> AsyncConnection:
@@ -121,8 +121,8 @@ class AsyncDriver:
                 transport, connection = await connect_tcp(node, tls)
                 keep_alive(transport.get_extra_info("socket"))
         try:
-            for words in address.greeting(node):
-                checked(await connection.carry_out(Command(Keys(), words), timeout))
+            for words in address.handshake(node):
+                checked(await connection.execute(Command(Keys(), words), timeout))
         except BaseException:
             transport.abort()
             raise

@@ -1,8 +1,9 @@
-"""A Redis Cluster."""
+"""The topology of a Redis Cluster."""
 
 import random
 from contextlib import suppress
 from time import monotonic
+from typing import Any, NamedTuple
 
 from ...core.errors import ArgumentError, Unavailable
 from ..keys import Keys
@@ -13,168 +14,190 @@ from .shards import BASE, MOST, shard, slot_of
 from .topology import Topology
 from .url import Address, Node
 
-_SHARDS = Script("shards")
-_FRESH_FOR = 0.05
+_SET_SHARD_COUNT = Script("shards")
+_MIN_REFRESH_INTERVAL = 0.05  # Seconds between two reads of the slot map after a failure.
+
+
+class _SlotRange(NamedTuple):
+    """Consecutive slots and the nodes that hold them: the primary, and then its replicas."""
+
+    slots: range
+    nodes: list[Node]
+
+    @property
+    def primary(self) -> Node:
+        return self.nodes[0]
 
 
 class Cluster(Topology):
+    """Finds each shard's primary in the Cluster's slot map, which it reads again after failures."""
+
     is_cluster = True
 
     def __init__(self, address: Address, timeout: float, namespace: str) -> None:
         super().__init__(address, timeout, namespace)
         self._namespace = namespace
         self.known_shards = self._new_shards(0, BASE)  # There are never fewer.
-        self._ranges: list[
-            tuple[range, list[Node]]
-        ] = []  # Slots, with their primary and then its replicas.
+        self._slot_map: list[_SlotRange] = []
         self._primaries: dict[Keys, Node] = {}
-        self._mapped_at, self._doubted = 0.0, False
+        self._refreshed_at = 0.0
+        self._needs_refresh = False
 
     def is_direct(self, command: Command) -> bool:
         return False
 
     def shards(self) -> Plan[list[Keys]]:
-        """Each of the first dozen has the count once it has been raised, so no one node is needed for it."""
+        # Each of the first twelve shards stores the count, so any one that answers will do.
         deadline = monotonic() + 2 * self.timeout
         for keys in self.known_shards[:BASE]:
             if monotonic() < deadline and not self.is_unavailable(keys):
                 with suppress(Unavailable):
-                    self.set_shard_count(
-                        int((yield from send(keys, "GET", keys("shards"), movable=True)) or BASE)
-                    )
+                    count = yield from send(keys, "GET", keys("shards"), fail_fast=True)
+                    self.set_shard_count(int(count or BASE))
                     break
         return self.known_shards
 
     def set_shard_count(self, count: int) -> None:
-        if count > len(self.known_shards):
-            known = self.known_shards
+        known = self.known_shards
+        if count > len(known):
             self.known_shards = known + self._new_shards(len(known), min(count, MOST))
 
-    def _new_shards(self, start: int, stop: int) -> list[Keys]:
-        return [shard(index, self._namespace) for index in range(start, stop)]
-
     def grow(self, count: int) -> Plan[None]:
-        """Raise the number of shards. Jobs stay where they are, so it cannot be lowered."""
-        if count < (present := len((yield from self.shards()))):
+        """Raise the number of shards. It cannot be lowered, because jobs stay where they are."""
+        current = len((yield from self.shards()))
+        if count < current:
             raise ArgumentError(
-                f"There are {present} shards, which may hold jobs, so their number cannot be lowered."
+                f"There are {current} shards, which may hold jobs, "
+                "so their number cannot be lowered."
             )
         if count > MOST:
             raise ArgumentError(
                 f"A Cluster has at most {MOST} shards. Twelve times a power of two is best."
             )
-        yield from self._spread_pauses(count, present)
+        new_shards = self._new_shards(current, count)
+        yield from self._copy_paused_queues(new_shards)
         for keys in self.known_shards[:BASE]:
-            self.set_shard_count((yield from _SHARDS.call(keys, count, durable=True)))
-        yield from self._spread_pauses(count, present)  # For a queue that was paused meanwhile.
+            self.set_shard_count((yield from _SET_SHARD_COUNT.call(keys, count, durable=True)))
+        yield from self._copy_paused_queues(new_shards)  # A queue may have been paused meanwhile.
 
     def placement(self) -> Plan[dict[Node, list[Keys]]]:
-        yield from self._map()
-        found: dict[Node, list[Keys]] = {nodes[0]: [] for _, nodes in self._ranges}
+        yield from self._refresh_slot_map()
+        found: dict[Node, list[Keys]] = {each.primary: [] for each in self._slot_map}
         for keys in (yield from self.shards()):
-            found.setdefault(self._nodes_of(keys)[0], []).append(keys)
+            found.setdefault(self._range_of(keys).primary, []).append(keys)
         return found
 
     def locate(self, keys: Keys) -> Plan[Node]:
-        if not self._ranges or (self._doubted and monotonic() - self._mapped_at > _FRESH_FOR):
-            yield from self._map()
-        if (node := self._primaries.get(keys)) is None:
-            node = self._primaries[keys] = self._nodes_of(keys)[0]
+        if not self._slot_map or (
+            self._needs_refresh and monotonic() - self._refreshed_at > _MIN_REFRESH_INTERVAL
+        ):
+            yield from self._refresh_slot_map()
+        node = self._primaries.get(keys)
+        if node is None:
+            node = self._primaries[keys] = self._range_of(keys).primary
         return node
 
     def is_unavailable(self, keys: Keys) -> bool:
+        if self.is_avoided(keys):
+            return True
         if (node := self._primaries.get(keys)) is not None:
-            return self.is_avoided(node) or self.is_avoided(keys)
+            return self.is_avoided(node)
         slot = slot_of(keys)
-        owners = [nodes[0] for slots, nodes in self._ranges if slot in slots]
-        return self.is_avoided(keys) or all(map(self.is_avoided, owners or self.address.seeds))
+        owners = [each.primary for each in self._slot_map if slot in each.slots]
+        return all(map(self.is_avoided, owners or self.address.seeds))
 
     def mark_failed(self, node: Node, keys: Keys, error: Unavailable) -> None:
         super().mark_failed(node, keys, error)
-        self._doubted = True
+        self._needs_refresh = True
 
     def is_still_primary(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
-        """Any other node names the slot's owner when asked for one of its keys.
+        """Ask other nodes for one of the shard's keys, and see which node they redirect to.
 
         A replica that has taken over knows it before any other node, so every replica is asked.
         """
-        primaries, shard_nodes = list(self.expected_replicas), self._nodes_of(keys)
+        primaries, shard_nodes = list(self.expected_replicas), self._range_of(keys).nodes
         others = dict.fromkeys([*shard_nodes, *random.sample(primaries, len(primaries))])
         others.pop(node, None)
-        question, confirmed = ("EXISTS", keys("script")), False
-        for other in sorted(others, key=self._suspicion):
+        query, confirmed = ("EXISTS", keys("script")), False
+        for other in sorted(others, key=self._failure_rank):
             if confirmed and (other not in shard_nodes or self.is_avoided(other)):
                 continue
             try:
-                (answer,) = yield Command(keys, question, node=other, keeps_errors=True)
+                (answer,) = yield Command(keys, query, node=other, keeps_errors=True)
             except Unavailable as error:
-                self._skip(other, keys, error)
+                self._skip_node(other, keys, error)
                 continue
-            if str(answer).startswith("MOVED") or not isinstance(answer, Exception):
-                if not str(answer).endswith((f" {node.host}:{node.port}", f" :{node.port}")):
-                    return False
-                confirmed = True
+            if isinstance(answer, Exception) and not str(answer).startswith("MOVED"):
+                continue
+            if not str(answer).endswith((f" {node.host}:{node.port}", f" :{node.port}")):
+                return False
+            confirmed = True
         return confirmed or not others
 
-    def _skip(self, node: Node, keys: Keys, error: Unavailable) -> None:
-        """Note that a node has not answered a question that others can answer."""
+    def _new_shards(self, start: int, stop: int) -> list[Keys]:
+        return [shard(index, self._namespace) for index in range(start, stop)]
+
+    def _skip_node(self, node: Node, keys: Keys, error: Unavailable) -> None:
+        """Record that a node failed a query that others can answer, unless the cause is local."""
+        if error.reason == "local_shortage":
+            raise error
         if error.is_unreachable:
-            if error.reason == "local_shortage":
-                raise error
             self.mark_failed(node, keys, error)
 
-    def _suspicion(self, node: Node) -> tuple[bool, bool]:
-        return node in self._silent, self.is_avoided(node)
+    def _failure_rank(self, node: Node) -> tuple[bool, bool]:
+        """A sort key that puts healthy nodes first, and those that have timed out last."""
+        return node in self._timed_out, self.is_avoided(node)
 
-    def _spread_pauses(self, count: int, present: int) -> Plan[None]:
+    def _copy_paused_queues(self, new_shards: list[Keys]) -> Plan[None]:
         first = self.known_shards[0]
         if paused := (yield from send(first, "SMEMBERS", first("paused"))):
-            for keys in self._new_shards(present, count):
+            for keys in new_shards:
                 yield from send(keys, "SADD", keys("paused"), *paused)
 
-    def _nodes_of(self, keys: Keys) -> list[Node]:
+    def _range_of(self, keys: Keys) -> _SlotRange:
         slot = slot_of(keys)
-        for slots, nodes in self._ranges:
-            if slot in slots:
-                return nodes
-        self._doubted = True
-        raise Unavailable(
-            f"No node of the Cluster at {self.address} serves the slot {slot}. Check `CLUSTER INFO`.",
-            reason="unreachable",
-        )
+        for each in self._slot_map:
+            if slot in each.slots:
+                return each
+        self._needs_refresh = True
+        raise self._not_served(f"the slot {slot}")
 
-    def _map(self) -> Plan[None]:
-        self._mapped_at, self._doubted = monotonic(), False
-        known = list({node for _, nodes in self._ranges for node in nodes})
+    def _refresh_slot_map(self) -> Plan[None]:
+        """Read the slot map from the first node that has one."""
+        self._refreshed_at, self._needs_refresh = monotonic(), False
+        known = list({node for each in self._slot_map for node in each.nodes})
         candidates = dict.fromkeys([*random.sample(known, len(known)), *self.address.seeds])
+        keys = self.known_shards[0]
         failures: list[Unavailable] = []
         deadline = monotonic() + 2 * self.timeout
-        for asked in sorted(candidates, key=self._suspicion):
+        for node in sorted(candidates, key=self._failure_rank):
             if monotonic() > deadline:
                 break
             try:
-                reply = yield Command(self.known_shards[0], ("CLUSTER", "SLOTS"), node=asked)
+                reply = yield Command(keys, ("CLUSTER", "SLOTS"), node=node)
             except Unavailable as error:
-                self._skip(asked, self.known_shards[0], error)
+                self._skip_node(node, keys, error)
                 failures.append(error)
                 continue
-            self._silent.discard(asked)
-            if not reply:  # It has left the Cluster, or has yet to join.
+            self._timed_out.discard(node)
+            if not reply:  # The node has left the Cluster, or has not joined it yet.
                 continue
-            self._ranges = [
-                (
-                    range(low, high + 1),
-                    [Node((host or b"").decode() or asked.host, port) for host, port, *_ in nodes],
-                )
-                for low, high, *nodes in reply
-            ]
+            self._slot_map = [_parse_range(entry, node) for entry in reply]
             self._primaries = {}
-            self.expected_replicas = {nodes[0]: len(nodes) - 1 for _, nodes in self._ranges}
+            self.expected_replicas = {each.primary: len(each.nodes) - 1 for each in self._slot_map}
             return
-        self._doubted = True
-        if failures:
-            raise combined(failures)
-        raise Unavailable(
-            f"No node of the Cluster at {self.address} serves any slot. Check `CLUSTER INFO`.",
+        self._needs_refresh = True
+        raise combined(failures) if failures else self._not_served("any slot")
+
+    def _not_served(self, what: str) -> Unavailable:
+        return Unavailable(
+            f"No node of the Cluster at {self.address} serves {what}. Check `CLUSTER INFO`.",
             reason="unreachable",
         )
+
+
+def _parse_range(entry: list[Any], source: Node) -> _SlotRange:
+    """Parse one entry of CLUSTER SLOTS. An empty host means the host of the node that answered."""
+    first, last, *listed = entry
+    nodes = [Node(host.decode() if host else source.host, port) for host, port, *_ in listed]
+    return _SlotRange(range(first, last + 1), nodes)

@@ -16,7 +16,7 @@ from typing import Any
 from hiredis import ProtocolError, Reader, ReplyError, pack_command
 
 from ..plans import Command
-from .errors import STALE, Refused, checked
+from .errors import RECONNECT_REPLIES, Refused, checked
 from .url import Address, Node
 
 PENDING: Any = object()  # In place of a reply that has not arrived whole.
@@ -42,7 +42,7 @@ def next_reply(reader: Reader) -> Any:
         reply = reader.gets()
     except ProtocolError:
         raise ConnectionError("what answers there is not Redis") from None
-    if type(reply) is ReplyError and str(reply).startswith(STALE):
+    if type(reply) is ReplyError and str(reply).startswith(RECONNECT_REPLIES):
         raise Stale(str(reply))
     return reply
 
@@ -113,7 +113,7 @@ class Connection:
                 keep_alive(self._socket)
             if tls:
                 self._socket = tls.wrap_socket(self._socket, server_hostname=node.host)
-            for words in address.greeting(node):
+            for words in address.handshake(node):
                 checked(self.ask(words))
         except BaseException:
             self.close()
@@ -124,7 +124,7 @@ class Connection:
         self._write(pack(words))
         return self.receive()
 
-    def carry_out(self, command: Command) -> Any:
+    def execute(self, command: Command) -> Any:
         """Its reply; or if other commands travel with it, a list of them all."""
         if not (command.blocks or command.before or command.then):
             self._write(pack(command.words))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..plans import Command, Expect, ExternalCall, Pause, Plan, Shared, T
 from .connection import MAX_IDLE, Connection
-from .errors import Refused, explain, vetted
+from .errors import Refused, explain, reply_for_plan
 from .topology import Topology
 from .url import Node
 
@@ -29,7 +29,7 @@ class Driver:
                     if type(request) is not Command:
                         reply = self._do(request)
                     elif request.node is None and not self._topology.is_direct(request):
-                        reply = self.run(self._topology.deliver(request))
+                        reply = self.run(self._topology.route(request))
                     else:
                         reply = self._ask(request)
                 except BaseException as error:
@@ -55,7 +55,7 @@ class Driver:
         connection = None
         try:
             connection = self._connection(node, checked=command.node is not None)
-            reply = connection.carry_out(command)
+            reply = connection.execute(command)
         except BaseException as error:
             if connection is not None:
                 connection.close()
@@ -69,7 +69,7 @@ class Driver:
                 idle.append(connection)
             else:
                 connection.close()
-            return vetted(self._address, command, reply)
+            return reply_for_plan(self._address, command, reply)
         return self._ask(command, again=True)
 
     def _connection(self, node: Node, checked: bool) -> Connection:
@@ -84,7 +84,7 @@ class Driver:
 
 def _expect(request: Expect) -> Plan[Any]:
     inbox = os.urandom(9).hex()
-    if (found := (yield from request.sign_up(inbox))) is None:
+    if (found := (yield from request.register(inbox))) is None:
         words = ("BRPOP", request.keys("inbox", inbox), round(request.seconds + 0.001, 3))
         yield Command(request.keys, words, request.seconds)
     return found

@@ -12,7 +12,7 @@ def evicts_jobs(policy: str) -> bool:
     return policy.startswith("allkeys-")
 
 
-def refused_policy(address: Address, info: Any) -> str | None:
+def unsafe_policy(address: Address, info: Any) -> str | None:
     """The policy in a reply to INFO, if jobs must not be kept under it. An error shows none.
 
     `maxmemory` plays no part: hosts may hide it, and it can be set while jobs are waiting.
@@ -25,7 +25,7 @@ def refused_policy(address: Address, info: Any) -> str | None:
 
 def check_eviction(address: Address, info: Any) -> None:
     """Raise Unavailable if a reply to INFO shows that the server may evict jobs."""
-    if policy := refused_policy(address, info):
+    if policy := unsafe_policy(address, info):
         raise eviction_error(address, policy)
 
 

@@ -27,7 +27,7 @@ class Inbox:
         arrived = asyncio.Event()
         self._expected.setdefault(request.token, set()).add(arrived)
         try:
-            if (found := await self._run(request.sign_up(self._name))) is None:
+            if (found := await self._run(request.register(self._name))) is None:
                 if self._reader is None or self._reader.done():
                     self._reader = asyncio.create_task(self._read(), context=contextvars.Context())
                 with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""How a Cluster is divided into shards: each has a hash tag before all its keys, and so lives in one slot."""
+"""Divides a Cluster into shards. All keys of a shard have one hash tag, and so share one slot."""
 
 from binascii import crc_hqx
 from functools import cache
@@ -7,24 +7,34 @@ from itertools import count
 from ..keys import Keys
 
 SLOTS = 16384
-BASE = 12  # A new Cluster's shards, which 1, 2, 3, 4, 6 or 12 nodes share evenly.
-MOST = 384
-
-
-def slot_of(keys: Keys) -> int:
-    return crc_hqx(keys.shard_tag[1:-1].encode(), 0) % SLOTS
+BASE = 12  # The number of shards in a new Cluster, which 1, 2, 3, 4, 6 or 12 nodes share evenly.
+MOST = 384  # The highest number of shards.
 
 
 def shard(index: int, namespace: str = "") -> Keys:
-    return Keys(namespace, _tag(index))
+    """Return the keys of the shard with this index."""
+    return Keys(namespace, _shard_tag(index))
+
+
+def slot_of(keys: Keys) -> int:
+    """Return the slot that holds a shard."""
+    return _slot(keys.shard_tag.strip("{}"))
+
+
+def _slot(text: str) -> int:
+    return crc_hqx(text.encode(), 0) % SLOTS
 
 
 @cache
-def _tag(index: int) -> str:
-    """The first twelve lie evenly over the slots, and each further dozen halves the widest gaps."""
-    dozen, place = divmod(index, BASE)
+def _shard_tag(index: int) -> str:
+    """Search for a hash tag whose slot is close to where this shard belongs.
+
+    The first twelve shards are spread evenly over the slots, and each further dozen halves the
+    widest gaps: their offsets are 1/2, 1/4, 3/4, 1/8 and so on of the first gaps.
+    """
+    dozen, position = divmod(index, BASE)
     offset = sum(2.0 ** -(bit + 1) for bit in range(dozen.bit_length()) if dozen >> bit & 1)
-    first = int((place + offset) * SLOTS / BASE) + 4
-    tags = (b"sw%d.%d" % (index, salt) for salt in count())
-    tag = next(tag for tag in tags if 0 <= crc_hqx(tag, 0) % SLOTS - first < 32)
-    return f"{{{tag.decode()}}}"
+    first_slot = int((position + offset) * SLOTS / BASE) + 4
+    candidates = (f"sw{index}.{salt}" for salt in count())
+    name = next(name for name in candidates if 0 <= _slot(name) - first_slot < 32)
+    return "{" + name + "}"

@@ -1,15 +1,19 @@
-"""Which node holds a shard, and how a command gets there through a failover. This is the single server.
+"""Routes commands to a shard's primary, retries them through a failover, and makes writes durable.
 
-Replication is asynchronous, so a failover can drop what the old primary had acknowledged. A durable write
-therefore counts only once every connected replica has it. A deposed primary has lost a replica, though, and may
-have none: so when one is missing, those who decide on failovers are asked, after the write, if it still reigns.
+`Topology` is the single server, and the base class of `Sentinel` and `Cluster`.
 
-A node is asked about its replicas and its eviction policy before the first durable write. After
-that the questions go with a write, once a second, and cost no round trip.
+Replication is asynchronous, so a failover can lose a write that the old primary acknowledged. A
+durable write therefore succeeds only once every connected replica has confirmed it. That is not
+enough for a primary that has been replaced, since it has lost a replica and may have none left. So
+when a replica is missing, the Sentinels or the other Cluster nodes are asked after the write
+whether the node is still the primary.
+
+Before its first durable write, a node is asked about its replicas and its eviction policy. After
+that, the queries are sent along with a write once a second, and cost no round trip.
 """
 
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,193 +24,224 @@ from .eviction import eviction_error
 from .node_status import NodeStatus
 from .url import Address, Node
 
-_WAIT = 1.0  # For replicas, in each try.
+_REPLICA_TIMEOUT = 1.0  # Seconds to wait for replicas, in each try.
+# Seconds for which other nodes are preferred to one that has failed.
+_AVOID_AFTER_ERROR = 1.0
+_AVOID_AFTER_TIMEOUT = 10.0
+
+
+class _Write(NamedTuple):
+    """A write's reply, how many replicas it waited for, and how many confirmed it."""
+
+    reply: Any
+    awaited: int
+    confirmed: int
 
 
 class Topology:
-    """It does no I/O, and is shared by all threads and event loops."""
+    """A single server. It makes plans and does no I/O, so all threads and event loops share it."""
 
     is_cluster = False
-    trusts_primary_without_wait = True  # Whether a write counts as it is where WAIT is withheld.
+    # Whether a write succeeds without its replicas' confirmation if the server forbids WAIT.
+    trusts_primary_without_wait = True
 
     def __init__(self, address: Address, timeout: float, namespace: str) -> None:
         self.address, self.timeout = address, timeout
         self.known_shards = [Keys(namespace)]
         self.expected_replicas: dict[Node, int] = {}
         self._statuses: dict[Node, NodeStatus] = {}
-        self._direct_until = 0.0  # Until then, durable writes need no wait and no question.
-        self._avoided: dict[Node | Keys, float] = {}
-        self._silent: set[Node] = set()
+        self._direct_until = 0.0  # Until then, a durable write needs no WAIT and no query.
+        self._avoided_until: dict[Node | Keys, float] = {}
+        self._timed_out: set[Node] = set()
 
     def is_direct(self, command: Command) -> bool:
-        """Whether a driver can simply send it to the URL's host."""
+        """Return whether a driver can send the command to the URL's host, without `route`."""
         return not command.durable or monotonic() < self._direct_until
 
     def shards(self) -> Plan[list[Keys]]:
-        """All of them, as of now."""
+        """Return all shards, after reading their current number."""
         yield from ()
         return self.known_shards
 
     def set_shard_count(self, count: int) -> None:
-        """Hear how many shards there are."""
+        """Record the number of shards that Redis has reported."""
 
     def grow(self, count: int) -> Plan[None]:
-        """Raise the number of shards."""
+        """Raise the number of shards to `count`."""
         raise ArgumentError(
             f"Redis at {self.address} is one shard. More need a Cluster: redis+cluster://host:port."
         )
 
     def locate(self, keys: Keys) -> Plan[Node]:
-        """The shard's primary. Raises Unavailable."""
+        """Return a shard's primary, or raise `Unavailable`."""
         yield from ()
         return self.address.seeds[0]
 
     def placement(self) -> Plan[dict[Node, list[Keys]]]:
-        """The shards of every primary, as of now."""
-        return {(yield from self.locate(self.known_shards[0])): self.known_shards}
+        """Return the shards that each primary holds now."""
+        primary = yield from self.locate(self.known_shards[0])
+        return {primary: self.known_shards}
 
     def is_unavailable(self, keys: Keys) -> bool:
-        """Whether the other shards had better be served without this one for now."""
+        """Return whether a shard has failed recently, so that the others should be served first."""
         return False
 
     def mark_failed(self, node: Node, keys: Keys, error: Unavailable) -> None:
-        """A call to that node has failed."""
+        """Record that a call for a shard did not reach `node`."""
         if error.reason == "local_shortage":
             return
-        if error.reason != "redirected" and (status := self._statuses.get(node)):
+        if error.reason == "redirected":  # The node is healthy, so only the shard is avoided.
+            self._avoided_until[keys] = monotonic() + _AVOID_AFTER_ERROR
+            return
+        if status := self._statuses.get(node):
             status.mark_unknown()
             self._direct_until = 0.0
-        self._avoided[keys if error.reason == "redirected" else node] = monotonic() + (
-            10.0 if error.reason == "timed_out" else 1.0
-        )
         if error.reason == "timed_out":
-            self._silent.add(node)
+            self._avoided_until[node] = monotonic() + _AVOID_AFTER_TIMEOUT
+            self._timed_out.add(node)
+        else:
+            self._avoided_until[node] = monotonic() + _AVOID_AFTER_ERROR
 
-    def is_avoided(self, place: Node | Keys) -> bool:
-        return place in self._avoided and self._avoided[place] > monotonic()
+    def is_avoided(self, target: Node | Keys) -> bool:
+        """Return whether a call to this node or shard has failed recently."""
+        return target in self._avoided_until and self._avoided_until[target] > monotonic()
 
     def is_still_primary(self, node: Node, keys: Keys, replicas: int) -> Plan[bool]:
-        """Whether a node with a replica missing is the primary. Here there is nobody to ask."""
-        yield from ()
-        return replicas > 0 or not self.address.waits
+        """Return whether a node that lacks a replica, and has `replicas` left, is the primary.
 
-    def deliver(self, command: Command) -> Plan[Any]:
-        """The command's reply, from wherever the primary turns out to be."""
-        deadline, landed, pause = monotonic() + 2 * self.timeout + command.blocks, False, 0.0
+        A single server has no other node to ask.
+        """
+        yield from ()
+        return replicas > 0 or not self.address.wait_for_replicas
+
+    def route(self, command: Command) -> Plan[Any]:
+        """Send a command to its shard's primary, and retry while that is unreachable."""
+        deadline = monotonic() + 2 * self.timeout + command.blocks
+        may_have_run, is_retry, pause = False, False, 0.0
         while True:
             node, sent = None, False
             try:
                 node = yield from self.locate(command.keys)
-                if (
-                    node in self._silent
-                ):  # A write that meets silence may have landed, and so can go nowhere else.
+                if node in self._timed_out:
+                    # A write that times out may have run, and then cannot go to another shard.
                     yield Command(command.keys, ("PING",), node=node, keeps_errors=True)
-                    self._silent.discard(node)
+                    self._timed_out.discard(node)
                 if command.durable:
                     yield from self._check_before_write(node, command)
                 sent = True
                 if command.durable:
-                    return (yield from self._write_durably(replace(command, node=node)))
+                    return (yield from self._write_durably(node, replace(command, node=node)))
                 return (yield replace(command, node=node))
             except Unavailable as error:
                 if not error.is_unreachable:
                     raise
                 if node is not None:
                     self.mark_failed(node, command.keys, error)
-                landed = error.may_have_run = landed or (error.may_have_run and sent)
-                moves_on = (
-                    command.movable
-                    and (pause or error.reason == "timed_out")
-                    and not (landed and command.durable)
-                )
-                tried_twice = pause and not self._may_fail_over()
-                if moves_on or tried_twice or monotonic() + pause >= deadline:
+                if sent and error.may_have_run:
+                    may_have_run = True
+                error.may_have_run = may_have_run
+                if self._gives_up(command, error, is_retry) or monotonic() + pause >= deadline:
                     raise
             yield Pause(pause)
-            pause = min(pause * 2 + 0.01, 0.2)
+            is_retry, pause = True, min(pause * 2 + 0.01, 0.2)
+
+    def _gives_up(self, command: Command, error: Unavailable, is_retry: bool) -> bool:
+        """Return whether to raise the error although there is time for another try."""
+        can_go_elsewhere = command.fail_fast and not (command.durable and error.may_have_run)
+        if can_go_elsewhere and (is_retry or error.reason == "timed_out"):
+            return True
+        return is_retry and not self._may_fail_over()
 
     def _may_fail_over(self) -> bool:
-        """Whether another node could take over, so that a failed call is worth many tries."""
-        if self.address.layout != "single" or self.address.waits:
+        """Return whether another node could take over, so that a call is worth many tries."""
+        if self.address.mode != "single" or self.address.wait_for_replicas:
             return True
         return any(status.replicas for status in list(self._statuses.values()))
 
     def _check_before_write(self, node: Node, command: Command) -> Plan[None]:
-        """Raise Unavailable if the node must not be given the write."""
-        status = self._statuses.get(node) or self._statuses.setdefault(
-            node, NodeStatus(self.address)
-        )
+        """Raise `Unavailable` if the node's configuration makes it unsafe for the write."""
+        status = self._statuses.get(node)
+        if status is None:
+            status = self._statuses.setdefault(node, NodeStatus(self.address))
         if not status.known:
-            first, *rest = questions = status.questions()
-            asked = Command(command.keys, first, node=node, then=tuple(rest), keeps_errors=True)
-            status.learn(questions, (yield asked))
+            queries = status.queries()
+            request = Command(
+                command.keys, queries[0], node=node, then=queries[1:], keeps_errors=True
+            )
+            status.update(queries, (yield request))
             status.mark_fresh()
-        try:
-            if command.adds_jobs and status.refused_policy:
-                raise eviction_error(self.address, status.refused_policy)
-            if self.address.waits and not status.can_wait:
-                raise Unavailable(
-                    f"Redis at {self.address} does not allow WAIT, or allows neither ROLE nor INFO, "
-                    "so it cannot wait for replicas. Allow those commands, or remove "
-                    "wait_for_replicas=true from the URL.",
-                    reason="misconfigured",
-                )
-        except Unavailable:
-            status.mark_unknown()  # The next write sees at once if that has been cured.
-            raise
-
-    def _write_durably(self, command: Command) -> Plan[Any]:
-        node = command.node
-        assert node is not None
-        status = self._statuses[node]
-        reply, wanted, confirmed = yield from self._write_and_wait(command, status)
-        try:
-            if self._waits_for(status) > max(wanted, confirmed):  # A replica has just attached.
-                reply, _, confirmed = yield from self._write_and_wait(command, status)
-            why = yield from self._why_at_risk(node, command.keys, status, confirmed)
-        except Unavailable as failure:
-            failure.may_have_run = True
-            raise
-        if why is None:
-            if not (self._waits_for(status) or self.address.waits or status.refused_policy):
-                self._direct_until = status.fresh_until
-            return reply
-        error = Unavailable(
-            f"Redis at {self.address} took the write, but {why}, so it may be lost. "
-            "Try again, or accept that risk with wait_for_replicas=false in the URL.",
-            reason="unreachable",
-        )
-        error.may_have_run = True
+        if command.adds_jobs and status.unsafe_policy:
+            error = eviction_error(self.address, status.unsafe_policy)
+        elif self.address.wait_for_replicas and not status.can_wait:
+            error = Unavailable(
+                f"Redis at {self.address} does not allow WAIT, or allows neither ROLE nor INFO, "
+                "so it cannot wait for replicas. Allow those commands, or remove "
+                "wait_for_replicas=true from the URL.",
+                reason="misconfigured",
+            )
+        else:
+            return
+        status.mark_unknown()  # The next write then sees at once if this has been fixed.
         raise error
 
-    def _waits_for(self, status: NodeStatus) -> int:
-        return status.replicas if self.address.waits is not False and status.can_wait else 0
+    def _write_durably(self, node: Node, command: Command) -> Plan[Any]:
+        status = self._statuses[node]
+        write = yield from self._write_and_wait(command, status)
+        try:
+            if self._replicas_to_await(status) > max(write.awaited, write.confirmed):
+                # A replica has just connected, and must confirm the write too.
+                write = yield from self._write_and_wait(command, status)
+            risk = yield from self._risk_of_loss(node, command.keys, status, write.confirmed)
+        except Unavailable as error:
+            error.may_have_run = True
+            raise
+        if risk is not None:
+            raise Unavailable(
+                f"Redis at {self.address} took the write, but {risk}, so it may be lost. "
+                "Try again, or accept that risk with wait_for_replicas=false in the URL.",
+                reason="unreachable",
+                may_have_run=True,
+            )
+        must_wait = self.address.wait_for_replicas or self._replicas_to_await(status) > 0
+        if not must_wait and not status.unsafe_policy:
+            self._direct_until = status.fresh_until
+        return write.reply
 
-    def _write_and_wait(self, command: Command, status: NodeStatus) -> Plan[tuple[Any, int, int]]:
-        """The reply, how many replicas were waited for, and how many confirmed the write."""
-        wanted, stale = self._waits_for(status), monotonic() >= status.fresh_until
-        questions = status.questions() if stale else ()
-        if wanted:
-            others = [words for words in questions if words != status.replica_question]
-            questions = ((b"WAIT", wanted, int(_WAIT * 1000)), status.replica_question, *others)
-        replies = yield replace(command, blocks=_WAIT * bool(wanted), then=questions)
-        reply, *answers = replies if questions else [replies]
-        status.learn(questions, answers)
-        if stale:
+    def _replicas_to_await(self, status: NodeStatus) -> int:
+        if self.address.wait_for_replicas is False or not status.can_wait:
+            return 0
+        return status.replicas
+
+    def _write_and_wait(self, command: Command, status: NodeStatus) -> Plan[_Write]:
+        """Send the write, followed by WAIT if there are replicas, and by any due queries."""
+        awaited = self._replicas_to_await(status)
+        is_stale = monotonic() >= status.fresh_until
+        queries = status.queries() if is_stale else ()
+        if awaited:
+            others = [words for words in queries if words != status.replica_query]
+            wait = (b"WAIT", awaited, int(_REPLICA_TIMEOUT * 1000))
+            queries = (wait, status.replica_query, *others)
+        replies = yield replace(command, blocks=_REPLICA_TIMEOUT if awaited else 0.0, then=queries)
+        reply, *answers = replies if queries else [replies]
+        status.update(queries, answers)
+        if is_stale:
             status.mark_fresh()
-        return reply, wanted, answers[0] if wanted and isinstance(answers[0], int) else 0
+        confirmed = answers[0] if awaited and isinstance(answers[0], int) else 0
+        return _Write(reply, awaited, confirmed)
 
-    def _why_at_risk(
+    def _risk_of_loss(
         self, node: Node, keys: Keys, status: NodeStatus, confirmed: int
     ) -> Plan[str | None]:
-        """Why a failover could drop a write that so many replicas have confirmed, if it could."""
-        if self.address.waits is False:
+        """Return why a failover could lose a write that `confirmed` replicas have, or None."""
+        required = self.address.wait_for_replicas
+        if required is False:
             return None
-        if not status.can_wait and self.trusts_primary_without_wait and not self.address.waits:
+        if not required and not status.can_wait and self.trusts_primary_without_wait:
             return None
         if not status.is_primary:
             return "it is no longer the primary"
-        if confirmed < (connected := self._waits_for(status)):
+        connected = self._replicas_to_await(status)
+        if confirmed < connected:
             return f"only {confirmed} of its {connected} replicas confirmed it in time"
         if connected >= max(self.expected_replicas.get(node, 0), 1):
             return None

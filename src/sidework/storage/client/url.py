@@ -1,10 +1,10 @@
-"""Where the server is: a URL, checked. No message here quotes a password."""
+"""Parses and validates a Redis URL. No message here quotes a password."""
 
 import os
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import SplitResult, parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 from ...core.errors import ArgumentError, suggest
 from .shortage import check_descriptors, is_shortage
@@ -14,11 +14,19 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "redis://localhost:6379/0"
 
-_BASES = {"redis": False, "rediss": True, "valkey": False, "valkeys": True}  # Is it TLS?
-_SCHEMES = {
-    base + layout: tls for layout in ("", "+sentinel", "+cluster") for base, tls in _BASES.items()
+Mode = Literal["single", "sentinel", "cluster"]
+
+_MODES: dict[str, Mode] = {"": "single", "+sentinel": "sentinel", "+cluster": "cluster"}
+_SCHEMES: dict[str, Mode] = {
+    base + suffix: mode
+    for suffix, mode in _MODES.items()
+    for base in ("redis", "rediss", "valkey", "valkeys")
 }
-_SCHEMES["unix"] = False
+_SCHEMES["unix"] = "single"
+
+# What follows "://". `urlsplit` alone cannot read a list of hosts.
+_AFTER_SCHEME = re.compile(r"(?P<login>[^/?#]*@|)(?P<hosts>[^/?#]*)(?P<rest>.*)", re.DOTALL)
+
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
@@ -28,18 +36,21 @@ _CHOICES = {
     "wait_for_replicas": ("true", "false"),
     "allow_eviction": ("true", "false"),
 }
-# Options of redis-py's URLs.
-_ELSEWHERE = {
+# Hints for options that only redis-py's URLs have.
+_REDIS_PY_HINTS = {
     **dict.fromkeys(("username", "password"), "Write them after the scheme, as //user:password@."),
     **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), "Use App(redis_timeout=...)."),
     "ssl": "For TLS, start the URL with rediss://.",
 }
-_FORM = "Write it as redis://[user:password@]host[:port][/db]."
-_ESCAPE = "If the password has any of / ? # [ ] %, percent-encode it with urllib.parse.quote(password, safe='')."
+_FORMAT_HINT = "Write it as redis://[user:password@]host[:port][/db]."
+_ESCAPE_HINT = (
+    "If the password has any of / ? # [ ] %, "
+    "percent-encode it with urllib.parse.quote(password, safe='')."
+)
 
 
 class Node(NamedTuple):
-    """One server process."""
+    """The address of one Redis or Sentinel process."""
 
     host: str
     port: int
@@ -50,102 +61,61 @@ class Node(NamedTuple):
 
 
 class Address:
-    """A server, a Sentinel service or a Cluster, and how to greet it. `str()` gives a form that is safe to log."""
+    """A parsed URL of a server, a Sentinel service or a Cluster. `str()` is safe to log.
+
+    Without a URL it uses $REDIS_URL, or else localhost. An invalid URL raises `ArgumentError`.
+    """
 
     def __init__(self, url: str | None = None) -> None:
         self._source = "The Redis URL" if url is not None else "$REDIS_URL"
         if url is None:
             url = os.environ.get("REDIS_URL") or DEFAULT_URL
         if not isinstance(url, str):
-            raise self._fault(f"must be text, not a {type(url).__name__}. {_FORM}")
-        self.url = url = url.strip()
-        scheme, separator, _ = url.partition("://")
-        if not separator or not re.fullmatch(r"[\w+]{1,20}", scheme):
-            raise self._fault(f"does not start with a scheme. {_FORM}")
-        if (scheme := scheme.lower()) not in _SCHEMES:
-            raise self._fault(f"has the unknown scheme {scheme!r}. {suggest(scheme, _SCHEMES)}")
-        self.layout = scheme.partition("+")[2] or "single"  # Or "sentinel", or "cluster".
-        try:
-            start, _, rest = re.split("(://)", url, maxsplit=1)
-            login, hosts, rest = re.fullmatch(r"(?s)([^/?#]*@|)([^/?#]*)(.*)", rest).groups()  # type: ignore[union-attr]
-            self.seeds = list(
-                map(self._node, hosts.split(",") if self.layout != "single" else [hosts])
-            )
-            parts = urlsplit(f"{start}://{login}{hosts.partition(',')[0]}{rest}")
-        except ValueError:
-            raise self._fault(f"has no valid host and port. {_FORM} {_ESCAPE}") from None
-        self.host, self.port, _ = self.seeds[0]
-        if (
-            "@" in parts.query + parts.fragment + (parts.path if scheme != "unix" else "")
-            or "#" in url
-        ):
-            raise self._fault(f"is ambiguous. {_ESCAPE}")
-        if parts.username and parts.password is None:
-            raise self._fault(
-                "has a user and no password. A password alone follows a colon: redis://:password@host."
-            )
+            raise self._invalid(f"must be text, not a {type(url).__name__}. {_FORMAT_HINT}")
+        self.url = url.strip()
+        self._scheme = self._parse_scheme()
+        self.mode = _SCHEMES[self._scheme]
+        self.tls = self._scheme.startswith(("rediss", "valkeys"))
 
-        self.tls = _SCHEMES[scheme]
-        self.path = unquote(parts.path) if scheme == "unix" else None
-        if self.path == "" or (self.path and parts.hostname):
-            raise self._fault(
-                "names no socket. Write it with three slashes: unix:///run/redis.sock?db=0."
-            )
-        self._options = self._read_options(parts.query)
-        path, self.service = parts.path.strip("/") if self.path is None else "", ""
-        if self.layout == "sentinel":
-            service, _, path = path.partition("/")
-            if not (service := unquote(service)) or service.isdecimal():
-                raise self._fault(
-                    "names no service. Write it as redis+sentinel://host:port,host:port/service/db."
-                )
-            self.service = service
-        dbs = {self._options.get("db", ""), path} - {""}
-        if len(dbs) > 1:
-            raise self._fault(
-                "names one database in its path and another in db=. Keep one of them."
-            )
-        if not re.fullmatch("[0-9]{1,9}", db := min(dbs, default="0")):
-            raise self._fault(f"must name its database by number, such as /0. {_ESCAPE}")
-        self.db = int(db)
-        if self.db and self.layout == "cluster":
-            raise self._fault("names a database, and a Cluster has only one. Leave it out.")
-        user = (
-            [parts.username, parts.password or ""]
-            if parts.username
-            else filter(None, [parts.password])
-        )
-        self._credentials = list(map(unquote_to_bytes, user))
-        # None means to wait for whatever replicas the server has, if it can be asked to.
-        self.waits = {"true": True, "false": False}.get(self._options.get("wait_for_replicas", ""))
-        self.allows_eviction = self._options.get("allow_eviction") == "true"
+        # The seeds are the nodes that the URL lists. Sentinels and Cluster nodes name the others.
+        hosts, self.seeds, parts = self._parse_hosts()
+        self.host, self.port, _ = self.seeds[0]
+        self._credentials = self._parse_credentials(parts)
+        self.path = self._parse_socket_path(parts)
         self.hosts = self.path or hosts
-        tail = f"?db={self.db}" if self.path else "" if self.layout == "cluster" else f"/{self.db}"
-        self._shown = f"{scheme}://{self.hosts}{self.service and '/'}{self.service}{tail}"
+
+        self._options = self._parse_options(parts.query)
+        self.service, db_in_path = self._parse_path(parts)
+        self.db = self._parse_db(db_in_path)
+        self.allows_eviction = self._options.get("allow_eviction") == "true"
+        # None means to wait for whatever replicas the server has, if it allows WAIT.
+        self.wait_for_replicas: bool | None = None
+        if "wait_for_replicas" in self._options:
+            self.wait_for_replicas = self._options["wait_for_replicas"] == "true"
 
     def __str__(self) -> str:
-        return self._shown
+        start = f"{self._scheme}://{self.hosts}"
+        if self.path:
+            return f"{start}?db={self.db}"
+        if self.mode == "sentinel":
+            return f"{start}/{self.service}/{self.db}"
+        return start if self.mode == "cluster" else f"{start}/{self.db}"
 
-    def greeting(self, node: Node) -> list[tuple[Any, ...]]:
-        """The commands that open a connection."""
+    def handshake(self, node: Node) -> list[tuple[Any, ...]]:
+        """Return the commands to send on a new connection to `node`."""
         if node.sentinel:
             given = [self._options[name] for name in _SENTINEL_OPTIONS if name in self._options]
             return [("AUTH", *given)] if given else []
-        login = [("AUTH", *self._credentials)] if self._credentials else []
-        return login + [("SELECT", self.db)] * bool(self.db)
-
-    def _node(self, written: str) -> Node:
-        parts, sentinel = urlsplit(f"//{written}"), self.layout == "sentinel"
-        host, port = (
-            parts.hostname or "localhost",
-            (26379 if sentinel else 6379) if parts.port is None else parts.port,
-        )
-        if not port or " " in host or "," in host or not host.encode("idna").decode().isprintable():
-            raise ValueError
-        return Node(host, port, sentinel)
+        commands: list[tuple[Any, ...]] = []
+        if self._credentials:
+            commands.append(("AUTH", *self._credentials))
+        if self.db:
+            commands.append(("SELECT", self.db))
+        return commands
 
     @cached_property
     def tls_context(self) -> "ssl.SSLContext":
+        """The TLS settings that the URL's options describe."""
         import ssl
 
         options = self._options
@@ -157,7 +127,7 @@ class Address:
         except OSError as error:
             if is_shortage(error):
                 raise
-            raise self._fault(
+            raise self._invalid(
                 f"names a certificate or key that cannot be read ({error}). It must be in PEM form."
             ) from None
         verify = options.get("ssl_cert_reqs") != "none"
@@ -165,27 +135,111 @@ class Address:
         context.verify_mode = ssl.CERT_REQUIRED if verify else ssl.CERT_NONE
         return context
 
-    def _read_options(self, query: str) -> dict[str, str]:
+    def _parse_scheme(self) -> str:
+        scheme, separator, _ = self.url.partition("://")
+        if not separator or not re.fullmatch(r"[\w+]{1,20}", scheme):
+            raise self._invalid(f"does not start with a scheme. {_FORMAT_HINT}")
+        scheme = scheme.lower()
+        if scheme not in _SCHEMES:
+            raise self._invalid(f"has the unknown scheme {scheme!r}. {suggest(scheme, _SCHEMES)}")
+        return scheme
+
+    def _parse_hosts(self) -> tuple[str, list[Node], SplitResult]:
+        """Return the hosts as written, their nodes, and the URL's parts with only the first."""
+        found = _AFTER_SCHEME.fullmatch(self.url.partition("://")[2])
+        assert found is not None  # The pattern matches any text.
+        login, hosts, rest = found.groups()
+        written = [hosts] if self.mode == "single" else hosts.split(",")
+        try:
+            nodes = list(map(self._parse_node, written))
+            return hosts, nodes, urlsplit(f"{self._scheme}://{login}{written[0]}{rest}")
+        except ValueError:
+            raise self._invalid(
+                f"has no valid host and port. {_FORMAT_HINT} {_ESCAPE_HINT}"
+            ) from None
+
+    def _parse_node(self, written: str) -> Node:
+        parts, sentinel = urlsplit(f"//{written}"), self.mode == "sentinel"
+        host, port = parts.hostname or "localhost", parts.port
+        if port is None:
+            port = 26379 if sentinel else 6379
+        if not port or " " in host or "," in host or not host.encode("idna").decode().isprintable():
+            raise ValueError
+        return Node(host, port, sentinel)
+
+    def _parse_credentials(self, parts: SplitResult) -> list[bytes]:
+        """Return the arguments for AUTH."""
+        # An unescaped "/", "?" or "#" in a password leaves its "@" in a later part of the URL.
+        after_host = parts.query if self._scheme == "unix" else parts.path + parts.query
+        if "@" in after_host or "#" in self.url:
+            raise self._invalid(f"is ambiguous. {_ESCAPE_HINT}")
+        if not parts.username:
+            return [unquote_to_bytes(parts.password)] if parts.password else []
+        if parts.password is None:
+            raise self._invalid(
+                "has a user and no password. "
+                "A password alone follows a colon: redis://:password@host."
+            )
+        return [unquote_to_bytes(parts.username), unquote_to_bytes(parts.password)]
+
+    def _parse_socket_path(self, parts: SplitResult) -> str | None:
+        if self._scheme != "unix":
+            return None
+        if not parts.path or parts.hostname:
+            raise self._invalid(
+                "names no socket. Write it with three slashes: unix:///run/redis.sock?db=0."
+            )
+        return unquote(parts.path)
+
+    def _parse_path(self, parts: SplitResult) -> tuple[str, str]:
+        """Return the Sentinel service and the database that the path names. Either may be empty."""
+        if self._scheme == "unix":
+            return "", ""
+        path = parts.path.strip("/")
+        if self.mode != "sentinel":
+            return "", path
+        service, _, db = path.partition("/")
+        service = unquote(service)
+        if not service or service.isdecimal():
+            raise self._invalid(
+                "names no service. Write it as redis+sentinel://host:port,host:port/service/db."
+            )
+        return service, db
+
+    def _parse_db(self, in_path: str) -> int:
+        named = {self._options.get("db", ""), in_path} - {""}
+        if len(named) > 1:
+            raise self._invalid(
+                "names one database in its path and another in db=. Keep one of them."
+            )
+        text = named.pop() if named else "0"
+        if not re.fullmatch("[0-9]{1,9}", text):
+            raise self._invalid(f"must name its database by number, such as /0. {_ESCAPE_HINT}")
+        if int(text) and self.mode == "cluster":
+            raise self._invalid("names a database, and a Cluster has only one. Leave it out.")
+        return int(text)
+
+    def _parse_options(self, query: str) -> dict[str, str]:
         options = dict(parse_qsl(query, keep_blank_values=True))
         known = ["db", "wait_for_replicas", "allow_eviction", *_TLS_OPTIONS]
-        known += _SENTINEL_OPTIONS * (self.layout == "sentinel")
+        if self.mode == "sentinel":
+            known += _SENTINEL_OPTIONS
         for name, value in options.items():
             if name in _TLS_OPTIONS and not self.tls:
-                raise self._fault(f"has {name}, which needs TLS. Start it with rediss://.")
+                raise self._invalid(f"has {name}, which needs TLS. Start it with rediss://.")
             if name not in known:
-                hint = _ELSEWHERE.get(name) or suggest(name, known)
-                raise self._fault(f"has the unknown option {name!r}. {hint}")
+                hint = _REDIS_PY_HINTS.get(name) or suggest(name, known)
+                raise self._invalid(f"has the unknown option {name!r}. {hint}")
             if name in _TLS_FILES and not os.path.isfile(value):
-                raise self._fault(f"has {name}={value!r}, which is no file. Check its path.")
+                raise self._invalid(f"has {name}={value!r}, which is not a file. Check its path.")
             if name in _CHOICES:
                 options[name] = value.lower().removeprefix("cert_")
                 if options[name] not in _CHOICES[name]:
-                    raise self._fault(
-                        f"has an unknown value for {name}. {suggest(value, _CHOICES[name])}"
-                    )
+                    hint = suggest(value, _CHOICES[name])
+                    raise self._invalid(f"has an unknown value for {name}. {hint}")
         if "ssl_keyfile" in options and "ssl_certfile" not in options:
-            raise self._fault("has ssl_keyfile and no ssl_certfile. Give both.")
+            raise self._invalid("has ssl_keyfile and no ssl_certfile. Give both.")
         return options
 
-    def _fault(self, what: str) -> ArgumentError:
-        return ArgumentError(f"{self._source} {what}")
+    def _invalid(self, problem: str) -> ArgumentError:
+        return ArgumentError(f"{self._source} {problem}")

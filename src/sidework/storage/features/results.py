@@ -1,78 +1,87 @@
-"""Reading what features/result.lua keeps."""
+"""Reads and waits for the job records that lua/features/result.lua stores."""
 
 import math
 from time import monotonic
 
 from ...core.errors import Unavailable
+from ...core.states import ENDED
 from ..keys import Keys
 from ..plans import Expect, Plan, pairs, send
 from ..scripts import Script
 from ..store import Store
 
 _RESULT = Script("result")
-_ASK_AGAIN = 5.0  # In case the word of the job's end was lost with a connection.
-_SHORTEN: dict[str, bytes] = {}  # Ends a wait that may outlast the job's expiry, for a shorter one.
-
-GONE = (b"succeeded", b"cancelled", b"expired", b"discarded", b"deleted")
-ENDS = (*GONE, b"dead")  # A dead job can be brought back.
+# Seconds after which to read the record again, in case a notification was lost with a connection.
+_POLL_INTERVAL = 5.0
+# Returned in place of a record, to end a wait that might outlast the job's expiry.
+_EXPIRY_FOUND: dict[str, bytes] = {}
 
 
 def shard_with_record(store: Store, jid: str) -> Plan[Keys]:
-    """The shard that has the job's record, or else the first."""
+    """Return the shard that has the job's record, or else the first shard."""
     first, *others = yield from store.shards()
-    missed: dict[Keys, Unavailable] = {}
+    failures: dict[Keys, Unavailable] = {}
     for keys in sorted(others, key=store.topology.is_unavailable):
         try:
-            if (yield from _has_record(keys, jid, movable=True)):
+            if (yield from _has_record(keys, jid, fail_fast=True)):
                 return keys
         except Unavailable as error:
             if not error.is_unreachable:
                 raise
-            missed[keys] = error
-    if not missed or (yield from _has_record(first, jid)):
+            failures[keys] = error
+    if not failures or (yield from _has_record(first, jid)):
         return first
     # A slot that is moving will be back in a moment, so it is worth waiting for.
-    for keys in [keys for keys, error in missed.items() if error.reason == "redirected"]:
+    for keys in [keys for keys, error in failures.items() if error.reason == "redirected"]:
         if (yield from _has_record(keys, jid)):
             return keys
-        del missed[keys]
-    if missed:
-        raise missed.popitem()[1]
+        del failures[keys]
+    if failures:
+        raise failures.popitem()[1]
     return first
 
 
-def _has_record(keys: Keys, jid: str, movable: bool = False) -> Plan[int]:
-    return send(keys, "EXISTS", keys("result", jid), movable=movable)
+def _has_record(keys: Keys, jid: str, fail_fast: bool = False) -> Plan[int]:
+    return send(keys, "EXISTS", keys("result", jid), fail_fast=fail_fast)
 
 
 def read(keys: Keys, jid: str, field: str) -> Plan[bytes | None]:
-    """One field of a job's record."""
+    """Return one field of a job's record."""
     value: bytes | None = yield from send(keys, "HGET", keys("result", jid), field)
     return value
 
 
 def read_all(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
+    """Return a job's record, which is empty if none is kept."""
     return pairs((yield from send(keys, "HGETALL", keys("result", jid))))
 
 
+def has_ended(record: dict[str, bytes]) -> bool:
+    """Return whether a record shows that its job has ended."""
+    return record.get("state", b"").decode(errors="replace") in ENDED
+
+
 def wait(keys: Keys, jid: str, timeout: float | None) -> Plan[dict[str, bytes] | None]:
-    """A job's record once it has ended, which is empty if none is kept. None if the time runs out."""
-    deadline = None if timeout is None else monotonic() + timeout
+    """Wait until a job has ended, and return its record, which is empty if none is kept.
 
-    expiry = math.inf
+    Returns None if `timeout` passes first.
+    """
+    deadline = math.inf if timeout is None else monotonic() + timeout
+    expires_at = math.inf
 
-    def sign_up(inbox: str) -> Plan[dict[str, bytes] | None]:
-        nonlocal expiry
+    def register(inbox: str) -> Plan[dict[str, bytes] | None]:
+        nonlocal expires_at
         record = pairs((yield from _RESULT.call(keys, jid, inbox)))
-        if not record or record.get("state") in ENDS:
+        if not record or has_ended(record):
             return record
-        known, expiry = expiry, monotonic() + float(record.get("expires_in", "inf"))
-        return _SHORTEN if known == math.inf and expiry < known else None
+        was_unknown = expires_at == math.inf
+        expires_at = monotonic() + float(record.get("expires_in", "inf"))
+        return _EXPIRY_FOUND if was_unknown and expires_at < math.inf else None
 
-    while (left := _ASK_AGAIN if deadline is None else min(deadline - monotonic(), _ASK_AGAIN)) > 0:
-        left = min(left, max(expiry - monotonic(), 0.01))
-        record: dict[str, bytes] | None = yield Expect(keys, jid.encode(), sign_up, left)
-        if record is not None and record is not _SHORTEN:
+    while (time_left := deadline - monotonic()) > 0:
+        seconds = min(time_left, _POLL_INTERVAL, max(expires_at - monotonic(), 0.01))
+        record: dict[str, bytes] | None = yield Expect(keys, jid.encode(), register, seconds)
+        if record is not None and record is not _EXPIRY_FOUND:
             return record
-    record = yield from sign_up("")
-    return None if record is _SHORTEN else record
+    record = yield from register("")
+    return None if record is _EXPIRY_FOUND else record

@@ -14,7 +14,7 @@ import msgspec
 from ...core.definition import Definition
 from ...core.payload import Route
 from ...core.run import GONE, Run, State
-from ...features import unique
+from ...storage.rejections import DUPLICATE_TEXT
 from ..record import Record
 from .batches import Batches
 
@@ -54,7 +54,7 @@ class Memory:
     def tick(self, route_json: bytes | str, raw: bytes) -> None:
         """Take a periodic call's job. If its unique key's holder waits for a retry, queue that."""
         refusal = self.enter(route_json, raw) or ""
-        holder = self.waiting.get(refusal.removeprefix(unique.REFUSAL))
+        holder = self.waiting.get(refusal.removeprefix(DUPLICATE_TEXT))
         if holder is not None and holder.state == "retrying":
             self.move(holder, "queued")
 
@@ -158,7 +158,7 @@ class Memory:
             holder.raw = record.raw
             self.move(holder, "scheduled", min(tie["debounce"], due_by - self.now()))
         holder.duplicates += 1
-        return unique.REFUSAL + holder.id
+        return DUPLICATE_TEXT + holder.id
 
     def _has_expired(self, record: Record) -> bool:
         waits = record.id in self.waiting and "state" not in record.ties

@@ -14,6 +14,7 @@ from ...storage.enqueue import Entry
 from ...storage.features import batches, periodic, results, resumable
 from ...storage.keys import Keys
 from ...storage.plans import Plan
+from ...storage.rejections import Rejection
 from ...storage.store import Store
 from .jobs import Memory
 
@@ -57,7 +58,7 @@ class Verbs:
     def __init__(self, keys: Keys, memory: Memory) -> None:
         self.memory, self.lock = memory, threading.RLock()
         self.ticks: list[Entry] = []  # The periodic calls that have fired.
-        self._delivered: dict[str, str] = {}
+        self._delivered: dict[str, outbox.Delivery] = {}
         _install()
         _BY_KEYS[keys] = self
 
@@ -67,25 +68,25 @@ class Verbs:
         with self.lock:
             return work()
 
-    def push(self, entries: list[Entry]) -> Plan[list[str | None]]:
-        return self.plan(lambda: [self.memory.enter(*entry) for entry in entries])
+    def push(self, entries: list[Entry]) -> Plan[list[Rejection | None]]:
+        return self.plan(lambda: [self._enter(*entry) for entry in entries])
 
-    def push_one(self, entry: Entry) -> Plan[str | None]:
+    def push_one(self, entry: Entry) -> Plan[Rejection | None]:
         return (yield from self.push([entry]))[0]
 
-    def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[dict[int, str]]:
+    def push_alike(self, route: bytes, raws: list[bytes]) -> Plan[dict[int, Rejection]]:
         refusals = yield from self.push([(route, raw) for raw in raws])
         return {position: why for position, why in enumerate(refusals) if why}
 
     @_replaces(outbox, "deliver")
-    def _deliver(self, id: str, row: outbox.Row, duplicate: str) -> tuple[str, list[Keys]]:
+    def _deliver(self, id: str, row: outbox.Row) -> outbox.Delivery:
         if id not in self._delivered:
-            refusals = [self.memory.enter(*entry) for entry in row.entries]
-            self._delivered[id] = refusals[0] or ""
-        return self._delivered[id], []
+            refusals = [self._enter(*entry) for entry in row.entries]
+            self._delivered[id] = outbox.Delivery(refusals[0], [])
+        return self._delivered[id]
 
     @_replaces(outbox, "recall")
-    def _recall(self, id: str) -> str | None:
+    def _recall(self, id: str) -> outbox.Delivery | None:
         return self._delivered.get(id)
 
     @_replaces(resumable, "load")
@@ -111,7 +112,7 @@ class Verbs:
 
     @_replaces(results, "wait")
     def _wait(self, jid: str, timeout: float | None) -> dict[str, bytes]:
-        if (record := self._hash("result", jid)) and record.get("state") not in results.ENDS:
+        if (record := self._hash("result", jid)) and not results.has_ended(record):
             raise TimeoutError(_NOT_ENDED)
         return record
 
@@ -129,11 +130,11 @@ class Verbs:
     def _stage_results(self, id: str, stage: int, count: int) -> dict[str, bytes]:
         return self._hash("batch", f"{id}:results:{stage}")
 
-    @_replaces(batches, "give")
-    def _give_order(self, route: bytes) -> str | None:
-        return self.memory.enter(route, b"")
+    @_replaces(batches, "send_command")
+    def _give_order(self, route: bytes) -> Rejection | None:
+        return self._enter(route, b"")
 
-    @_replaces(batches, "dismiss")
+    @_replaces(batches, "cancel_members")
     def _dismiss(self, id: str) -> None:
         self.memory.dismiss()
 
@@ -141,6 +142,10 @@ class Verbs:
     def _fire(self, schedule_set: str, ticks: Iterable[periodic.Tick]) -> bool:
         self.ticks += [(tick.route, tick.raw) for tick in ticks]
         return True
+
+    def _enter(self, route: bytes, raw: bytes) -> Rejection | None:
+        text = self.memory.enter(route, raw)
+        return Rejection.from_text(text) if text else None
 
     def _hash(self, kind: str, name: str) -> dict[str, bytes]:
         stored = self.memory.hashes.get((kind, name), {})
