@@ -127,7 +127,7 @@ def test_two_jobs_cannot_share_a_name_or_an_alias():
         ("redis://db.invalid?ssl_cert_reqs=none", "rediss://"),
         ("rediss://db.invalid?ssl_cert_req=none", "Did you mean 'ssl_cert_reqs'?"),
         ("rediss://db.invalid?ssl_cert_reqs=no", "Did you mean 'none'?"),
-        ("rediss://db.invalid?ssl_ca_certs=/nonexistent.pem", "no file"),
+        ("rediss://db.invalid?ssl_ca_certs=/nonexistent.pem", "not a file"),
         (f"rediss://db.invalid?ssl_keyfile={__file__}", "no ssl_certfile"),
         ("unix://run/redis.sock", "three slashes"),
     ],
