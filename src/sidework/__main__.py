@@ -1,4 +1,4 @@
-"""`sidework` and `python -m sidework`."""
+"""The entry point of `sidework` and `python -m sidework`."""
 
 import signal
 import sys
@@ -7,8 +7,9 @@ from .ipc.signals import SIGNALS
 
 
 def main() -> None:
+    """Run the command line."""
     if sys.argv[1:2] == ["run"] and sys.platform != "win32":
-        # A signal that comes while the supervisor loads is kept for it, and not lost or fatal.
+        # Keep signals pending until the supervisor has installed its handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     from .cli import sidework
 

@@ -1,4 +1,4 @@
-"""`sidework dev`: a server if there is none, and `sidework run` kept on the code as it changes."""
+"""The `sidework dev` command: `sidework run` with reloading, a dashboard and a Redis server."""
 
 import importlib.util
 import os
@@ -15,11 +15,12 @@ import click
 
 from ..core.errors import Error
 from .output import safe
-from .run import run
+from .run import refuse_windows, run
 from .web import PORT
 
-# In a process of its own, since code that is imported here could never be reloaded.
-_ASK_URL = """
+# Prints the app's Redis URL. It has a process of its own, since code that is imported here
+# could never be reloaded.
+_PRINT_URL = """
 import os, sys
 from sidework.worker.loading import load_app
 os.write(int(sys.argv[2]), load_app(sys.argv[1]).producer.store.address.url.encode())
@@ -56,47 +57,50 @@ def dev(
         raise Error(
             "sidework dev stays in the foreground. For the background, use sidework run -d."
         )
-    if sys.platform == "win32":
-        raise Error("Workers need POSIX signals, which Windows lacks: run this command under WSL.")
+    refuse_windows()
     if importlib.util.find_spec("watchfiles") is None:
         raise Error("sidework dev needs watchfiles. Install sidework with its `dev` extra.")
     with ExitStack() as stack:
-        _Session(given["app"], arguments, stack, web_port).run(watch)
+        _DevSession(given["app"], arguments, stack, web_port).run(watch)
 
 
-class _Session:
+class _DevSession:
+    """One run of the command. `stack` closes the servers that it starts."""
+
     def __init__(
         self, app: str, arguments: tuple[str, ...], stack: ExitStack, web_port: int | None
     ) -> None:
-        self._app, self._arguments, self._stack = app, arguments, stack
-        self._web_port, self._web_url, self._dashboard = (
-            web_port,
-            "",
-            stack.enter_context(ExitStack()),
-        )
+        self._app = app
+        self._arguments = arguments
+        self._stack = stack
+        self._web_port = web_port
+        self._dashboard = stack.enter_context(ExitStack())
+        self._dashboard_redis_url = ""  # The Redis URL that the dashboard shows.
         self._ending = threading.Event()
         self._supervisor: subprocess.Popen[bytes] | None = None
-        self._asking: subprocess.Popen[bytes] | None = None
+        self._url_reader: subprocess.Popen[bytes] | None = None
 
     def run(self, paths: tuple[str, ...]) -> None:
+        """Run the app, and reload it when a file under `paths` changes, until told to stop."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            signal.signal(number, self._end)
+            signal.signal(number, self._on_signal)
         try:
-            # The watch is on before the first import, so that no change is missed.
-            for turn, changed in enumerate(self._changes(paths)):
+            # Watching starts before the first import, so that no change is missed.
+            for iteration, changed in enumerate(self._changes(paths)):
                 if self._supervisor is not None and self._supervisor.poll() is not None:
                     if self._supervisor.returncode == 0:
                         return
                     self._supervisor = None
-                    _say("Waiting for a change to the code")
-                if changed or not turn:
+                    _notify("Waiting for a change to the code")
+                if changed or iteration == 0:
                     self._load(changed)
         finally:
-            if self._supervisor is not None:  # It needs the server to put its jobs back.
+            if self._supervisor is not None:  # It needs the server to requeue its jobs.
                 self._supervisor.terminate()
                 self._supervisor.wait()
 
     def _changes(self, paths: tuple[str, ...]) -> Iterator[list[str]]:
+        """Yields the changed files, or an empty list after a tenth of a second without any."""
         import watchfiles
 
         for changes in watchfiles.watch(
@@ -111,38 +115,36 @@ class _Session:
 
     def _load(self, changed: list[str]) -> None:
         for path in changed:
-            # Bytecode passes for fresh if the size and the second are the same, as after a quick edit.
+            # Python would reuse the bytecode if the file's size and second are unchanged.
             with suppress(OSError):
                 Path(importlib.util.cache_from_source(path)).unlink()
         if changed:
-            _say(
-                f"Reloading for {os.path.relpath(changed[0])}"
-                + f" and {len(changed) - 1} more" * (len(changed) > 1)
-            )
+            others = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+            _notify(f"Reloading for {os.path.relpath(changed[0])}{others}")
         if self._supervisor is not None:
-            self._supervisor.send_signal(
-                signal.SIGHUP
-            )  # The new worker waits for its server, should the URL be new.
-        if url := self._ask_url():
+            # If the URL has changed, the new worker waits for the server that is started below.
+            self._supervisor.send_signal(signal.SIGHUP)
+        url = self._read_app_url()
+        if url:
             self._provide_server(url)
         if self._supervisor is None and not self._ending.is_set():
             self._supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sidework", "run", *self._arguments]
             )
-        if url and url != self._web_url:
+        if url and url != self._dashboard_redis_url:
             self._serve_dashboard(url)
 
-    def _ask_url(self) -> str:
-        """Empty if the app does not load, for which the worker will give the reason."""
+    def _read_app_url(self) -> str:
+        """Returns the app's Redis URL, or "" if it does not load. The worker reports why."""
         with tempfile.TemporaryFile() as answer:
-            argv = [sys.executable, "-P", "-c", _ASK_URL, self._app, str(answer.fileno())]
-            quiet = subprocess.DEVNULL
-            self._asking = subprocess.Popen(
-                argv, stdin=quiet, stdout=quiet, stderr=quiet, pass_fds=[answer.fileno()]
+            argv = [sys.executable, "-P", "-c", _PRINT_URL, self._app, str(answer.fileno())]
+            null = subprocess.DEVNULL
+            self._url_reader = subprocess.Popen(
+                argv, stdin=null, stdout=null, stderr=null, pass_fds=[answer.fileno()]
             )
             if self._ending.is_set():
-                self._asking.kill()
-            self._asking.wait()
+                self._url_reader.kill()
+            self._url_reader.wait()
             answer.seek(0)
             return answer.read().decode()
 
@@ -150,10 +152,12 @@ class _Session:
         from ..devserver.server import stand_in_for
         from ..storage.client.url import Address
 
-        if server := stand_in_for(address := Address(url)):
+        address = Address(url)
+        if server := stand_in_for(address):
             self._stack.enter_context(server)
-            _say(
-                f"Nothing answered at {address}, so a private server runs there. Its data ends with this command"
+            _notify(
+                f"Nothing answered at {address}, so a private server runs there. "
+                "Its data ends with this command"
             )
 
     def _serve_dashboard(self, url: str) -> None:
@@ -161,28 +165,27 @@ class _Session:
         from ..web.server import Server
 
         self._dashboard.close()
+        port = PORT if self._web_port is None else self._web_port
         try:
-            server = Server(
-                Admin(url), "127.0.0.1", PORT if self._web_port is None else self._web_port
-            )
+            server = Server(Admin(url), "127.0.0.1", port)
         except Error:
             if self._web_port is not None:
                 raise
             server = Server(Admin(url), "127.0.0.1", 0)
         self._dashboard.enter_context(server.in_background())
-        self._web_url = url
-        _say(f"The dashboard is at {server.url} on this machine")
+        self._dashboard_redis_url = url
+        _notify(f"The dashboard is at {server.url} on this machine")
 
-    def _end(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
         self._ending.set()
-        if self._asking is not None:
-            self._asking.kill()
+        if self._url_reader is not None:
+            self._url_reader.kill()
         if self._supervisor is not None:  # A second Ctrl-C skips the wait.
             self._supervisor.send_signal(
                 signal.SIGINT if number == signal.SIGINT else signal.SIGTERM
             )
 
 
-def _say(text: str) -> None:
+def _notify(text: str) -> None:
     with suppress(OSError):
         click.secho(f"sidework dev: {safe(text)}.", err=True, bold=True)

@@ -1,4 +1,4 @@
-"""From the settings of `sidework run` to a supervisor, with its daemon, pidfile and log file."""
+"""Starts the supervisor of `sidework run`, with its daemon, pidfile and log file."""
 
 import os
 import signal
@@ -16,45 +16,58 @@ from ..supervisor.pidfile import pidfile
 from ..supervisor.supervisor import Supervisor
 
 
-def launch_of(app: str, values: dict[str, Any]) -> LaunchConfig:
+def launch_config(app: str, values: dict[str, Any]) -> LaunchConfig:
+    """Returns what the workers are started with, given the values of the command's options."""
     values.setdefault("tag", os.path.basename(os.getcwd()))
-    logfile = values.get("logfile") and os.path.abspath(values["logfile"])
-    settings = Settings.of(
-        {name: values[name] for name in values.keys() & WorkerOptions.__annotations__.keys()}
-    )
+    worker_options = {
+        name: value for name, value in values.items() if name in WorkerOptions.__annotations__
+    }
+    log_level = values.get("log_level")
+    if not log_level and values.get("verbose"):
+        log_level = "debug"
+    logfile = values.get("logfile")
     return LaunchConfig(
-        app,
-        settings,
-        values.get("log_level") or ("debug" if values.get("verbose") else None),
-        values.get("log_format", "text"),
-        logfile,
-        values.get("max_memory"),
+        app=app,
+        settings=Settings.of(worker_options),
+        log_level=log_level,
+        log_format=values.get("log_format", "text"),
+        logfile=os.path.abspath(logfile) if logfile else logfile,
+        max_memory=values.get("max_memory"),
     )
 
 
-def supervise(launch: LaunchConfig, values: dict[str, Any], notices: list[str]) -> None:
-    if values.get("daemon") and not launch.logfile:
-        click.echo("With -d and no -L, the log is discarded.", err=True)
-    daemon = Daemon() if values.get("daemon") else None
-    report = daemon.report if daemon else lambda failure=None: None
-    terminal, logging_to_file = os.dup(2), False
+def supervise(config: LaunchConfig, values: dict[str, Any], warnings: list[str]) -> None:
+    """Log the warnings, and run a supervisor until its pool has finished."""
+    daemon = None
+    if values.get("daemon"):
+        if not config.logfile:
+            click.echo("With -d and no -L, the log is discarded.", err=True)
+        daemon = Daemon()
+
+    def report_start(failure: str | None = None) -> None:
+        if daemon is not None:
+            daemon.report(failure)
+
+    original_stderr = os.dup(2)
+    logging_to_file = False
     try:
         with ExitStack() as stack:
             if values.get("pidfile"):
                 stack.enter_context(pidfile(values["pidfile"]))
-            if launch.logfile:
-                _open_log(launch.logfile)
+            if config.logfile:
+                _open_log(config.logfile)
                 logging_to_file = True
-            logs.configure(launch.log_level, launch.log_format)
-            for notice in notices:
-                logs.log.warning("%s", notice)
-            Supervisor(launch, values.get("processes", 1), values.get("health"), report).run()
+            logs.configure(config.log_level, config.log_format)
+            for warning in warnings:
+                logs.log.warning("%s", warning)
+            Supervisor(config, values.get("processes", 1), values.get("health"), report_start).run()
     except Error as error:
         if logging_to_file:
             logs.log.error("%s", error)
-        report(str(error))
-        os.dup2(terminal, 2)
-        for number in (signal.SIGTERM, signal.SIGINT):  # Printing the error may block.
+        report_start(str(error))
+        os.dup2(original_stderr, 2)
+        # Printing the error may block, so let these signals end the process again.
+        for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         raise
     finally:
