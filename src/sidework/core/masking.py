@@ -1,4 +1,4 @@
-"""What counts as a secret, and finding one again in text that quotes it."""
+"""Decides what is a secret, and masks secrets in text that quotes them."""
 
 import json
 import re
@@ -13,7 +13,8 @@ MASK = "***"
 
 _SECRET = re.compile(
     r"pass(word|wd|phrase|code)|secret|token|credential|authorization|cookie|signature|bearer"
-    r"|(api|access|private|signing|encryption|license|auth|ssh|session)[\W_]?key|card[\W_]?(number|no\b)|session[\W_]?id"
+    r"|(api|access|private|signing|encryption|license|auth|ssh|session)[\W_]?key"
+    r"|card[\W_]?(number|no\b)|session[\W_]?id"
     r"|(?<![a-z])(pass|pwd|pw|auth|otp|pin|ssn|cvv|cvc|dsn|jwt|iban)(?![a-z])"
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -21,7 +22,8 @@ _URL_PASSWORD = re.compile(r"""://[^\s/:@]{0,200}:([^\s/@]{1,500}(?:@[^\s/@?#,"'
 _HEADER = re.compile(r"""(?i)authorization[:=] ?(?:bearer|basic|token) ([^\s'",]+)""")
 # As in a query, a repr, JSON or a Ruby hash: name=value, "name": value, "name"=>value.
 _LABEL = re.compile(r"""(?<![\w.%\[\]-])([\w.%\[\]-]{1,100}+)(?:["']?=>? ?(?<!= )|["']: ?)""")
-_BRACKETED = r"""[\[({](?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|[^\])}\n])*+[\])}]?"""  # To the first that closes.
+# From an opening bracket to the first closing one that is not in quotes.
+_BRACKETED = r"""[\[({](?:"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|[^\])}\n])*+[\])}]?"""
 _REST = r"""[^\s&#'"]*(?<![,)}])"""
 _LABELLED = re.compile(
     rf"""b?"((?:\\.|[^"\\])*+)|b?'((?:\\.|[^'\\])*+)|({_BRACKETED}(?:{_REST})?|[^\s&#'"=]{_REST})"""
@@ -29,10 +31,13 @@ _LABELLED = re.compile(
 _NEVER_ESCAPED = re.compile(r"[\w.-]*", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 
-_SHORTEST_ECHO = 4  # Masking every "1" in the other arguments would hide nothing and spoil them.
-_FRAGMENT = 6
-_MOST_VALUES, _MOST_CHARACTERS = 500, 20_000  # With more to look for, an error is masked whole.
-_LOOKED_AT = 10_000  # Characters of each text, for secrets that other text may repeat.
+# Shorter secrets are not masked inside other text, as masking every "1" would only garble it.
+_MIN_LENGTH = 4
+_FRAGMENT = 6  # This many consecutive characters of a secret count as a quotation of it.
+# With more secrets to look for than this, an error's whole text is masked.
+_MAX_VALUES = 500
+_MAX_CHARACTERS = 20_000
+_SEARCHED_LENGTH = 10_000  # How much of each string is searched for labelled secrets.
 
 # The fields of a payload, apart from `args`, in which no secret is looked for.
 _OWN_FIELDS = {
@@ -40,110 +45,120 @@ _OWN_FIELDS = {
     *("created_at", "enqueued_at", "failed_at", "retried_at"),
     *("error_class", "error_message", "error_backtrace"),
 }
-_UNNAMED = "secret"  # Stands in for a name that nobody knows.
+_UNNAMED = "secret"  # The name for an argument whose real name is unknown.
 
 Span = tuple[int, int]
 
 
 @lru_cache(1024)
 def is_secret(name: str) -> bool:
+    """Returns whether the name of a parameter or field suggests that its value is secret."""
     return bool(_SECRET.search(_WORD_BREAK.sub("_", name[:200]).lower()))
 
 
 def argument_names(names: Sequence[str] | None) -> Iterable[str]:
-    """The name of each positional argument, without end. One with no known name is a secret.
+    """Returns an endless series of names for positional arguments. An unknown one is secret.
 
     The last of `names` may be `*rest`. With None, the job is Ruby's and nothing has a name.
     """
     if names is None:
         return repeat("")
-    return chain(names, repeat(names[-1] if names and names[-1].startswith("*") else _UNNAMED))
+    has_rest = bool(names) and names[-1].startswith("*")
+    return chain(names, repeat(names[-1] if has_rest else _UNNAMED))
 
 
 def before_secrets(text: str) -> str:
-    """What is no job, up to its arguments or to the first word that may announce a secret."""
-    ends = [
-        found.end() for found in (_SECRET.search(text.lower()), re.search('"args"', text)) if found
-    ]
-    return mask_labelled(text[: min(ends)] + MASK if ends else text)
+    """Returns an invalid payload's text up to its arguments, or the first secret-looking name."""
+    matches = (_SECRET.search(text.lower()), re.search('"args"', text))
+    ends = [match.end() for match in matches if match]
+    if ends:
+        text = text[: min(ends)] + MASK
+    return mask_labelled(text)
 
 
 def mask_labelled(text: str) -> str:
-    """Masks the secrets that a text itself points out."""
-    return _masked(text, _labelled(text)) if _may_label(text) else text
+    """Returns the text with the secrets masked that it labels itself, as in `password=...`."""
+    return _mask_spans(text, _labelled_spans(text)) if _may_have_label(text) else text
 
 
-def _may_label(text: str) -> bool:
-    return "=" in text or (
-        ":" in text and ("://" in text or '":' in text or "':" in text or "ation:" in text)
-    )
+def _may_have_label(text: str) -> bool:
+    """A quick test that spares most text the regular expressions."""
+    if "=" in text:
+        return True
+    return ":" in text and ("://" in text or '":' in text or "':" in text or "ation:" in text)
 
 
-def _labelled(text: str) -> Iterator[Span]:
-    if not _may_label(text):
-        return
-    yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
-    yield from (header.span(1) for header in _HEADER.finditer(text))
-    end = 0
+def _labelled_spans(text: str) -> list[Span]:
+    spans: list[Span] = []
+    if not _may_have_label(text):
+        return spans
+    if "://" in text:
+        spans += [url.span(1) for url in _URL_PASSWORD.finditer(text)]
+    for header in _HEADER.finditer(text):
+        spans.append(header.span(1))
+    previous_end = 0
     for label in _LABEL.finditer(text):
-        if (
-            label.end() >= end
-            and is_secret(label[1])
-            and (found := _LABELLED.match(text, label.end()))
-        ):
-            yield found.span(found.lastindex or 0)
-            end = found.end()
+        if label.end() < previous_end or not is_secret(label[1]):
+            continue
+        if value := _LABELLED.match(text, label.end()):
+            spans.append(value.span(value.lastindex or 0))
+            previous_end = value.end()
+    return spans
 
 
-def _masked(text: str, spans: Iterable[Span]) -> str:
-    parts, at = list[str](), 0
+def _mask_spans(text: str, spans: list[Span]) -> str:
+    """Returns the text with one mask in place of each run of touching spans."""
+    if not spans:
+        return text
+    parts: list[str] = []
+    position = 0
     for start, end in sorted(spans):
-        if start > at or not parts:
-            parts += text[at:start], MASK
-        at = max(at, end)
-    return "".join(parts) + text[at:]
+        if start > position or not parts:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(parts) + text[position:]
 
 
 def _lowered(text: str) -> str:
-    return text.replace("İ", "i").lower()  # That letter alone would grow, and shift what follows.
+    return text.replace("İ", "i").lower()  # Only that letter grows, which would shift indexes.
 
 
 class Secrets:
-    """The secret values of one job. Give it all of them before asking it to mask anything."""
+    """The secret values of one job. Add all of them before masking anything."""
 
     def __init__(self) -> None:
         self.values: set[str] = set()
-        self.suspected = False  # Until it is, what has been looked in has nothing to mask.
-        self._room, self._overflowed = _MOST_CHARACTERS, False
-        self._spellings: _Spellings | None = None
+        self.suspected = False  # While it is False, the values searched have nothing to mask.
+        self._characters_left = _MAX_CHARACTERS
+        self._overflowed = False
+        self._cached_spellings: _Spellings | None = None
 
-    def add(self, value: Any) -> None:
-        """All of this is secret."""
-        self.suspected, pending = True, [value]
+    def add(self, secret: Any) -> None:
+        """Add a secret JSON value, with everything that it contains."""
+        self.suspected = True
+        pending = [secret]
         while pending:
-            if type(value := pending.pop()) is list:
+            value = pending.pop()
+            if type(value) is list:
                 pending += value
             elif type(value) is dict:
-                # A key that is no word is data, and not a field's name.
-                pending += (
-                    *value.values(),
-                    *(key for key in value if not key.replace("_", "").isalpha()),
-                )
-            elif (
-                not isinstance(value, bool | None)
-                and (text := str(value))
-                and text not in self.values
-            ):
-                if len(text) > self._room or len(self.values) == _MOST_VALUES:
+                pending += value.values()
+                # A key that is not a word is data, and not the name of a field.
+                pending += [key for key in value if not key.replace("_", "").isalpha()]
+            elif not isinstance(value, bool | None):
+                text = str(value)
+                if not text or text in self.values:
+                    continue
+                if len(text) > self._characters_left or len(self.values) == _MAX_VALUES:
                     self._overflowed = True
                     return
                 self.values.add(text)
-                self._room -= len(text)
+                self._characters_left -= len(text)
 
     def look_in_job(
         self, job: dict[str, Any], args: list[Any], names: Sequence[str] | None
     ) -> None:
-        """Add the secrets of a decoded payload, whose positional arguments are `args`."""
+        """Add the secrets of a decoded payload, given its positional arguments and their names."""
         if names is not None and (len(args) > len(names) or any(map(is_secret, names))):
             for value, name in zip(args, argument_names(names), strict=False):
                 if is_secret(name):
@@ -154,84 +169,101 @@ class Secrets:
         self.look_in(pending)
 
     def look_in(self, pending: list[Any]) -> None:
-        """Add what goes by a secret's name in these values, at any depth. It uses the list up."""
+        """Add whatever has a secret's name in these values, at any depth. The list is modified."""
         for value in pending:
-            if (kind := type(value)) is list:
+            kind = type(value)
+            if kind is list:
                 pending += value
             elif kind is dict:
                 for key, item in value.items():
-                    self.add(item) if is_secret(key) else pending.append(item)
+                    if is_secret(key):
+                        self.add(item)
+                    else:
+                        pending.append(item)
                     if "=" in key or ":" in key:
                         pending.append(key)
-            elif kind is str and _may_label(value):
-                self.suspected |= len(value) > _LOOKED_AT
-                for start, end in _labelled(value[:_LOOKED_AT]):
+            elif kind is str and _may_have_label(value):
+                if len(value) > _SEARCHED_LENGTH:
+                    self.suspected = True
+                for start, end in _labelled_spans(value[:_SEARCHED_LENGTH]):
                     self.add([value[start:end], unquote(value[start:end])])
 
     def has(self, number: float) -> bool:
-        return len(digits := str(number)) >= _SHORTEST_ECHO and digits in self.values
+        """Returns whether a number is one of the secrets, and long enough to mask."""
+        digits = str(number)
+        return len(digits) >= _MIN_LENGTH and digits in self.values
 
     def mask_whole(self, text: str) -> str:
-        """For a value, which is left readable if it only has some letters in common with a secret."""
-        for spelling in self._spelt().every:
-            if len(spelling) >= _SHORTEST_ECHO:
+        """Returns an argument's text with complete secrets masked, but not parts of them."""
+        for spelling in self._spellings.longest_first:
+            if len(spelling) >= _MIN_LENGTH:
                 text = text.replace(spelling, MASK)
         return text
 
     def mask_any_part(self, text: str) -> str:
-        """For an error, which may quote a secret cut short, escaped, or in another case."""
+        """Returns an error's text with secrets masked, even if cut short, escaped or recased."""
         if self._overflowed:
-            return text and MASK
+            return MASK if text else ""
         if not self.values:
             return mask_labelled(text)
-        spelt, lower = self._spelt(), _lowered(text)
-        return _masked(
-            text, [*_labelled(text), *spelt.fragments_in(lower), *spelt.short_ones_in(lower)]
-        )
+        lowered = _lowered(text)
+        spans = _labelled_spans(text)
+        spans += self._spellings.find_fragments(lowered)
+        spans += self._spellings.find_short(lowered)
+        return _mask_spans(text, spans)
 
-    def _spelt(self) -> "_Spellings":
-        self._spellings = self._spellings or _Spellings(self.values)
-        return self._spellings
+    @property
+    def _spellings(self) -> "_Spellings":
+        # Not `cached_property`, which before Python 3.12 has one lock for all instances.
+        if self._cached_spellings is None:
+            self._cached_spellings = _Spellings(self.values)
+        return self._cached_spellings
 
 
 class _Spellings:
-    """The ways in which a program may write some values out."""
+    """The forms in which a program may print some values: plain, escaped, URL-quoted or decoded."""
 
     def __init__(self, values: set[str]) -> None:
-        found = values.copy()
+        spellings = values.copy()
         for value in values:
             if not _NEVER_ESCAPED.fullmatch(value):
-                found |= {
+                spellings |= {
                     repr(value)[1:-1],
                     json.dumps(value)[1:-1],
                     quote(value, safe=""),
                     quote_plus(value),
                 }
-            if not len(value) % 4 and _BASE64.fullmatch(
-                value
-            ):  # So bytes are stored, and the job has them decoded.
-                found.add(repr(a2b_base64(value))[2:-1])
-        self.every = sorted(found, key=len, reverse=True)
-        lower = list(map(_lowered, found))
-        self._short = [each for each in lower if len(each) < _FRAGMENT]
-        self._long = "\0".join([each for each in lower if len(each) >= _FRAGMENT])
+            # Bytes are stored as base64, and the job receives them decoded.
+            if len(value) % 4 == 0 and _BASE64.fullmatch(value):
+                spellings.add(repr(a2b_base64(value))[2:-1])
+        self.longest_first = sorted(spellings, key=len, reverse=True)
+        lowered = [_lowered(spelling) for spelling in spellings]
+        self._short = [spelling for spelling in lowered if len(spelling) < _FRAGMENT]
+        self._long = "\0".join([spelling for spelling in lowered if len(spelling) >= _FRAGMENT])
 
-    def fragments_in(self, lower: str) -> list[Span]:
-        pool = self._long if len(self._long) * len(lower) < 10**7 else self._fragments
-        starts = range(len(lower) - _FRAGMENT + 1) if pool else ()
-        return [(at, at + _FRAGMENT) for at in starts if lower[at : at + _FRAGMENT] in pool]
+    def find_fragments(self, lowered: str) -> list[Span]:
+        """Returns the places where lower-case text has a fragment of a long spelling."""
+        if not self._long:
+            return []
+        # Searching the string is faster than building the set, unless both texts are long.
+        fragments = self._long if len(self._long) * len(lowered) < 10**7 else self._fragments
+        return [
+            (start, start + _FRAGMENT)
+            for start in range(len(lowered) - _FRAGMENT + 1)
+            if lowered[start : start + _FRAGMENT] in fragments
+        ]
 
-    def short_ones_in(self, lower: str) -> Iterator[Span]:
-        """The very short count only as whole words."""
+    def find_short(self, lowered: str) -> Iterator[Span]:
+        """Yields the places of short spellings. The very short ones count only as whole words."""
         for word in self._short:
-            at = -1
-            while (at := lower.find(word, at + 1)) >= 0:
-                end = at + len(word)
-                if len(word) >= _SHORTEST_ECHO or not (
-                    lower[at - 1 : at].isalnum() or lower[end : end + 1].isalnum()
-                ):
-                    yield at, end
+            start = lowered.find(word)
+            while start >= 0:
+                end = start + len(word)
+                in_a_word = lowered[start - 1 : start].isalnum() or lowered[end : end + 1].isalnum()
+                if len(word) >= _MIN_LENGTH or not in_a_word:
+                    yield start, end
+                start = lowered.find(word, start + 1)
 
     @cached_property
     def _fragments(self) -> set[str]:
-        return {self._long[at : at + _FRAGMENT] for at in range(len(self._long))}
+        return {self._long[start : start + _FRAGMENT] for start in range(len(self._long))}

@@ -1,4 +1,4 @@
-"""An exception as text that is safe to store and to show, whatever the exception does when asked."""
+"""Turns an exception into text that is safe to store and show, even if the exception misbehaves."""
 
 import base64
 import linecache
@@ -17,7 +17,7 @@ Frames = tuple[tuple[str, int, str], ...]  # File, line and function.
 
 
 class Cause(msgspec.Struct):
-    """An error, with all that is stored or shown of it."""
+    """An error, with its class name, its message and the lines of its traceback."""
 
     error: BaseException
     kind: str
@@ -26,22 +26,23 @@ class Cause(msgspec.Struct):
 
     @classmethod
     def of(cls, error: BaseException) -> "Cause":
+        """Returns the description of an error."""
         return cls(error, class_name(error), message(error), trace(error))
 
-    def backtrace(self, most: int | None) -> str:
-        """The `error_backtrace` field."""
-        return _pack(self.lines[:most])
+    def backtrace(self, max_lines: int | None) -> str:
+        """Returns the value of the payload's `error_backtrace` field."""
+        return _pack(self.lines[:max_lines])
 
 
 def class_name(error: BaseException) -> str:
-    """The error's class, with its module unless it is built in."""
+    """Returns the name of the error's class, with its module unless it is built in."""
     kind = type(error)
     module = "sidework" if str(kind.__module__).startswith("sidework.") else kind.__module__
     return _storable(kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}")
 
 
 def message(error: BaseException) -> str:
-    """The error's text, cut to a length that lists can bear."""
+    """Returns the error's text, cut to `MAX_MESSAGE` characters."""
     try:
         return _storable(str(error)[:MAX_MESSAGE])[:MAX_MESSAGE]
     except BaseException:
@@ -49,7 +50,7 @@ def message(error: BaseException) -> str:
 
 
 def readable(error: BaseException) -> BaseException:
-    """The error, or a stand-in of the same name if even its standard attributes raise."""
+    """Returns the error, or a substitute of the same name if its standard attributes raise."""
     try:
         _ = error.__class__, error.__dict__, error.__traceback__, error.__cause__, error.__context__
     except BaseException:
@@ -60,52 +61,63 @@ def readable(error: BaseException) -> BaseException:
     return error
 
 
+def direct_cause(error: BaseException) -> BaseException | None:
+    """Returns the error that Python would print as this one's cause or context."""
+    return error.__cause__ if error.__suppress_context__ else error.__context__
+
+
 def trace(error: BaseException) -> tuple[str, ...]:
-    """The traceback in Sidekiq's order, innermost frame first, followed by those of its causes."""
+    """Returns the error's traceback and then its causes', innermost frame first as in Sidekiq."""
     error = readable(error)
     has_no_cause = error.__context__ is None and error.__cause__ is None
     if has_no_cause and not (error.__dict__ or isinstance(error, BaseExceptionGroup)):
         return _frame_lines(_frames(error))
-    lines: list[str] = list(getattr(error, "__dict__", {}).get("sidework_stack", ()))
-    pending, seen = [error], set[int]()
+
+    lines: list[str] = list(error.__dict__.get("sidework_stack", ()))
+    pending = [error]
+    seen: set[int] = set()
     while pending and len(seen) < _MAX_CAUSES:
-        if id(each := readable(pending.pop(0))) in seen:
+        current = readable(pending.pop(0))
+        if id(current) in seen:
             continue
         if seen:
-            lines.append(f"Caused by {class_name(each)}: {message(each)[:1000]}")
-        seen.add(id(each))
-        lines += _frame_lines(_frames(each))
-        if isinstance(each, BaseExceptionGroup):
-            pending += each.exceptions
-        if (cause := each.__cause__ if each.__suppress_context__ else each.__context__) is not None:
+            lines.append(f"Caused by {class_name(current)}: {message(current)[:1000]}")
+        seen.add(id(current))
+        lines += _frame_lines(_frames(current))
+        if isinstance(current, BaseExceptionGroup):
+            pending += current.exceptions
+        cause = direct_cause(current)
+        if cause is not None:
             pending.append(cause)
     return tuple(lines)
 
 
 def with_stack(error: BaseException, lines: list[str]) -> BaseException:
-    """Give an error the stack of a run that happened elsewhere."""
+    """Attach the stack of an attempt in another process to an error, and return the error."""
     error.__dict__["sidework_stack"] = lines
     return error
 
 
 def unpack(packed: str | bytes) -> list[str]:
-    """The lines of an `error_backtrace` field, or none if it is not one."""
+    """Returns the lines of an `error_backtrace` field, or an empty list if it is invalid."""
     try:
         text = zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 20)
-        return msgspec.json.decode(
-            text.replace(b"&lt;", b"<").replace(b"&amp;", b"&"), type=list[str]
-        )
+        unescaped = text.replace(b"&lt;", b"<").replace(b"&amp;", b"&")
+        return msgspec.json.decode(unescaped, type=list[str])
     except (ValueError, zlib.error, msgspec.MsgspecError):
         return []
 
 
 def _frames(error: BaseException) -> Frames:
-    frames, link = [], error.__traceback__
-    while link is not None:
-        if is_users((code := link.tb_frame.f_code).co_filename):
-            frames.append((code.co_filename, link.tb_lineno, code.co_qualname))
-        link = link.tb_next
-    return tuple(frames[: -_MAX_FRAMES - 1 : -1])
+    frames = []
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        if is_users(code.co_filename):
+            frames.append((code.co_filename, entry.tb_lineno, code.co_qualname))
+        entry = entry.tb_next
+    frames.reverse()
+    return tuple(frames[:_MAX_FRAMES])
 
 
 # When one job fails, thousands often fail in the same place.
@@ -115,19 +127,19 @@ def _frame_lines(frames: Frames) -> tuple[str, ...]:
 
 
 def is_users(file: str) -> bool:
-    """Whether a frame in this file tells the user anything."""
+    """Returns whether a file is outside sidework, so that its frames matter to the user."""
     return not file.startswith(_OWN_CODE)
 
 
 def frame_line(file: str, line: int, function: str) -> str:
-    """One frame, with its line of source."""
+    """Returns one frame as text, with its line of source."""
     source = linecache.getline(file, line or 0).strip()[:200]
     return _storable(f"{file}:{line}:in {function}" + (f": {source}" if source else ""))
 
 
 @lru_cache(256)
 def _pack(lines: tuple[str, ...]) -> str:
-    # Sidekiq's pages print these lines as HTML, and ours hold source code and the messages of causes.
+    # Escaped, because Sidekiq's pages print these lines as HTML, and they contain source code.
     text = msgspec.json.encode(lines).replace(b"&", b"&amp;").replace(b"<", b"&lt;")
     return base64.b64encode(zlib.compress(text)).decode()
 

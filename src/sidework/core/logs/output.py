@@ -7,13 +7,13 @@ from time import time
 from typing import Any
 
 from ..errors import JobTimeout
-from ..run import Run
+from ..run import CURRENT, Run
 from ..tracebacks import Cause
 from .formats import Format, JsonFormat, LogLine, TextFormat
 from .loggers import DROPPED_MESSAGE, JOB_LOGGER, is_error_in_job, job_log, log
 from .writers import LineWriter
 
-_LEVEL_NAMES = {logging.INFO: "INFO", logging.WARNING: "WARNING"}
+_LEVEL_NAMES = {logging.INFO: "INFO", logging.WARNING: "WARNING", logging.ERROR: "ERROR"}
 _OUR_LOGGERS = (log.name, job_log.name)
 
 
@@ -74,13 +74,18 @@ def log_job(level: int, text: str, run: Run, cause: Cause | None, extra: dict[st
     """Log the end of an attempt."""
     formatter = handler.formatter
     writer = handler.writer
-    if level < logging.ERROR and writer and is_only_handler() and isinstance(formatter, Format):
+    if writer and is_only_handler() and isinstance(formatter, Format):
         # A LogRecord costs three times as much as a no-op job, and nothing needs one here.
         job = run.payload
         level_name = _LEVEL_NAMES[level]
         line = LogLine(time(), level_name, JOB_LOGGER, text, job.name, job.jid, cause, extra)
         formatted = formatter.format_line(line)
         writer.add(formatted, len(formatted))
+        if level >= logging.ERROR:  # Other lines wait for the next `flush`.
+            if CURRENT.get() is None:
+                writer.flush()
+            else:
+                writer.write_pending()
         return
 
     exc_info = None
