@@ -1,4 +1,4 @@
-"""How a worker is to run. The command line, the config file and `Worker(...)` all end here."""
+"""The settings of a worker, checked once for the command line, config files and `Worker`."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
@@ -14,7 +14,7 @@ Queues = Iterable[str | tuple[str, int]] | Mapping[str, int]
 
 
 class WorkerOptions(TypedDict, total=False):
-    """What `Worker(app, ...)` takes."""
+    """The keyword arguments of `Worker`."""
 
     queues: Queues
     concurrency: int
@@ -25,74 +25,84 @@ class WorkerOptions(TypedDict, total=False):
 
 
 class Settings(msgspec.Struct, frozen=True):
-    """Checked worker options."""
+    """A worker's options, after they have been checked."""
 
-    queues: dict[
-        str, int
-    ] = {}  # The weights are all 0 for strict order. Empty: the app's own queues.
+    # Weights by name, which are all 0 for strict order. If it is empty, the app's queues apply.
+    queues: dict[str, int] = {}
     concurrency: int = 10
-    timeout: float = 25.0
+    timeout: float = 25.0  # Seconds for running jobs to finish at shutdown.
     tag: str = ""
-    idle_exit: float | None = None
-    alone: bool = False  # Runs the jobs suspected of killing workers, one at a time, and no others.
+    idle_exit: float | None = None  # Seconds without a job after which the worker stops.
+    # Whether it runs only quarantined jobs, which may have killed a worker, and one at a time.
+    alone: bool = False
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Settings":
-        """Settings from WorkerOptions. Raises ArgumentError."""
-        for name in given.keys() - WorkerOptions.__annotations__.keys():
-            raise ArgumentError(
-                f"A worker has no option {name!r}. {suggest(name, WorkerOptions.__annotations__)}"
-            )
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        """Check `WorkerOptions` and return their settings. Raises ArgumentError."""
+        known = WorkerOptions.__annotations__
+        for name in options:
+            if name not in known:
+                raise ArgumentError(f"A worker has no option {name!r}. {suggest(name, known)}")
         default = cls()
         concurrency = whole_number(
-            "concurrency", given.get("concurrency", default.concurrency), least=1
+            "concurrency", options.get("concurrency", default.concurrency), least=1
         )
         if concurrency > MAX_CONCURRENCY:
             raise ArgumentError(
                 f"concurrency is at most {MAX_CONCURRENCY:,}. Run more processes instead."
             )
-        idle_exit = given.get("idle_exit")
-        if idle_exit is None and flag("burst", given.get("burst") or False):
+        idle_exit = options.get("idle_exit")
+        if idle_exit is None and flag("burst", options.get("burst") or False):
             idle_exit = 0
         return cls(
-            queues=weights(given.get("queues") or ()),
+            queues=weights(options.get("queues") or ()),
             concurrency=concurrency,
-            timeout=seconds("timeout", given.get("timeout", default.timeout)),
-            tag=str(given.get("tag") or ""),
+            timeout=seconds("timeout", options.get("timeout", default.timeout)),
+            tag=str(options.get("tag") or ""),
             idle_exit=None if idle_exit is None else seconds("idle_exit", idle_exit),
         )
 
     def for_suspects(self) -> "Settings":
-        """The settings of the worker that isolates this one's suspects."""
+        """Return the settings of the isolated worker that runs this one's quarantined jobs."""
         return msgspec.structs.replace(self, concurrency=1, idle_exit=0.0, alone=True)
 
 
 def weights(queues: Queues) -> dict[str, int]:
-    """Each queue's weight, from names, `"name,weight"` texts, pairs or a mapping."""
+    """Return each queue's weight, from names, `"name,weight"` strings, pairs or a mapping.
+
+    If no queue has a weight, they are all 0, which means strict order. Otherwise the default is 1.
+    """
     if not isinstance(queues, Iterable):
         raise ArgumentError(f"queues must be a list of names or a dict of weights, not {queues!r}.")
-    items = (
-        queues.items()
-        if isinstance(queues, Mapping)
-        else [queues]
-        if isinstance(queues, str)
-        else queues
-    )
+    if isinstance(queues, Mapping):
+        queues = queues.items()
+    elif isinstance(queues, str):
+        queues = [queues]
     found: dict[str, int] = {}
-    for item in items:
-        name, *weight = (
-            item
-            if isinstance(item, list | tuple) and item
-            else map(str.strip, str(item).split(","))
-        )
-        if len(weight) > 1 or (weight and not (str(weight[0]).isdecimal() and int(weight[0]) > 0)):
-            raise ArgumentError(
-                f"{item!r} is not a queue. Write name or name,weight with a whole weight of 1 or more, "
-                "and list each queue by itself."
-            )
-        if (name := queue_name("A queue's name", name)) in found:
+    for item in queues:
+        name, weight = _name_and_weight(item)
+        if name in found:
             raise ArgumentError(
                 f"The queue {name} is listed twice. List it once, with a weight if need be."
             )
-        found[name] = int(weight[0]) if weight else 0
-    return {name: weight or 1 for name, weight in found.items()} if any(found.values()) else found
+        found[name] = weight
+    if not any(found.values()):
+        return found
+    return {name: weight or 1 for name, weight in found.items()}
+
+
+def _name_and_weight(item: object) -> tuple[str, int]:
+    """Parse one entry of `queues`. The weight is 0 if the entry has none."""
+    if isinstance(item, list | tuple) and item:
+        parts = list(item)
+    else:
+        parts = [part.strip() for part in str(item).split(",")]
+    match parts:
+        case [name]:
+            return queue_name("A queue's name", name), 0
+        case [name, weight] if str(weight).isdecimal() and int(weight) > 0:
+            return queue_name("A queue's name", name), int(weight)
+    raise ArgumentError(
+        f"{item!r} is not a queue. Write name or name,weight with a whole weight of 1 or more, "
+        "and list each queue by itself."
+    )

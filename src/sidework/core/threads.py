@@ -1,4 +1,4 @@
-"""Threads for blocking calls, of which some may never return."""
+"""The threads that sidework starts, and a pool for blocking calls that may never return."""
 
 import os
 import threading
@@ -27,18 +27,20 @@ class WorkerThread(threading.Thread):
 
 
 class ThreadPool(ThreadPoolExecutor):
-    """Runs up to `limit` calls at once, not counting those that their callers have cancelled.
+    """A thread pool that runs up to `limit` calls at once, not counting the cancelled ones.
 
-    It has that base class only because an event loop accepts no other as its default executor.
+    It subclasses ThreadPoolExecutor only because an event loop accepts no other default executor.
     """
 
     def __init__(self, name: str, limit: float) -> None:
-        self._name, self._limit, self._closed = name, limit, False
+        self._name = name
+        self._limit = limit
+        self._closed = False
         self._reset()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
-        """Raises RuntimeError if the pool has no thread for the call and cannot start one."""
-        if self._pid != os.getpid():
+        """Queue a call. Raises RuntimeError if the pool has no thread and cannot start one."""
+        if self._pid != os.getpid():  # The threads are gone in a forked child.
             self._reset()
         call = _Call(self, partial(fn, *args, **kwargs))
         with self._changed:
@@ -57,12 +59,14 @@ class ThreadPool(ThreadPoolExecutor):
             self._changed.notify_all()
 
     def _reset(self) -> None:
-        self._pid, self._changed = os.getpid(), threading.Condition()
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
         self._waiting: deque[_Call] = deque()
         self._running: set[_Call] = set()  # Without the cancelled ones.
-        self._idle = 0
+        self._idle = 0  # The number of threads without a call.
 
     def _find_thread(self) -> None:
+        """Wake or start a thread for the waiting calls. The caller holds the lock."""
         startable = min(len(self._waiting), self._limit - len(self._running))
         if startable <= self._idle:
             self._changed.notify()
@@ -75,14 +79,16 @@ class ThreadPool(ThreadPoolExecutor):
                 raise
 
     def _abandon(self, call: "_Call") -> None:
+        """Stop counting a running call. If no thread is left for the waiting ones, fail them."""
         with self._changed:
             self._running.discard(call)
             try:
                 self._find_thread()
                 return
             except RuntimeError as error:
-                failure, stranded, self._waiting = error, self._waiting, deque()
-        for each in stranded:
+                failure = error
+                waiting, self._waiting = self._waiting, deque()
+        for each in waiting:
             if each.set_running_or_notify_cancel():
                 each.set_exception(failure)
 
@@ -90,15 +96,17 @@ class ThreadPool(ThreadPoolExecutor):
         thread: Any = threading.current_thread()
         while (call := self._take()) is not None:
             thread.call = call
-            finish = call.run()
+            publish = call.run()
             thread.call = None
-            with self._changed:  # Before the caller hears, so that its next call finds this thread.
+            # This comes before the caller gets its result, so that its next call finds this thread.
+            with self._changed:
                 self._running.discard(call)
                 self._idle += 1
-            finish()
-            del call, finish
+            publish()
+            del call, publish  # An idle thread must not keep the result alive.
 
     def _take(self) -> "_Call | None":
+        """Wait for a call that may start. Returns None if the thread should end."""
         with self._changed:
             expired = False
             while not (self._waiting and len(self._running) < self._limit):
@@ -107,7 +115,8 @@ class ThreadPool(ThreadPoolExecutor):
                     return None
                 expired = not self._changed.wait(_IDLE_SECONDS)
             self._idle -= 1
-            self._running.add(call := self._waiting.popleft())
+            call = self._waiting.popleft()
+            self._running.add(call)
             return call
 
 
@@ -116,7 +125,8 @@ class _Call(Future[Any]):
 
     def __init__(self, pool: ThreadPool, fn: Callable[[], Any]) -> None:
         super().__init__()
-        self._pool, self._fn = pool, fn
+        self._pool = pool
+        self._fn = fn
         self.caller = CURRENT.get()  # The job, which `run_in_executor` does not pass on.
 
     def cancel(self) -> bool:
