@@ -152,12 +152,12 @@ def test_systemd_hears_of_ready_the_watchdog_and_stopping(project, systemd):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_late_loop_has_stalled_only_if_the_other_runs_freely(order):
-    board, now = SharedState(1), monotonic()
-    board.claims[0] = 1
+    shared, now = SharedState(1), monotonic()
+    shared.claims[0] = 1
     child = SimpleNamespace(
-        board=board, quiet=False, frozen=False, started=now - 60, thawed=now - 60
+        shared=shared, quiet=False, suspended=False, started_at=now - 60, resumed_at=now - 60
     )
-    late, other = (board.note_watch_round, board.note_exchange_round)[::order]
+    late, other = (shared.note_watch_round, shared.note_exchange_round)[::order]
     late(now - 30)
     for _ in range(3):  # As beside a job that takes the GIL for seconds at a time.
         other(now)

@@ -3,14 +3,14 @@
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Generic, TypeVar
 
 import msgspec
 
 from ..core.settings import Settings
-from .messages import encode
+from .messages import Command, Report, encode
 
-Incoming = Any
+Incoming = TypeVar("Incoming")
 
 
 class LaunchConfig(msgspec.Struct, frozen=True):
@@ -25,27 +25,19 @@ class LaunchConfig(msgspec.Struct, frozen=True):
     # Whether to wait for Redis without a time limit, because the URL has worked before.
     wait_for_redis: bool = msgspec.field(default=False, name="patient")
 
-    @property
-    def patient(self) -> bool:
-        return self.wait_for_redis
 
-
-class Channel:
+class Channel(Generic[Incoming]):
     """One end of the connection. `decode` turns a line from the other end into a message."""
 
-    def __init__(
-        self, sock: socket.socket, decode: Callable[[bytes], Incoming] = msgspec.json.decode
-    ) -> None:
+    def __init__(self, sock: socket.socket, decode: Callable[[bytes], Incoming]) -> None:
         self.socket = sock
         self._decode = decode
         self._partial_line = b""
 
-    def send(self, message: Any, *rest: Any) -> None:
+    def send(self, message: Command | Report) -> None:
         """Send a message. If the other end has gone, nothing happens."""
         with suppress(OSError):
-            self.socket.sendall(
-                (msgspec.json.encode([message, *rest]) if rest else encode(message)) + b"\n"
-            )
+            self.socket.sendall(encode(message) + b"\n")
 
     def receive(self) -> list[Incoming] | None:
         """Read once, and return the complete messages, or None if the other end has gone."""
@@ -57,6 +49,3 @@ class Channel:
             return None
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         return [self._decode(line) for line in lines]
-
-
-Launch = LaunchConfig

@@ -8,7 +8,6 @@ import mmap
 STUCK_AFTER = 2.0  # Seconds that a job has to end after its timeout was raised in it.
 STALLED_AFTER = 10.0  # Seconds without progress. Every call to Redis fails sooner than this.
 
-CONNECTED = 3
 _VALUE_SIZE = 8  # Bytes in each integer and float.
 
 
@@ -42,12 +41,6 @@ class Status:
 
     def __init__(self, values: "memoryview[float]") -> None:
         self.values = values
-
-    def __getitem__(self, index: int) -> float:
-        return self.values[index]
-
-    def __setitem__(self, index: int, value: float) -> None:
-        self.values[index] = value
 
 
 class SharedState:

@@ -24,7 +24,7 @@ class SupervisedRuntime(Runtime):
     embedded = False
     requeues_after_exit = True
 
-    def __init__(self, channel: Channel, config: LaunchConfig, signals_fd: int) -> None:
+    def __init__(self, channel: Channel[Command], config: LaunchConfig, signals_fd: int) -> None:
         self._channel = channel
         self._config = config
         self._signals_fd = signals_fd

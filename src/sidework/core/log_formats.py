@@ -1,1 +1,0 @@
-from .logs.formats import printable as printable

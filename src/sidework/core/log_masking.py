@@ -1,1 +1,0 @@
-from .logs.masking import masked_error as masked_error

@@ -1,1 +1,0 @@
-from .logs.streams import replace as replace
