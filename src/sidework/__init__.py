@@ -1,6 +1,6 @@
 """Background jobs for Python on Redis."""
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Type checkers treat it as true. This saves importing `typing`.
 if TYPE_CHECKING:
     from .app import App as App
     from .context import Context as Context
@@ -27,30 +27,40 @@ if TYPE_CHECKING:
     from .worker.embedded import Worker as Worker
 else:
     # Names load on first use, so that a web app imports no worker and a supervisor no app.
-    _NAMES = {
-        "app": "App",
-        "features.batches.batch": "Batch",
-        "features.batches.status": "BatchStatus",
-        "enqueue.call": "Call",
-        "features.batches.chain": "Chain",
-        "context": "Context current",
-        "core.errors": "ArgumentError Error GiveUp JobFailed JobTimeout Snooze Unavailable UnknownJob WorkerLost",
-        "features.limits.definition": "Concurrency Rate",
-        "features.unique": "Unique",
-        "enqueue.handle": "Handle",
-        "job": "Job",
-        "enqueue.outgoing": "Outgoing",
-        "worker.embedded": "Worker",
+    _MODULES = {
+        "App": "app",
+        "ArgumentError": "core.errors",
+        "Batch": "features.batches.batch",
+        "BatchStatus": "features.batches.status",
+        "Call": "enqueue.call",
+        "Chain": "features.batches.chain",
+        "Concurrency": "features.limits.definition",
+        "Context": "context",
+        "Error": "core.errors",
+        "GiveUp": "core.errors",
+        "Handle": "enqueue.handle",
+        "Job": "job",
+        "JobFailed": "core.errors",
+        "JobTimeout": "core.errors",
+        "Outgoing": "enqueue.outgoing",
+        "Rate": "features.limits.definition",
+        "Snooze": "core.errors",
+        "Unavailable": "core.errors",
+        "Unique": "features.unique",
+        "UnknownJob": "core.errors",
+        "Worker": "worker.embedded",
+        "WorkerLost": "core.errors",
+        "current": "context",
     }
-    _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-    __all__ = sorted(_HOMES)
+    __all__ = list(_MODULES)
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'sidework' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            __import__(_HOMES[name], globals(), None, [name], 1), name
-        )
+        from importlib import import_module
+
+        value = getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        globals()[name] = value
         return value
 
     def __dir__():

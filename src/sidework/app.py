@@ -1,4 +1,4 @@
-"""The registry of an application's jobs, hooks and middleware."""
+"""The `App`, which holds an application's jobs, hooks and middleware."""
 
 from collections.abc import (
     AsyncIterable,
@@ -30,7 +30,7 @@ from .core.definition import Definition, default_name
 from .core.errors import ArgumentError, Error, suggest
 from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.migration_hints import migration_hints
-from .core.options import Duration, flag, positive_seconds, whole_number
+from .core.options import Duration, Options, flag, positive_seconds, whole_number
 from .enqueue.bulk import Bulk
 from .enqueue.call import Call
 from .enqueue.handle import Handle
@@ -59,6 +59,8 @@ AroundEnqueue = TypeVar(
     "AroundEnqueue", bound=Callable[[Outgoing], Iterable[None] | Generator[None, Any, Any]]
 )
 
+_ENQUEUE_HINT = "job.enqueue(...), or by a job's name, app.push(name, [...])"
+
 
 class _JobDecorator(Protocol):
     @overload
@@ -70,18 +72,20 @@ class _JobDecorator(Protocol):
 
 
 @migration_hints(
-    **dict.fromkeys(("task", "actor"), "@app.job"),
-    **dict.fromkeys(
-        ("enqueue", "send_task"), "job.enqueue(...), or by a job's name, app.push(name, [...])"
-    ),
+    task="@app.job",
+    actor="@app.job",
+    enqueue=_ENQUEUE_HINT,
+    send_task=_ENQUEUE_HINT,
     AsyncResult="app.handle(id)",
 )
 class App:
-    """Holds the jobs, and connects to Redis on first use.
+    """An application's jobs, hooks and middleware. It connects to Redis on first use.
 
-    `url` defaults to `$REDIS_URL`, and then to `redis://localhost:6379/0`. `redis_timeout` is how long to
-    wait for Redis to answer; a call is tried twice. `max_payload` is in bytes. `dead` keeps a job for
-    `keep_dead`, and holds any number of them unless `max_dead` is set.
+    `url` defaults to `$REDIS_URL`, and then to `redis://localhost:6379/0`. `redis_timeout` is how
+    long to wait for Redis to answer; each call is tried twice. `max_payload` is the size in bytes
+    of the largest job or result that may be stored.
+
+    The dead set keeps a job for `keep_dead`. It holds any number of jobs unless `max_dead` is set.
     """
 
     def __init__(
@@ -94,23 +98,22 @@ class App:
         max_dead: int | None = None,
         **misspelt: Never,
     ) -> None:
-        for name in misspelt:
+        if misspelt:
+            name = next(iter(misspelt))
             hint = suggest(name, ["url", *(App.__init__.__kwdefaults__ or ())])
             raise ArgumentError(f"App has no option {name!r}. {hint}")
         store = Store(url, positive_seconds("redis_timeout", redis_timeout))
+        max_payload = whole_number("max_payload", max_payload, least=1)
         self.definitions: dict[str, Definition] = {}  # By name and by alias.
-        self.producer = Producer(
-            store, self.definitions, whole_number("max_payload", max_payload, least=1), features.ALL
-        )
+        self.producer = Producer(store, self.definitions, max_payload, features.ALL)
         self.keep_dead = positive_seconds("keep_dead", keep_dead)
         self.max_dead = None if max_dead is None else whole_number("max_dead", max_dead, least=1)
         self.hooks: dict[str, list[Hook]] = {event: [] for event in EVENTS}
         self.middleware: list[middleware.Middleware] = []
         self.schedules: dict[str, Periodic] = {}
-        self.queues: dict[
-            str, None
-        ] = {}  # Those that workers serve by default, beside the ones that jobs name.
-        self._foreign: dict[str, Signature] = {}
+        # Queues that workers serve by default, besides those that jobs name. An ordered set.
+        self.queues: dict[str, None] = {}
+        self._signatures_by_name: dict[str, Signature] = {}  # For jobs enqueued by name.
         self._running_workers = 0
 
     @overload
@@ -123,36 +126,45 @@ class App:
     def job(self, /, **options: Unpack[JobOptions]) -> _JobDecorator: ...
 
     def job(self, fn: Any = None, /, **options: Any) -> Any:
-        """Decorates a `def` or `async def` as a job: `@app.job`, or `@app.job(queue="high", retry=5)`."""
-        parser = self.producer.option_parser
-        given = parser.for_job(options)
+        """Define a `def` or `async def` as a job: `@app.job`, or `@app.job(queue="high")`.
 
-        def register(fn: Any) -> Job[..., Any, Any]:
-            if not callable(fn) or isinstance(fn, type | Job):
-                raise ArgumentError(
-                    f"@app.job takes a function, not {fn!r}. Give options by keyword: name=..."
-                )
-            definition = Definition(
-                fn, parser.for_job({"name": given.name or default_name(fn)}, given)
+        Raises `ArgumentError` if an option is wrong, if the name is taken, or if the function has a
+        parameter whose type cannot be stored.
+        """
+        checked = self.producer.option_parser.for_job(options)
+        if fn is None:
+            return lambda fn: self._define(fn, checked)
+        return self._define(fn, checked)
+
+    def _define(self, fn: Any, options: Options) -> Job[..., Any, Any]:
+        if not callable(fn) or isinstance(fn, type | Job):
+            raise ArgumentError(
+                f"@app.job takes a function, not {fn!r}. Give options by keyword: name=..."
             )
-            names = (definition.name, *given.aliases)
-            for name in self.definitions.keys() & names:
-                raise ArgumentError(
-                    f"Two jobs go by the name {name!r}. Give one of them another with name=."
-                )
-            for feature in self.producer.features:
-                make_tie = feature.define(definition, self.definitions.values())
-                if make_tie is not None:
-                    definition.tie_makers[feature.kind] = make_tie
-            self.definitions.update(dict.fromkeys(names, definition))
-            return Job(self.producer, definition, definition.options)
-
-        return register if fn is None else register(fn)
+        if not options.name:
+            options = self.producer.option_parser.for_job({"name": default_name(fn)}, options)
+        definition = Definition(fn, options)
+        names = (definition.name, *options.aliases)
+        taken = [name for name in names if name in self.definitions]
+        if taken:
+            raise ArgumentError(
+                f"Two jobs go by the name {taken[0]!r}. Give one of them another with name=."
+            )
+        for feature in self.producer.features:
+            make_tie = feature.define(definition, self.definitions.values())
+            if make_tie is not None:
+                definition.tie_makers[feature.kind] = make_tie
+        self.definitions.update(dict.fromkeys(names, definition))
+        return Job(self.producer, definition, options)
 
     def on(
         self, event: Literal["startup", "quiet", "shutdown", "error", "dead"]
     ) -> Callable[[F], F]:
-        """Decorates a hook, `def` or `async def`. Those of "error" and "dead" get `(context, error)`."""
+        """Register a `def` or `async def` as a hook for a worker event: `@app.on("startup")`.
+
+        Hooks for "error" and "dead" are called with `(context, error)`, and the others with no
+        arguments.
+        """
         hooks = self.hooks[checked_event(event)]
 
         def register(hook: F) -> F:
@@ -164,12 +176,20 @@ class App:
         return register
 
     def around_run(self, fn: AroundRun) -> AroundRun:
-        """Decorates a generator function of a `Context`. Its `yield` runs the job; returning first skips it."""
+        """Register a generator function as middleware around every run of a job.
+
+        It is passed the `Context`, and its `yield` runs the job. If it returns before the `yield`,
+        the job is skipped.
+        """
         self.middleware.append(middleware.checked(fn))
         return fn
 
     def around_enqueue(self, fn: AroundEnqueue) -> AroundEnqueue:
-        """Decorates a generator function of an `Outgoing`. Its `yield` stores the job; returning first skips it."""
+        """Register a generator function as middleware around every enqueue.
+
+        It is passed an `Outgoing`, and its `yield` stores the job. If it returns before the
+        `yield`, the job is not enqueued.
+        """
         self.producer.middleware.append(middleware.checked(fn))
         return fn
 
@@ -180,32 +200,26 @@ class App:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> Call[Any]:
-        """A call of a job that is defined elsewhere, by its name. The arguments must be plain JSON."""
-        if callable(name):
-            own = getattr(name, "__name__", "job")
-            cure = "Write" if isinstance(name, Job) else "Decorate it with @app.job, and write"
-            raise ArgumentError(
-                f"This takes a job's name, not its function. {cure} {own}.enqueue(...) or .bind(...)."
-            )
+        """Return a `Call` of a job by its name, for a job that is defined elsewhere.
+
+        The arguments must be plain JSON. The options are those of `job.using`.
+        """
+        _check_is_name(name)
         parser = self.producer.option_parser
-        named = parser.for_job({"name": name})
+        base = parser.for_job({"name": name})
         if known := self.definitions.get(name):
-            checked = parser.for_enqueue(
-                options, parser.inherited(named.name, known.options), known.options
-            )
+            base = parser.inherited(base.name, known.options)
+            checked = parser.for_enqueue(options, base, known.options)
         else:
-            checked = parser.for_enqueue(options, named)
-        if not isinstance(args, list | tuple):
-            raise ArgumentError(
-                f"args must be a list, not a {type(args).__name__}. Write a single one as [value]."
-            )
-        if kwargs is not None and not (
-            isinstance(kwargs, Mapping) and all(type(key) is str for key in kwargs)
-        ):
-            raise ArgumentError("kwargs must be a dict with strings for keys.")
-        if (signature := self._foreign.get(name)) is None:
-            signature = self._foreign[name] = Signature(name, lambda *args, **kwargs: None)
-        return Call(JobTemplate(self.producer, signature, checked), tuple(args), dict(kwargs or {}))
+            checked = parser.for_enqueue(options, base)
+        _check_containers(args, kwargs)
+
+        signature = self._signatures_by_name.get(name)
+        if signature is None:
+            signature = Signature(name, lambda *args, **kwargs: None)
+            self._signatures_by_name[name] = signature
+        template = JobTemplate(self.producer, signature, checked)
+        return Call(template, tuple(args), dict(kwargs or {}))
 
     def push(
         self,
@@ -214,7 +228,10 @@ class App:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> Handle[Any]:
-        """Enqueue a job that is defined elsewhere, such as in Ruby, by its name."""
+        """Enqueue a job by its name, such as one that is defined in Ruby, and return its handle.
+
+        The arguments must be plain JSON. The options are those of `job.using`.
+        """
         return self.bind(name, args, kwargs, **options).enqueue()
 
     async def apush(
@@ -224,11 +241,11 @@ class App:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> Handle[Any]:
-        """`push`, for async code."""
+        """The async form of `push`."""
         return await self.bind(name, args, kwargs, **options).aenqueue()
 
     def handle(self, id: str) -> Handle[Any]:
-        """The handle of a job that was enqueued earlier, or elsewhere."""
+        """Return the handle of a job that was enqueued earlier, or by another process."""
         if not isinstance(id, str) or not id.isprintable() or not id:
             raise ArgumentError(f"A job's id is the text in handle.id, not {id!r}.")
         return Handle(self.producer, id)
@@ -244,11 +261,15 @@ class App:
         session: Any = None,
         transactional: bool = True,
     ) -> Batch:
-        """A batch, to fill in a `with` block. Each callback is enqueued once at most.
+        """Return a new batch, to fill in a `with` block.
 
-        `on_success` follows when every member has succeeded, `on_complete` when every one has ended in any way,
-        and `on_dead` when the first is dead. A batch opened in another's block or member is part of that one,
-        unless it is `detached`. `session` and `transactional` are as for `job.using`, and hold for all its jobs.
+        `on_success` is enqueued when every member has succeeded, `on_complete` when every member
+        has ended in any way, and `on_dead` when the first member is dead. Each is enqueued at most
+        once.
+
+        A batch that is opened in another batch's block or member becomes part of that batch, unless
+        it is `detached`. `session` and `transactional` mean the same as in `job.using`, and apply
+        to all the batch's jobs.
         """
         callbacks = {"on_success": on_success, "on_complete": on_complete, "on_dead": on_dead}
         options = self.producer.option_parser.for_enqueue(
@@ -256,22 +277,29 @@ class App:
         )
         return Batch(
             self.producer,
-            None,
-            callbacks,
-            str(description),
-            flag("detached", detached),
-            session_of(options),
+            callbacks=callbacks,
+            description=str(description),
+            detached=flag("detached", detached),
+            session=session_of(options),
         )
 
     def chain(self, *stages: Stage, detached: bool = False) -> Chain:
-        """Calls that run one after another, where a list of them runs side by side. It nests as a batch does."""
+        """Return a chain, whose stages run one after another.
+
+        A stage is a call, or a list of calls that run in parallel. `detached` means the same as in
+        `batch`.
+        """
         return Chain(self.producer, stages, flag("detached", detached))
 
     def periodic(
         self, call: Call[Any], when: str | Duration, *, tz: "str | ZoneInfo | None" = None
     ) -> None:
-        """Have the workers enqueue `call` by a cron expression, in UTC unless `tz` is given, or at an interval."""
-        from .features.periodic.call import Periodic
+        """Have the workers enqueue `call` on a schedule.
+
+        `when` is a cron expression, or an interval in seconds or as a `timedelta`. A cron
+        expression is in UTC unless `tz` is given.
+        """
+        from .features.periodic.call import Periodic  # It loads the cron library.
 
         periodic = Periodic(self.producer.own(call), when, tz)
         periodic.check_replaces(self.schedules.get(periodic.id))
@@ -280,23 +308,23 @@ class App:
         self.schedules[periodic.id] = periodic
 
     def enqueue_all(self, calls: Iterable[Call[Any]]) -> int:
-        """Enqueue calls of any jobs, a chunk at a time. Gives the count."""
+        """Enqueue calls of any jobs, in chunks, and return how many were stored."""
         return self.producer.store.run(Bulk(self.producer).calls(calls))
 
     async def aenqueue_all(self, calls: Iterable[Call[Any]] | AsyncIterable[Call[Any]]) -> int:
-        """`enqueue_all`, for async code."""
+        """The async form of `enqueue_all`. `calls` may also be an async iterable."""
         bulk = Bulk(self.producer)
         return await bulk.stream(bulk.calls, calls)
 
     @cached_property
     def admin(self) -> "Admin":
-        """Shows and changes the jobs, queues and workers in Redis."""
+        """The `Admin` that inspects and changes this app's jobs, queues and workers."""
         from .admin import Admin
 
         return Admin(self.producer.store, self.definitions)
 
     def _freeze(self) -> None:
-        # A worker in this process has read the startup hooks and the periodic calls.
+        """Note that a worker in this process has read the startup hooks and periodic calls."""
         self._running_workers += 1
 
     def _unfreeze(self) -> None:
@@ -311,3 +339,25 @@ class App:
 
     def __repr__(self) -> str:
         return f"<App {self.producer.store.address}>"
+
+
+def _check_is_name(name: object) -> None:
+    """Raise `ArgumentError` if a job or a function was passed in place of a job's name."""
+    if callable(name):
+        function = getattr(name, "__name__", "job")
+        hint = "Write" if isinstance(name, Job) else "Decorate it with @app.job, and write"
+        raise ArgumentError(
+            "This takes a job's name, not its function. "
+            f"{hint} {function}.enqueue(...) or .bind(...)."
+        )
+
+
+def _check_containers(args: object, kwargs: object) -> None:
+    if not isinstance(args, list | tuple):
+        raise ArgumentError(
+            f"args must be a list, not a {type(args).__name__}. Write a single one as [value]."
+        )
+    if kwargs is None:
+        return
+    if not isinstance(kwargs, Mapping) or any(type(key) is not str for key in kwargs):
+        raise ArgumentError("kwargs must be a dict with strings for keys.")

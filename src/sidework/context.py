@@ -1,4 +1,4 @@
-"""What a job can know about its own run, and do with it."""
+"""The `Context`, through which a job inspects its run and saves its progress."""
 
 import math
 from collections.abc import (
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class Context:
-    """The running job. `sidework.current()` gives it, and middleware and hooks are passed it."""
+    """The running job. `sidework.current()` returns it, and middleware and hooks receive it."""
 
     __slots__ = ("_run",)
 
@@ -60,12 +60,12 @@ class Context:
 
     @property
     def attempt(self) -> int:
-        """1 at first, and one more after each failure."""
+        """The number of this attempt: 1 at first, and one more after each failure."""
         return Fields(self._run.raw).failures + 1
 
     @property
     def meta(self) -> dict[str, Any]:
-        """Plain JSON that travels with the job. Changes to it are kept for a retry."""
+        """Plain JSON that is stored with the job. Changes to it are kept for a retry."""
         run = self._run
         if run.meta is None:
             run.meta = Fields(run.raw).get("meta", dict, {}) if b'"meta"' in run.raw else {}
@@ -73,7 +73,10 @@ class Context:
 
     @property
     def stopping(self) -> bool:
-        """Whether the job should end soon, because it is cancelled or its worker is quiet or shutting down."""
+        """Whether the job should end soon.
+
+        It becomes true when the job is cancelled, or when its worker is quiet or shutting down.
+        """
         run = self._run
         if run.stop_reason == "cancelled":
             run.stop_delivered = True
@@ -81,34 +84,42 @@ class Context:
 
     @property
     def batch(self) -> Batch | None:
-        """The batch or chain that the job is a member of. More members can be added to it."""
+        """The batch or chain that the job is a member of, or None. You can add members to it."""
         id = self._run.tie("batch")
         return Batch(self._run.worker.producer, id) if id else None
 
     @property
     def callback_of(self) -> Batch | None:
-        """The batch that has enqueued the job as one of its callbacks."""
+        """The batch that enqueued the job as one of its callbacks, or None."""
         id = self._run.tie("callback")
         return Batch(self._run.worker.producer, id) if id else None
 
     @property
     def previous(self) -> Any:
-        """In a chain, what the stage before returned: a list if that stage was one. Otherwise None."""
+        """What the previous stage of the job's chain returned.
+
+        It is a list if that stage was a list of calls, and None if there is no previous stage.
+        """
         run = self._run
-        if (link := ChainState.of(run)) is None:
+        chain = ChainState.of(run)
+        if chain is None:
             return None
-        run.worker.store.run(link.load())  # For an async job, it is loaded already.
-        return link.previous(run.worker.producer.definitions)
+        run.worker.store.run(chain.load())  # For an async job, it is loaded already.
+        return chain.previous(run.worker.producer.definitions)
 
     def progress(self, done: float, total: float | None = None) -> None:
-        """Say how far the job has got. It costs no call to Redis."""
+        """Report how far the job has got, for `handle.progress()` and the dashboard.
+
+        It makes no call to Redis. Raises `ArgumentError` unless it is given finite numbers.
+        """
         if not (_is_number(done) and (total is None or _is_number(total))):
             raise ArgumentError(f"progress takes finite numbers, not {done!r} and {total!r}.")
-        self._run.progress, self._run.reports_progress = (done, total), True
+        self._run.progress = (done, total)
+        self._run.reports_progress = True
 
     @property
     def cursor(self) -> Any:
-        """What was last passed to `checkpoint`, in this attempt or an earlier one; at first, None."""
+        """The value last passed to `checkpoint`, in this attempt or an earlier one, or None."""
         return SavedProgress.of(self._run).cursor()
 
     def checkpoint(self, cursor: Any) -> None:
@@ -123,10 +134,13 @@ class Context:
     ) -> Iterator[T]: ...
 
     def each(self, source: Any, /, *, cursor: Any = None) -> Iterator[Any]:
-        """Loop with a checkpoint after each item, and go on after the last one done.
+        """Iterate with a checkpoint after each item, resuming after the last item that was done.
 
-        `source` is a sequence; or with `cursor`, which gives an item's key, a function from such a key (None
-        at first) to all the items after it. Only a `for` statement that takes one item at a time makes checkpoints.
+        `source` is a sequence, or a function together with `cursor`. In the second form, `cursor`
+        returns an item's key, and `source` takes such a key (None at first) and returns all the
+        items after it.
+
+        Only a `for` statement that takes one item at a time makes checkpoints.
         """
         return Loop(SavedProgress.of(self._run), source, cursor).iterator()
 
@@ -142,11 +156,14 @@ class Context:
     ) -> AsyncIterator[T]: ...
 
     def aeach(self, source: Any, /, *, cursor: Any = None) -> AsyncIterator[Any]:
-        """`each`, for `async for`. The source may be async."""
+        """The form of `each` for `async for`. The source may be async."""
         return Loop(SavedProgress.of(self._run), source, cursor).async_iterator()
 
     def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `fn` and store its result. On a later attempt, give that result without the call."""
+        """Call `fn` with these arguments, store its result under `name`, and return it.
+
+        On a later attempt, it returns the stored result without calling `fn`.
+        """
         return steps.run_step(SavedProgress.of(self._run), name, fn, args, kwargs)  # type: ignore[no-any-return]
 
     @overload
@@ -159,11 +176,11 @@ class Context:
     ) -> T: ...
 
     async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """`step`, for async code."""
+        """The async form of `step`. `fn` may be sync or async."""
         return await steps.run_async_step(SavedProgress.of(self._run), name, fn, args, kwargs)
 
     def step_key(self, name: str) -> str:
-        """An idempotency key for an outside service, the same for this step on every attempt of this job."""
+        """Return an idempotency key for this step that is the same on every attempt of this job."""
         return steps.step_key(self.id, name)
 
     def __repr__(self) -> str:
@@ -175,10 +192,12 @@ def _is_number(value: object) -> bool:
 
 
 def current() -> Context:
-    """The job that this code is running in. Raises `Error` outside a job."""
-    if (run := CURRENT.get()) is None:
+    """Return the `Context` of the job that is running. Raises `Error` outside a job."""
+    run = CURRENT.get()
+    if run is None:
         raise Error(
-            "No job is running here. current() works in a job that a worker runs, not in a plain call of "
-            "its function; a thread that a job starts needs contextvars.copy_context().run."
+            "No job is running here. current() works in a job that a worker runs, "
+            "not in a plain call of its function; "
+            "a thread that a job starts needs contextvars.copy_context().run."
         )
     return Context(run)

@@ -1,4 +1,4 @@
-"""A function that can be enqueued."""
+"""The `Job`: a function that can be enqueued, and the types of its options."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -21,12 +21,12 @@ from .features.unique import Unique
 
 P = ParamSpec("P")
 R = TypeVar("R")  # What a plain call returns.
-T = TypeVar("T")  # The job's result: the same, or for an async job, what awaiting that gives.
+T = TypeVar("T")  # The job's result. For an async job, it is what awaiting the call returns.
 OnFailure = TypeVar("OnFailure", bound=Callable[[Context, BaseException], Any])
 
 
 class JobOptions(TypedDict, total=False):
-    """What `@app.job(...)` takes."""
+    """The keywords of `@app.job(...)`, for type checkers."""
 
     name: str
     aliases: Sequence[str]
@@ -41,7 +41,7 @@ class JobOptions(TypedDict, total=False):
 
 
 class EnqueueOptions(TypedDict, total=False):
-    """The keywords of `job.using(...)` and `app.push(...)`."""
+    """The keywords of `job.using(...)` and `app.push(...)`, for type checkers."""
 
     queue: str
     retry: int
@@ -63,7 +63,10 @@ class EnqueueOptions(TypedDict, total=False):
     **dict.fromkeys(("s", "si", "signature", "message"), "job.bind(...)"),
 )
 class Job(Generic[P, R, T]):
-    """What `@app.job` makes of a function. Calling it is an ordinary call."""
+    """A function that can be enqueued, as returned by `@app.job`.
+
+    Calling it runs the function in the caller, like any other call.
+    """
 
     def __init__(self, producer: Producer, definition: Definition, options: Options) -> None:
         self._definition = definition
@@ -73,18 +76,22 @@ class Job(Generic[P, R, T]):
 
     @property
     def name(self) -> str:
-        """The name that the job goes by in Redis."""
+        """The job's name in Redis."""
         return self._definition.name
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         if self._template.options is not self._definition.options:
             raise ArgumentError(
-                f"A plain call would run {self.name} here, without those options. Add .enqueue(...)."
+                f"A plain call would run {self.name} here, without those options. "
+                "Add .enqueue(...)."
             )
         return self._definition.fn(*args, **kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
-        """The same job with other options for its enqueue."""
+        """Return the same job with other options for enqueuing, such as `delay` or `queue`.
+
+        Raises `ArgumentError` if an option is wrong.
+        """
         producer, definition = self._template.producer, self._definition
         checked = producer.option_parser.for_enqueue(
             options, self._template.options, definition.options
@@ -92,35 +99,39 @@ class Job(Generic[P, R, T]):
         return Job(producer, definition, checked)
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[T]:
-        """The job with these arguments, to be enqueued later."""
+        """Return a `Call` of the job with these arguments, to enqueue later."""
         return Call(self._template, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
-        """Store the job in Redis. Raises `ArgumentError` or `Unavailable`."""
+        """Store the job in Redis with these arguments, and return its handle.
+
+        Raises `ArgumentError` if the arguments do not match the function or cannot be stored, and
+        `Unavailable` if Redis cannot be reached or rejects the job.
+        """
         producer = self._template.producer
         return producer.store.run(producer.one(Call(self._template, args, kwargs)))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
-        """`enqueue`, for async code. Concurrent calls share round trips."""
+        """The async form of `enqueue`. Concurrent calls share round trips to Redis."""
         producer = self._template.producer
         return await producer.store.arun(
             producer.one(Call(self._template, args, kwargs), shared=True)
         )
 
     def enqueue_many(self, rows: Iterable[Sequence[Any]]) -> int:
-        """Enqueue a job for each tuple of arguments, a chunk at a time. Gives the count."""
+        """Enqueue a job for each tuple of arguments, in chunks, and return how many were stored."""
         producer = self._template.producer
         return producer.store.run(Bulk(producer).rows(self._template, rows))
 
     async def aenqueue_many(
         self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]
     ) -> int:
-        """`enqueue_many`, for async code."""
+        """The async form of `enqueue_many`. `rows` may also be an async iterable."""
         bulk = Bulk(self._template.producer)
         return await bulk.stream(partial(bulk.rows, self._template), rows)
 
     def on_dead(self, hook: OnFailure) -> OnFailure:
-        """Decorates a function that is called with `(context, error)` when this job goes to `dead`."""
+        """Register a function to call with `(context, error)` when this job goes to the dead set."""
         self._definition.on_dead.append(checked_hook("dead", hook))
         return hook
 

@@ -63,7 +63,9 @@ class Chain:
                 tied(
                     call,
                     batch=orders.id,
-                    chain=chain_results.tie(orders.id, number, index, number == count, previous),
+                    chain=chain_results.make_tie(
+                        orders.id, number, index, number == count, previous
+                    ),
                 )
                 for index, call in enumerate(self._stages[number - 1])
             )

@@ -1,4 +1,4 @@
-"""Where a batch stands."""
+"""The state and counts of a batch."""
 
 from typing import Literal
 
@@ -10,10 +10,11 @@ from ...storage.plans import Plan
 
 
 class BatchStatus(msgspec.Struct, frozen=True):
-    """Where a batch or a chain stands. A batch within it counts as one member.
+    """The state and counts of a batch or a chain. A nested batch counts as one member.
 
-    "stalled" means that all is done but for dead members: retrying them resumes it. "failed" means that
-    some were cancelled, deleted or expired, which `dropped` counts. "abandoned" means that its producer failed.
+    The state "stalled" means that only dead members are left; retrying them resumes the batch.
+    "failed" means that some members were cancelled, deleted or expired, and `dropped` counts those.
+    "abandoned" means that the code that was filling the batch failed.
     """
 
     id: str
@@ -35,18 +36,24 @@ class BatchStatus(msgspec.Struct, frozen=True):
     @property
     def progress(self) -> float:
         """The share of the members that have ended, from 0 to 1."""
-        return 1 - self.pending / self.total if self.total else float(self.state == "succeeded")
+        if not self.total:
+            return 1.0 if self.state == "succeeded" else 0.0
+        return 1 - self.pending / self.total
 
 
 def status_of(keys: Keys, id: str) -> Plan[BatchStatus]:
-    if (record := (yield from batches.read(keys, id))) is None:
+    """Read the status of a batch. Its state is "unknown" if no batch has this id."""
+    record = yield from batches.read(keys, id)
+    if record is None:
         return BatchStatus(id, "unknown")
-    is_open, held = record.pop("open"), record.pop("held")
-    if record["state"] == "running" and (
-        is_open == 1 or not (is_open or held or record["pending"])
-    ):
-        record["state"] = "open" if is_open else "stalled"
-    succeeded = record["total"] - record["pending"] - record["dead"] - record["dropped"]
-    return BatchStatus(
-        id, **{**record, "succeeded": succeeded, "created": float(record["created"])}
-    )
+
+    is_open = record.pop("open")
+    is_held = record.pop("held")
+    if record["state"] == "running":
+        if is_open == 1:  # Still being filled. It is 2 while a chain is starting a stage.
+            record["state"] = "open"
+        elif not (is_open or is_held or record["pending"]):
+            record["state"] = "stalled"
+    record["succeeded"] = record["total"] - record["pending"] - record["dead"] - record["dropped"]
+    record["created"] = float(record["created"])
+    return BatchStatus(id, **record)

@@ -18,35 +18,37 @@ from .schedule import schedule_of
 
 
 class Periodic:
-    """What `app.periodic(...)` registers."""
+    """A call and its schedule, as registered by `app.periodic(...)`."""
 
     def __init__(self, call: Call[Any], when: str | Duration, tz: str | ZoneInfo | None) -> None:
-        self._call, self.schedule = call, schedule_of(when, tz)
+        self._call = call
+        self.schedule = schedule_of(when, tz)
         options = call.template.options
-        _check(options)
-        self.id = (
-            f"{digest((options.name, options.queue, call.args, call.kwargs))} {self.schedule.text}"
-        )
-        self._payload()  # One that is too big fails here, and not in a worker.
+        _check_options(options)
+        call_digest = digest((options.name, options.queue, call.args, call.kwargs))
+        self.id = f"{call_digest} {self.schedule.text}"
+        self._payload()  # So that one which is too large fails here, and not in a worker.
 
     @property
     def shard(self) -> Keys:
+        """The shard on which its ticks are recorded and its jobs are enqueued."""
         store = self._call.template.producer.store
         return pinned(store.topology, self._call.envelope.route_json) or store.keys
 
     def check_replaces(self, other: "Periodic | None") -> None:
-        """Refuse to take the place of one that has the same id and other options."""
+        """Raise `ArgumentError` if `other`, which has the same id, has different options."""
         mine = self._call.template.options
         if other is not None and other._call.template.options != mine:
             raise ArgumentError(
-                f"{mine.name} already has this schedule with the same queue and arguments, but other "
-                "options. Register it once, or give the two calls different arguments."
+                f"{mine.name} already has this schedule with the same queue and arguments, "
+                "but other options. Register it once, or give the two calls different arguments."
             )
 
     def tick(self, latest: float, following: float) -> periodic.Tick:
-        """What Redis is told when the schedule's last and next ticks are these."""
+        """Return what to send to Redis when these are the schedule's last and next ticks."""
         call = self._call
-        route, raw = call.envelope.later_route(), self._payload()
+        route = call.envelope.later_route()
+        raw = self._payload()
         description = {
             "name": call.template.options.name,
             "schedule": self.schedule.text,
@@ -55,11 +57,15 @@ class Periodic:
             "payload": raw.decode(),
         }
         return periodic.Tick(
-            self.id, msgspec.json.encode(description), b"%.6f" % latest, route.encode(), raw
+            schedule=self.id,
+            description=msgspec.json.encode(description),
+            at=b"%.6f" % latest,
+            route=route.encode(),
+            raw=raw,
         )
 
     def fire(self, now: float) -> Plan[bool]:
-        """Enqueue the call for the latest tick, unless some worker has."""
+        """Enqueue the call for the latest tick, unless a worker already has."""
         tick = self.tick(self.schedule.latest(now), self.schedule.after(now))
         return periodic.fire(self.shard, "", [tick])
 
@@ -68,14 +74,14 @@ class Periodic:
         return call.template.producer.seal(call, call.envelope, call.envelope.new_id())[1]
 
 
-def _check(options: Options) -> None:
-    """Refuse the options that cannot hold for every tick."""
+def _check_options(options: Options) -> None:
+    """Raise `ArgumentError` for options that cannot apply to every tick."""
     if options.at is not None:
-        cure = "at= is one fixed time. Put the time in the schedule, or use delay="
+        problem = "at= is one fixed time. Put the time in the schedule, or use delay="
     elif isinstance(options.expires, datetime):
-        cure = "expires= must count from each tick. Give it seconds or a timedelta"
+        problem = "expires= must count from each tick. Give it seconds or a timedelta"
     elif options.session is not None:
-        cure = "workers enqueue it, outside any transaction. Leave out session="
+        problem = "workers enqueue it, outside any transaction. Leave out session="
     else:
         return
-    raise ArgumentError(f"{options.name} is a periodic call, so {cure}.")
+    raise ArgumentError(f"{options.name} is a periodic call, so {problem}.")
