@@ -15,7 +15,7 @@ from typing import Self
 import psutil
 
 from ..core.errors import Error
-from ..storage.client.url import Address
+from ..storage.client.url import Address, Node
 from .binary import find_server
 
 HOST = "127.0.0.1"
@@ -25,13 +25,16 @@ _PORT_ATTEMPTS = 10
 
 
 def free_port() -> int:
-    """A loopback port that is free now. Another process may take it before the caller does."""
+    """Return a free loopback port. Another process may take it before the caller does."""
     with socket.create_server((HOST, 0)) as probe:
         return int(probe.getsockname()[1])
 
 
 def stand_in_for(address: Address) -> "LocalServer | None":
-    """A server to start at that address, with its login: only if it is plain loopback TCP, and nothing is there."""
+    """Return a server, not yet started, that would answer at `address` and accept its login.
+
+    Returns None unless the address is plain TCP on loopback and nothing listens there.
+    """
     try:
         host = ipaddress.ip_address(HOST if address.host == "localhost" else address.host)
     except ValueError:
@@ -43,23 +46,31 @@ def stand_in_for(address: Address) -> "LocalServer | None":
     except TimeoutError:
         return None
     except OSError:
-        config = [f"databases {max(16, address.db + 1)}"]
-        for *user, password in (
-            words[1:] for words in address.handshake(address.seeds[0]) if words[0] == "AUTH"
-        ):
-            name = "".join(f"\\x{byte:02x}" for byte in (user[0] if user else b"default"))
-            config.append(f'user "{name}" on #{hashlib.sha256(password).hexdigest()} ~* &* +@all')
-        return LocalServer(host=str(host), port=address.port, config="\n".join(config))
+        return LocalServer(host=str(host), port=address.port, config=_config_for(address))
     return None
 
 
+def _config_for(address: Address) -> str:
+    """Return a configuration that has the address's database and user."""
+    lines = [f"databases {max(16, address.db + 1)}"]
+    for command, *args in address.handshake(address.seeds[0]):
+        if command == "AUTH":
+            user = args[0] if len(args) == 2 else b"default"
+            escaped_user = "".join(f"\\x{byte:02x}" for byte in user)
+            password_hash = hashlib.sha256(args[-1]).hexdigest()
+            lines.append(f'user "{escaped_user}" on #{password_hash} ~* &* +@all')
+    return "\n".join(lines)
+
+
 class LocalServer:
-    """A server that lives as long as a `with` block. Extra arguments go to its command line.
+    """A Redis or Valkey server that runs for the duration of a `with` block.
 
         with LocalServer("--appendonly", "yes") as server:
             app = App(server.url)
 
-    Inside the block, `stop()` and `start()` restart it on the same port and the same data directory.
+    Positional arguments are added to the server's command line, and `config` is the text of its
+    configuration file. Without `port`, it uses a free one. Inside the block, `stop()` and `start()`
+    restart it with the same port and data directory. Raises `Error` if it cannot start.
     """
 
     port: int
@@ -75,9 +86,8 @@ class LocalServer:
         self._binary = find_server()
         self._data = tempfile.TemporaryDirectory(prefix="sidework-server-")
         self.directory = Path(self._data.name)
-        (self.directory / "server.conf").write_text(
-            config
-        )  # Sentinel and CONFIG REWRITE need a file to write to
+        # Sentinel and CONFIG REWRITE need a file to write to, even an empty one.
+        (self.directory / "server.conf").write_text(config)
 
     def __enter__(self) -> Self:
         try:
@@ -92,10 +102,12 @@ class LocalServer:
 
     @property
     def url(self) -> str:
-        return f"redis://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}/0"
+        """The server's URL."""
+        return f"redis://{Node(self.host, self.port)}/0"
 
     @property
     def running(self) -> bool:
+        """Whether the server's process is running."""
         return hasattr(self, "process") and self.process.poll() is None
 
     def start(self) -> None:
@@ -106,7 +118,7 @@ class LocalServer:
         for _ in range(_PORT_ATTEMPTS):
             self._spawn(log)
             if self._wait_until_ready():
-                self._may_change_port = False  # clients hold the URL from now on
+                self._may_change_port = False  # Clients hold the URL from now on.
                 return
             self.stop()
             if b"already in use" not in log.read_bytes():
@@ -114,7 +126,7 @@ class LocalServer:
             if self._may_change_port:
                 self.port = free_port()
             else:
-                time.sleep(0.1)  # an outgoing connection may hold the port for a moment
+                time.sleep(0.1)  # An outgoing connection may hold the port for a moment.
         last_lines = "\n".join(log.read_text(errors="replace").strip().splitlines()[-5:])
         raise Error(f"{self._binary} did not start on port {self.port}:\n{last_lines}")
 
@@ -123,7 +135,7 @@ class LocalServer:
         if not self.running:
             return
         self.process.terminate()
-        self.process.send_signal(signal.SIGCONT)  # a frozen server would not see the request
+        self.process.send_signal(signal.SIGCONT)  # A frozen server would not see the request.
         try:
             self.process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
@@ -144,7 +156,8 @@ class LocalServer:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,  # on Ctrl-C, workers still need the server to put their jobs back
+                # Ctrl-C must not reach it, since workers still need it to requeue their jobs.
+                start_new_session=True,
             )
 
     def _wait_until_ready(self) -> bool:
@@ -159,14 +172,14 @@ class LocalServer:
     def _owns_port(self) -> bool:
         # An answer alone proves nothing: it may come from another server that won the port.
         return any(
-            link.status == psutil.CONN_LISTEN and link.laddr == (self.host, self.port)
-            for link in psutil.Process(self.process.pid).net_connections("tcp")
+            connection.status == psutil.CONN_LISTEN and connection.laddr == (self.host, self.port)
+            for connection in psutil.Process(self.process.pid).net_connections("tcp")
         )
 
     def _has_loaded(self) -> bool:
-        with socket.create_connection((self.host, self.port), timeout=1) as link:
-            link.sendall(b"PING\r\n")
+        with socket.create_connection((self.host, self.port), timeout=1) as connection:
+            connection.sendall(b"PING\r\n")
             try:
-                return not link.recv(64).startswith(b"-LOADING")
-            except ConnectionResetError:  # how a TLS port answers plain text
+                return not connection.recv(64).startswith(b"-LOADING")
+            except ConnectionResetError:  # How a TLS port answers plain text.
                 return self.running

@@ -1,1 +1,1 @@
-"""The only code that knows Redis. It speaks in the verbs of the trade: push, exchange, promote, recover."""
+"""Everything that knows about Redis: key names, scripts, the client, and operations as plans."""

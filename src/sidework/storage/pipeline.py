@@ -1,4 +1,4 @@
-"""Many small commands in few round trips, and one plan over every shard."""
+"""Sends many small commands in few round trips, and runs a plan on every shard."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
@@ -11,7 +11,7 @@ from .store import Store
 P = ParamSpec("P")
 Words = tuple[Any, ...]
 
-AT_ONCE = 1000
+AT_ONCE = 1000  # The most commands in one call.
 WRITES = Script("writes")
 _READS = Script("reads")
 
@@ -23,7 +23,7 @@ def each_shard(
     *args: P.args,
     **kwargs: P.kwargs,
 ) -> Plan[list[T]]:
-    """What the plan gives on each shard, for the caller to merge."""
+    """Run a plan on each shard, and return the list of results."""
     results = []
     for keys in (yield from store.shards()):
         results.append((yield from plan(keys, *args, **kwargs)))
@@ -31,24 +31,24 @@ def each_shard(
 
 
 def reads(keys: Keys, commands: Sequence[Words]) -> Plan[list[Any]]:
-    """The replies, with None for a key of the wrong type."""
-    return _in_rounds(_READS, keys, commands)
+    """Run read commands and return their replies, with None for a key of the wrong type."""
+    return _run_in_chunks(_READS, keys, commands)
 
 
 def writes(keys: Keys, commands: Sequence[Words]) -> Plan[list[Any]]:
-    """The replies, with None for each command that Redis refused."""
-    return _in_rounds(WRITES, keys, commands)
+    """Run write commands and return their replies, with None for each that Redis refused."""
+    return _run_in_chunks(WRITES, keys, commands)
 
 
 def flat(commands: Sequence[Words]) -> list[Any]:
-    """The arguments of lib/several.lua."""
+    """Encode commands as a script's arguments: each one's length, and then its words."""
     return [word for words in commands for word in (len(words), *words)]
 
 
-def _in_rounds(script: Script, keys: Keys, commands: Sequence[Words]) -> Plan[list[Any]]:
+def _run_in_chunks(script: Script, keys: Keys, commands: Sequence[Words]) -> Plan[list[Any]]:
+    """A script may stop early to bound its reply, so each call starts where the last stopped."""
     replies: list[Any] = []
     while len(replies) < len(commands):
-        replies += yield from script.call(
-            keys, *flat(commands[len(replies) : len(replies) + AT_ONCE])
-        )
+        chunk = commands[len(replies) : len(replies) + AT_ONCE]
+        replies += yield from script.call(keys, *flat(chunk))
     return replies

@@ -1,4 +1,4 @@
-"""A server as the rest of sidework sees it: something that runs plans."""
+"""The entry point to Redis for the rest of sidework."""
 
 import os
 import sys
@@ -15,36 +15,43 @@ from .plans import Plan, T
 if TYPE_CHECKING:
     from .client.async_driver import AsyncDriver
 
-TIMEOUT = 2.0  # For each read. A call is tried twice.
+TIMEOUT = 2.0  # Seconds for each read. A call is tried twice.
 
 
 class Store:
-    """Connects on first use, from any thread, event loop or forked child."""
+    """Runs plans against a server, a Sentinel service or a Cluster.
+
+    It connects on first use, and works from any thread, event loop or forked child. `namespace` is
+    put before every key.
+    """
 
     def __init__(
         self, url: str | None = None, timeout: float = TIMEOUT, namespace: str = ""
     ) -> None:
         self.address, self.timeout = Address(url), timeout
         self.topology = _topology(self.address, timeout, namespace)
+        # The first shard. Besides jobs, it holds the shared state: limits, batches and processes.
         self.keys = self.topology.known_shards[0]
-        """The first shard. Beside its share of jobs, it has what all must agree on: limits, batches, processes."""
         self.shards = self.topology.shards
         self.pusher = Pusher(self.topology)
         self.run = Driver(self.topology).run
-        self._by_loop: dict[Any, AsyncDriver] = {}
+        self._async_drivers: dict[Any, AsyncDriver] = {}
 
     def arun(self, plan: Plan[T]) -> Coroutine[Any, Any, T]:
-        """`run`, on the running event loop."""
-        loop = sys.modules["asyncio"].get_running_loop()  # Whoever awaits this has imported it.
-        if (driver := self._by_loop.get(loop)) is None or driver.pid != os.getpid():
+        """Run a plan on the current event loop. `run` is the sync form."""
+        # Sync programs should not pay for importing asyncio, and an async caller already has.
+        loop = sys.modules["asyncio"].get_running_loop()
+        driver = self._async_drivers.get(loop)
+        if driver is None or driver.pid != os.getpid():
             try:
                 from .client.async_driver import AsyncDriver
             except OSError as error:  # No descriptor is left to read the module with.
                 raise explain(self.address, error) from None
 
-            for other in [other for other in list(self._by_loop) if other.is_closed()]:
-                self._by_loop.pop(other, None)
-            driver = self._by_loop[loop] = AsyncDriver(self.topology)
+            for other in list(self._async_drivers):
+                if other.is_closed():
+                    self._async_drivers.pop(other, None)
+            driver = self._async_drivers[loop] = AsyncDriver(self.topology)
         return driver.run(plan)
 
 

@@ -1,4 +1,4 @@
-"""One connection on an event loop."""
+"""A connection to Redis on an event loop."""
 
 import asyncio
 import contextvars
@@ -10,30 +10,30 @@ from typing import Any
 
 from ...core.threads import ThreadPool
 from ..plans import Command
-from .connection import PENDING, new_reader, next_reply, pack, pieces
+from .connection import PENDING, new_reader, next_reply, pack, pack_all
 from .url import Node
 
 _RESOLVER = ThreadPool("sidework-dns", 4)
 
 
 class AsyncConnection(asyncio.Protocol):
-    """One command at a time."""
+    """A connection to one node, which runs one command at a time."""
 
     def __init__(self) -> None:
         self._reader = new_reader()
         self._reply: asyncio.Future[Any] | None = None
         self._replies: list[Any] = []
-        self._awaited = 0
+        self._reply_count = 0
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._timeout = self._progressed = 0.0
-        self._unsent = 0
+        self._timeout = self._progress_at = 0.0
+        self._unsent_bytes = 0
 
     def connection_made(self, transport: Any) -> None:
         self.transport: asyncio.Transport = transport
 
     def data_received(self, data: bytes) -> None:
-        self._progressed = self._loop.time()
+        self._progress_at = self._loop.time()
         self._reader.feed(data)
         try:
             while (reply := next_reply(self._reader)) is not PENDING:
@@ -41,50 +41,49 @@ class AsyncConnection(asyncio.Protocol):
         except OSError as error:
             self._fail(error)
         else:
-            if (
-                len(self._replies) >= self._awaited
-                and self._reply is not None
-                and not self._reply.done()
-            ):
-                self._reply.set_result(self._replies if self._awaited > 1 else self._replies[0])
+            future = self._reply
+            if len(self._replies) >= self._reply_count and future is not None and not future.done():
+                future.set_result(self._replies if self._reply_count > 1 else self._replies[0])
 
     def connection_lost(self, error: Exception | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._fail(
-            error
-            if isinstance(error, OSError)
-            else ConnectionResetError("the server closed the connection")
-        )
+        if not isinstance(error, OSError):
+            error = ConnectionResetError("the server closed the connection")
+        self._fail(error)
 
     def execute(self, command: Command, timeout: float) -> asyncio.Future[Any]:
+        """Send a command, and return a future for its reply, as `Connection.execute` has it."""
         if self.transport.is_closing():
             raise ConnectionResetError("the server closed the connection")
         self._reply = self._loop.create_future()
-        self._replies, self._awaited = [], len(command.before) + 1 + len(command.then)
-        for piece in pieces(command) if self._awaited > 1 else [pack(command.words)]:
+        self._replies, self._reply_count = [], len(command.before) + 1 + len(command.then)
+        for piece in pack_all(command) if self._reply_count > 1 else [pack(command.words)]:
             self.transport.write(piece)
-        # A timer costs more than all the rest, so one that will ring in time is left as it is.
+        # Setting a timer costs more than the rest of the call, so one that fires in time is kept.
         if self._timer is None or timeout + command.blocks < self._timeout:
-            self._watch(timeout + command.blocks)
-        self._timeout, self._progressed = timeout + command.blocks, self._loop.time()
-        self._unsent = self.transport.get_write_buffer_size()
+            self._set_timer(timeout + command.blocks)
+        self._timeout, self._progress_at = timeout + command.blocks, self._loop.time()
+        self._unsent_bytes = self.transport.get_write_buffer_size()
         return self._reply
 
-    def _watch(self, seconds: float) -> None:
+    def _set_timer(self, seconds: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = self._loop.call_later(seconds, self._check, context=contextvars.Context())
+        self._timer = self._loop.call_later(
+            seconds, self._check_timeout, context=contextvars.Context()
+        )
 
-    def _check(self) -> None:
+    def _check_timeout(self) -> None:
         """Fail the command once its timeout has passed without progress in either direction."""
         self._timer, now = None, self._loop.time()
         if self._reply is None or self._reply.done():
             return
-        if (unsent := self.transport.get_write_buffer_size()) < self._unsent:
-            self._unsent, self._progressed = unsent, now
-        if (left := self._progressed + self._timeout - now) > 0.001:
-            self._watch(left)
+        if (unsent := self.transport.get_write_buffer_size()) < self._unsent_bytes:
+            self._unsent_bytes, self._progress_at = unsent, now
+        left = self._progress_at + self._timeout - now
+        if left > 0.001:
+            self._set_timer(left)
         else:
             self._fail(TimeoutError())
 
@@ -94,7 +93,7 @@ class AsyncConnection(asyncio.Protocol):
 
 
 async def connect_tcp(node: Node, tls: SSLContext | None) -> tuple[Any, AsyncConnection]:
-    """A transport and a connection, to the first of the node's addresses that accepts one."""
+    """Connect to the first of the node's addresses that accepts, and return the transport too."""
     loop, name = asyncio.get_running_loop(), node.host if tls else None
     failure = OSError(f"{node.host} has no address")
     for *_, address in await _resolve(node):
@@ -111,7 +110,10 @@ async def connect_tcp(node: Node, tls: SSLContext | None) -> tuple[Any, AsyncCon
 
 
 async def _resolve(node: Node) -> list[Any]:
-    """The reply of getaddrinfo. The loop's own would wait for an executor that jobs can fill."""
+    """Return the node's addresses.
+
+    The loop's own getaddrinfo would wait for the default executor, which jobs can fill.
+    """
 
     def addresses(flags: int = 0) -> list[Any]:
         return socket.getaddrinfo(node.host, node.port, type=socket.SOCK_STREAM, flags=flags)

@@ -1,4 +1,4 @@
-"""Runs plans on one event loop."""
+"""The async driver, which runs plans on one event loop."""
 
 import asyncio
 import os
@@ -22,26 +22,26 @@ _MAX_CONNECTIONS = 32
 
 
 class AsyncDriver:
-    """Belongs to the loop that made it, and closes its connections when that loop shuts down."""
+    """Runs plans on the loop that created it, and closes its connections when that loop ends."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology, self._address = topology, topology.address
         self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
         self._idle: defaultdict[Node, list[AsyncConnection]] = defaultdict(list)
-        self._turns = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._connection_limit = asyncio.Semaphore(_MAX_CONNECTIONS)
         self._inboxes: dict[Keys, Inbox] = {}
-        self._lines: dict[Callable[..., Any], RequestBatcher] = {}
+        self._batchers: dict[Callable[..., Any], RequestBatcher] = {}
         self._outages: dict[Node, Unavailable] = {}  # The latest failure to reach each node.
         self._closer: AsyncGenerator[None, None] | None = None
 
     async def run(self, plan: Plan[T]) -> T:
-        """The plan's result. Raises Unavailable."""
+        """Run a plan and return its result. Raises `Unavailable` if Redis fails."""
         try:
             request = next(plan)
             while True:
                 try:
                     if isinstance(request, Shared):
-                        reply = await self._share(request)
+                        reply = await self._batch(request)
                     elif isinstance(request, Expect):
                         reply = await self._inbox(request.keys).expect(request)
                     elif isinstance(request, Pause):
@@ -51,15 +51,18 @@ class AsyncDriver:
                     elif request.node is None and not self._topology.is_direct(request):
                         reply = await self.run(self._topology.route(request))
                     elif request.blocks and not request.then:
-                        reply = await self._ask(request)
+                        # A blocking read must not count against the limit on connections.
+                        reply = await self._send(request)
                     else:
                         node = request.node or self._address.seeds[0]
                         earlier = self._outages.get(node)
-                        async with self._turns:
-                            # Or the last in line would wait for many timeouts.
-                            if (outage := self._outages.get(node)) and outage is not earlier:
+                        async with self._connection_limit:
+                            # If the node failed during this wait, fail too. Otherwise the last
+                            # waiting task would sit through one timeout after another.
+                            outage = self._outages.get(node)
+                            if outage is not None and outage is not earlier:
                                 raise _unsent(outage)
-                            reply = await self._ask(request)
+                            reply = await self._send(request)
                 except BaseException as error:
                     request = plan.throw(error)
                 else:
@@ -72,12 +75,13 @@ class AsyncDriver:
             self._inboxes[keys] = Inbox(keys, self.run)
         return self._inboxes[keys]
 
-    def _share(self, request: Shared) -> Awaitable[Any]:
-        if (line := self._lines.get(request.plan)) is None:
-            line = self._lines[request.plan] = RequestBatcher(self.run, request.plan)
-        return line.join(request.item)
+    def _batch(self, request: Shared) -> Awaitable[Any]:
+        if (batcher := self._batchers.get(request.plan)) is None:
+            batcher = self._batchers[request.plan] = RequestBatcher(self.run, request.plan)
+        return batcher.submit(request.item)
 
-    async def _ask(self, command: Command, again: bool = False) -> Any:
+    async def _send(self, command: Command, is_retry: bool = False) -> Any:
+        """Send a command. If the connection fails, try once more unless a topology retries."""
         node = command.node or self._address.seeds[0]
         idle, connection, was_idle = self._idle[node], None, False
         timeout = timeout_for(node, self._topology.timeout)
@@ -93,7 +97,7 @@ class AsyncDriver:
             if not isinstance(error, OSError | Refused):
                 raise
             _abort(idle)  # What broke this one has most likely broken them all.
-            if again or command.node or not isinstance(error, OSError):
+            if is_retry or command.node or not isinstance(error, OSError):
                 failure = explain(self._address, error, sent=connection is not None)
                 if not was_idle:  # An idle connection may have been dropped while the node is well.
                     self._outages[node] = failure
@@ -104,7 +108,7 @@ class AsyncDriver:
             else:
                 connection.transport.abort()
             return reply_for_plan(self._address, command, reply)
-        return await self._ask(command, again=True)
+        return await self._send(command, is_retry=True)
 
     async def _connect(self, node: Node, timeout: float) -> AsyncConnection:
         if self._closer is None:
@@ -129,7 +133,10 @@ class AsyncDriver:
         return connection
 
     async def _close_with_loop(self) -> AsyncGenerator[None, None]:
-        """A loop has no hook for its end, but it does close the generators that are still open."""
+        """Close the idle connections when the loop ends.
+
+        A loop has no hook for that, but it does close the async generators that are still open.
+        """
         try:
             yield
         finally:
@@ -138,7 +145,7 @@ class AsyncDriver:
 
 
 def _unsent(outage: Unavailable) -> Unavailable:
-    """The same error, for a command that has not been sent."""
+    """Return a copy of the error, for a command that has not been sent."""
     error = copy(outage)
     error.may_have_run = False
     return error

@@ -1,7 +1,7 @@
-"""One blocking connection. hiredis speaks the protocol; every read has a deadline.
+"""A blocking connection to Redis. hiredis encodes and parses, and every read has a timeout.
 
-redis-py is not used: importing it costs each process about 20 MB and 0.2 s, and what it adds to hiredis
-(retries, pools, reply parsing) would all be turned off here.
+redis-py is not used. Importing it costs each process about 20 MB and 0.2 s, and what it adds to
+hiredis (retries, pools, reply parsing) would all be turned off here.
 """
 
 import os
@@ -19,44 +19,48 @@ from ..plans import Command
 from .errors import RECONNECT_REPLIES, Refused, checked
 from .url import Address, Node
 
-PENDING: Any = object()  # In place of a reply that has not arrived whole.
+PENDING: Any = object()  # Stands for a reply that is not complete yet.
 MAX_IDLE = 32  # Connections to one node that a driver keeps for later calls.
 _LARGEST_READ = 1 << 19
-_WORTH_A_WRITE = 1 << 18
+_LARGE_PART = 1 << 18  # A larger part of a command is written separately, to avoid a copy.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
-class Stale(Refused, ConnectionError):
-    """An error reply after which the connection is of no more use."""
+class WrongServer(Refused, ConnectionError):
+    """An error reply that means the client must reconnect, such as READONLY after a failover."""
 
 
 def new_reader() -> Reader:
+    """Return a parser for replies."""
     reader = Reader(notEnoughData=PENDING)
-    reader.setmaxbuf(1 << 22)  # Or it would ask the system for fresh pages for every large reply.
+    reader.setmaxbuf(1 << 22)  # Otherwise every large reply would allocate fresh pages.
     return reader
 
 
 def next_reply(reader: Reader) -> Any:
-    """The next reply that `reader` holds, or PENDING."""
+    """Return the next complete reply in `reader`, or `PENDING`."""
     try:
         reply = reader.gets()
     except ProtocolError:
         raise ConnectionError("what answers there is not Redis") from None
     if type(reply) is ReplyError and str(reply).startswith(RECONNECT_REPLIES):
-        raise Stale(str(reply))
+        raise WrongServer(str(reply))
     return reply
 
 
 def pack(words: tuple[Any, ...]) -> bytes:
-    """One command, as it is sent.
+    """Encode one command.
 
     hiredis is given only bytes: it crashes if a signal handler raises while it converts a number.
     """
-    encoded = [w if type(w) is bytes else b"%d" % w if type(w) is int else _bytes(w) for w in words]
+    # The common types are tested inline, since this runs for every word of every command.
+    encoded = [
+        w if type(w) is bytes else b"%d" % w if type(w) is int else _to_bytes(w) for w in words
+    ]
     return pack_command(tuple(encoded))  # type: ignore[arg-type, no-any-return]
 
 
-def _bytes(word: Any) -> bytes:
+def _to_bytes(word: Any) -> bytes:
     if isinstance(word, str):
         return word.encode()
     if isinstance(word, float):
@@ -64,8 +68,8 @@ def _bytes(word: Any) -> bytes:
     return bytes(memoryview(word))
 
 
-def pieces(command: Command) -> list[bytes]:
-    """What to write."""
+def pack_all(command: Command) -> list[bytes]:
+    """Encode a command and those sent with it, as the buffers to write in order."""
     parts = []
     for words in (*command.before, command.words, *command.then):
         if words[0] != b"LPUSH":
@@ -74,18 +78,18 @@ def pieces(command: Command) -> list[bytes]:
         parts.append(b"*%d\r\n" % len(words))  # hiredis would copy each payload three times.
         for word in words:
             parts += (b"$%d\r\n" % len(word), word, b"\r\n")
-    if max(map(len, parts)) <= _WORTH_A_WRITE:
+    if max(map(len, parts)) <= _LARGE_PART:
         return [b"".join(parts)]
-    return [b"".join(group) for _, group in groupby(parts, lambda part: len(part) > _WORTH_A_WRITE)]
+    return [b"".join(group) for _, group in groupby(parts, lambda part: len(part) > _LARGE_PART)]
 
 
 def timeout_for(node: Node, timeout: float) -> float:
-    """Sentinels answer at once, and there are others to ask."""
+    """Return the timeout for a node. It is short for a Sentinel, as there are others to ask."""
     return min(timeout, 0.5) if node.sentinel else timeout
 
 
 def keep_alive(sock: Any) -> None:
-    """Send small writes at once, and keep an idle link open through firewalls."""
+    """Make a socket send small writes at once, and stay open through firewalls when idle."""
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name in _KEEPALIVE.keys() & dir(socket):
@@ -93,7 +97,10 @@ def keep_alive(sock: Any) -> None:
 
 
 class Connection:
-    """Raises OSError or Refused. After either, close it."""
+    """A blocking connection to one node.
+
+    Its methods raise `OSError` or `Refused`, after which it must be closed.
+    """
 
     def __init__(self, address: Address, timeout: float, node: Node) -> None:
         timeout = timeout_for(node, timeout)
@@ -125,12 +132,12 @@ class Connection:
         return self.receive()
 
     def execute(self, command: Command) -> Any:
-        """Its reply; or if other commands travel with it, a list of them all."""
+        """Send a command and return its reply, or a list of replies if it has others with it."""
         if not (command.blocks or command.before or command.then):
             self._write(pack(command.words))
             self._read()
             return self.receive()
-        for piece in pieces(command):
+        for piece in pack_all(command):
             self._write(piece)
         if command.blocks:
             self._socket.settimeout(self._timeout + command.blocks)
@@ -140,10 +147,16 @@ class Connection:
         return replies if len(replies) > 1 else replies[0]
 
     def is_dropped(self) -> bool:
-        """Whether an idle connection has been closed by the server. If so, nothing need be sent in doubt."""
-        if self.fileno() < 0 or not hasattr(select, "poll"):
-            return self.fileno() < 0
-        (poll := select.poll()).register(self._socket, select.POLLIN)
+        """Return whether the server has closed this idle connection.
+
+        Checking first avoids a failed write, of which nobody could tell whether it ran.
+        """
+        if self.fileno() < 0:
+            return True
+        if not hasattr(select, "poll"):
+            return False
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
 
     def send(self, commands: Iterable[tuple[Any, ...]]) -> None:
@@ -157,7 +170,7 @@ class Connection:
         return reply
 
     def arrived(self) -> list[Any]:
-        """The replies that have come whole. Call it when the socket is readable."""
+        """Return the complete replies that have arrived. Call it when the socket is readable."""
         if type(self._socket) is socket.socket:
             self._read()
         else:
@@ -184,14 +197,15 @@ class Connection:
             self.close()
 
     def _read(self) -> None:
-        if not (size := self._socket.recv_into(self._buffer)):
+        size = self._socket.recv_into(self._buffer)
+        if not size:
             raise ConnectionResetError("the server closed the connection")
         self._reader.feed(self._buffer, 0, size)  # type: ignore[arg-type]
         if size == len(self._buffer) < _LARGEST_READ:
             self._buffer = bytearray(2 * size)
 
     def _write(self, data: bytes) -> None:
-        # Unlike with sendall, the deadline is on progress, so a large write can cross a slow link.
+        # With sendall, the timeout would cover the whole write, which a slow link could exceed.
         sent = self._socket.send(data)
         while sent < len(data):
             sent += self._socket.send(memoryview(data)[sent:])
@@ -201,7 +215,10 @@ _open: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 def _close_all() -> None:
-    """A forked child must neither use its parent's connections nor keep them open after the parent's death."""
+    """Close all connections in a forked child.
+
+    It must not use its parent's connections, or keep them open after the parent has died.
+    """
     for connection in list(_open):
         connection.close()
 

@@ -1,4 +1,4 @@
-"""The check that a server will not evict jobs when it is full."""
+"""Checks that a server will not evict jobs when it is full."""
 
 import re
 from typing import Any
@@ -8,14 +8,15 @@ from .url import Address
 
 
 def evicts_jobs(policy: str) -> bool:
-    """Whether a maxmemory-policy deletes keys that have no time to live."""
+    """Return whether a maxmemory-policy deletes keys that have no TTL."""
     return policy.startswith("allkeys-")
 
 
 def unsafe_policy(address: Address, info: Any) -> str | None:
-    """The policy in a reply to INFO, if jobs must not be kept under it. An error shows none.
+    """Return the policy in a reply to INFO if it may evict jobs, or else None.
 
-    `maxmemory` plays no part: hosts may hide it, and it can be set while jobs are waiting.
+    An error reply counts as safe. `maxmemory` is ignored, because providers may hide it, and it can
+    be set while jobs are waiting.
     """
     if address.allows_eviction or not isinstance(info, bytes):
         return None
@@ -30,6 +31,7 @@ def check_eviction(address: Address, info: Any) -> None:
 
 
 def eviction_error(address: Address, policy: str) -> Unavailable:
+    """Return the error for a server whose policy may evict jobs."""
     return Unavailable(
         f"Redis at {address} has the maxmemory-policy {policy}, so it deletes jobs when it is "
         "full. Set maxmemory-policy to noeviction, or accept that risk with allow_eviction=true "

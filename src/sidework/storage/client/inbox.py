@@ -11,11 +11,11 @@ from ...core.errors import Unavailable
 from ..keys import Keys
 from ..plans import Expect, Plan, send
 
-_BLOCK = 2
+_BLOCK = 2  # Seconds for each blocking read.
 
 
 class Inbox:
-    """The list into which scripts put the tokens that one event loop expects from one shard."""
+    """A Redis list through which scripts on one shard notify the tasks of one event loop."""
 
     def __init__(self, keys: Keys, run: Callable[[Plan[Any]], Awaitable[Any]]) -> None:
         self._keys, self._run = keys, run
@@ -24,10 +24,12 @@ class Inbox:
         self._reader: asyncio.Task[None] | None = None
 
     async def expect(self, request: Expect) -> Any:
+        """Register the request, and wait until its token arrives or its time has passed."""
         arrived = asyncio.Event()
         self._expected.setdefault(request.token, set()).add(arrived)
         try:
-            if (found := await self._run(request.register(self._name))) is None:
+            found = await self._run(request.register(self._name))
+            if found is None:
                 if self._reader is None or self._reader.done():
                     self._reader = asyncio.create_task(self._read(), context=contextvars.Context())
                 with suppress(TimeoutError):
@@ -47,7 +49,7 @@ class Inbox:
                 tokens = reply[1] if reply else []
             except Unavailable:
                 await asyncio.sleep(0.1)
-                tokens = list(self._expected)  # Each waiter finds out for itself.
+                tokens = list(self._expected)  # Wake all waiters, so that each checks again.
             for token in tokens:
                 for arrived in self._expected.get(token, ()):
                     arrived.set()

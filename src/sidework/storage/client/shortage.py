@@ -1,4 +1,4 @@
-"""Failures that come from this process having run out of something, and not from the server."""
+"""Recognises failures that are caused by a lack of resources in this process."""
 
 import errno
 import os
@@ -7,8 +7,8 @@ _ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN
 
 
 def is_shortage(error: BaseException) -> bool:
-    """Whether descriptors, memory or threads have run out."""
-    # Errors of TLS and of name lookup are subclasses, and have numbers of their own.
+    """Return whether the error means that descriptors, memory or threads have run out."""
+    # TLS and name lookup errors are subclasses of OSError, with unrelated error numbers.
     return type(error) in (OSError, BlockingIOError) and getattr(error, "errno", 0) in _ERRNOS
 
 
@@ -18,6 +18,7 @@ def check_descriptors() -> None:
 
 
 def has_spare_descriptor() -> bool:
+    """Return whether this process can open another file or socket."""
     try:
         check_descriptors()
     except OSError:

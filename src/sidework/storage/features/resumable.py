@@ -1,4 +1,4 @@
-"""Reading and saving what features/state.lua keeps."""
+"""Loads and saves the cursors and steps of resumable jobs."""
 
 from contextlib import suppress
 from typing import Any
@@ -14,7 +14,7 @@ _SAVE = Script("save")
 
 
 def load(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
-    """A long job's cursors and steps, read in short calls."""
+    """Return a job's stored cursors and steps, read in short calls."""
     stored: dict[str, bytes] = {}
     cursor = None
     while cursor != b"0":
@@ -23,16 +23,16 @@ def load(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:
     return stored
 
 
-def save(keys: Keys, worker: str, claim: int, notes: dict[str, Any]) -> Plan[str]:
-    """Store notes about a running job. Gives "saved", "cancelled" or "fenced"."""
+def save(keys: Keys, worker: str, claim: int, updates: dict[str, Any]) -> Plan[str]:
+    """Store updates for a running job. Returns "saved", "cancelled" or "fenced"."""
     reply: bytes = yield from _SAVE.call(
-        keys, worker, claim, msgspec.json.encode(notes), durable=True
+        keys, worker, claim, msgspec.json.encode(updates), durable=True
     )
     return reply.decode()
 
 
 def latest_cursor(stored: dict[str, bytes]) -> bytes:
-    """The JSON of the cursor that moved last, in what `load` returned."""
+    """Return the JSON of the cursor that advanced last, from the result of `load`."""
     with suppress(KeyError, IndexError, msgspec.DecodeError):
         positions = msgspec.json.decode(stored["positions"], type=dict[str, list[msgspec.Raw]])
         return bytes(positions[stored["latest"].decode(errors="replace")][0])
