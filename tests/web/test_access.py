@@ -31,8 +31,8 @@ def dead(redis):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({}, "who may use it"),
-        ({"password": ""}, "not empty"),
+        ({}, "needs access control"),
+        ({"password": ""}, "non-empty"),
         ({"auth": "x"}, "password="),
         ({"auth": True}, "function"),
     ],

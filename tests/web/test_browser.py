@@ -145,7 +145,7 @@ def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(
     follow(page, "Odd")
     page.get_by_label("Select this page").check()
     press(page, "Delete", "Deleted 20 jobs.")
-    assert page.questions[-1] == "Delete 20 jobs, Job(1), Job(5), Job(7) and 17 more, for good?"
+    assert page.questions[-1] == "Delete 20 jobs, Job(1), Job(5), Job(7) and 17 more, permanently?"
     assert numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
 
     page.goto("scheduled")
@@ -200,7 +200,7 @@ def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis)
     for label in ("Delete", "Retry now"):
         page.get_by_role("button", name=label).click()
     assert page.questions == [
-        "Delete all 30 jobs in Dead for good?",
+        "Delete all 30 jobs in Dead permanently?",
         "Retry now: all 30 jobs in Dead?",
     ]
     assert redis.zcard("dead") == 30
@@ -362,7 +362,7 @@ def test_figures_stay_live_under_the_pointer_and_clear_spares_later_jobs(page, r
     page.locator("#live").click()
     put(redis, "queued", [payload(3)])
     press(page, "Clear", "Queue default: Deleted 2 jobs.")
-    assert page.questions == ["Delete the queue default and its 2 jobs for good?"]
+    assert page.questions == ["Delete the queue default and its 2 jobs permanently?"]
     assert numbers(redis, "queued") == [3]
 
 
@@ -403,7 +403,7 @@ def test_the_question_about_all_that_match_has_their_count_and_holds_the_action_
 
     page.route("**/dead?*", after_a_death)
     press(page, "Delete", "Dead matching '$& needle': Deleted 40 jobs.")
-    assert page.questions == ["Delete all 40 jobs in Dead matching '$& needle' for good?"]
+    assert page.questions == ["Delete all 40 jobs in Dead matching '$& needle' permanently?"]
     assert numbers(redis, "dead") == [*range(1, 80, 2), 100]
 
 

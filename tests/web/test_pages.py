@@ -48,9 +48,9 @@ def test_with_redis_away_every_page_says_so_and_shows_no_password(mount):
         *map(client.get, (*PATHS, "job?id=1")),
         client.post("dead", data={"action": "delete", "all": 1}),
     ):
-        assert (response.status_code, text_of(response)[:13], "hunter2" in response.text) == (
+        assert (response.status_code, text_of(response)[:20], "hunter2" in response.text) == (
             503,
-            "Redis is away",
+            "Redis is unavailable",
             False,
         )
     assert client.get("metrics").status_code == 503
@@ -220,7 +220,7 @@ def test_a_job_whose_parameters_have_no_names_yet_says_why_it_is_masked(mount, a
 
 
 def test_long_work_streams_its_progress_and_then_its_outcome(client, redis, monkeypatch):
-    monkeypatch.setattr(background, "PATIENCE", 0)
+    monkeypatch.setattr(background, "STREAM_AFTER", 0)
     put(redis, "dead", [failure(n) for n in range(3000)])
     redis.client_pause(500)
     response = client.post("dead", data={"action": "delete", "all": 1})
@@ -231,14 +231,14 @@ def test_long_work_streams_its_progress_and_then_its_outcome(client, redis, monk
 def test_the_live_chart_shows_the_rate_between_samples_and_starts_anew_after_a_reset(
     app, redis, monkeypatch
 ):
-    pulse = charts.Pulse()
+    sampler = charts.RateSampler()
 
     def sample(second, processed):
         redis.mset({"stat:processed": processed, "stat:failed": processed // 10})
         stats = app.admin.stats()
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: second)
-            return [point[1:] for point in pulse.chart(stats).points if point]
+            return [point[1:] for point in sampler.chart(stats).points if point]
 
     assert sample(100, 5000) == []
     assert sample(104, 5400) == [(100, 10), (100, 10)]

@@ -1,4 +1,7 @@
-"""The dashboard and `/metrics`, to mount under any path of a host app. It needs the `web` extra."""
+"""The dashboard and the Prometheus `/metrics` endpoint, as an ASGI or a WSGI app.
+
+You can mount either under any path of your own app. This module requires the `web` extra.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
@@ -14,12 +17,12 @@ with extra("web", "The dashboard"):
     from starlette.concurrency import run_in_threadpool
     from starlette.types import ASGIApp
 
-    from .auth import Grant, Guard
-    from .routes import pages
+    from .auth import Access, AuthMiddleware
+    from .routes import create_app
 
 __all__ = ["asgi", "wsgi"]
 
-Verdict = bool | Literal["read"] | None
+AuthResult = bool | Literal["read"] | None
 _Scope = MutableMapping[str, Any]
 _Fields = Mapping[str, str]
 
@@ -27,46 +30,64 @@ _Fields = Mapping[str, str]
 def asgi(
     app: App | Admin,
     *,
-    auth: Callable[[_Scope], Verdict | Awaitable[Verdict]] | None = None,
+    auth: Callable[[_Scope], AuthResult | Awaitable[AuthResult]] | None = None,
     password: str | None = None,
     read_only: bool = False,
     csrf: Callable[[_Scope], _Fields] | None = None,
 ) -> ASGIApp:
-    """The dashboard as an ASGI app. It needs either a `password` or `auth`.
+    """Return the dashboard as an ASGI app.
 
-    `auth`, a `def` or `async def`, gets each request's scope. It gives True to let it in, "read" to let it
-    look only, or False. `csrf` gives the hidden form fields that the host's own CSRF guard asks for.
+    `app` is an `App` or an `Admin`. You must pass `password`, `auth` or both.
+
+    - `password` is checked with HTTP Basic authentication, with any user name.
+    - `auth` is a sync or async function that receives each request's ASGI scope. It returns `True`
+      for full access, `"read"` for read-only access, or `False` or `None` to refuse the request.
+    - `read_only=True` allows no changes, whatever `auth` returns.
+    - `csrf` is a function that receives the scope, and returns a dict of the hidden form fields
+      that your app's own CSRF protection requires.
+
+    Raises `ArgumentError` if both `password` and `auth` are missing, or if an argument is invalid.
     """
-    _check(auth, password, csrf)
+    _check_options(auth, password, csrf)
 
-    async def ask(scope: _Scope) -> Grant:
-        verdict = await run_in_threadpool(auth, scope) if auth else True
-        return Grant.of(await verdict if inspect.isawaitable(verdict) else verdict, csrf, scope)
+    async def get_access(scope: _Scope) -> Access:
+        result = await run_in_threadpool(auth, scope) if auth else True
+        if inspect.isawaitable(result):
+            result = await result
+        return Access.of(result, csrf, scope)
 
-    return Guard(pages(_admin(app)), ask, password, read_only)
+    return AuthMiddleware(create_app(_admin(app)), get_access, password, read_only)
 
 
 def wsgi(
     app: App | Admin,
     *,
-    auth: Callable[[WSGIEnvironment], Verdict] | None = None,
+    auth: Callable[[WSGIEnvironment], AuthResult] | None = None,
     password: str | None = None,
     read_only: bool = False,
     csrf: Callable[[WSGIEnvironment], _Fields] | None = None,
 ) -> WSGIApplication:
-    """As `asgi`, for WSGI. The callbacks get the environ, on the thread that the host gave the request."""
-    _check(auth, password, csrf)
+    """Return the dashboard as a WSGI app.
+
+    The arguments are those of `asgi`, except that `auth` and `csrf` receive the WSGI environ, and
+    `auth` cannot be async. Both run on the request's own thread, so they can use thread-local
+    state such as Flask's `current_user`.
+    """
+    _check_options(auth, password, csrf)
     if inspect.iscoroutinefunction(auth):
         raise ArgumentError("Under WSGI, auth must be a plain def.")
 
-    async def ask(scope: _Scope) -> Grant:
-        return scope["wsgi_environ"]["sidework.grant"]  # type: ignore[no-any-return]
+    async def get_access(scope: _Scope) -> Access:
+        access: Access = scope["wsgi_environ"]["sidework.access"]
+        return access
 
-    adapted: Any = ASGIMiddleware(Guard(pages(_admin(app)), ask, password, read_only))  # type: ignore[arg-type]
+    asgi_app: Any = AuthMiddleware(create_app(_admin(app)), get_access, password, read_only)
+    wsgi_app: Any = ASGIMiddleware(asgi_app)
 
     def dashboard(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        grant = Grant.of(auth(environ) if auth else True, csrf, environ)
-        return adapted({**environ, "sidework.grant": grant}, start_response)  # type: ignore[no-any-return]
+        access = Access.of(auth(environ) if auth else True, csrf, environ)
+        body: Iterable[bytes] = wsgi_app({**environ, "sidework.access": access}, start_response)
+        return body
 
     return dashboard
 
@@ -79,19 +100,20 @@ def _admin(app: object) -> Admin:
     return app.admin if isinstance(app, App) else app
 
 
-def _check(auth: object, password: object, csrf: object) -> None:
+def _check_options(auth: object, password: object, csrf: object) -> None:
     if auth is None and password is None:
         raise ArgumentError(
-            "The dashboard shows and deletes jobs, so say who may use it: password=..., or auth= with a function "
-            "of the request. If something in front of it has decided that already, write auth=lambda request: True."
+            "The dashboard can show and delete jobs, so it needs access control: pass "
+            "password=..., or auth= with a function of the request. If something in front of it "
+            "already controls access, write auth=lambda request: True."
         )
     if password is not None and not (isinstance(password, str) and password):
-        raise ArgumentError("The dashboard's password must be some text, and not empty.")
+        raise ArgumentError("The dashboard's password must be a non-empty string.")
     if auth is not None and not callable(auth):
         raise ArgumentError(
             "auth takes a function of the request. For a password, write password=..."
         )
     if csrf is not None and not callable(csrf):
         raise ArgumentError(
-            "csrf takes a function of the request, which gives the hidden form fields as a dict."
+            "csrf takes a function of the request, which returns a dict of hidden form fields."
         )

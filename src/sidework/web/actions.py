@@ -1,150 +1,170 @@
-"""What the buttons do. Each names its target and says what has happened, on the page that it leads back to."""
+"""The POST handlers. Each one acts, and redirects to a page that reports the result."""
 
 import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from starlette.responses import Response
 
 from ..admin import Outcome, Selection, Snapshot, State
+from ..admin.context import Progress
 from ..core.errors import ArgumentError
 from ..core.humanize import clip, counted
 from ..core.naming import some
 from .jobs import filters_of, target_of
-from .request import LISTS, Visit
+from .request import LISTS, PageRequest
 
 T = TypeVar("T")
 
-_MOVES: dict[str, tuple[Callable[..., Outcome], str]] = {
+_JOB_ACTIONS: dict[str, tuple[Callable[..., Outcome], str]] = {
     "retry": (Selection.retry, "Enqueued"),
     "kill": (Selection.kill, "Killed"),
     "delete": (Selection.delete, "Deleted"),
 }
-_CANCELLED = {"cancelled": "Cancelled the job.", "unknown": "The job had ended already."}
+_CANCELLED = {"cancelled": "Cancelled the job.", "unknown": "The job had already ended."}
 
 
-def on_jobs(state: State, visit: Visit) -> Response:
-    if visit.form.get("all"):
-        top = visit.here(**dict.fromkeys(("cursor", "from", "searched")))
-        jobs = visit.admin.jobs(state, **filters_of(visit))
-        return _move(visit, jobs, target_of(state, visit), top, _snapshot(visit))
-    if not (ids := visit.form.getlist("id")):
-        return visit.done("No job was selected.")
-    # The first job's cursor saves a search from the top.
-    jobs = visit.admin.jobs(state, ids=ids, cursor=visit.form.get(f"cursor:{ids[0]}"))
-    return _move(visit, jobs, some([visit.form.get(f"label:{id}", id) for id in ids]), visit.here())
+def on_jobs(state: State, request: PageRequest) -> Response:
+    """Retry, kill or delete the selected jobs of a list, or all that match its filters."""
+    if request.form.get("all"):
+        first_page = request.current_url(**dict.fromkeys(("cursor", "from", "searched")))
+        jobs = request.admin.jobs(state, **filters_of(request))
+        return _move(request, jobs, target_of(state, request), first_page, _snapshot(request))
+    ids = request.form.getlist("id")
+    if not ids:
+        return request.redirect("No job was selected.")
+    # The first job's cursor avoids a search from the start of the list.
+    jobs = request.admin.jobs(state, ids=ids, cursor=request.form.get(f"cursor:{ids[0]}"))
+    labels = [request.form.get(f"label:{id}", id) for id in ids]
+    return _move(request, jobs, some(labels), request.current_url())
 
 
-def on_job(visit: Visit) -> Response:
-    id, action = visit.query.get("id", "").strip(), visit.form.get("action")
+def on_job(request: PageRequest) -> Response:
+    """Act on one job, from its own page."""
+    id = request.query.get("id", "").strip()
+    action = request.form.get("action")
     if action == "unlock":
-        return _unlock(visit, id)
-    target = _label(visit, id)
+        return _unlock(request, id)
+    target = _label(request, id)
     if action == "cancel":
 
-        def cancel(_: object) -> str:
-            said = _CANCELLED.get(visit.admin.cancel(id), "The job has been told to stop.")
-            return f"{target}: {said}"
+        def cancel(_: Progress) -> str:
+            sentence = _CANCELLED.get(request.admin.cancel(id), "The job has been told to stop.")
+            return f"{target}: {sentence}"
 
-        return visit.carry_out(cancel, visit.url("/busy"))
-    state: Any = visit.form.get("state")
-    back = visit.url(_chosen(visit, LISTS, "state"))
-    return _move(
-        visit, visit.admin.jobs(state, ids=[id], cursor=visit.form.get("cursor")), target, back
-    )
-
-
-def on_queue(visit: Visit) -> Response:
-    admin, name = visit.admin, visit.form.get("queue", "")
-    if visit.form.get("action") == "clear":
-        clear = partial(admin.clear, name, only=_snapshot(visit))
-        return visit.carry_out(
-            lambda progress: f"Queue {clip(name)}: {_told('Deleted', clear(progress=progress))}"
-        )
-    switch, verb = _chosen(
-        visit, {"pause": (admin.pause, "Paused"), "resume": (admin.resume, "Resumed")}
-    )
-    switch(name)
-    return visit.done(f"{verb} the queue {clip(name)}.")
+        return request.run_action(cancel, request.url("/busy"))
+    state: Any = request.form.get("state")
+    back = request.url(_chosen(request, LISTS, "state"))
+    jobs = request.admin.jobs(state, ids=[id], cursor=request.form.get("cursor"))
+    return _move(request, jobs, target, back)
 
 
-def on_processes(visit: Visit) -> Response:
-    admin = visit.admin
-    tell, words = _chosen(
-        visit, {"quiet": (admin.quiet, "take no more jobs"), "stop": (admin.stop, "stop")}
-    )
-    chosen = visit.form.getlist("identity")
-    if visit.form.get("all"):  # All that the page has counted, less those that have ended since.
-        fleet = admin.processes(jobs=False, only=chosen or None)
-        chosen = [each.identity for each in fleet if each.ours]
-    if not (told := tell(chosen)):
-        return visit.done("No such process is running.")
-    return visit.done(
-        f"{some(told)}: Told {counted(len(told), 'process', 'processes')} to {words}."
-    )
+def on_queue(request: PageRequest) -> Response:
+    """Pause, resume or clear a queue."""
+    admin, name = request.admin, request.form.get("queue", "")
+    if request.form.get("action") == "clear":
+        only = _snapshot(request)
+
+        def clear(progress: Progress) -> str:
+            outcome = admin.clear(name, only=only, progress=progress)
+            return f"Queue {clip(name)}: {_summary('Deleted', outcome)}"
+
+        return request.run_action(clear)
+    actions = {"pause": (admin.pause, "Paused"), "resume": (admin.resume, "Resumed")}
+    act, verb = _chosen(request, actions)
+    act(name)
+    return request.redirect(f"{verb} the queue {clip(name)}.")
 
 
-def on_batch(visit: Visit) -> Response:
-    cancel, id = _chosen(visit, {"cancel": visit.admin.cancel_batch}), visit.form.get("id", "")
-    return visit.carry_out(lambda _: f"{_label(visit, id)}: The batch is now {cancel(id).state}.")
+def on_processes(request: PageRequest) -> Response:
+    """Quiet or stop worker processes."""
+    admin = request.admin
+    actions = {"quiet": (admin.quiet, "take no more jobs"), "stop": (admin.stop, "stop")}
+    send, verb = _chosen(request, actions)
+    identities = request.form.getlist("identity")
+    if request.form.get("all"):  # Those that the page listed, and that are still running.
+        running = admin.processes(jobs=False, only=identities or None)
+        identities = [process.identity for process in running if process.ours]
+    told = send(identities)
+    if not told:
+        return request.redirect("No such process is running.")
+    count = counted(len(told), "process", "processes")
+    return request.redirect(f"{some(told)}: Told {count} to {verb}.")
 
 
-def on_periodic(visit: Visit) -> Response:
-    id = visit.form.get("id", "")
-    handle, target = _chosen(visit, {"run": visit.admin.run_periodic})(id), _label(visit, id)
+def on_batch(request: PageRequest) -> Response:
+    """Cancel a batch."""
+    cancel = _chosen(request, {"cancel": request.admin.cancel_batch})
+    id = request.form.get("id", "")
+    target = _label(request, id)
+    return request.run_action(lambda _: f"{target}: The batch is now {cancel(id).state}.")
+
+
+def on_periodic(request: PageRequest) -> Response:
+    """Enqueue a periodic call now."""
+    run = _chosen(request, {"run": request.admin.run_periodic})
+    id = request.form.get("id", "")
+    handle = run(id)
     if handle.duplicate:
-        return visit.done(
-            f"{target}: Nothing was enqueued, as the job {handle.id} holds its unique key."
-        )
-    return visit.done(f"{target}: Enqueued the job {handle.id}.")
+        sentence = f"Nothing was enqueued, as the job {handle.id} holds its unique key."
+    else:
+        sentence = f"Enqueued the job {handle.id}."
+    return request.redirect(f"{_label(request, id)}: {sentence}")
 
 
-def on_lock(visit: Visit) -> Response:
-    return _chosen(visit, {"unlock": _unlock})(visit, visit.form.get("id", ""))
+def on_lock(request: PageRequest) -> Response:
+    """Free a job's unique key."""
+    unlock = _chosen(request, {"unlock": _unlock})
+    return unlock(request, request.form.get("id", ""))
 
 
-def _unlock(visit: Visit, id: str) -> Response:
-    said = (
-        "Freed the job's unique key." if visit.admin.unlock(id) else "The job holds no unique key."
-    )
-    return visit.done(f"{_label(visit, id)}: {said}")
+def _unlock(request: PageRequest, id: str) -> Response:
+    was_held = request.admin.unlock(id)
+    sentence = "Freed the job's unique key." if was_held else "The job holds no unique key."
+    return request.redirect(f"{_label(request, id)}: {sentence}")
 
 
-def _label(visit: Visit, id: str) -> str:
-    """What the page called the target."""
-    return clip(visit.form.get("label") or id, 200)
+def _label(request: PageRequest, id: str) -> str:
+    """Return the name that the page showed for the action's target."""
+    return clip(request.form.get("label") or id, 200)
 
 
-def _snapshot(visit: Visit) -> Snapshot | None:
-    """The jobs that the question was about. With no script, a search has only its time."""
-    if "at" not in visit.form:
+def _snapshot(request: PageRequest) -> Snapshot | None:
+    """Return the snapshot that the user confirmed. Without JavaScript, a search has no count."""
+    if "at" not in request.form:
         return None
     with suppress(ValueError):
-        if math.isfinite(at := float(visit.form["at"])):
-            return Snapshot(int(visit.form.get("count") or sys.maxsize), at)
-    raise ArgumentError("The form's count and time are no numbers. Load the page again.")
+        at = float(request.form["at"])
+        if math.isfinite(at):
+            return Snapshot(int(request.form.get("count") or sys.maxsize), at)
+    raise ArgumentError("The form's count and time are not valid numbers. Reload the page.")
 
 
 def _move(
-    visit: Visit, jobs: Selection, target: str, back: str, only: Snapshot | None = None
+    request: PageRequest, jobs: Selection, target: str, back: str, only: Snapshot | None = None
 ) -> Response:
-    move, verb = _chosen(visit, _MOVES)
-    return visit.carry_out(
-        lambda progress: f"{target}: {_told(verb, move(jobs, only=only, progress=progress))}", back
-    )
+    move, verb = _chosen(request, _JOB_ACTIONS)
+
+    def work(progress: Progress) -> str:
+        outcome = move(jobs, only=only, progress=progress)
+        return f"{target}: {_summary(verb, outcome)}"
+
+    return request.run_action(work, back)
 
 
-def _told(verb: str, outcome: Outcome) -> str:
+def _summary(verb: str, outcome: Outcome) -> str:
     sentence = f"{verb} {counted(outcome.moved, 'job')}."
-    for why in outcome.reasons.values():
-        return f"{sentence} Left {outcome.refused:,} alone; of the first: {why.rstrip('.')}."
-    return sentence
+    if not outcome.reasons:
+        return sentence
+    reason = next(iter(outcome.reasons.values())).rstrip(".")
+    return f"{sentence} Skipped {outcome.refused:,}. The first reason: {reason}."
 
 
-def _chosen(visit: Visit, among: Mapping[Any, T], field: str = "action") -> T:
-    if (key := visit.form.get(field, "")) not in among:
-        raise ArgumentError(f"The {field} here is one of {', '.join(among)}, not {clip(key)!r}.")
-    return among[key]
+def _chosen(request: PageRequest, choices: Mapping[Any, T], field: str = "action") -> T:
+    """Return the choice that a form field names, or raise `ArgumentError`."""
+    key = request.form.get(field, "")
+    if key not in choices:
+        raise ArgumentError(f"The {field} must be one of {', '.join(choices)}, not {clip(key)!r}.")
+    return choices[key]

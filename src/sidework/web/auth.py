@@ -1,4 +1,4 @@
-"""What every request passes first: who may look, who may change, and the headers of every answer."""
+"""Middleware that controls access, refuses cross-site requests, and sets security headers."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Self
@@ -12,8 +12,10 @@ from ..core.errors import ArgumentError
 from .password import Password
 
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",  # With "no-referrer", our own forms would send no Origin.
     "cross-origin-resource-policy": "same-origin",
@@ -21,43 +23,46 @@ _HEADERS = {
 }
 
 
-class Grant(NamedTuple):
-    """What the host has said of one request."""
+class Access(NamedTuple):
+    """What one request may do, according to the host app."""
 
-    may_look: bool
-    may_change: bool
-    fields: Mapping[str, str] = {}
+    can_read: bool
+    can_write: bool
+    csrf_fields: Mapping[str, str] = {}
 
     @classmethod
     def of(
-        cls, verdict: object, csrf: Callable[[Any], Mapping[str, str]] | None, request: object
+        cls, result: object, csrf: Callable[[Any], Mapping[str, str]] | None, request: object
     ) -> Self:
-        # Anything else, such as a method that was not called or a redirect, would be true by accident.
-        if not (isinstance(verdict, bool | None) or verdict == "read"):
-            raise ArgumentError(
-                f'auth must give True, False or "read", not a {type(verdict).__name__}.'
-            )
-        return cls(bool(verdict), verdict is True, csrf(request) if csrf and verdict else {})
+        """Return the access that a result of the `auth` function stands for."""
+        # Any other value, such as an uncalled method or a redirect, would be true by accident.
+        if not (isinstance(result, bool | None) or result == "read"):
+            kind = type(result).__name__
+            raise ArgumentError(f'auth must return True, False or "read", not a {kind}.')
+        fields = csrf(request) if csrf and result else {}
+        return cls(can_read=bool(result), can_write=result is True, csrf_fields=fields)
 
 
-class Guard:
-    """Passes a request on with its Grant in `scope["sidework.grant"]`, or refuses it."""
+class AuthMiddleware:
+    """Refuses a request, or passes it on with its `Access` in `scope["sidework.access"]`."""
 
     def __init__(
         self,
         inner: ASGIApp,
-        ask: Callable[[Scope], Awaitable[Grant]],
+        get_access: Callable[[Scope], Awaitable[Access]],
         password: str | None,
         read_only: bool,
     ) -> None:
-        self._inner, self._ask, self._read_only = inner, ask, read_only
+        self._inner = inner
+        self._get_access = get_access
+        self._read_only = read_only
         self._password = None if password is None else Password(password)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._inner(scope, receive, send)
         if scope["type"] != "http":
-            return await (self._inner if scope["type"] == "lifespan" else WebSocketClose())(
-                scope, receive, send
-            )
+            return await WebSocketClose()(scope, receive, send)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -66,21 +71,23 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        grant = await self._ask(scope)
-        grant = grant._replace(may_change=grant.may_change and not self._read_only)
-        answer = self._refusal(scope, grant) or self._inner
-        await answer({**scope, "sidework.grant": grant}, receive, send_with_headers)
+        access = await self._get_access(scope)
+        if self._read_only:
+            access = access._replace(can_write=False)
+        refusal = self._refusal(scope, access)
+        app = self._inner if refusal is None else refusal
+        await app({**scope, "sidework.access": access}, receive, send_with_headers)
 
-    def _refusal(self, scope: Scope, grant: Grant) -> Response | None:
+    def _refusal(self, scope: Scope, access: Access) -> Response | None:
         if self._password and (refusal := self._password.refusal(scope)):
             return refusal
-        if not grant.may_look:
+        if not access.can_read:
             return PlainTextResponse(
                 "You may not use this dashboard. If you have an account, sign in first.", 403
             )
         if scope["method"] in ("GET", "HEAD"):
             return None
-        if not grant.may_change:
+        if not access.can_write:
             return PlainTextResponse("This dashboard is read-only.", 403)
         if _is_cross_site(Headers(scope=scope)):
             return PlainTextResponse(
@@ -90,11 +97,14 @@ class Guard:
 
 
 def _is_cross_site(headers: Headers) -> bool:
-    """Browsers send one of these headers with every POST, and no page can forge them. So it takes no token."""
+    """Return whether another site made the request.
+
+    Browsers send `Sec-Fetch-Site` or `Origin` with every POST, and a page cannot forge either, so
+    no CSRF token is needed.
+    """
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = headers.get("origin")
-    return (
-        origin is not None
-        and origin.partition("://")[2].lower() != headers.get("host", "?").lower()
-    )
+    if origin is None:
+        return False
+    return origin.partition("://")[2].lower() != headers.get("host", "?").lower()

@@ -1,4 +1,4 @@
-"""Work that may take long, such as going through a million jobs."""
+"""Runs slow work, such as scanning a million jobs, in a thread while its page is streamed."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -10,38 +10,50 @@ from ..core.errors import Error
 
 T = TypeVar("T")
 
-PATIENCE = 1.0  # Seconds, after which the page is sent bit by bit, so that no proxy gives up on it.
+# A page whose work takes longer than this many seconds is streamed, so that no proxy times out.
+STREAM_AFTER = 1.0
 
 
 class Task(Generic[T]):
-    """Runs in a thread of its own, to its end even if the reader leaves. Making one waits a moment for that end."""
+    """Work that runs in its own thread, and finishes even if the client disconnects.
+
+    The constructor waits up to `STREAM_AFTER` seconds. If the work fails within that time, the
+    constructor raises its error, which can then still be shown on an error page.
+    """
 
     def __init__(self, work: Callable[[Progress], T]) -> None:
         self._future: Future[T] = Future()
         self._progress = 0, 0
-        threading.Thread(
+        thread = threading.Thread(
             target=self._run, args=(work,), name="sidework-web-task", daemon=True
-        ).start()
-        self.is_slow = not wait([self._future], PATIENCE).done
+        )
+        thread.start()
+        self.is_slow = not wait([self._future], STREAM_AFTER).done
         if not self.is_slow:
-            self._future.result()  # It can still have an error page of its own.
+            self._future.result()
 
     def progress(self) -> Iterator[tuple[int, int]]:
-        """How far it has got, twice a second until it has ended."""
+        """Yield `(done, total)` twice a second until the work has ended."""
         while not self._future.done():
             yield self._progress
             wait([self._future], 0.5)
 
     @property
     def error(self) -> str:
-        return str(error) if isinstance(error := self._future.exception(), Error) else ""
+        """The message of the sidework error that ended the work, or ""."""
+        error = self._future.exception()
+        return str(error) if isinstance(error, Error) else ""
 
     @property
     def result(self) -> T:
+        """What the work returned. Waits for it to end."""
         return self._future.result()
+
+    def _set_progress(self, done: int, total: int) -> None:
+        self._progress = done, total
 
     def _run(self, work: Callable[[Progress], T]) -> None:
         try:
-            self._future.set_result(work(lambda *progress: setattr(self, "_progress", progress)))
+            self._future.set_result(work(self._set_progress))
         except Exception as error:
             self._future.set_exception(error)

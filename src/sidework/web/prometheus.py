@@ -1,4 +1,4 @@
-"""`/metrics`. Every figure is read from Redis, so one dashboard speaks for all workers."""
+"""The Prometheus endpoint. Its values come from Redis, so one dashboard covers all workers."""
 
 from collections.abc import Iterator
 from itertools import accumulate
@@ -12,20 +12,21 @@ from starlette.responses import PlainTextResponse, Response
 
 from ..admin import BOUNDS, Admin
 from ..core.errors import Unavailable
-from .request import Visit
+from .request import PageRequest
 
 _EDGES = [*map(floatToGoString, BOUNDS), "+Inf"]  # type: ignore[no-untyped-call, unused-ignore]
 
 
-def metrics(visit: Visit) -> Response:
-    encode, kind = choose_encoder(visit.request.headers.get("accept", ""))
+def metrics(request: PageRequest) -> Response:
+    """Return the metrics, or status 503 if Redis is unavailable."""
+    encode, content_type = choose_encoder(request.http.headers.get("accept", ""))
     try:
-        return Response(encode(_Figures(visit.admin)), headers={"content-type": kind})
-    except Unavailable as error:  # Zeros would have an autoscaler stop the workers.
+        return Response(encode(_Collector(request.admin)), headers={"content-type": content_type})
+    except Unavailable as error:  # Reporting zeros could make an autoscaler stop the workers.
         return PlainTextResponse(str(error), 503)
 
 
-class _Figures(Collector):
+class _Collector(Collector):
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
 
@@ -35,38 +36,27 @@ class _Figures(Collector):
             ("size", "size", "Jobs in the queue."),
             ("latency_seconds", "latency", "How long the queue's next job has waited."),
             ("paused", "paused", "1 if the queue is paused."),
-            ("workers", "workers", "Processes that take jobs from the queue."),
+            ("workers", "workers", "Processes that fetch jobs from the queue."),
         ):
-            yield _gauge(
-                f"queue_{name}",
-                about,
-                "queue",
-                {each.name: getattr(each, field) for each in queues},
-            )
+            values = {queue.name: getattr(queue, field) for queue in queues}
+            yield _gauge(f"queue_{name}", about, "queue", values)
         yield _gauge("jobs", "Jobs in each state.", "state", dict(stats.states))
-        free = sum(
-            max(each.concurrency - each.busy, 0)
-            for each in self._admin.processes(jobs=False)
-            if each.taking
-        )
-        yield _gauge(
-            "slots",
-            "Slots that run a job, and that could.",
-            "state",
-            {"busy": stats.busy, "free": free},
-        )
+
+        active = [process for process in self._admin.processes(jobs=False) if process.taking]
+        free = sum(max(process.concurrency - process.busy, 0) for process in active)
+        yield _gauge("slots", "Busy and free slots.", "state", {"busy": stats.busy, "free": free})
         yield GaugeMetricFamily("sidework_processes", "Worker processes.", stats.processes)
-        yield CounterMetricFamily(
-            "sidework_processed", "Attempts that have ended.", stats.processed
-        )
-        yield CounterMetricFamily("sidework_failed", "Attempts that have failed.", stats.failed)
-        yield CounterMetricFamily(
-            "sidework_recovered", "Jobs taken back from workers that died.", stats.recovered
-        )
+
+        for name, about, count in (
+            ("processed", "Attempts that have ended.", stats.processed),
+            ("failed", "Attempts that have failed.", stats.failed),
+            ("recovered", "Jobs recovered from workers that died.", stats.recovered),
+        ):
+            yield CounterMetricFamily(f"sidework_{name}", about, count)
         yield from self._by_job()
 
     def _by_job(self) -> Iterator[Metric]:
-        # The label is not `job`, which Prometheus keeps for itself.
+        # The label is not `job`, which Prometheus reserves.
         processed = CounterMetricFamily(
             "sidework_job_processed", "A job's attempts.", labels=["name"]
         )
@@ -74,14 +64,13 @@ class _Figures(Collector):
             "sidework_job_failed", "A job's failed attempts.", labels=["name"]
         )
         times = HistogramMetricFamily(
-            "sidework_job_duration_seconds", "The times of its successes.", labels=["name"]
+            "sidework_job_duration_seconds", "Run times of successful attempts.", labels=["name"]
         )
         for job in self._admin.metrics(None):
             processed.add_metric([job.name], job.processed)
             failed.add_metric([job.name], job.failed)
-            times.add_metric(
-                [job.name], list(zip(_EDGES, accumulate(job.histogram), strict=True)), job.seconds
-            )
+            buckets = list(zip(_EDGES, accumulate(job.histogram), strict=True))
+            times.add_metric([job.name], buckets, job.seconds)
         yield from (processed, failed, times)
 
 

@@ -1,4 +1,4 @@
-"""The templates, the files beside them, and how values are written."""
+"""The Jinja environment, its filters, and the static files."""
 
 import hashlib
 import json
@@ -18,46 +18,54 @@ from ..core.naming import some
 from ..core.version import VERSION
 
 _HERE = Path(__file__).parent
-_KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_CONTENT_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class Asset(NamedTuple):
+    """A static file. `version` is a hash of it, which goes into its URL so that it is cached."""
+
     body: bytes
-    kind: str
+    content_type: str
     version: str
 
 
+def _load_asset(file: Path) -> Asset:
+    body = file.read_bytes()
+    version = hashlib.blake2b(body, digest_size=4).hexdigest()
+    return Asset(body, _CONTENT_TYPES[file.suffix], version)
+
+
 ASSETS = {
-    file.name: Asset(
-        body := file.read_bytes(),
-        _KINDS[file.suffix],
-        hashlib.blake2b(body, digest_size=4).hexdigest(),
-    )
+    file.name: _load_asset(file)
     for file in (_HERE / "static").iterdir()
-    if file.suffix in _KINDS
+    if file.suffix in _CONTENT_TYPES
 }
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
+    """Format a value as JSON, without escaping non-ASCII text."""
     return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 def named_arguments(job: Entry, parameters: list[str]) -> str:
-    """One to a line, by name where that is known."""
+    """Format a job's arguments one per line, with their names where those are known."""
     names = chain((name for name in parameters if not name.startswith("*")), repeat(""))
-    pairs = islice(chain(zip(names, job.args, strict=False), job.kwargs.items()), 50_000)
-    return "\n".join(f"{name} = " * bool(name) + as_json(value, 2) for name, value in pairs)
+    pairs = chain(zip(names, job.args, strict=False), job.kwargs.items())
+    lines = []
+    for name, value in islice(pairs, 50_000):
+        text = as_json(value, 2)
+        lines.append(f"{name} = {text}" if name else text)
+    return "\n".join(lines)
 
 
 def arguments(job: Entry) -> str:
-    """As in a call, on one line."""
-    return clip(
-        ", ".join([*map(as_json, job.args), *(f"{k}={as_json(v)}" for k, v in job.kwargs.items())]),
-        200,
-    )
+    """Format a job's arguments on one line, as in a function call."""
+    keywords = [f"{name}={as_json(value)}" for name, value in job.kwargs.items()]
+    return clip(", ".join([*map(as_json, job.args), *keywords]), 200)
 
 
 def compact(number: float) -> str:
+    """Format a number with three significant digits, such as "1.25M"."""
     for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= size * 0.9995:
             return f"{number / size:.3g}{suffix}"
@@ -65,19 +73,25 @@ def compact(number: float) -> str:
 
 
 def percent(part: float, whole: float) -> str:
+    """Format a share as a percentage. One above zero never shows as 0%."""
     share = 100 * part / whole if whole else 0
     return "<0.1%" if 0 < share < 0.1 else f"{share:.1f}".removesuffix(".0") + "%"
 
 
 def stamp(at: datetime, style: str = "full", text: str = "") -> Markup:
-    """The script writes it in the reader's zone: as the text, or for the style "title" as the tooltip."""
-    text = text or at.strftime("%H:%M UTC" if style == "clock" else "%Y-%m-%d %H:%M:%S UTC")
+    """Return a `<time>` element, which dashboard.js converts to the browser's time zone.
+
+    With the style "title", the text stays and only the tooltip shows the time.
+    """
+    if not text:
+        text = at.strftime("%H:%M UTC" if style == "clock" else "%Y-%m-%d %H:%M:%S UTC")
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
         at.isoformat(), style, text
     )
 
 
 def relative(at: datetime | None, past: str = "{} ago") -> str:
+    """Format a time as "in 5 min" or "2 h ago", with the exact time as a tooltip."""
     if at is None:
         return "—"
     ahead = at.timestamp() - time.time()

@@ -1,7 +1,6 @@
-"""The paths. A page's forms post to the page itself."""
+"""The dashboard's routes. Each page's forms post to the page itself."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -15,25 +14,27 @@ from starlette.routing import Route
 from ..admin import Admin
 from ..core.errors import Error, Unavailable
 from . import actions, jobs, prometheus, views
-from .charts import Pulse
+from .charts import RateSampler
 from .rendering import ASSETS
-from .request import LISTS, Visit
+from .request import LISTS, PageRequest
 
-View = Callable[[Visit], Response]
+View = Callable[[PageRequest], Response]
 
-_LARGEST_FORM = 2**20
+_MAX_FORM_BYTES = 2**20
 
 
-def pages(admin: Admin) -> Starlette:
+def create_app(admin: Admin) -> Starlette:
+    """Return the dashboard as a Starlette app, which expects `AuthMiddleware` in front of it."""
+    # The GET and POST handlers of each path.
     paths: dict[str, tuple[View, View | None]] = {
-        "/": (partial(views.overview, Pulse()), None),
+        "/": (partial(views.overview, RateSampler()), None),
         "/queues": (views.queues, actions.on_queue),
         "/busy": (views.busy, actions.on_processes),
         **{
-            path: (partial(jobs.listed, state), partial(actions.on_jobs, state))
+            path: (partial(jobs.job_list, state), partial(actions.on_jobs, state))
             for state, path in LISTS.items()
         },
-        "/job": (jobs.one, actions.on_job),
+        "/job": (jobs.job_details, actions.on_job),
         "/errors": (jobs.errors, None),
         "/batches": (views.batches, actions.on_batch),
         "/periodic": (views.periodic, actions.on_periodic),
@@ -42,54 +43,49 @@ def pages(admin: Admin) -> Starlette:
         "/metrics": (prometheus.metrics, None),
     }
 
-    def route(path: str, show: View, change: View | None) -> Route:
-        async def endpoint(request: Request) -> Response:
-            view, body = (
-                (change, await _body(request))
-                if change and request.method == "POST"
-                else (show, b"")
-            )
-            # In a thread, since a search or a long table would hold the host's event loop up.
-            return await run_in_threadpool(_answer, view, Visit(admin, request, path, body))
+    def route(path: str, get: View, post: View | None) -> Route:
+        async def endpoint(http: Request) -> Response:
+            view, body = get, b""
+            if post and http.method == "POST":
+                view, body = post, await _read_body(http)
+            # In a thread, because a search or a long table would block the host's event loop.
+            return await run_in_threadpool(_respond, view, PageRequest(admin, http, path, body))
 
-        return Route(path, endpoint, methods=["GET", "POST"] if change else ["GET"])
+        return Route(path, endpoint, methods=["GET", "POST"] if post else ["GET"])
 
-    def refuse(request: Request, error: Any) -> Response:
+    def handle_http_error(http: Request, error: Any) -> Response:
         text = "There is no such page." if error.status_code == 404 else f"{error.detail}."
-        response = Visit(admin, request, "").problem(error.status_code, "That did not work", text)
+        request = PageRequest(admin, http, "")
+        response = request.error_page(error.status_code, "That did not work", text)
         response.headers.update(error.headers or {})
         return response
 
-    routes = [
-        Route("/static/{name}", _asset),
-        *(route(path, *pair) for path, pair in paths.items()),
-    ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+    routes = [Route("/static/{name}", _asset)]
+    routes += [route(path, get, post) for path, (get, post) in paths.items()]
+    return Starlette(routes=routes, exception_handlers={HTTPException: handle_http_error})
 
 
-def _answer(view: View, visit: Visit) -> Response:
+def _respond(view: View, request: PageRequest) -> Response:
     try:
-        return view(visit)
+        return view(request)
     except Unavailable as error:
-        return visit.problem(503, "Redis is away", str(error))
+        return request.error_page(503, "Redis is unavailable", str(error))
     except Error as error:
-        return visit.problem(400, "That did not work", str(error))
+        return request.error_page(400, "That did not work", str(error))
 
 
-async def _body(request: Request) -> bytes:
+async def _read_body(http: Request) -> bytes:
     body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _LARGEST_FORM:
+    async for chunk in http.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
             raise HTTPException(413)
     return body
 
 
-async def _asset(request: Request) -> Response:
-    with suppress(KeyError):
-        asset = ASSETS[request.path_params["name"]]
-        return Response(
-            asset.body,
-            headers={"cache-control": "private, max-age=31536000"},
-            media_type=asset.kind,
-        )
-    raise HTTPException(404)
+async def _asset(http: Request) -> Response:
+    asset = ASSETS.get(http.path_params["name"])
+    if asset is None:
+        raise HTTPException(404)
+    headers = {"cache-control": "private, max-age=31536000"}
+    return Response(asset.body, headers=headers, media_type=asset.content_type)

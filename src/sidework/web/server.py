@@ -1,4 +1,4 @@
-"""The dashboard on a port of its own, for `sidework web` and `sidework dev`."""
+"""Serves the dashboard on its own port, for `sidework web` and `sidework dev`."""
 
 import ipaddress
 import socket
@@ -16,7 +16,11 @@ with extra("web", "The dashboard"):
 
 
 class Server:
-    """Making one takes the port. With no password, it serves this machine alone."""
+    """An HTTP server for the dashboard. The constructor binds the port.
+
+    Without a password, it listens only on a loopback address, and accepts only the host names
+    `localhost`, that address and `names`.
+    """
 
     def __init__(
         self,
@@ -28,13 +32,12 @@ class Server:
         names: Sequence[str] = (),
     ) -> None:
         try:
-            family, *_, address = min(
-                socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)
-            )
+            addresses = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM)
+            family, *_, address = min(addresses)  # IPv4 sorts first.
             if password is None and not ipaddress.ip_address(address[0]).is_loopback:
                 raise ArgumentError(
-                    f"On {host}, other machines could see and delete jobs. Set SIDEWORK_WEB_PASSWORD, "
-                    "or leave --host out."
+                    f"On {host}, other machines could see and delete jobs. "
+                    "Set SIDEWORK_WEB_PASSWORD, or leave --host out."
                 )
             app = asgi(admin, auth=lambda _: True, password=password, read_only=read_only)
             self._socket = socket.create_server(address, family=family)
@@ -42,9 +45,8 @@ class Server:
             raise Error(f"Cannot listen on {host}, port {port}: {error}. Choose another.") from None
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else str(address[0])
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}/"
-        if (
-            password is None
-        ):  # Any site can point a name of its own at this machine, and would then be same-origin.
+        if password is None:
+            # Any site can point its own name at this machine, and would then be same-origin.
             app = TrustedHostMiddleware(app, ["localhost", shown, *names], www_redirect=False)
         config = uvicorn.Config(
             app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=2
@@ -57,6 +59,7 @@ class Server:
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
+        """Serve in a thread for the duration of a `with` block."""
         thread = threading.Thread(target=self.run, name="sidework-web", daemon=True)
         thread.start()
         try:

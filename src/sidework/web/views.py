@@ -1,91 +1,108 @@
-"""The pages that list no jobs of a state."""
+"""The pages for the overview, queues, workers, batches, periodic calls, limits and performance."""
+
+from typing import NamedTuple
 
 from starlette.responses import Response
 
-from .charts import Chart, Point, Pulse
-from .request import PAGE, Visit
+from .charts import Chart, Point, RateSampler
+from .request import PAGE_SIZE, PageRequest
 
 _SPANS = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
-_ROWS = 100  # Of a table whose rows are small.
+_ROWS = 100  # The page size of a table with short rows.
 
 
-def overview(pulse: Pulse, visit: Visit) -> Response:
-    admin = visit.admin
-    stats, days, lines = admin.stats(), admin.history(30), admin.queues()
-    return visit.page(
+class Window(NamedTuple):
+    """The part of a list that one page shows."""
+
+    start: int
+    size: int
+    total: int
+
+
+def overview(sampler: RateSampler, request: PageRequest) -> Response:
+    """Show the totals, the throughput charts and the slowest queues."""
+    admin = request.admin
+    stats, days, all_queues = admin.stats(), admin.history(30), admin.queues()
+    month = [Point(f"{day.date.day} {day.date:%b}", day.processed, day.failed) for day in days]
+    return request.render(
         "overview.html",
         stats=stats,
-        live=pulse.chart(stats),
+        live=sampler.chart(stats),
         days=days,
-        month=Chart(
-            [Point(f"{day.date.day} {day.date:%b}", day.processed, day.failed) for day in days]
-        ),
-        queues=sorted(lines, key=lambda queue: (-queue.latency, -queue.size))[:8],
-        unserved=[queue for queue in lines if queue.size and not queue.workers],
+        month=Chart(month),
+        queues=sorted(all_queues, key=lambda queue: (-queue.latency, -queue.size))[:8],
+        unserved=[queue for queue in all_queues if queue.size and not queue.workers],
     )
 
 
-def queues(visit: Visit) -> Response:
-    text, now = visit.query.get("q", "").lower(), visit.admin.now()
-    found = [queue for queue in visit.admin.queues() if text in queue.name.lower()]
-    start = visit.number("from")
-    return visit.page(
-        "queues.html",
-        now=now,
-        queues=found[start : start + _ROWS],
-        window=(start, _ROWS, len(found)),
-    )
+def queues(request: PageRequest) -> Response:
+    """Show the queues."""
+    search = request.query.get("q", "").lower()
+    now = request.admin.now()
+    found = [queue for queue in request.admin.queues() if search in queue.name.lower()]
+    start = request.number("from")
+    window = Window(start, _ROWS, len(found))
+    shown = found[start : start + _ROWS]
+    return request.render("queues.html", now=now, queues=shown, window=window)
 
 
-def busy(visit: Visit) -> Response:
-    text, start = visit.query.get("q", "").lower(), visit.number("from")
-    fleet = visit.admin.processes(jobs=False)
+def busy(request: PageRequest) -> Response:
+    """Show the worker processes and their running jobs."""
+    search = request.query.get("q", "").lower()
+    start = request.number("from")
+    registered = request.admin.processes(jobs=False)
     found = [
-        each for each in fleet if text in " ".join([each.identity, each.tag, *each.queues]).lower()
+        process.identity
+        for process in registered
+        if search in " ".join([process.identity, process.tag, *process.queues]).lower()
     ]
-    processes = visit.admin.processes(only={each.identity for each in found[start : start + PAGE]})
-    running = sorted(
-        (job for each in processes for job in each.jobs), key=lambda job: (job.at is None, job.at)
-    )
-    window = start, PAGE, len(found)
-    everyone = [each.identity for each in fleet if each.ours]
-    return visit.page(
+    processes = request.admin.processes(only=set(found[start : start + PAGE_SIZE]))
+    running = [job for process in processes for job in process.jobs]
+    running.sort(key=lambda job: (job.at is None, job.at))
+    return request.render(
         "busy.html",
-        everyone=everyone,
+        everyone=[process.identity for process in registered if process.ours],
         processes=processes,
         jobs=running[:_ROWS],
         running=len(running),
-        window=window,
+        window=Window(start, PAGE_SIZE, len(found)),
     )
 
 
-def batches(visit: Visit) -> Response:
-    if id := visit.query.get("id"):
-        return visit.page("batches.html", batches=[visit.admin.batch(id)], window=None)
-    found = visit.admin.batches(PAGE, start := visit.number("from"))
-    return visit.page("batches.html", batches=found.entries, window=(start, PAGE, found.total))
+def batches(request: PageRequest) -> Response:
+    """Show the batches that have not ended, or the one that the query names."""
+    if id := request.query.get("id"):
+        return request.render("batches.html", batches=[request.admin.batch(id)], window=None)
+    start = request.number("from")
+    found = request.admin.batches(PAGE_SIZE, start)
+    window = Window(start, PAGE_SIZE, found.total)
+    return request.render("batches.html", batches=found.entries, window=window)
 
 
-def periodic(visit: Visit) -> Response:
-    calls, start = visit.admin.periodic(), visit.number("from")
-    return visit.page(
-        "periodic.html", calls=calls[start : start + _ROWS], window=(start, _ROWS, len(calls))
-    )
+def periodic(request: PageRequest) -> Response:
+    """Show the periodic calls."""
+    calls = request.admin.periodic()
+    start = request.number("from")
+    window = Window(start, _ROWS, len(calls))
+    return request.render("periodic.html", calls=calls[start : start + _ROWS], window=window)
 
 
-def limits(visit: Visit) -> Response:
-    return visit.page("limits.html", limits=visit.admin.limits(), locks=visit.admin.locks(PAGE))
+def limits(request: PageRequest) -> Response:
+    """Show the limits, and the jobs that hold a unique key."""
+    admin = request.admin
+    return request.render("limits.html", limits=admin.limits(), locks=admin.locks(PAGE_SIZE))
 
 
-def performance(visit: Visit) -> Response:
-    last, start = visit.choice("last", _SPANS), visit.number("from")
-    trend = visit.admin.trend(last, name=visit.query.get("name") or None)
-    return visit.page(
+def performance(request: PageRequest) -> Response:
+    """Show the throughput and run times of each job."""
+    last, start = request.choice("last", _SPANS), request.number("from")
+    trend = request.admin.trend(last, name=request.query.get("name") or None)
+    return request.render(
         "performance.html",
         spans=_SPANS,
         last=last,
         trend=trend,
         chart=Chart([Point("", processed, failed) for _, processed, failed in trend.counts]),
         jobs=trend.jobs[start : start + _ROWS],
-        window=(start, _ROWS, len(trend.jobs)),
+        window=Window(start, _ROWS, len(trend.jobs)),
     )
