@@ -14,7 +14,7 @@ _NEVER = 1e6  # Seconds.
 class Hand:
     def __init__(self, app, name, alone=False):
         self._app, self._store, self.name = app, app.producer.store, name
-        settings = Settings(queues=dict.fromkeys(QUEUES, 1), alone=alone)
+        settings = Settings(queues=dict.fromkeys(QUEUES, 1), isolated=alone)
         self.session = WorkerSession(
             self._store, self._store.keys, WorkerInfo(name, app.producer), settings
         )
@@ -69,7 +69,7 @@ class Hand:
 
 def _move(raw, state):
     if state == "running":
-        return Move(state, notes={"state": {"version": 1, "cursors": ["c", "1"], "steps": []}})
+        return Move(state, updates={"state": {"version": 1, "cursors": ["c", "1"], "steps": []}})
     if state in ("retrying", "dead"):
         return Move(
             state, Fields(raw).rewrite({"retry_count": Fields(raw).failures}), _NEVER, failed=True

@@ -144,7 +144,7 @@ def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
         (LARGE.encode(), Move("unstarted")),
         (LARGE.encode(), Move("succeeded")),
         (b"x", Move("retrying", LARGE.encode())),
-        (b"x", Move("succeeded", notes={"result": LARGE})),
+        (b"x", Move("succeeded", updates={"result": LARGE})),
     ],
     ids=["requeue", "tied", "rewritten", "result"],
 )

@@ -10,28 +10,7 @@ from . import transactions
 from .definition import Definition
 from .errors import Interrupted
 from .payload import Payload
-
-# Where a move takes a job. Four of these need a word:
-# - "running" leaves the job where it is, and only stores the updates of its features.
-# - "queued" is the front of the job's own queue.
-# - "unstarted" is the same, for a job that is requeued without having started.
-# - "waiting" is the same too, unless a feature holds the job.
-State = Literal[
-    "running",
-    "queued",
-    "unstarted",
-    "waiting",
-    "scheduled",
-    "retrying",
-    "dead",
-    "succeeded",
-    "cancelled",
-    "expired",
-    "discarded",
-    "moved",
-]
-# The states after which nothing is left of the job under this claim.
-GONE = ("succeeded", "cancelled", "expired", "discarded", "moved")
+from .states import State
 
 
 class FeatureState(Protocol):
@@ -54,10 +33,10 @@ class Move(msgspec.Struct, gc=False):
     raw: bytes = b""  # The payload to store there, if it has changed.
     delay: float = 0.0  # Seconds until a scheduled or retrying job is due.
     failed: bool = False  # Whether the attempt counts as a failure.
-    notes: dict[str, Any] | None = None  # The updates of its features, by kind of tie.
+    updates: dict[str, Any] | None = None  # The updates of its features, by kind of tie.
 
 
-PUT_BACK = Move("unstarted")
+REQUEUE_UNSTARTED = Move("unstarted")
 SUCCEEDED = Move("succeeded")
 
 # Why a running job is being stopped. "fenced" means that its worker has lost the claim.
@@ -127,15 +106,15 @@ class Run(msgspec.Struct, eq=False):
         # A new dict, because the fetcher may be iterating over the old one.
         self.feature_states = {**(self.feature_states or {}), kind: feature_state}
 
-    def notes(self, final: bool) -> dict[str, Any]:
+    def updates(self, final: bool) -> dict[str, Any]:
         """Return the updates that the run's features have to store, by kind of tie."""
-        notes = {}
+        updates = {}
         for kind, feature_state in (self.feature_states or {}).items():
-            if (note := feature_state.note(self, final)) is not None:
-                notes[kind] = note
-        if notes and b'"jid"' not in self.raw:
-            notes["jid"] = self.payload.jid  # Another client may have pushed the job without one.
-        return notes
+            if (update := feature_state.note(self, final)) is not None:
+                updates[kind] = update
+        if updates and b'"jid"' not in self.raw:
+            updates["jid"] = self.payload.jid  # Another client may have pushed the job without one.
+        return updates
 
     def close_sessions(self) -> None:
         """Roll back what the job or its hooks have left in a `scoped_session`."""
@@ -181,7 +160,7 @@ class WorkerInfo:
         self._next_serial = 1
         self.stopping = False  # Whether it takes no more jobs, for whatever reason.
         # Whether it was told to stop. If it dies after that, its jobs are not charged a crash.
-        self.excused = False
+        self.stop_requested = False
         self.clock_offset = time.time() - time.monotonic()
         transactions.prepare()
 
@@ -194,7 +173,7 @@ class WorkerInfo:
         self.clock_offset = now - time.monotonic()
 
     def reserve_serials(self, count: int) -> int:
-        """Returns the first of `count` new serials. Claim numbers are made from them.
+        """Return the first of `count` new serials. Claim numbers are made from them.
 
         All shards draw on the same serials, so no two claims of a worker have the same number.
         """

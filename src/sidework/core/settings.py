@@ -34,7 +34,8 @@ class Settings(msgspec.Struct, frozen=True):
     tag: str = ""
     idle_exit: float | None = None  # Seconds without a job after which the worker stops.
     # Whether it runs only quarantined jobs, which may have killed a worker, and one at a time.
-    alone: bool = False
+    # A running 0.1.0 supervisor passes it to the workers that it starts under the old name.
+    isolated: bool = msgspec.field(default=False, name="alone")
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -62,9 +63,9 @@ class Settings(msgspec.Struct, frozen=True):
             idle_exit=None if idle_exit is None else seconds("idle_exit", idle_exit),
         )
 
-    def for_suspects(self) -> "Settings":
+    def for_isolated_worker(self) -> "Settings":
         """Return the settings of the isolated worker that runs this one's quarantined jobs."""
-        return msgspec.structs.replace(self, concurrency=1, idle_exit=0.0, alone=True)
+        return msgspec.structs.replace(self, concurrency=1, idle_exit=0.0, isolated=True)
 
 
 def weights(queues: Queues) -> dict[str, int]:

@@ -207,7 +207,7 @@ class BlockingFetch:
 
     def _new_waits(self) -> list[_QueueWait]:
         session = self._session
-        if session.alone:
+        if session.isolated:
             return []
         waits = [_QueueWait(index) for index in range(session.watched)]
         if session.watched < len(session.queues):

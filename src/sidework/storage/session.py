@@ -106,7 +106,7 @@ class WorkerSession:
         self.store = store
         self.keys = keys
         self.worker = worker
-        self.alone = settings.alone
+        self.isolated = settings.isolated
         self.queues = list(settings.queues)
         self.paused: list[int] = []  # Indexes into `queues`.
         # This many queues have a blocking connection each. The rest share one.
@@ -182,8 +182,8 @@ class WorkerSession:
                 _REGISTER,
                 held=list(held),
                 grace=grace,
-                stopping=self.worker.excused,
-                alone=self.alone,
+                stopping=self.worker.stop_requested,
+                alone=self.isolated,
                 blame=count_crash,
             )
         self._set_clock(float(now))
@@ -221,12 +221,12 @@ class WorkerSession:
         tied_acks = [claim for claim, move in moves if move.state == "succeeded"]
         if tied_acks:
             request.tied_acks = len(tied_acks)
-            notes = [move.notes or False for _, move in moves if move.state == "succeeded"]
+            notes = [move.updates or False for _, move in moves if move.state == "succeeded"]
             request.notes = notes if any(notes) else None
             acks = tied_acks + acks
             moves = [(claim, move) for claim, move in moves if move.state != "succeeded"]
         request.moves = [
-            (claim, move.state, move.delay, move.failed, move.notes or False)
+            (claim, move.state, move.delay, move.failed, move.updates or False)
             for claim, move in moves
         ]
         payloads = [move.raw for _, move in moves]
@@ -270,7 +270,7 @@ class WorkerSession:
             want=want,
             free=free,
             budgets=budgets,
-            alone=self.alone,
+            alone=self.isolated,
             woken_by=woken_by,
         )
         if want:

@@ -45,7 +45,7 @@ class Child:
         self.failure: str | None = None  # Why it could not start or could not continue.
 
         # Its place in the pool.
-        self.in_pool = not config.settings.alone  # Whether it counts toward the pool's size.
+        self.in_pool = not config.settings.isolated  # Whether it counts toward the pool's size.
         self.outdated = False  # Whether it is to be replaced once a successor is ready.
 
         # The state of the process.

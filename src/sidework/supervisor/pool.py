@@ -100,7 +100,7 @@ class Pool:
             return
         if self.state is PoolState.WORKING:
             self._replace_outdated()
-            has_isolated_worker = any(child.settings.alone for child in self.children.values())
+            has_isolated_worker = any(child.settings.isolated for child in self.children.values())
             if self._needs_isolated_worker and not has_isolated_worker:
                 self._needs_isolated_worker = False
                 self._start_worker(isolated=True)
@@ -137,7 +137,7 @@ class Pool:
 
         if died_at_work:
             log.error("%s", child.exit_reason())
-            if child.settings.alone:
+            if child.settings.isolated:
                 self.request_isolated_worker()  # More quarantined jobs may be waiting.
             elif self.state is not PoolState.STOPPING:
                 self._backoff.record_death(age=monotonic() - child.started_at)
@@ -186,7 +186,7 @@ class Pool:
             return
         settings = self._config.settings
         if isolated:
-            settings = settings.for_suspects()
+            settings = settings.for_isolated_worker()
         config = msgspec.structs.replace(
             self._config, settings=settings, wait_for_redis=self._booted
         )

@@ -9,7 +9,7 @@ from ..app import App
 from ..core.errors import ArgumentError, suggest
 from ..core.key_functions import arguments_by_name
 from ..core.options import Duration, moment, seconds
-from ..core.run import State
+from ..core.states import State
 from ..enqueue.call import Call
 from ..job import Job
 from .record import Record, written

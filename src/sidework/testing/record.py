@@ -11,7 +11,7 @@ from ..core.definition import Definition
 from ..core.errors import UnknownJob
 from ..core.key_functions import arguments_by_name
 from ..core.payload import Fields, Payload, parse
-from ..core.run import State
+from ..core.states import State
 
 
 class Record:

@@ -141,7 +141,7 @@ class _EmbeddedRuntime(Runtime):
     """
 
     def __init__(self, app: App, settings: Settings) -> None:
-        self.runs_hooks = not settings.alone
+        self.runs_hooks = not settings.isolated
         self.loop: EventLoop | None = None  # Replaces the launcher's own, if it is set.
         self.ended: Future[None] = Future()
         self._app = app
@@ -197,7 +197,7 @@ class _EmbeddedRuntime(Runtime):
         elif event is Event.JOBS_QUARANTINED:
             self._start_isolated(self._launcher)
         elif event is Event.ENDING and self._isolated is not None:
-            if self._launcher.worker.excused:  # The command may have come through Redis.
+            if self._launcher.worker.stop_requested:  # The command may have come through Redis.
                 self._isolated.send(Command.STOP)
             self._isolated.ended.result()
 
@@ -214,7 +214,7 @@ class _EmbeddedRuntime(Runtime):
 
     def _start_isolated(self, launcher: Launcher) -> None:
         if self._isolated is None or self._isolated.ended.done():
-            self._isolated = _EmbeddedRuntime(self._app, launcher.settings.for_suspects())
+            self._isolated = _EmbeddedRuntime(self._app, launcher.settings.for_isolated_worker())
             self._isolated._commands = self._commands[:]
             self._isolated.loop = EventLoop(launcher.loop.get())
             self._isolated._start_thread()

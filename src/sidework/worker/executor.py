@@ -68,9 +68,7 @@ class Executor:
         try:
             if (preparation := _begin(self._app, run)) is not None:
                 run.worker.store.run(preparation)
-            if not self._middleware:
-                result = self._call(run)
-            else:
+            if self._middleware:
                 with MiddlewareChain(self._middleware, Context(run)) as chain:
                     if chain.open:
                         try:
@@ -80,6 +78,13 @@ class Executor:
                             variables = contextvars.copy_context()
                             raise
                 result = chain.result
+            elif run.job.options.timeout is not None:
+                result = self._call(run)
+            else:
+                # What `_call` does, without the cost of one more call for every plain job.
+                result = run.job.fn(*run.args, **run.kwargs)
+                if result is not None:
+                    result = _checked(run, self._loop.resolve(result))
             _succeed(run, result)
         except BaseException as error:
             if failure := _fail(self._app, run, error, variables):
@@ -94,12 +99,7 @@ class Executor:
         try:
             if (preparation := _begin(self._app, run)) is not None:
                 await run.worker.store.arun(preparation)
-            if not self._middleware and run.job.options.timeout is None:
-                # What `_acall` does, without the cost of one more coroutine.
-                result = await run.job.fn(*run.args, **run.kwargs)
-                if result is not None:
-                    result = _checked(run, await awaited(result))
-            else:
+            if self._middleware:
                 with MiddlewareChain(self._middleware, Context(run)) as chain:
                     if chain.open:
                         try:
@@ -108,6 +108,12 @@ class Executor:
                             variables = contextvars.copy_context()
                             raise
                 result = chain.result
+            elif run.job.options.timeout is not None:
+                result = await self._acall(run)
+            else:
+                result = await run.job.fn(*run.args, **run.kwargs)
+                if result is not None:
+                    result = _checked(run, await awaited(result))
             _succeed(run, result)
         except BaseException as error:
             if failure := _fail(self._app, run, error, variables):
@@ -294,10 +300,10 @@ def _move_after_error(run: Run, cause: Cause) -> Move:
 def _set_move(run: Run, move: Move) -> Move:
     """Set and return the run's move, with the last updates of its features added."""
     run.move = move
-    if run.feature_states and (notes := run.notes(final=True)):
-        if move.notes:
-            notes |= move.notes
-        move = run.move = Move(move.state, move.raw, move.delay, move.failed, notes)
+    if run.feature_states and (updates := run.updates(final=True)):
+        if move.updates:
+            updates |= move.updates
+        move = run.move = Move(move.state, move.raw, move.delay, move.failed, updates)
     return move
 
 

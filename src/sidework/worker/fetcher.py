@@ -205,7 +205,7 @@ class Fetcher:
         if mode is FetchMode.QUIET or (is_busy and now < self._claims_paused_until):
             return 0
         wanted = self._buffer.wanted(now)
-        if self._settings.alone:
+        if self._settings.isolated:
             # A death that no supervisor sees counts against every job that this worker holds.
             return 0 if is_busy else min(wanted, 1)
         return wanted

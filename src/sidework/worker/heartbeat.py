@@ -104,7 +104,7 @@ class Heartbeat:
         for signal in reply.signals:
             if signal in _COMMANDS_BY_SIGNAL:
                 self._emit(RemoteCommand(_COMMANDS_BY_SIGNAL[signal]))
-        if reply.suspects and not quiet and not session.alone:
+        if reply.suspects and not quiet and not session.isolated:
             self._emit(FetchEvent.JOBS_QUARANTINED)
         return reply
 
@@ -127,13 +127,13 @@ class Heartbeat:
             observer.flush(self._session)
 
     def _run_services(self) -> None:
-        if not self._session.alone:
+        if not self._session.isolated:
             self._services.step()
 
     def _promotion_time(self, next_job_due: float | None) -> float:
         """Returns when to call `promote`, given when a job is next due by the shard's clock."""
         due = math.inf if next_job_due is None else next_job_due
-        if not self._session.alone:
+        if not self._session.isolated:
             due = min(due, self._services.due)
         wait = due - self._session.now()
         if wait > 0:

@@ -244,7 +244,7 @@ class Launcher:
 
     def _obey(self, command: Command) -> None:
         if command in (Command.QUIET, Command.STOP, Command.STOP_NOW):
-            self.worker.excused = True
+            self.worker.stop_requested = True
         match command:
             case Command.QUIET:
                 self._quiet()
@@ -269,8 +269,8 @@ class Launcher:
         if len(names) > _MAX_QUEUES_LOGGED:
             queues += f" and {len(names) - _MAX_QUEUES_LOGGED} more"
         capacity = f"{settings.concurrency} slots"
-        if settings.alone:
-            capacity = "running suspects one at a time"
+        if settings.isolated:
+            capacity = "running quarantined jobs one at a time"
         log.info("Ready: %s on %s, queues: %s", capacity, self.worker.store.address, queues)
 
     def _drain(self) -> None:

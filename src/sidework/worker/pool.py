@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cache
 from time import monotonic
 
 from ..app import App
@@ -62,7 +61,7 @@ class SlotPool:
         self._log_shortage_at = 0.0
         executor = Executor(app, shared, loop)
         self._runners = [kind(self, executor, shared, loop) for kind in KINDS]
-        self._runner_for = cache(self._choose_runner)
+        self._runner_of: dict[Definition, Runner] = {}
 
     def running(self) -> list[Run]:
         """Return the runs that hold a slot."""
@@ -239,8 +238,12 @@ class SlotPool:
         except Exception:
             log_error("A job in the queue %s could not be read", queue)
             payload, job = NO_PAYLOAD, NO_JOB
+        try:
+            runner = self._runner_of[job]
+        except KeyError:
+            runner = self._runner_of[job] = self._choose_runner(job)
         # By position, because keywords are slower and this runs for every job.
-        run = Run(claim, raw, queue, shard, payload, job, self._worker, slot, self._runner_for(job))
+        run = Run(claim, raw, queue, shard, payload, job, self._worker, slot, runner)
         self._runs[slot] = run
         return run
 

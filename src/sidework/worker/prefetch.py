@@ -104,9 +104,9 @@ class PrefetchBuffer:
         """Pass the new cursors and progress of running jobs to their shards."""
         for run in self._pool.running():
             if run.feature_states and run.move is None:
-                notes = run.notes(final=False)
-                if notes:
-                    self._owners[run.shard].add_move(run.claim, Move("running", notes=notes))
+                updates = run.updates(final=False)
+                if updates:
+                    self._owners[run.shard].add_move(run.claim, Move("running", updates=updates))
 
     def waiting_since(self) -> float | None:
         """Returns when the oldest job that waits for a slot arrived, or None if none waits."""

@@ -9,7 +9,7 @@ import msgspec
 
 from ..core.errors import Unavailable
 from ..core.logs import log
-from ..core.run import PUT_BACK, Move, Run
+from ..core.run import REQUEUE_UNSTARTED, Move, Run
 from ..storage.blocking import BlockingFetch, BlockingFetchLost, Source, Waiter
 from ..storage.claims import Claim, ClaimedJobs
 from ..storage.client.url import Node
@@ -307,7 +307,7 @@ class ShardSession:
 
     def requeue(self, claim: int, queue: str) -> None:
         """Return a job that has not started to the front of its queue."""
-        self._in_flight.add_move(claim, PUT_BACK)
+        self._in_flight.add_move(claim, REQUEUE_UNSTARTED)
         self.has_jobs = True
         if self._drain_budgets is not None:
             self._drain_budgets[queue] += 1
@@ -327,7 +327,7 @@ class ShardSession:
 
     def confirm_idle(self) -> bool:
         """Ask Redis whether the shard has nothing left that this worker could run now."""
-        reply = self._beat(leaving=not self._session.alone)
+        reply = self._beat(leaving=not self._session.isolated)
         is_promotion_due = self._heartbeat.promote_at <= monotonic()
         may_get_jobs = is_promotion_due or reply.missing or reply.unfinished
         return not (self._reports_jobs(reply) or may_get_jobs)
@@ -344,7 +344,7 @@ class ShardSession:
         return reply
 
     def _reports_jobs(self, reply: HeartbeatReply) -> bool:
-        return reply.suspects > 0 if self._session.alone else any(reply.lengths)
+        return reply.suspects > 0 if self._session.isolated else any(reply.lengths)
 
 
 # The limits on the work that one exchange's outcomes cause in Redis, in bytes.
@@ -412,8 +412,8 @@ class InFlight:
             room -= sizes.get(claim, 0)
             if move.state != "succeeded":
                 room -= _MOVE_COST + len(move.raw)
-            if move.notes:
-                room -= len(msgspec.json.encode(move.notes))
+            if move.updates:
+                room -= len(msgspec.json.encode(move.updates))
             if room <= 0:
                 del moves[index + 1 :]
                 break

@@ -61,7 +61,7 @@ class Limits(Feature):
         tie = {**tie, "by_worker": names}
         # A job with saved progress has to stay on the shard that holds the progress.
         if run.shard is run.worker.store.keys or has_begun(run):
-            raise Skipped(Move("waiting", notes={KIND: tie, "jid": str(run.payload.jid)}))
+            raise Skipped(Move("waiting", updates={KIND: tie, "jid": str(run.payload.jid)}))
         return _move_to_first_shard(run, tie)
 
     def services(self, app: Registry, session: Session, identity: str) -> Iterable[Service]:

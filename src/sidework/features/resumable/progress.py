@@ -11,7 +11,8 @@ import msgspec
 
 from ...core import transactions
 from ...core.errors import Unavailable
-from ...core.run import GONE, Run
+from ...core.run import Run
+from ...core.states import GONE
 from ...core.transactions import Transaction
 from ...storage.features import resumable
 from ...storage.plans import Plan
@@ -188,7 +189,7 @@ class SavedProgress:
             with self._lock:
                 self.version += 1
                 self._saving = steps
-                notes = run.notes(final=True)
+                notes = run.updates(final=True)
                 self._saving = {}
             try:
                 outcome = yield from resumable.save(

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...core.run import GONE
+from ...core.states import GONE
 from ..record import Record
 
 _NOT_OPEN = "The batch is not open. Add to it inside its `with` block, or from one of its members."

@@ -13,7 +13,8 @@ import msgspec
 
 from ...core.definition import Definition
 from ...core.payload import Route
-from ...core.run import GONE, Run, State
+from ...core.run import Run
+from ...core.states import GONE, State
 from ...storage.rejections import DUPLICATE_TEXT
 from ..record import Record
 from .batches import Batches
@@ -79,7 +80,7 @@ class Memory:
         if (move := run.move) is None:
             return self.move(record, "succeeded")
         record.raw = move.raw or record.raw
-        self.note(record, move.notes or {})
+        self.note(record, move.updates or {})
         timed = move.state in ("scheduled", "retrying")
         self.move(
             record,
