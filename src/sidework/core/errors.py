@@ -43,13 +43,10 @@ class Unavailable(Error):
     ) -> None:
         super().__init__(*args)
         self.reason = reason
+        # Whether the right server gave no answer, so that a later try or another node may succeed.
+        self.is_unreachable = reason in ("unreachable", "timed_out", "redirected", "local_shortage")
         # If Redis was unreachable: whether it may have run the command all the same.
         self.may_have_run = may_have_run
-
-    @property
-    def is_unreachable(self) -> bool:
-        # True if the right server gave no answer, so that a later try or another node may succeed.
-        return self.reason in ("unreachable", "timed_out", "redirected", "local_shortage")
 
 
 class JobTimeout(Error):
