@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from .core.errors import GiveUp as GiveUp
     from .core.errors import JobFailed as JobFailed
     from .core.errors import JobTimeout as JobTimeout
-    from .core.errors import Snooze as Snooze
     from .core.errors import Unavailable as Unavailable
     from .core.errors import UnknownJob as UnknownJob
     from .core.errors import WorkerLost as WorkerLost
+    from .core.snooze import Snooze as Snooze
     from .enqueue.call import Call as Call
     from .enqueue.handle import Handle as Handle
     from .enqueue.outgoing import Outgoing as Outgoing
@@ -44,7 +44,7 @@ else:
         "JobTimeout": "core.errors",
         "Outgoing": "enqueue.outgoing",
         "Rate": "features.limits.definition",
-        "Snooze": "core.errors",
+        "Snooze": "core.snooze",
         "Unavailable": "core.errors",
         "Unique": "features.unique",
         "UnknownJob": "core.errors",

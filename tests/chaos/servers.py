@@ -4,14 +4,14 @@ import os
 import signal
 import time
 
-from sidework.storage.client.shards import BASE, shard
+from sidework.storage.client.shards import MIN_SHARDS, shard
 from tests.support.topologies import ClusterGroup, Group, SentinelGroup
 
 # Redis writes to its log before it replies, so only a crash of the machine could lose a write.
 _APPEND_ONLY = ("--appendonly", "yes", "--appendfsync", "no")
 _DOWN_AFTER = 3.0  # Seconds of silence that start a failover.
 _FOLLOW = 3.0  # Clients follow a promotion within this time.
-_SHARDS = [shard(index).prefix for index in range(BASE)]
+_SHARDS = [shard(index).prefix for index in range(MIN_SHARDS)]
 
 
 class Servers:

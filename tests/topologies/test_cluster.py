@@ -9,7 +9,7 @@ import pytest
 
 import sidework
 from sidework import Worker
-from sidework.storage.client.shards import BASE, MOST, SLOTS, shard, slot_of
+from sidework.storage.client.shards import MAX_SHARDS, MIN_SHARDS, SLOTS, shard, slot_of
 from tests.support import wait_until
 from tests.support.topologies import HOST, ClusterGroup
 from tests.topologies.support import Stream, held, lengths, recorder
@@ -25,7 +25,7 @@ def by_topic(app, topic):
     return [(each.level, each.text) for each in app.admin.doctor() if each.topic == topic]
 
 
-@pytest.mark.parametrize("count", [BASE, 24, 96, MOST])
+@pytest.mark.parametrize("count", [MIN_SHARDS, 24, 96, MAX_SHARDS])
 def test_shards_have_slots_of_their_own_and_lie_evenly(count):
     slots = {slot_of(shard(index)) for index in range(count)}
     assert len(slots) == count
@@ -37,7 +37,7 @@ def test_a_queue_spreads_evenly_one_by_one_and_in_bulk(app, group):
     note, _ = recorder(app)
     for number in range(120):
         note.enqueue(number)
-    assert list(lengths(group).values()) == [10] * BASE
+    assert list(lengths(group).values()) == [10] * MIN_SHARDS
     note.enqueue_many((number,) for number in range(12_000))
     assert all(abs(length - 1010) <= 101 for length in lengths(group).values())
     assert [primary.shards for primary in app.admin.shards()] == [4, 4, 4]
@@ -47,10 +47,10 @@ def test_a_long_backlog_on_one_shard_starves_no_other(app):
     note, ran = recorder(app)
     with app.batch() as batch:
         batch.add_many(note, [("first shard",)] * 20_000)
-    for number in range(BASE):
+    for number in range(MIN_SHARDS):
         note.enqueue(number)
     burst(app, concurrency=1)
-    assert sum(value != "first shard" for value in ran[:10_000]) >= BASE - 1
+    assert sum(value != "first shard" for value in ran[:10_000]) >= MIN_SHARDS - 1
 
 
 def test_a_worker_has_three_connections_a_shard_whatever_its_queues(app, group):
@@ -62,14 +62,14 @@ def test_a_worker_has_three_connections_a_shard_whatever_its_queues(app, group):
 
     before = connections()
     with Worker(app, queues=[f"queue-{number}" for number in range(50)], concurrency=100):
-        wait_until(lambda: waiting() == BASE)
-        assert connections() - before <= 3 * BASE + len(group.nodes)
+        wait_until(lambda: waiting() == MIN_SHARDS)
+        assert connections() - before <= 3 * MIN_SHARDS + len(group.nodes)
 
 
 def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group, project):
     note, ran = recorder(app)
     unique = app.job(lambda number: None, name="unique", unique=True, queue="paused")
-    ids = [unique.enqueue(number).id for number in range(BASE)]
+    ids = [unique.enqueue(number).id for number in range(MIN_SHARDS)]
     app.admin.pause("paused")
     with Worker(app), Stream(note) as stream:
         stream.flows()
@@ -85,7 +85,7 @@ def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group,
     burst(app)
     assert sorted(ran) == sorted([*range(-24, 0), *stream.accepted]) and not stream.refused
     assert len(group.keys("*stat:processed")) == 24
-    assert [unique.enqueue(number).id for number in range(BASE)] == ids
+    assert [unique.enqueue(number).id for number in range(MIN_SHARDS)] == ids
     assert "cannot be lowered" in project.cli("shards", "12").stderr
     assert "at most" in project.cli("shards", "1000").stderr
 
@@ -119,7 +119,7 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
             lambda number: starts.append(number) or gate.wait(), name="long", keep_result=60
         )
         with Worker(app, concurrency=20, timeout=0), Worker(app, concurrency=20, timeout=0):
-            handles = [long.enqueue(number) for number in range(BASE)]
+            handles = [long.enqueue(number) for number in range(MIN_SHARDS)]
             with (
                 Stream(recorder(sidework.App(group.url))[0]) as stream,
                 app.batch(on_success=note.bind(0)) as batch,
@@ -132,7 +132,7 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
             assert all(handle.result(15) for handle in handles)
             wait_until(lambda: len(ran) >= len(stream.accepted) + 2 and held(group) == 0)
         assert sorted(ran) == [-1, 0, *stream.accepted] and not stream.refused
-        assert sorted(starts) == list(range(BASE))
+        assert sorted(starts) == list(range(MIN_SHARDS))
         assert "is gone" not in caplog.text
 
 
@@ -195,7 +195,7 @@ def test_a_result_is_waited_for_while_its_slot_moves():
     with ClusterGroup(down_after=30) as group, ThreadPoolExecutor(1) as pool:
         app = sidework.App(group.url)
         job = app.job(lambda: 7, name="job", keep_result=60)
-        handles = [job.enqueue() for _ in range(2 * BASE)]
+        handles = [job.enqueue() for _ in range(2 * MIN_SHARDS)]
         burst(app)
         keys, answers = shard(5), []
         source = group.primary(keys.prefix)

@@ -162,7 +162,11 @@ class _DevSession:
 
     def _serve_dashboard(self, url: str) -> None:
         from ..admin import Admin
-        from ..web.server import Server
+
+        try:
+            from ..web.server import Server
+        except ImportError as error:  # It says which extra to install.
+            raise Error(str(error)) from None
 
         self._dashboard.close()
         port = PORT if self._web_port is None else self._web_port

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..app import App
 from ..context import Context
-from ..core.errors import ArgumentError, Snooze, extra
+from ..core.errors import ArgumentError, extra
 from ..core.logs.masking import masked_error
 from ..core.run import CURRENT
+from ..core.snooze import Snooze
 from ..core.tracebacks import class_name
 from ..core.version import VERSION
 from ..enqueue.outgoing import Outgoing

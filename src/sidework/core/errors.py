@@ -1,8 +1,7 @@
-"""The errors that sidework raises, and those that a job raises to choose what happens next."""
+"""The errors that sidework raises, and `GiveUp`, which a job raises."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Literal
 
 # Why a call to Redis failed. Only sidework itself tells these apart.
@@ -79,19 +78,6 @@ class WorkerLost(Error):
 
 class UnknownJob(Error):
     """This worker has no job with that name, or the job does not accept those arguments."""
-
-
-class Snooze(Exception):
-    """Raise this in a job to run it again after `delay`. The run does not count as an attempt.
-
-    `delay` is a number of seconds or a `timedelta`.
-    """
-
-    def __init__(self, delay: float | timedelta) -> None:
-        from .options import seconds
-
-        self.delay = seconds("Snooze's delay", delay)
-        super().__init__(self.delay)
 
 
 class GiveUp(Exception):

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .errors import ArgumentError, GiveUp, Snooze, WorkerLost
+from .errors import ArgumentError, GiveUp, WorkerLost
 from .options import seconds
 from .payload import Fields, dump_meta
 from .run import Move, Run
+from .snooze import Snooze
 from .tracebacks import Cause
 
 DEFAULT_RETRIES = 25

@@ -114,7 +114,7 @@ class BlockingFetch:
             connection = self._session.new_connection()
             identity = self._session.worker.identity
             for channel in (self.keys("presence", identity), self.keys("news")):
-                if type(connection.ask(("SSUBSCRIBE", channel))) is ReplyError:
+                if type(connection.call(("SSUBSCRIBE", channel))) is ReplyError:
                     connection.close()
                     self._may_subscribe = False
                     return False
@@ -157,7 +157,7 @@ class BlockingFetch:
         if isinstance(source, Connection) or source not in self._waits or not source.connection:
             return None
         try:
-            source.replies += source.connection.arrived()
+            source.replies += source.connection.read_available()
         except OSError:
             self._reopen_at = time.monotonic() + _FAILED_PAUSE
             self.stop()
@@ -224,7 +224,7 @@ class BlockingFetch:
 
     def _read_notifications(self, subscription: Connection) -> None:
         self._missed_pings = 0
-        for reply in subscription.arrived():
+        for reply in subscription.read_available():
             if reply[0] == b"smessage":
                 self._notifications.append(reply[2])
 

@@ -14,7 +14,7 @@ from hiredis import ReplyError
 
 from ..core.errors import Unavailable
 from ..core.payload import LARGE
-from .client.shards import BASE
+from .client.shards import MIN_SHARDS
 from .client.topology import Topology
 from .keys import Keys
 from .plans import Plan
@@ -55,7 +55,7 @@ def pinned(topology: Topology, route: bytes) -> Keys | None:
     fields, shards = msgspec.json.decode(route, type=_ShardFields), topology.known_shards
     if fields.feature or len(shards) == 1:
         return shards[0]
-    return None if fields.shard is None else shards[fields.shard % BASE]
+    return None if fields.shard is None else shards[fields.shard % MIN_SHARDS]
 
 
 class Pusher:

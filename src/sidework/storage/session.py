@@ -140,10 +140,10 @@ class WorkerSession:
         self.node = self.store.run(self.store.topology.locate(self.keys))
         self._open_connection = connection = self.new_connection()
         if not self._session_number:  # A worker that is already running goes on draining it.
-            check_eviction(self.store.address, connection.ask(("INFO", "memory")))
+            check_eviction(self.store.address, connection.call(("INFO", "memory")))
         _load_scripts(connection)
         started = time.monotonic()
-        checked(connection.ask(("PING",)))
+        checked(connection.call(("PING",)))
         self.round_trip = time.monotonic() - started
 
     def new_connection(self) -> Connection:
@@ -401,7 +401,7 @@ class WorkerSession:
             command = next(plan)
             while True:
                 assert isinstance(command, Command)
-                reply = self._connection.ask(command.words)
+                reply = self._connection.call(command.words)
                 if _is_script_missing(reply):
                     command = plan.throw(Unavailable(str(reply), reason="script_missing"))
                 else:
@@ -436,7 +436,7 @@ class WorkerSession:
         return self._call(script, msgspec.json.encode(request))
 
     def _call(self, script: Script, *args: Any) -> Any:
-        return _checked_in_session(self._connection.ask(script.words(self.keys, *args)))
+        return _checked_in_session(self._connection.call(script.words(self.keys, *args)))
 
 
 def _interleave(groups: list[list[Claim]]) -> list[Claim]:
@@ -452,10 +452,10 @@ def _interleave(groups: list[list[Claim]]) -> list[Claim]:
 def _load_scripts(connection: Connection) -> None:
     """Send only the scripts that the server lacks, since a process keeps the memory this takes."""
     scripts = (_REGISTER, _EXCHANGE, _HEARTBEAT, _PROMOTE, RELEASE, WRITES)
-    known = connection.ask(("SCRIPT", "EXISTS", *(script.sha for script in scripts)))
+    known = connection.call(("SCRIPT", "EXISTS", *(script.sha for script in scripts)))
     for index, script in enumerate(scripts):
         if type(known) is ReplyError or not known[index]:  # An ACL may allow only SCRIPT LOAD.
-            checked(connection.ask(("SCRIPT", "LOAD", script.text)))
+            checked(connection.call(("SCRIPT", "LOAD", script.text)))
 
 
 def _is_script_missing(reply: Any) -> bool:

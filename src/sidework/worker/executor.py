@@ -22,7 +22,7 @@ from ..context import Context
 from ..core import retry
 from ..core.callables import UNSTARTED
 from ..core.definition import Definition
-from ..core.errors import ArgumentError, Interrupted, Snooze, UnknownJob, WorkerLost, suggest
+from ..core.errors import ArgumentError, Interrupted, UnknownJob, WorkerLost, suggest
 from ..core.hooks import Hook
 from ..core.ids import new_id
 from ..core.logs import job_log, log
@@ -30,6 +30,7 @@ from ..core.middleware import MiddlewareChain
 from ..core.options import Options
 from ..core.payload import Payload
 from ..core.run import CURRENT, SUCCEEDED, Move, Run, Skipped
+from ..core.snooze import Snooze
 from ..core.tracebacks import Cause, readable, with_stack
 from ..ipc.shared_state import SharedState
 from ..storage.plans import Plan

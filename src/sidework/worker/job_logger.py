@@ -6,11 +6,12 @@ No line contains a job's arguments.
 import logging
 from contextlib import suppress
 
-from ..core.errors import Snooze, UnknownJob
+from ..core.errors import UnknownJob
 from ..core.logs import job_log, log, log_job
 from ..core.logs.formats import printable
 from ..core.logs.masking import masked_cause
 from ..core.run import Move, Run
+from ..core.snooze import Snooze
 from ..core.tracebacks import Cause
 
 _MAX_MESSAGE = 1000  # Characters of an error's message.

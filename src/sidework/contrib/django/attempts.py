@@ -13,8 +13,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from ...context import current
-from ...core.errors import JobTimeout, Snooze
+from ...core.errors import JobTimeout
 from ...core.payload import Fields
+from ...core.snooze import Snooze
 from ...serialization.types import encode
 from .api import base, normalize_json, signals
 

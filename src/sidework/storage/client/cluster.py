@@ -10,7 +10,7 @@ from ..keys import Keys
 from ..plans import Command, Plan, send
 from ..scripts import Script
 from .errors import combined
-from .shards import BASE, MOST, shard, slot_of
+from .shards import MAX_SHARDS, MIN_SHARDS, shard, slot_of
 from .topology import Topology
 from .url import Address, Node
 
@@ -37,7 +37,7 @@ class Cluster(Topology):
     def __init__(self, address: Address, timeout: float, namespace: str) -> None:
         super().__init__(address, timeout, namespace)
         self._namespace = namespace
-        self.known_shards = self._new_shards(0, BASE)  # There are never fewer.
+        self.known_shards = self._new_shards(0, MIN_SHARDS)  # There are never fewer.
         self._slot_map: list[_SlotRange] = []
         self._primaries: dict[Keys, Node] = {}
         self._refreshed_at = 0.0
@@ -49,18 +49,18 @@ class Cluster(Topology):
     def shards(self) -> Plan[list[Keys]]:
         # Each of the first twelve shards stores the count, so any one that answers will do.
         deadline = monotonic() + 2 * self.timeout
-        for keys in self.known_shards[:BASE]:
+        for keys in self.known_shards[:MIN_SHARDS]:
             if monotonic() < deadline and not self.is_unavailable(keys):
                 with suppress(Unavailable):
                     count = yield from send(keys, "GET", keys("shards"), fail_fast=True)
-                    self.set_shard_count(int(count or BASE))
+                    self.set_shard_count(int(count or MIN_SHARDS))
                     break
         return self.known_shards
 
     def set_shard_count(self, count: int) -> None:
         known = self.known_shards
         if count > len(known):
-            self.known_shards = known + self._new_shards(len(known), min(count, MOST))
+            self.known_shards = known + self._new_shards(len(known), min(count, MAX_SHARDS))
 
     def grow(self, count: int) -> Plan[None]:
         """Raise the number of shards. It cannot be lowered, because jobs stay where they are."""
@@ -70,13 +70,13 @@ class Cluster(Topology):
                 f"There are {current} shards, which may hold jobs, "
                 "so their number cannot be lowered."
             )
-        if count > MOST:
+        if count > MAX_SHARDS:
             raise ArgumentError(
-                f"A Cluster has at most {MOST} shards. Twelve times a power of two is best."
+                f"A Cluster has at most {MAX_SHARDS} shards. Twelve times a power of two is best."
             )
         new_shards = self._new_shards(current, count)
         yield from self._copy_paused_queues(new_shards)
-        for keys in self.known_shards[:BASE]:
+        for keys in self.known_shards[:MIN_SHARDS]:
             self.set_shard_count((yield from _SET_SHARD_COUNT.call(keys, count, durable=True)))
         yield from self._copy_paused_queues(new_shards)  # A queue may have been paused meanwhile.
 

@@ -121,12 +121,12 @@ class Connection:
             if tls:
                 self._socket = tls.wrap_socket(self._socket, server_hostname=node.host)
             for words in address.handshake(node):
-                checked(self.ask(words))
+                checked(self.call(words))
         except BaseException:
             self.close()
             raise
 
-    def ask(self, words: tuple[Any, ...]) -> Any:
+    def call(self, words: tuple[Any, ...]) -> Any:
         """Send a command and wait for its reply."""
         self._write(pack(words))
         return self.receive()
@@ -169,7 +169,7 @@ class Connection:
             self._read()
         return reply
 
-    def arrived(self) -> list[Any]:
+    def read_available(self) -> list[Any]:
         """Return the complete replies that have arrived. Call it when the socket is readable."""
         if type(self._socket) is socket.socket:
             self._read()
