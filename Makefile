@@ -26,6 +26,7 @@ lint: .venv/.has-lint-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.import_cycles
 
 docs: .venv/.has-docs-tools
 	$(BIN)/mkdocs build --strict $(ARGS)

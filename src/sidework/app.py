@@ -32,7 +32,7 @@ from .core.hooks import EVENTS, Hook, checked_event, checked_hook
 from .core.migration_hints import migration_hints
 from .core.options import Duration, Options, flag, positive_seconds, whole_number
 from .enqueue.bulk import Bulk
-from .enqueue.call import Call
+from .enqueue.call import Call, checked_call
 from .enqueue.handle import Handle
 from .enqueue.outgoing import Outgoing
 from .enqueue.producer import Producer
@@ -301,7 +301,7 @@ class App:
         """
         from .features.periodic.call import Periodic  # It loads the cron library.
 
-        periodic = Periodic(self.producer.own(call), when, tz)
+        periodic = Periodic(checked_call(self.producer, call), when, tz)
         periodic.check_replaces(self.schedules.get(periodic.id))
         if periodic.id not in self.schedules:
             self._refuse_if_frozen("A periodic call")

@@ -17,6 +17,7 @@ from .core.definition import Definition, TieMaker
 from .core.options import FeatureOption, Options
 from .core.payload import Route
 from .core.run import Run
+from .core.states import ListedState
 from .storage.keys import Keys
 from .storage.locations import Location
 from .storage.plans import Plan
@@ -141,7 +142,7 @@ class Feature:
         """Return the services that the worker with this identity runs on the session's shard."""
         return ()
 
-    def locations(self, keys: Keys, state: str) -> Iterable[Location]:
+    def locations(self, keys: Keys, state: ListedState) -> Iterable[Location]:
         """Return the feature's own keys that hold jobs in this state, so that they are found."""
         return ()
 

@@ -12,7 +12,7 @@ from .core.hooks import checked_hook
 from .core.migration_hints import migration_hints
 from .core.options import Backoff, Duration, Options
 from .enqueue.bulk import Bulk
-from .enqueue.call import Call
+from .enqueue.call import Call, enqueue_call
 from .enqueue.handle import Handle
 from .enqueue.producer import Producer
 from .enqueue.template import JobTemplate
@@ -108,15 +108,14 @@ class Job(Generic[P, R, T]):
         Raises `ArgumentError` if the arguments do not match the function or cannot be stored, and
         `Unavailable` if Redis cannot be reached or rejects the job.
         """
-        producer = self._template.producer
-        return producer.store.run(producer.one(Call(self._template, args, kwargs)))
+        template = self._template
+        return template.producer.store.run(enqueue_call(Call(template, args, kwargs)))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
         """The async form of `enqueue`. Concurrent calls share round trips to Redis."""
-        producer = self._template.producer
-        return await producer.store.arun(
-            producer.one(Call(self._template, args, kwargs), shared=True)
-        )
+        template = self._template
+        call: Call[T] = Call(template, args, kwargs)
+        return await template.producer.store.arun(enqueue_call(call, shared=True))
 
     def enqueue_many(self, rows: Iterable[Sequence[Any]]) -> int:
         """Enqueue a job for each tuple of arguments, in chunks, and return how many were stored."""

@@ -24,8 +24,7 @@ from ..app import App
 from ..core.errors import Error
 from ..core.key_functions import digest
 from ..core.logs import log
-from ..enqueue.handle import Handle
-from ..enqueue.producer import settle
+from ..enqueue.handle import Handle, apply_result
 from ..storage import outbox
 from ..storage.enqueue import Entry, chunks
 from ..storage.features import batches
@@ -119,7 +118,7 @@ class Transaction:
             self._sizes[id] = len(body)
         if handle is not None:
             self._handles[id] = handle
-            handle._fate = "uncommitted"
+            handle._enqueue_status = "uncommitted"
 
     def committed(self) -> None:
         """Deliver the rows. The caller's work is safe by now, so no failure here may pass for a failure of that."""
@@ -138,7 +137,7 @@ class Transaction:
                 self._run(_order(self._store, "release", self._held.pop(), holds=[self._prefix]))
         except Exception as error:
             for handle in handles.values():
-                handle._fate = "committed"
+                handle._enqueue_status = "committed"
             self._held.clear()
             self.left = rows if self.opened else {}
             self.keep(list(rows), error)
@@ -158,13 +157,13 @@ def _order(store: Store, order: str, batch: str, **details: Any) -> Plan[None]:
 
 def _settle(handle: Handle[Any], why: Rejection | None) -> None:
     try:
-        settle(handle, why)
+        apply_result(handle, why)
     except Error as error:
         log.error(
             "Redis refused what a committed transaction had enqueued. A job goes to dead for that. %s",
             error,
         )
-        handle._fate = "stored"
+        handle._enqueue_status = "stored"
 
 
 def deliver(

@@ -1,26 +1,31 @@
-"""What `around_enqueue` middleware is given."""
+"""The view of a job that `around_enqueue` middleware is passed."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from ..core.options import queue_name
 from ..core.payload import Envelope
-from .call import Call
+from .template import JobTemplate
 
 
 class Outgoing:
     """A job that is being enqueued, as `around_enqueue` middleware sees it."""
 
-    __slots__ = ("_call", "_id", "meta", "queue")
+    __slots__ = ("_args", "_id", "_kwargs", "_template", "meta", "queue")
 
-    def __init__(self, call: Call[Any], id: str) -> None:
-        self._call, self._id = call, id
-        self.queue = call.template.options.queue
-        """Set it to send the job elsewhere."""
-        self.meta = dict(call.template.options.meta)
-        """Plain JSON that travels with the job."""
+    def __init__(
+        self, template: JobTemplate, args: tuple[Any, ...], kwargs: Mapping[str, Any], id: str
+    ) -> None:
+        self._template = template
+        self._args = args
+        self._kwargs = kwargs
+        self._id = id
+        self.queue = template.options.queue
+        """The job's queue. Set it to send the job to another."""
+        self.meta = dict(template.options.meta)
+        """Plain JSON that is stored with the job. Middleware may change it."""
 
     @property
     def id(self) -> str:
@@ -30,22 +35,22 @@ class Outgoing:
     @property
     def name(self) -> str:
         """The job's name."""
-        return self._call.template.options.name
+        return self._template.options.name
 
     @property
     def args(self) -> tuple[Any, ...]:
-        """The positional arguments. They are encoded already, so changing them has no effect."""
-        return self._call.args
+        """The positional arguments. They are already encoded, so changing them has no effect."""
+        return self._args
 
     @property
     def kwargs(self) -> Mapping[str, Any]:
-        """The keyword arguments."""
-        return self._call.kwargs
+        """The keyword arguments. They are already encoded too."""
+        return self._kwargs
 
-    def _envelope(self) -> Envelope:
-        template = self._call.template
-        if self.queue == template.options.queue and not self.meta and not template.options.meta:
-            return self._call.envelope
-        queue = queue_name("queue", self.queue)
-        options = msgspec.structs.replace(template.options, queue=queue, meta=self.meta)
-        return template.add_ties(Envelope.of(options), self._call.ties)
+    def _apply_changes(self, envelope: Envelope, ties: Mapping[str, Any]) -> Envelope:
+        """Return the call's envelope with the queue and meta that the middleware has left."""
+        options = self._template.options
+        if self.queue == options.queue and not self.meta and not options.meta:
+            return envelope
+        options = replace(options, queue=queue_name("queue", self.queue), meta=self.meta)
+        return self._template.add_ties(Envelope.of(options), ties)

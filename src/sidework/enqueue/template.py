@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..core.definition import TieMaker
 from ..core.errors import ArgumentError
 from ..core.options import Options
 from ..core.payload import Envelope
 from ..serialization.arguments import Signature
-
-if TYPE_CHECKING:
-    from .producer import Producer
+from ..storage.enqueue import Entry
+from .producer import Producer
 
 
 class JobTemplate:
-    """A job under one set of options."""
+    """A job under one set of options. Each `Call` is made from one."""
 
     __slots__ = (
         "dump",
@@ -30,7 +29,7 @@ class JobTemplate:
 
     def __init__(
         self,
-        producer: "Producer",
+        producer: Producer,
         signature: Signature,
         options: Options,
         tie_makers: Mapping[str, TieMaker] = {},
@@ -50,6 +49,20 @@ class JobTemplate:
                     self.ties[feature.kind] = tie
         self.untied_envelope = Envelope.of(options)
         self.envelope = self.add_ties(self.untied_envelope, self.ties)
+
+    def encode(self, envelope: Envelope, jid: str, body: bytes) -> Entry:
+        """Return the route and payload of a new job, given its encoded arguments.
+
+        Raises `ArgumentError` if the payload is too large.
+        """
+        raw = envelope.payload_format() % (jid.encode(), body)
+        if len(raw) > self.producer.max_payload:
+            raise ArgumentError(
+                f"{self.options.name}: its payload of {len(raw):,} bytes is over the limit of "
+                f"{self.producer.max_payload:,}. Store the data elsewhere and pass its key, "
+                "or raise App(max_payload=...)."
+            )
+        return envelope.route_json, raw
 
     def add_ties(self, envelope: Envelope, ties: Mapping[str, Any]) -> Envelope:
         """Return the envelope with these ties, and the route that their features choose."""

@@ -8,7 +8,10 @@ imports another. `sidework/feature.py` describes the methods.
 from collections.abc import Iterable
 
 from ..core.options import OptionParser
+from ..core.states import ListedState
 from ..feature import Feature, StoredJob
+from ..storage.keys import Keys
+from ..storage.locations import FEATURE_LOCATIONS, Location
 from ..storage.plans import Plan
 from ..storage.store import Store
 from . import batches, limits, orphans, periodic, results, resumable, unique
@@ -45,3 +48,10 @@ def _first_answer(plans: Iterable[Plan[str | None] | None]) -> Plan[str | None]:
         if plan is not None and (sentence := (yield from plan)):
             return sentence
     return None
+
+
+def _locations(keys: Keys, state: ListedState) -> list[Location]:
+    return [location for feature in ALL for location in feature.locations(keys, state)]
+
+
+FEATURE_LOCATIONS.append(_locations)

@@ -2,12 +2,17 @@
 
 from typing import Literal
 
-from ..core.states import ListedState
+from ..core.errors import Unavailable
+from ..core.states import ENDED, GONE, ListedState
 from . import collections
+from .features import results
 from .keys import Keys
 from .locations import find
 from .plans import Plan, send
 from .scripts import Script
+from .store import Store
+
+Cancellation = Literal["cancelled", "stopping", "finished", "unknown"]
 
 _CANCEL = Script("cancel")
 _CANCEL_ITERATION = Script("cancel_iteration")
@@ -23,6 +28,38 @@ _SEARCH_ORDER: tuple[ListedState, ...] = (
     "scheduled",
     "queued",
 )
+
+
+def cancel_on_any_shard(store: Store, jid: str) -> Plan[Cancellation]:
+    """Cancel a job wherever it is, and return what happened, as `Handle.cancel` does."""
+    is_unavailable = store.topology.is_unavailable
+    shards = yield from store.shards()
+    failure = None
+    # A job can only move to the first shard, so ask that one last of those that are available.
+    first_shard_last = shards[::-1]
+    for keys in sorted(first_shard_last, key=is_unavailable):
+        if failure and is_unavailable(keys):
+            continue  # Wait for no more than one shard that does not answer.
+        try:
+            outcome = yield from _cancel_unless_ended(keys, jid)
+        except Unavailable as error:
+            if not error.is_unreachable:
+                raise
+            failure = error
+            continue
+        if outcome != "unknown":
+            return outcome
+    if failure:
+        raise failure
+    return "unknown"
+
+
+def _cancel_unless_ended(keys: Keys, jid: str) -> Plan[Cancellation]:
+    if (yield from results.state(keys, jid)) in GONE:
+        return "finished"
+    if outcome := (yield from cancel(keys, jid)):
+        return outcome
+    return "finished" if (yield from results.state(keys, jid)) in ENDED else "unknown"
 
 
 def cancel(keys: Keys, jid: str) -> Plan[Literal["cancelled", "stopping"] | None]:

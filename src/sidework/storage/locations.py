@@ -33,12 +33,9 @@ class Found(msgspec.Struct, frozen=True):
     position: bytes | int
 
 
-def _limit_locations(keys: Keys, state: ListedState) -> list[Location]:
-    return [Location(state, "hash", keys("waiting"))] if state == "waiting" else []
-
-
-# Each function returns the keys in which one feature holds jobs that are in the given state.
-FEATURE_LOCATIONS: list[Callable[[Keys, ListedState], list[Location]]] = [_limit_locations]
+# Each function returns the keys in which features hold jobs that are in the given state. Storage
+# cannot import the features, so `sidework.features` adds the function that asks them.
+FEATURE_LOCATIONS: list[Callable[[Keys, ListedState], list[Location]]] = []
 
 
 def locations(keys: Keys, state: ListedState) -> Plan[list[Location]]:

@@ -10,7 +10,7 @@ from ..core.errors import ArgumentError, suggest
 from ..core.key_functions import arguments_by_name
 from ..core.options import Duration, moment, seconds
 from ..core.states import State
-from ..enqueue.call import Call
+from ..enqueue.call import Call, checked_call
 from ..job import Job
 from .record import Record, written
 
@@ -52,7 +52,7 @@ class Match:
             raise ArgumentError(
                 f"Name the job by itself, by job.bind(...) or by its name, not by {which!r}."
             )
-        self._call = app.producer.own(which) if isinstance(which, Call) else None
+        self._call = checked_call(app.producer, which) if isinstance(which, Call) else None
         target = (
             which.template
             if isinstance(which, Call)

@@ -19,7 +19,8 @@ from ...core.options import queue_name
 from ...core.payload import Fields
 from ...enqueue.call import Call
 from ...enqueue.template import JobTemplate
-from ...features import option_parser, results
+from ...features import option_parser
+from ...storage.features import results
 from .api import BaseTaskBackend, base, exceptions, signals
 from .attempts import META, History, Result, Status, Task, as_enqueued, job_function, result_of
 from .project import get_app
@@ -75,7 +76,7 @@ class Backend(BaseTaskBackend):
         handle = call.enqueue()
         object.__setattr__(result, "id", handle.id)
         announce = partial(signals.task_enqueued.send, type(self), task_result=result)
-        if handle._fate == "uncommitted":
+        if handle._enqueue_status == "uncommitted":
             after_commits(announce)
         else:
             announce()
@@ -86,7 +87,7 @@ class Backend(BaseTaskBackend):
             return super().get_result(result_id)
         app, record = get_app(), {}
         with suppress(ArgumentError):
-            record = app.producer.store.run(app.handle(result_id)._ask(results.record))
+            record = app.producer.store.run(app.handle(result_id)._query(results.read_all))
         fields = Fields(record.get("payload", b"{}"))
         definition = app.definitions.get(fields.get("class", str, ""))
         if definition is None or not hasattr(definition.fn, "task"):
@@ -106,7 +107,9 @@ class Backend(BaseTaskBackend):
         task = as_enqueued(definition.fn.task, fields.get("queue", str), history)
         args, kwargs = fields.get("args", list), fields.get("kwargs", dict, {})
         value = (
-            results.value_in(record, result_id, definition) if status is Status.SUCCESSFUL else None
+            results.decode_result(record, result_id, definition)
+            if status is Status.SUCCESSFUL
+            else None
         )
         return result_of(
             task, result_id, args, kwargs, fields.moment("created_at"), history, status, value

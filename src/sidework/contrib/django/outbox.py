@@ -70,7 +70,7 @@ class Outbox:
         if len(opened) > 1:
             self._hold_batches(opened, entries)
             if handle is not None:
-                handle._fate = "uncommitted"
+                handle._enqueue_status = "uncommitted"
         in_last_transaction(opened, partial(self._write, entries, handle))
         return True
 

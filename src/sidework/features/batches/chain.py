@@ -7,74 +7,94 @@ from ...core.errors import ArgumentError
 from ...enqueue.call import Call, tied
 from ...enqueue.producer import Producer
 from ...storage.plans import Plan
-from . import chain_results
-from .batch import Batch
-from .commands import BatchCommands, member
-from .scope import enclosing
+from . import chain_results, scope
+from .batch import Batch, Nestable
+from .commands import BatchCommands, checked_member
 
 Stage = Call[Any] | Sequence[Call[Any]]
 
+_STAGES_IN_DESCRIPTION = 5
 
-class Chain:
-    """What `app.chain(...)` gives. Enqueued within a batch, it is a member of that batch."""
+
+class Chain(Nestable):
+    """Jobs that run one stage after another, as returned by `app.chain(...)`.
+
+    A chain that is enqueued inside a batch's block or member becomes part of that batch.
+    """
 
     def __init__(self, producer: Producer, stages: Sequence[Stage], detached: bool = False) -> None:
         if not stages:
             raise ArgumentError(
                 "A chain needs a stage: app.chain(first.bind(...), second.bind(...))."
             )
-        self._producer, self._detached = producer, detached
-        self._lengths = [
-            len(stage) if isinstance(stage, list | tuple) else None for stage in stages
-        ]
-        self._stages = [
-            [
-                member(producer, call)
-                for call in (stage if isinstance(stage, list | tuple) else [stage])
-            ]
-            for stage in stages
-        ]
+        self._producer = producer
+        self._detached = detached
+        self._stages: list[list[Call[Any]]] = []
+        self._lengths: list[int | None] = []  # None for a stage that is a call, not a list.
+        for stage in stages:
+            if isinstance(stage, list | tuple):
+                self._stages.append([checked_member(producer, call) for call in stage])
+                self._lengths.append(len(stage))
+            else:
+                self._stages.append([checked_member(producer, stage)])
+                self._lengths.append(None)
 
     def enqueue(self) -> Batch:
-        """Store all the stages and start the first. Gives a handle for status and cancel."""
+        """Store all the stages and start the first. Returns a `Batch`, for status and cancel."""
         return self._producer.store.run(self._enqueue())
 
     async def aenqueue(self) -> Batch:
-        """`enqueue`, for async code."""
+        """The async form of `enqueue`."""
         return await self._producer.store.arun(self._enqueue())
 
-    def _enqueue(self, into: BatchCommands | None = None) -> Plan[Batch]:
-        producer, count = self._producer, len(self._stages)
-        if into is not None and into.producer is not producer:
-            raise ArgumentError("This chain belongs to another App than the batch.")
-        if into is not None and self._detached:
-            raise ArgumentError(
-                "A detached chain cannot be a member. Leave out detached=True, or call its enqueue()."
-            )
-        parent = into.id if into else None if self._detached else enclosing(producer)
-        sessions = (call.template.session for stage in self._stages for call in stage)
-        session = next((each for each in sessions if each is not None), None)
-        batch = Batch(producer, session=into.session_for(session) if into else session)
-        batch._is_new, orders = False, batch._orders
+    def _enqueue(self, parent: BatchCommands | None = None) -> Plan[Batch]:
+        producer = self._producer
+        session = self._session()
+        if parent is not None:
+            self._check_can_join(parent)
+            parent_id: str | None = parent.id
+            session = parent.session_for(session)
+        else:
+            parent_id = None if self._detached else scope.enclosing_id(producer)
 
-        def keep(number: int) -> Plan[int]:
-            previous = self._lengths[number - 2] if number > 1 else None
-            calls = (
-                tied(
-                    call,
-                    batch=orders.id,
-                    chain=chain_results.make_tie(
-                        orders.id, number, index, number == count, previous
-                    ),
-                )
-                for index, call in enumerate(self._stages[number - 1])
-            )
-            return orders.keep(calls, stage=number)
-
-        names = ", ".join(stage[0].template.options.name for stage in self._stages[:5] if stage)
-        kept = map(keep, range(1, count + 1))
-        yield from orders.open(
-            kept, parent, stages=count, description=names, member=True if into else None
+        batch = Batch(producer, session=session)
+        batch._was_opened = True
+        commands = batch._commands
+        count = len(self._stages)
+        first_calls = [stage[0] for stage in self._stages[:_STAGES_IN_DESCRIPTION] if stage]
+        yield from commands.open(
+            (self._store_stage(commands, number) for number in range(1, count + 1)),
+            parent_id,
+            scope.innermost(producer),
+            stages=count,
+            description=", ".join(call.template.options.name for call in first_calls),
+            member=True if parent else None,
         )
-        yield from orders.give("close")
+        yield from commands.send("close")
         return batch
+
+    def _check_can_join(self, parent: BatchCommands) -> None:
+        if parent.producer is not self._producer:
+            raise ArgumentError("This chain belongs to another App than the batch.")
+        if self._detached:
+            raise ArgumentError(
+                "A detached chain cannot be a member. "
+                "Leave out detached=True, or call its enqueue()."
+            )
+
+    def _session(self) -> Any:
+        """Return the first database session that any call names, or None."""
+        sessions = (call.template.session for stage in self._stages for call in stage)
+        return next((session for session in sessions if session is not None), None)
+
+    def _store_stage(self, commands: BatchCommands, number: int) -> Plan[int]:
+        """Store the jobs of one stage. Stages are numbered from 1."""
+        is_last = number == len(self._stages)
+        previous_length = self._lengths[number - 2] if number > 1 else None
+
+        def with_ties(index: int, call: Call[Any]) -> Call[Any]:
+            tie = chain_results.make_tie(commands.id, number, index, is_last, previous_length)
+            return tied(call, batch=commands.id, chain=tie)
+
+        calls = (with_ties(index, call) for index, call in enumerate(self._stages[number - 1]))
+        return commands.store_for_later(calls, stage=number)

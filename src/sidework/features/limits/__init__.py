@@ -15,7 +15,10 @@ from ...core.errors import ArgumentError
 from ...core.options import FeatureOption
 from ...core.payload import Fields, Route
 from ...core.run import Move, Run, Skipped
+from ...core.states import ListedState
 from ...feature import Feature, Registry, Service, Session, StoredJob, has_begun
+from ...storage.keys import Keys
+from ...storage.locations import Location
 from ...storage.plans import Plan
 from .definition import KIND, JobLimits, check_option, limits_of, sizes_of
 
@@ -68,6 +71,13 @@ class Limits(Feature):
         from .registrar import LimitRegistrar  # Only workers need it.
 
         return [LimitRegistrar(app, session)]
+
+    def locations(self, keys: Keys, state: ListedState) -> Iterable[Location]:
+        if state != "waiting":
+            return []
+        from ...storage.features import limits  # Enqueuing does not need it.
+
+        return [limits.waiting_jobs(keys)]
 
     def explain(self, job: StoredJob) -> Plan[str | None] | None:
         if job.state != "waiting" or job.is_expired:

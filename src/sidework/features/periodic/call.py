@@ -71,7 +71,8 @@ class Periodic:
 
     def _payload(self) -> bytes:
         call = self._call
-        return call.template.producer.seal(call, call.envelope, call.envelope.new_id())[1]
+        _, raw = call.template.encode(call.envelope, call.envelope.new_id(), call.body)
+        return raw
 
 
 def _check_options(options: Options) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from .. import collections
 from ..keys import Keys
+from ..locations import Location
 from ..pipeline import reads
 from ..plans import Plan, send, texts
 from ..scripts import Script
@@ -94,3 +95,8 @@ def _scan_some(keys: Keys, command: tuple[str, ...], pattern: str) -> Plan[list[
         if cursor == b"0":
             break
     return found
+
+
+def waiting_jobs(keys: Keys) -> Location:
+    """Return the location of the jobs that wait for a limit."""
+    return Location("waiting", "hash", keys("waiting"))
