@@ -5,7 +5,8 @@ either end, so they never have to scan a large value.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -18,7 +19,7 @@ from ..serialization.types import encode
 from .ids import due_prefix, new_id
 from .options import Options
 
-LARGE = 1 << 14  # Bytes from which a payload is kept out of Lua, where copying is slow.
+LARGE = 1 << 14  # Bytes from which it pays to avoid each copy or scan of a payload.
 ID_LENGTH = 24
 
 # A rewrite puts the fields that scripts read or set first. Scripts would not find them between
@@ -54,6 +55,40 @@ _decoder = cache(lambda kind: msgspec.json.Decoder(kind).decode)
 
 # The errors from reading bytes that are not a valid job.
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+
+
+class SkimmedPayload(Payload):
+    """A payload that was parsed on the assumption that its arguments reach to its end.
+
+    If they decode, the assumption was right. If they do not, use `parse` before any conclusion.
+    """
+
+
+_parse_head = msgspec.json.Decoder(SkimmedPayload).decode
+# By a payload's last two bytes: the field that they seem to close, and how that field starts.
+_LAST_FIELD = {b"]}": ("args", b',"args":['), b"}}": ("kwargs", b',"kwargs":{')}
+_LONGEST_HEAD = 2000
+
+
+def skim(raw: bytes, job_names: Container[str]) -> Payload:
+    """Parse a large payload without scanning its arguments, if they seem to come last.
+
+    The scan would add 20 to 30% to a worker's CPU time for a job with 100 KB or 1 MB of text.
+    A payload whose class is not in `job_names` is parsed in full.
+    """
+    ending = raw[-2:]
+    if ending not in _LAST_FIELD:
+        return parse(raw)
+    field, opening = _LAST_FIELD[ending]
+    position = raw.find(opening, 0, _LONGEST_HEAD)
+    if position > 0:
+        bracket = position + len(opening) - 1
+        with suppress(*UNREADABLE):
+            payload = _parse_head(raw[: bracket + 1] + ending)  # With that field left empty.
+            setattr(payload, field, msgspec.Raw(memoryview(raw)[bracket:-1]))
+            if payload.name in job_names:
+                return payload
+    return parse(raw)
 
 
 class Fields:

@@ -28,7 +28,7 @@ from ..core.ids import new_id
 from ..core.logs import job_log, log
 from ..core.middleware import MiddlewareChain
 from ..core.options import Options
-from ..core.payload import Payload
+from ..core.payload import UNREADABLE, Payload, SkimmedPayload, parse
 from ..core.run import CURRENT, SUCCEEDED, Move, Run, Skipped
 from ..core.snooze import Snooze
 from ..core.tracebacks import Cause, readable, with_stack
@@ -172,6 +172,8 @@ def _begin(app: App, run: Run) -> Plan[None] | None:
             raise UnknownJob(_unknown_job_message(payload.name, tuple(app.definitions)))
         run.args, run.kwargs = job.signature.load(payload.args, payload.kwargs, payload.zones)
     except UnknownJob:
+        if type(payload) is SkimmedPayload:
+            return _begin_with_full_parse(app, run)
         if not _is_valid_job(run):
             raise Skipped(Move("dead")) from None
         _skip_if_expired(run)
@@ -181,6 +183,15 @@ def _begin(app: App, run: Run) -> Plan[None] | None:
     if run.stop_reason is not None:
         run.stop_if_asked(at_checkpoint=False)
     return features.before_start(run) if uses_features else None
+
+
+def _begin_with_full_parse(app: App, run: Run) -> Plan[None] | None:
+    """Begin again, because other fields may follow the arguments of a skimmed payload."""
+    try:
+        run.payload = parse(run.raw)
+    except UNREADABLE:
+        raise Skipped(Move("dead")) from None
+    return _begin(app, run)
 
 
 def _skip_if_expired(run: Run) -> None:

@@ -13,7 +13,7 @@ from time import monotonic
 from ..app import App
 from ..core.active_job import unwrapped
 from ..core.definition import Definition
-from ..core.payload import UNREADABLE, parse
+from ..core.payload import LARGE, UNREADABLE, parse, skim
 from ..core.run import Run, WorkerInfo
 from ..ipc.shared_state import SharedState
 from ..storage.claims import Claim
@@ -228,7 +228,7 @@ class SlotPool:
             return None
         self._claims[slot] = claim
         try:
-            payload = parse(raw)
+            payload = parse(raw) if len(raw) < LARGE else skim(raw, self._definitions)
             job = self._definitions.get(payload.name)
             if job is None:
                 payload = unwrapped(payload, self._definitions)
