@@ -189,7 +189,7 @@ class SlotPool:
                 slot = self._free_slots.pop()
             except IndexError:
                 return None
-            if (run := self._fill(slot)) is not None:
+            if (run := self.refill(slot, None)) is not None:
                 return run
             self._free_slots.append(slot)
         return None
@@ -200,24 +200,11 @@ class SlotPool:
         except Exception:
             self._postpone(run)
 
-    def finish(self, run: Run) -> Run | None:
-        self._finished.append(run)
-        if self._wake_on is _ANY_END:
-            self._notify()
-        return self._fill(run.slot)
-
-    def leave(self, slot: int, following: Run | None) -> None:
-        if following is not None:
-            self.hand_over(following)
-            return
-        self._free_slots.append(slot)
-        if self._waiting:
-            self.start_jobs()  # A job came just now, and the fetcher saw no free slot.
-        elif self._wake_on is not WakeOn.NOTHING:
-            self._notify()
-
-    def _fill(self, slot: int) -> Run | None:
-        """Put the first waiting job into a slot, or clear the slot if no job may start."""
+    def refill(self, slot: int, finished: Run | None) -> Run | None:
+        if finished is not None:
+            self._finished.append(finished)
+            if self._wake_on is _ANY_END:
+                self._notify()
         if self._worker.stopping:
             self._clear(slot)
             return None
@@ -246,6 +233,16 @@ class SlotPool:
         run = Run(claim, raw, queue, shard, payload, job, self._worker, slot, runner)
         self._runs[slot] = run
         return run
+
+    def leave(self, slot: int, following: Run | None) -> None:
+        if following is not None:
+            self.hand_over(following)
+            return
+        self._free_slots.append(slot)
+        if self._waiting:
+            self.start_jobs()  # A job came just now, and the fetcher saw no free slot.
+        elif self._wake_on is not WakeOn.NOTHING:
+            self._notify()
 
     def _clear(self, slot: int) -> None:
         self._claims[slot] = 0

@@ -117,13 +117,15 @@ class AsyncioRunner(Runner):
             await self._executor.arun(run)
         except BaseException:
             self._executor.fail_internally(run)
-        following = self._slots.finish(run)
+        slot = run.slot
+        following = self._slots.refill(slot, run)
         if following is not None and following.runner is self:
             self._unstarted[following.claim] = following
-            self._start_task(following)
+            # What `_start_task` does, without the cost of one more call for every job.
+            self._tasks[slot] = self._loop.start_task(self._serve(following), Context())
         else:
-            self._tasks[run.slot] = None
-            self._slots.leave(run.slot, following)
+            self._tasks[slot] = None
+            self._slots.leave(slot, following)
 
     def _cancel_task(self, run: Run) -> None:
         # A task that has not begun would end without reporting. It sees `stop_reason` later.

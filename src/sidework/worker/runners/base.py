@@ -27,14 +27,14 @@ class Slots(Protocol):
     def hand_over(self, run: Run) -> None:
         """Start a job on its runner. If that fails, the job waits for a slot again."""
 
-    def finish(self, run: Run) -> Run | None:
-        """Report that a run has ended, and return the next job of its slot, if there is one.
+    def refill(self, slot: int, finished: Run | None) -> Run | None:
+        """Report the run that has ended in a slot, and put the first waiting job in its place.
 
-        The caller must either run that job itself or call `leave`.
+        Returns that job, or None if none may start. The caller must run it itself, or call `leave`.
         """
 
     def leave(self, slot: int, following: Run | None) -> None:
-        """Hand over the job that `finish` returned, or free the slot if it returned none."""
+        """Hand over the job that `refill` returned, or free the slot if it returned none."""
 
     def holds(self, run: Run) -> bool:
         """Return whether a run still has its slot."""
@@ -62,7 +62,7 @@ class Runner(ABC):
 
     @abstractmethod
     def start(self, run: Run) -> None:
-        """Start a job without waiting for it, and call `Slots.finish` when it has ended.
+        """Start a job without waiting for it, and call `Slots.refill` when it has ended.
 
         If this raises, as when the system has no thread left, the job must not start.
         """

@@ -91,7 +91,7 @@ class ThreadRunner(Runner):
 
     def _serve(self, inbox: Inbox) -> None:
         """Run jobs until the runner is closed. This is the body of each thread."""
-        execute, finish = self._executor.run, self._slots.finish
+        execute, refill = self._executor.run, self._slots.refill
         with suppress(Interrupted):  # An interruption can arrive just after its job has ended.
             while not self._closed and (run := inbox.get()) is not None:
                 slot = run.slot
@@ -104,7 +104,7 @@ class ThreadRunner(Runner):
                         return
                     except BaseException:
                         self._executor.fail_internally(run)
-                    run = finish(run)
+                    run = refill(slot, run)
                 self._shared.threads[slot] = 0
                 self._idle_threads.append(inbox)
                 self._slots.leave(slot, run)
@@ -124,4 +124,4 @@ class ThreadRunner(Runner):
         with suppress(SlotTaken):
             self._executor.hooks.call(failure)
             self._shared.threads[run.slot] = 0
-            self._slots.leave(run.slot, self._slots.finish(run))
+            self._slots.leave(run.slot, self._slots.refill(run.slot, run))
