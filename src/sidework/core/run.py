@@ -19,7 +19,7 @@ class FeatureState(Protocol):
     def succeed(self, run: "Run", result: Any) -> None:
         """Called when the job has returned."""
 
-    def note(self, run: "Run", final: bool) -> Any:
+    def update(self, run: "Run", final: bool) -> Any:
         """Return a JSON value for the feature's Lua, or None if nothing has changed.
 
         The fetcher's thread also calls it while the job runs, with `final` false.
@@ -110,7 +110,7 @@ class Run(msgspec.Struct, eq=False):
         """Return the updates that the run's features have to store, by kind of tie."""
         updates = {}
         for kind, feature_state in (self.feature_states or {}).items():
-            if (update := feature_state.note(self, final)) is not None:
+            if (update := feature_state.update(self, final)) is not None:
                 updates[kind] = update
         if updates and b'"jid"' not in self.raw:
             updates["jid"] = self.payload.jid  # Another client may have pushed the job without one.

@@ -85,7 +85,7 @@ class ResultRecorder:
             self._result = ("unstorable", message(error))
             log.error("The job succeeded, but its result cannot be kept. %s", message(error))
 
-    def note(self, run: Run, final: bool) -> Any:
+    def update(self, run: Run, final: bool) -> Any:
         """Return the record's fields that have changed, or all of them if the run has ended."""
         fields = self._result if final else ()
         history, progress = self.history, run.progress  # The job's thread may change them.

@@ -114,7 +114,7 @@ class ChainState:
         except Exception as error:  # It matters only if the next stage asks for the result.
             self._own_fields = {index: f"\n{message(error)}"}
 
-    def note(self, run: Run, final: bool) -> Any:
+    def update(self, run: Run, final: bool) -> Any:
         """Return the fields to store with the job's last move."""
         return self._own_fields if final else None
 

@@ -259,7 +259,7 @@ class SavedProgress:
     def succeed(self, run: Run, result: Any) -> None:
         pass
 
-    def note(self, run: Run, final: bool) -> Any:
+    def update(self, run: Run, final: bool) -> Any:
         with self._lock:
             self._count_commits()
             version = self.version
