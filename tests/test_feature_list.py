@@ -142,5 +142,5 @@ def test_a_worker_runs_its_service(app, approval):
 
 def test_jobs_are_found_in_its_keys(app, redis):
     handle = app.job(pay).enqueue("a")
-    redis.hset("parked", handle.id, redis.rpop("queue:default"))
+    redis.hset("parked", 1, redis.rpop("queue:default"))
     assert app.admin.job(handle.id).state == "waiting"

@@ -143,7 +143,11 @@ class Feature:
         return ()
 
     def locations(self, keys: Keys, state: ListedState) -> Iterable[Location]:
-        """Return the feature's own keys that hold jobs in this state, so that they are found."""
+        """Return the feature's own keys that hold jobs in this state.
+
+        Listing, finding, cancelling and the orphan sweep look in them. A hash must have numbers for
+        fields and payloads for values.
+        """
         return ()
 
     def explain(self, job: StoredJob) -> Plan[str | None] | None:
