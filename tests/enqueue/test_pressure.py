@@ -77,8 +77,10 @@ def test_running_out_of_descriptors_is_named_and_passes(project, redis, colour):
         runner = asyncio.Runner()
         runner.run(asyncio.sleep(0))
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+        apps = []  # If the first were collected, that would free a descriptor.
         for _ in range(2):  # Before and after the scripts have been read.
             app, held = sidework.App(os.environ["REDIS_URL"].replace("127.0.0.1", "localhost")), []
+            apps.append(app)
             with contextlib.suppress(OSError):
                 while True:
                     held.append(os.dup(0))
