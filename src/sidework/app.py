@@ -150,7 +150,7 @@ class App:
             raise ArgumentError(
                 f"Two jobs go by the name {taken[0]!r}. Give one of them another with name=."
             )
-        for feature in self.producer.features:
+        for feature in self.producer.features.all:
             make_tie = feature.define(definition, self.definitions.values())
             if make_tie is not None:
                 definition.tie_makers[feature.kind] = make_tie

@@ -159,6 +159,22 @@ class Feature:
         return None
 
 
-def has_begun(run: Run) -> bool:
-    """Return whether any feature has saved progress from an earlier attempt of the job."""
-    return any(feature.has_begun(run) for feature in run.worker.producer.features)
+class FeatureSet:
+    """The features that an app uses, in order. It is made once, with the app."""
+
+    def __init__(self, features: Iterable[Feature] = ()) -> None:
+        self.all = tuple(features)
+        # Workers call these for every job with ties, so the methods that do nothing are left out.
+        self.attach_hooks = self._overrides("attach")
+        self.before_start_hooks = self._overrides("before_start")
+
+    def has_begun(self, run: Run) -> bool:
+        """Return whether any feature has saved progress from an earlier attempt of the job."""
+        return any(feature.has_begun(run) for feature in self.all)
+
+    def _overrides(self, method: str) -> list[Callable[[Run], Any]]:
+        return [
+            getattr(feature, method)
+            for feature in self.all
+            if getattr(type(feature), method) is not getattr(Feature, method)
+        ]

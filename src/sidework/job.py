@@ -130,7 +130,7 @@ class Job(Generic[P, R, T]):
         return await bulk.stream(partial(bulk.rows, self._template), rows)
 
     def on_dead(self, hook: OnFailure) -> OnFailure:
-        """Register a function to call with `(context, error)` when this job goes to the dead set."""
+        """Register a function to call with `(context, error)` when this job is dead."""
         self._definition.on_dead.append(checked_hook("dead", hook))
         return hook
 

@@ -7,7 +7,7 @@ from ..core.definition import Definition
 from ..core.errors import ArgumentError
 from ..core.middleware import Middleware
 from ..core.options import OptionParser
-from ..feature import Feature
+from ..feature import Feature, FeatureSet
 from ..storage.enqueue import Entry
 from ..storage.plans import Plan, Shared
 from ..storage.store import Store
@@ -39,7 +39,7 @@ class Producer:
         self.store = store
         self.definitions = definitions
         self.max_payload = max_payload
-        self.features = features
+        self.features = FeatureSet(features)
         self.option_parser = OptionParser(option for each in features for option in each.options)
         self.middleware: list[Middleware] = []
         self.outboxes: list[Outbox] = []

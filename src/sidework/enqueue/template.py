@@ -43,7 +43,7 @@ class JobTemplate:
         self.ties: dict[str, Any] = {}
         """By kind, the ties that every call has."""
         if options.features:
-            for feature in producer.features:
+            for feature in producer.features.all:
                 tie = feature.configure(options)
                 if tie is not None:
                     self.ties[feature.kind] = tie
@@ -69,7 +69,7 @@ class JobTemplate:
         if not ties:
             return envelope
         route = envelope.route
-        for feature in self.producer.features:
+        for feature in self.producer.features.all:
             if feature.kind in ties:
                 route = feature.route(ties[feature.kind], route)
         return envelope.tied(ties, route)

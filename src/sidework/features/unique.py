@@ -16,7 +16,6 @@ from ..core.key_functions import KeyFunction, adapt, arguments_by_name, digest
 from ..core.options import Duration, FeatureOption, Options, positive_seconds
 from ..core.payload import Route
 from ..feature import Feature, StoredJob
-from ..storage.features.unique import lock_holder
 from ..storage.plans import Plan
 
 _DEFAULT_MAX_WAIT = 10  # As a multiple of `debounce`.
@@ -135,6 +134,8 @@ class Uniqueness(Feature):
         tie = job.ties.get(self.kind)
         if job.state != "dead" or not isinstance(tie, dict):
             return None
+        from ..storage.features.unique import lock_holder  # Only the admin tools need it.
+
         holder = yield from lock_holder(job.keys, str(tie.get("key")))
         if holder in (None, job.id):
             return None

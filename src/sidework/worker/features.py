@@ -2,8 +2,7 @@
 
 from ..core.errors import Unavailable
 from ..core.run import Move, Run, Skipped
-from ..feature import has_begun as has_begun
-from ..features import ALL
+from ..feature import FeatureSet
 from ..storage.plans import Plan
 
 
@@ -12,8 +11,14 @@ def attach(run: Run) -> None:
     if run.payload.ties is not None:
         # Even with no state, this makes the run end with a move, which the Lua features see.
         run.feature_states = {}
-    for feature in ALL:
-        feature.attach(run)
+    for hook in run.worker.producer.features.attach_hooks:
+        hook(run)
+
+
+def has_begun(run: Run) -> bool:
+    """Return whether an earlier attempt has saved progress that this one must continue."""
+    features: FeatureSet = run.worker.producer.features
+    return features.has_begun(run)
 
 
 def before_start(run: Run) -> Plan[None] | None:
@@ -22,8 +27,8 @@ def before_start(run: Run) -> Plan[None] | None:
     Raises `Skipped`, and so may the plan, if the job must not start.
     """
     plans = []
-    for feature in ALL:
-        plan = feature.before_start(run)
+    for hook in run.worker.producer.features.before_start_hooks:
+        plan = hook(run)
         if plan is not None:
             plans.append(plan)
     return _run_all(plans) if plans else None

@@ -16,7 +16,8 @@ from ...core.options import FeatureOption
 from ...core.payload import Fields, Route
 from ...core.run import Move, Run, Skipped
 from ...core.states import ListedState
-from ...feature import Feature, Registry, Service, Session, StoredJob, has_begun
+from ...feature import Feature, Registry, Service, Session, StoredJob
+from ...storage.features.limits import waiting_jobs
 from ...storage.keys import Keys
 from ...storage.locations import Location
 from ...storage.plans import Plan
@@ -63,7 +64,8 @@ class Limits(Feature):
 
         tie = {**tie, "by_worker": names}
         # A job with saved progress has to stay on the shard that holds the progress.
-        if run.shard is run.worker.store.keys or has_begun(run):
+        worker = run.worker
+        if run.shard is worker.store.keys or worker.producer.features.has_begun(run):
             raise Skipped(Move("waiting", updates={KIND: tie, "jid": str(run.payload.jid)}))
         return _move_to_first_shard(run, tie)
 
@@ -73,11 +75,7 @@ class Limits(Feature):
         return [LimitRegistrar(app, session)]
 
     def locations(self, keys: Keys, state: ListedState) -> Iterable[Location]:
-        if state != "waiting":
-            return []
-        from ...storage.features import limits  # Enqueuing does not need it.
-
-        return [limits.waiting_jobs(keys)]
+        return [waiting_jobs(keys)] if state == "waiting" else []
 
     def explain(self, job: StoredJob) -> Plan[str | None] | None:
         if job.state != "waiting" or job.is_expired:
