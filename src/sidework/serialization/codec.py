@@ -1,7 +1,4 @@
-"""One value, to JSON and back by its annotation.
-
-Unless the value is sure to arrive, a dump reads back what it has written, and refuses what would not arrive equal.
-"""
+"""Converts one value to JSON and back by its annotation, and rejects one that would change."""
 
 import re
 import types
@@ -15,129 +12,134 @@ from typing import Any
 import msgspec
 
 from ..core.errors import ArgumentError
-from .composites import shape_of
+from .composites import type_codec_for
 from .equality import NOT_FINITE, difference
-from .fast_path import Proof, holds, proof_of
+from .fast_path import Checks, passes
+from .fast_path_types import checks_for
 from .pydantic import is_model, read_model
-from .types import MISFITS, decoder, encode, name_of
+from .types import decoder, encode, type_name
 
 MAX_NESTING = 90  # Ruby's JSON parser stops at 100 levels.
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
+_BRACES_TO_BRACKETS = bytes.maketrans(b"{}", b"[]")
 
 
 class Codec:
-    """One value of one annotation. `label` names it in errors."""
+    """The codec for values of one annotation, `kind`. `label` names the value in errors."""
 
     def __init__(self, label: str, kind: Any = Any) -> None:
-        self.label, self.kind = label, kind
-        with reading_annotation(label):
-            self.shape = shape_of(kind)
-            self._decode = decoder(kind if self.shape.native else Any)
-            self.receive = self._receiver()
-            """`load`, except that it raises on a field which the type lacks."""
+        self.label = label
+        self.kind = kind
+        with annotation_errors(label):
+            self.type_codec = type_codec_for(kind)
+            self._decode = decoder(kind if self.type_codec.is_native else Any)
+            self.load_strictly = self._strict_loader()
+            """Like `load`, but raises on a field that the type does not have."""
 
-    def labelled(self, label: str) -> "Codec":
-        """The same codec under another label."""
+    def with_label(self, label: str) -> "Codec":
+        """Return the same codec under another label."""
+        if label == self.label:
+            return self
         codec = copy(self)
         codec.label = label
         return codec
 
     @cached_property
-    def proof(self) -> Proof:
-        """Made on first use, as a model may name classes that are defined later."""
-        return proof_of(self.kind, MAX_NESTING) if self.shape.native else {}
+    def checks(self) -> Checks:
+        """The fast-path checks. They are built on first use, as a model may name later classes."""
+        return checks_for(self.kind, MAX_NESTING) if self.type_codec.is_native else {}
 
     @property
-    def direct(self) -> bool:
-        """Whether it is best read by msgspec, together with the values beside it."""
-        return self.shape.native and _model_in(self.kind) is None
+    def needs_own_pass(self) -> bool:
+        """Whether the value is best decoded alone, and not by msgspec with the other arguments."""
+        return not self.type_codec.is_native or _model_in(self.kind) is not None
 
     def dump(self, value: Any) -> bytes:
-        """The value as JSON. Raises ArgumentError if it would not come back as it is."""
-        found: str | None
-        cure = ""
+        """Return the value as JSON. Raises ArgumentError if it would not decode unchanged."""
+        problem: str | None
+        hint = ""
         try:
-            raw = encode(self.shape.dump(value))
-            if self.proof and holds(self.proof, value):
+            raw = encode(self.type_codec.dump(value))
+            if self.checks and passes(self.checks, value):
                 return raw
-            if _too_deep(raw):
+            if _is_too_deep(raw):
                 raise RecursionError
-            found = self._difference(value, raw)
+            problem = self._round_trip_difference(value, raw)
         except RecursionError:
-            found, cure = (
-                f": it is nested over {MAX_NESTING} levels deep, or contains itself",
-                "Flatten it.",
-            )
+            problem = f": it is nested over {MAX_NESTING} levels deep, or contains itself"
+            hint = "Flatten it."
         except UnicodeEncodeError:
-            found, cure = (
-                ": its text has a lone surrogate, which UTF-8 cannot hold",
-                "Pass bytes, annotated so.",
-            )
-        except MISFITS as error:
-            found = f": {without_values(error)}"
-            if "got `null`" in found and value is not None:
-                found += " (None, NaN and infinity are all null in JSON)"
-        if found is None:
+            problem = ": its text has a lone surrogate, which UTF-8 cannot hold"
+            hint = "Pass bytes, and annotate the value as bytes."
+        except Exception as error:  # The user's validators and `__post_init__` may raise anything.
+            problem = f": {without_values(error)}"
+            if "got `null`" in problem and value is not None:
+                problem += " (None, NaN and infinity are all null in JSON)"
+        if problem is None:
             return raw
-        if found.endswith(NOT_FINITE):
-            cure = "Pass None or a string."
-        raise ArgumentError(f"{self.label}{found}. {cure or self._expectation()}")
+        if problem.endswith(NOT_FINITE):
+            hint = "Pass None or a string."
+        raise ArgumentError(f"{self.label}{problem}. {hint or self._annotation_hint()}")
 
     def load(self, raw: bytes | msgspec.Raw) -> Any:
-        """The value that `dump` was given, less any fields that its type has lost since."""
+        """Return the value that `dump` encoded, without any fields that its type has since lost."""
         value = self._decode(raw)
-        return value if self.shape.native else self.shape.load(value, [])
+        return value if self.type_codec.is_native else self.type_codec.load(value, [])
 
-    def _receiver(self) -> Callable[[Any], Any]:
-        shape, outline, model = self.shape, self.shape.outline, _model_in(self.kind)
-        decode = decoder(self.kind if shape.native else Any, strict=True)
+    def _strict_loader(self) -> Callable[[Any], Any]:
+        type_codec = self.type_codec
+        check_fields: Any = type_codec.check_fields
+        model = _model_in(self.kind)
+        decode = decoder(self.kind if type_codec.is_native else Any, strict=True)
 
-        def receive_model(raw: Any) -> Any:
+        def load_composite(raw: Any) -> Any:
+            unknown_fields: list[Exception] = []
+            value = type_codec.load(decode(raw), unknown_fields)
+            if unknown_fields:
+                raise unknown_fields[0]
+            return value
+
+        def load_model(raw: Any) -> Any:
             if type(raw) is not bytes:
                 raw = bytes(raw)
-            return decode(raw) if raw == b"null" else read_model(model, raw, True)
+            return decode(raw) if raw == b"null" else read_model(model, raw, strict=True)
 
-        def receive_records(raw: Any) -> Any:
+        def load_and_check_fields(raw: Any) -> Any:
             value = decode(raw)
-            outline(raw)  # type: ignore[misc]
+            check_fields(raw)
             return value
 
-        def receive_composite(raw: Any) -> Any:
-            strays: list[Exception] = []
-            value = shape.load(decode(raw), strays)
-            if strays:
-                raise strays[0]
-            return value
+        if not type_codec.is_native:
+            return load_composite
+        if model:
+            return load_model
+        return load_and_check_fields if check_fields else decode
 
-        if not shape.native:
-            return receive_composite
-        return receive_model if model else receive_records if outline else decode
-
-    def _difference(self, value: Any, raw: bytes) -> str | None:
+    def _round_trip_difference(self, value: Any, raw: bytes) -> str | None:
+        exact = self.type_codec.is_untyped
         try:
-            return difference(value, self.receive(raw), self.shape.untyped)
-        except MISFITS:
+            return difference(value, self.load_strictly(raw), exact)
+        except Exception:
             # An unknown field is better explained by what it would do to the value.
-            if found := difference(value, self.load(raw), self.shape.untyped):
-                return found
+            if problem := difference(value, self.load(raw), exact):
+                return problem
             raise
 
-    def _expectation(self) -> str:
-        if self.shape.untyped:
-            return "Only plain JSON travels without an annotation: convert it, or pass an id."
-        return f"It is annotated {name_of(self.kind)}: pass exactly that, or change the annotation."
+    def _annotation_hint(self) -> str:
+        if self.type_codec.is_untyped:
+            return "Only plain JSON works without an annotation: convert it, or pass an id."
+        name = type_name(self.kind)
+        return f"It is annotated {name}: pass exactly that, or change the annotation."
 
 
 @contextmanager
-def reading_annotation(label: str) -> Iterator[None]:
+def annotation_errors(label: str) -> Iterator[None]:
+    """Turn the errors from reading an annotation into an ArgumentError with a hint."""
     try:
         yield
-    except (
-        NameError,
-        AttributeError,
-    ) as error:  # The latter from a module that is still being imported.
+    except (NameError, AttributeError) as error:
+        # The AttributeError comes from a module that is still being imported.
         unresolved = ArgumentError(
             f"{label}: {error}. "
             "Define or import it at the top level of its module, and not under TYPE_CHECKING."
@@ -152,33 +154,33 @@ def reading_annotation(label: str) -> Iterator[None]:
 
 
 def without_values(error: BaseException) -> str:
-    """The text of a decoding error, less the one kind of value that msgspec quotes."""
-    plain = isinstance(error, msgspec.MsgspecError | TypeError | ValueError)
-    text = str(error) if plain else f"rebuilding it raised {type(error).__name__}"
+    """Return the text of a decoding error, without the one kind of value that msgspec quotes."""
+    if isinstance(error, msgspec.MsgspecError | TypeError | ValueError):
+        text = str(error)
+    else:
+        text = f"rebuilding it raised {type(error).__name__}"
     return re.sub(r"(?s)(Invalid (?:enum )?value) .*?( - at `|$)", r"\1\2", text)
 
 
 def _model_in(kind: Any) -> Any:
-    """The pydantic model, if the annotation is one, or one or None. It can then read the JSON by itself."""
-    members = (
-        typing.get_args(kind)
-        if typing.get_origin(kind) in (typing.Union, types.UnionType)
-        else (kind,)
-    )
+    """Return the pydantic model in `Model` or `Model | None`, which can read the JSON itself."""
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    members = typing.get_args(kind) if is_union else (kind,)
     return next(filter(is_model, members), None)
 
 
-def _too_deep(raw: bytes) -> bool:
+def _is_too_deep(raw: bytes) -> bool:
+    """Return whether the JSON is nested more than MAX_NESTING levels deep."""
     if len(raw) <= 2 * MAX_NESTING:
         return False
-    # Counts the opening brackets, many times as quickly as `count`.
-    if (
-        len(raw) - len(raw.replace(b"[", b"", MAX_NESTING + 1).replace(b"{", b"", MAX_NESTING + 1))
-        <= MAX_NESTING
-    ):
+    # This counts the opening brackets up to the limit, many times as quickly as `count`.
+    stripped = raw.replace(b"[", b"", MAX_NESTING + 1).replace(b"{", b"", MAX_NESTING + 1)
+    if len(raw) - len(stripped) <= MAX_NESTING:
         return False
-    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_STRUCTURE)
-    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    punctuation = unescaped.translate(_BRACES_TO_BRACKETS, _ALL_BUT_QUOTES_AND_BRACKETS)
+    outside_strings = punctuation.replace(b'""', b"").split(b'"')[::2]
+    brackets = b"".join(outside_strings)
     for _ in range(MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")  # Takes off the innermost level.
+        brackets = brackets.replace(b"[]", b"")  # Removes the innermost level.
     return bool(brackets)

@@ -1,4 +1,8 @@
-"""The shape of any annotation: a type with something inside that msgspec cannot read is taken apart here."""
+"""Builds the type codec for any annotation.
+
+If msgspec cannot decode some part of a type, the type is taken apart here, and its codec is
+composed from those of its parts.
+"""
 
 import dataclasses
 import enum
@@ -8,169 +12,212 @@ from collections import Counter, OrderedDict, abc, deque
 from collections.abc import Callable
 from typing import Any
 
-from .types import TypeCodec, expect, name_of, native_shape
-from .unions import union_shape
-from .unknown_fields import is_closed
+from .types import TypeCodec, expect, native_type_codec, type_name
+from .unions import union_codec
+from .unknown_fields import rejects_unknown_fields
 
-# For each kind of container, the class that a value arrives as.
+# For each container in an annotation, the class that its values are decoded as.
 _COLLECTIONS: dict[Any, Any] = {
-    **{kind: kind for kind in (list, tuple, set, frozenset, deque)},
-    **dict.fromkeys((abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
-    **dict.fromkeys((abc.Set, abc.MutableSet), set),
+    list: list,
+    tuple: tuple,
+    set: set,
+    frozenset: frozenset,
+    deque: deque,
+    abc.Sequence: list,
+    abc.MutableSequence: list,
+    abc.Collection: list,
+    abc.Iterable: list,
+    abc.Set: set,
+    abc.MutableSet: set,
 }
 _MAPPINGS: dict[Any, Any] = {
-    **{kind: kind for kind in (dict, OrderedDict, Counter)},
-    **dict.fromkeys((abc.Mapping, abc.MutableMapping), dict),
+    dict: dict,
+    OrderedDict: OrderedDict,
+    Counter: Counter,
+    abc.Mapping: dict,
+    abc.MutableMapping: dict,
 }
 
 
-def shape_of(kind: Any, seen: dict[Any, TypeCodec] | None = None) -> TypeCodec:
-    """The shape for an annotation. Raises TypeError if no value of it could travel."""
-    return native_shape(kind) or _composite(kind, {} if seen is None else seen)
+def type_codec_for(kind: Any, seen: dict[Any, TypeCodec] | None = None) -> TypeCodec:
+    """Return the type codec for an annotation. Raises TypeError if it is not supported.
+
+    `seen` holds the classes and aliases met so far, so that a type can contain itself.
+    """
+    return native_type_codec(kind) or _composite_codec(kind, {} if seen is None else seen)
 
 
-def _composite(kind: Any, seen: dict[Any, TypeCodec]) -> TypeCodec:
-    origin, parts = typing.get_origin(kind) or kind, typing.get_args(kind)
+def _composite_codec(kind: Any, seen: dict[Any, TypeCodec]) -> TypeCodec:
+    origin = typing.get_origin(kind) or kind
+    args = typing.get_args(kind)
     if origin is typing.Annotated:
-        return shape_of(parts[0], seen)
+        return type_codec_for(args[0], seen)
     if isinstance(kind, typing.NewType):
-        return shape_of(kind.__supertype__, seen)
+        return type_codec_for(kind.__supertype__, seen)
     if origin in (typing.Union, types.UnionType):
-        return union_shape([(part, shape_of(part, seen)) for part in parts])
+        return union_codec([(member, type_codec_for(member, seen)) for member in args])
     if origin is typing.Literal:
-        return _choice(
-            {
-                enum.Enum.__str__(part) if isinstance(part, enum.Enum) else str(part): part
-                for part in parts
-            }
-        )
+        return _choice_codec({_literal_name(value): value for value in args})
     if isinstance(kind, enum.EnumType):
-        return _choice(kind.__members__)
+        return _choice_codec(kind.__members__)
     if origin in _MAPPINGS:
-        key, item = (*(parts or (Any, Any)), int)[:2]  # A Counter names only its keys.
-        return _mapping(_MAPPINGS[origin], key, shape_of(item, seen))
-    if origin is tuple and parts[-1] is not ...:
-        return _row(tuple, [shape_of(part, seen) for part in parts])
+        if len(args) == 1:  # A Counter names only the type of its keys.
+            args = (args[0], int)
+        key_type, item_type = args[:2] or (Any, Any)
+        return _mapping_codec(_MAPPINGS[origin], key_type, type_codec_for(item_type, seen))
+    if origin is tuple and args[-1] is not ...:
+        return _tuple_codec(tuple, [type_codec_for(item_type, seen) for item_type in args])
     if origin in _COLLECTIONS:
-        return _collection(_COLLECTIONS[origin], shape_of(parts[0] if parts else Any, seen))
+        item_type = args[0] if args else Any
+        return _collection_codec(_COLLECTIONS[origin], type_codec_for(item_type, seen))
+
+    # What is left is a class or a type alias.
     if kind in seen:
+        # Its codec may not be finished, so it is looked up on each use.
         return TypeCodec(
-            lambda value: seen[kind].dump(value), lambda data, strays: seen[kind].load(data, strays)
+            dump=lambda value: seen[kind].dump(value),
+            load=lambda data, unknown_fields: seen[kind].load(data, unknown_fields),
         )
-    seen[kind] = shape_of(Any)  # Holds the place while a recursive type is being described.
-    given = dict(zip(getattr(origin, "__parameters__", ()), parts, strict=False))
-    seen[kind] = _named(origin, lambda hint: shape_of(_filled(hint, given), seen))
+    seen[kind] = type_codec_for(Any)  # A placeholder.
+    type_arguments = dict(zip(getattr(origin, "__parameters__", ()), args, strict=False))
+
+    def codec_for_part(hint: Any) -> TypeCodec:
+        return type_codec_for(_substitute(hint, type_arguments), seen)
+
+    seen[kind] = _class_codec(origin, codec_for_part)
     return seen[kind]
 
 
-def _filled(hint: Any, given: dict[Any, Any]) -> Any:
-    """`hint` with its type variables replaced."""
+def _literal_name(value: Any) -> str:
+    return enum.Enum.__str__(value) if isinstance(value, enum.Enum) else str(value)
+
+
+def _substitute(hint: Any, type_arguments: dict[Any, Any]) -> Any:
+    """Return `hint` with its type variables replaced."""
     if isinstance(hint, typing.TypeVar):
-        return given.get(hint, hint)
-    free = getattr(hint, "__parameters__", ()) if typing.get_origin(hint) else ()
-    return hint[tuple(given.get(each, each) for each in free)] if free else hint
+        return type_arguments.get(hint, hint)
+    variables = getattr(hint, "__parameters__", ()) if typing.get_origin(hint) else ()
+    if not variables:
+        return hint
+    return hint[tuple(type_arguments.get(variable, variable) for variable in variables)]
 
 
-def _named(kind: Any, shape: Callable[[Any], TypeCodec]) -> TypeCodec:
-    if type(kind).__name__ == "TypeAliasType":
-        return shape(kind.__value__)
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.init]
-    elif hasattr(kind, "__required_keys__"):
-        names = list(kind.__annotations__)
-    elif not (names := getattr(kind, "__struct_fields__", None) or getattr(kind, "_fields", [])):
-        raise TypeError(f"{name_of(kind)} cannot be rebuilt from JSON")
-    hints = typing.get_type_hints(kind)
-    fields = {name: shape(hints.get(name, Any)) for name in names}
-    return (
-        _row(kind._make, list(fields.values())) if hasattr(kind, "_make") else _record(kind, fields)
-    )
+def _class_codec(cls: Any, codec_for_part: Callable[[Any], TypeCodec]) -> TypeCodec:
+    """Return the codec for a type alias, dataclass, TypedDict, Struct or NamedTuple."""
+    if type(cls).__name__ == "TypeAliasType":
+        return codec_for_part(cls.__value__)
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls) if field.init]
+    elif hasattr(cls, "__required_keys__"):  # A TypedDict.
+        names = list(cls.__annotations__)
+    else:
+        names = getattr(cls, "__struct_fields__", None) or getattr(cls, "_fields", [])
+        if not names:
+            raise TypeError(f"{type_name(cls)} cannot be rebuilt from JSON")
+    hints = typing.get_type_hints(cls)
+    fields = {name: codec_for_part(hints.get(name, Any)) for name in names}
+    if hasattr(cls, "_make"):  # A NamedTuple.
+        return _tuple_codec(cls._make, list(fields.values()))
+    return _record_codec(cls, fields)
 
 
-def _choice(members: abc.Mapping[str, Any]) -> TypeCodec:
-    """An Enum or Literal whose values are not all strings or all integers travels by name."""
+def _choice_codec(members: abc.Mapping[str, Any]) -> TypeCodec:
+    """Encode by name an Enum or Literal whose values are not all strings or all integers."""
+    expected = f"Expected one of {', '.join(members)}"
 
-    def pick(matches: abc.Iterator[Any]) -> Any:
-        for match in matches:
-            return match
-        raise ValueError(f"Expected one of {', '.join(members)}")
+    def dump(value: Any) -> str:
+        for name, member in members.items():
+            if member == value:
+                return name
+        raise ValueError(expected)
 
-    return TypeCodec(
-        lambda value: pick(name for name, member in members.items() if member == value),
-        lambda data, strays: pick(member for name, member in members.items() if name == data),
-    )
-
-
-def _collection(container: Any, item: TypeCodec) -> TypeCodec:
-    accepted = abc.Set if issubclass(container, abc.Set) else container
-    return TypeCodec(
-        lambda value: [item.dump(each) for each in expect(accepted, value)],
-        lambda data, strays: container([item.load(each, strays) for each in expect(list, data)]),
-    )
-
-
-def _row(build: Callable[[Any], Any], items: list[TypeCodec]) -> TypeCodec:
-    def pairs(values: Any) -> Any:
-        if len(values) != len(items):
-            raise ValueError(f"Expected {len(items)} items, got {len(values)}")
-        return zip(items, values, strict=True)
-
-    return TypeCodec(
-        lambda value: [item.dump(each) for item, each in pairs(expect(tuple, value))],
-        lambda data, strays: build(
-            item.load(each, strays) for item, each in pairs(expect(list, data))
-        ),
-    )
-
-
-def _mapping(container: Any, key: Any, item: TypeCodec) -> TypeCodec:
-    if not shape_of(key).native:
-        raise TypeError(f"JSON's keys are strings, which cannot be read back as {name_of(key)}")
-    keyed = shape_of(dict[key, Any])
-    return TypeCodec(
-        lambda value: {name: item.dump(each) for name, each in expect(abc.Mapping, value).items()},
-        lambda data, strays: container(
-            {name: item.load(each, strays) for name, each in keyed.load(data, strays).items()}
-        ),
-    )
-
-
-def _record(kind: Any, fields: dict[str, TypeCodec]) -> TypeCodec:
-    keyed = issubclass(kind, dict)
-    known = {
-        *fields,
-        *getattr(kind, "__dataclass_fields__", ()),
-    }  # With those that `__init__` does not take.
-    required = set()
-    if keyed:
-        # Under postponed annotations, only the evaluated hints know what is NotRequired.
-        hints = typing.get_type_hints(kind, include_extras=True)
-        required = {
-            key
-            for key in kind.__required_keys__
-            if typing.get_origin(hints[key]) is not typing.NotRequired
-        }
-
-    def dump(value: Any) -> Any:
-        expect(dict if keyed else kind, value)
-        found = value if keyed else {name: getattr(value, name) for name in fields}
-        return {name: fields[name].dump(each) for name, each in found.items() if name in fields}
-
-    def load(data: Any, strays: list[Exception]) -> Any:
-        for name in required - expect(dict, data).keys():
-            raise ValueError(f"Object missing required field `{name}`")
-        if is_closed(kind):
-            strays += [
-                ValueError(f"Object contains unknown field `{name}`")
-                for name in data
-                if name not in known
-            ]
-        return kind(
-            **{
-                name: fields[name].load(each, strays)
-                for name, each in data.items()
-                if name in fields
-            }
-        )
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        for name, member in members.items():
+            if name == data:
+                return member
+        raise ValueError(expected)
 
     return TypeCodec(dump, load)
+
+
+def _collection_codec(container: Any, item_codec: TypeCodec) -> TypeCodec:
+    accepted = abc.Set if issubclass(container, abc.Set) else container
+
+    def dump(value: Any) -> Any:
+        return [item_codec.dump(item) for item in expect(accepted, value)]
+
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        return container([item_codec.load(item, unknown_fields) for item in expect(list, data)])
+
+    return TypeCodec(dump, load)
+
+
+def _tuple_codec(build: Callable[[Any], Any], item_codecs: list[TypeCodec]) -> TypeCodec:
+    def with_codecs(items: Any) -> Any:
+        if len(items) != len(item_codecs):
+            raise ValueError(f"Expected {len(item_codecs)} items, got {len(items)}")
+        return zip(item_codecs, items, strict=True)
+
+    def dump(value: Any) -> Any:
+        return [codec.dump(item) for codec, item in with_codecs(expect(tuple, value))]
+
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        pairs = with_codecs(expect(list, data))
+        return build(codec.load(item, unknown_fields) for codec, item in pairs)
+
+    return TypeCodec(dump, load)
+
+
+def _mapping_codec(container: Any, key_type: Any, item_codec: TypeCodec) -> TypeCodec:
+    if not type_codec_for(key_type).is_native:
+        name = type_name(key_type)
+        raise TypeError(f"JSON's keys are strings, which cannot be read back as {name}")
+    keys_codec = type_codec_for(dict[key_type, Any])
+
+    def dump(value: Any) -> Any:
+        return {key: item_codec.dump(item) for key, item in expect(abc.Mapping, value).items()}
+
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        items = keys_codec.load(data, unknown_fields).items()
+        return container({key: item_codec.load(item, unknown_fields) for key, item in items})
+
+    return TypeCodec(dump, load)
+
+
+def _record_codec(cls: Any, fields: dict[str, TypeCodec]) -> TypeCodec:
+    """Return the codec for a dataclass, Struct or TypedDict."""
+    is_typed_dict = issubclass(cls, dict)
+    required = _required_keys(cls) if is_typed_dict else set()
+    # This includes the fields of a dataclass that its `__init__` does not take.
+    known = {*fields, *getattr(cls, "__dataclass_fields__", ())}
+
+    def dump(value: Any) -> Any:
+        expect(dict if is_typed_dict else cls, value)
+        items = value if is_typed_dict else {name: getattr(value, name) for name in fields}
+        return {name: fields[name].dump(item) for name, item in items.items() if name in fields}
+
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        if missing := required - expect(dict, data).keys():
+            raise ValueError(f"Object missing required field `{min(missing)}`")
+        if rejects_unknown_fields(cls):
+            for name in data:
+                if name not in known:
+                    unknown_fields.append(ValueError(f"Object contains unknown field `{name}`"))
+        values = {
+            name: fields[name].load(item, unknown_fields)
+            for name, item in data.items()
+            if name in fields
+        }
+        return cls(**values)
+
+    return TypeCodec(dump, load)
+
+
+def _required_keys(typed_dict: Any) -> set[str]:
+    # Under postponed annotations, only the evaluated hints know what is NotRequired.
+    hints = typing.get_type_hints(typed_dict, include_extras=True)
+    return {
+        key
+        for key in typed_dict.__required_keys__
+        if typing.get_origin(hints[key]) is not typing.NotRequired
+    }

@@ -1,4 +1,4 @@
-"""Whether a value that went through JSON came back as it was sent."""
+"""Compares a value with what it decodes to after a round trip through JSON."""
 
 import dataclasses
 import marshal
@@ -10,60 +10,72 @@ from typing import Any
 NOT_FINITE = ": JSON has no NaN or infinity"
 
 
-def difference(sent: Any, got: Any, exact: bool) -> str | None:
-    """Where and how `got` differs from `sent`, quoting neither; None if they are the same.
+def difference(sent: Any, decoded: Any, exact: bool) -> str | None:
+    """Return where and how `decoded` differs from `sent`, or None if they are the same.
 
-    Unless `exact`, an equal value of another type will do, such as a str for a SafeString.
+    The text follows the value's name in a message, as in "[0].due: it would arrive changed". It
+    quotes neither value. Unless `exact`, an equal value of another type counts as the same, such
+    as a str for Django's SafeString.
     """
-    retyped = type(sent) is not type(got)
-    if _identical(sent, got) if exact else sent == got:
+    is_same = _is_identical(sent, decoded) if exact else sent == decoded
+    if is_same:
         return None
-    if isinstance(sent, float) and got is None:
+    if isinstance(sent, float) and decoded is None:
         return NOT_FINITE
-    if retyped and (
-        exact or not (isinstance(sent, datetime | dict) and isinstance(sent, type(got)))
-    ):
-        return f": the {type(sent).__name__} would arrive as type {type(got).__name__}"
+    if type(sent) is not type(decoded):
+        is_subclass = isinstance(sent, datetime | dict) and isinstance(sent, type(decoded))
+        if exact or not is_subclass:
+            return f": the {type(sent).__name__} would arrive as type {type(decoded).__name__}"
+
+    # Each part is its path, what was sent, and what was decoded.
     parts: Iterable[tuple[str, Any, Any]]
-    if isinstance(sent, list | tuple | deque) and len(sent) == len(got):
-        parts = ((f"[{index}]", *pair) for index, pair in enumerate(zip(sent, got, strict=True)))
+    if isinstance(sent, list | tuple | deque) and len(sent) == len(decoded):
+        pairs = zip(sent, decoded, strict=True)
+        parts = ((f"[{index}]", *pair) for index, pair in enumerate(pairs))
     elif isinstance(sent, dict):
-        if sent.keys() != got.keys():
-            if all(isinstance(key, str) for key in sent):
-                return ": it has keys that its annotation does not declare"
-            return ": its keys would arrive changed, as JSON's keys are strings"
-        if exact and set(map(type, sent)) != set(map(type, got)):
-            return ": its keys would arrive as another type"
-        parts = ((f"[{key!r}]", value, got[key]) for key, value in sent.items())
-    elif isinstance(sent, set | frozenset) and sent == got:
-        twins = {each: each for each in got}
-        parts = (("", each, twins[each]) for each in sent)
-    elif sent == got or _same_moment(sent, got):
+        if problem := _key_difference(sent, decoded, exact):
+            return problem
+        parts = ((f"[{key!r}]", value, decoded[key]) for key, value in sent.items())
+    elif isinstance(sent, set | frozenset) and sent == decoded:
+        decoded_members = {member: member for member in decoded}
+        parts = (("", member, decoded_members[member]) for member in sent)
+    elif sent == decoded or _is_same_moment(sent, decoded):
         return None
-    elif names := _fields(sent):
-        parts = ((f".{name}", getattr(sent, name), getattr(got, name)) for name in names)
+    elif names := _field_names(sent):
+        parts = ((f".{name}", getattr(sent, name), getattr(decoded, name)) for name in names)
     else:
         return ": it would arrive changed"
-    for place, sent_part, got_part in parts:
-        if (found := difference(sent_part, got_part, exact)) is not None:
-            return place + found
+
+    for path, sent_part, decoded_part in parts:
+        if problem := difference(sent_part, decoded_part, exact):
+            return path + problem
     return None
 
 
-def _identical(sent: Any, got: Any) -> bool:
-    """A quick yes for plain values, which unlike `==` tells 1 from 1.0 and True at any depth."""
+def _key_difference(sent: dict[Any, Any], decoded: dict[Any, Any], exact: bool) -> str | None:
+    if sent.keys() != decoded.keys():
+        if all(isinstance(key, str) for key in sent):
+            return ": it has keys that its annotation does not declare"
+        return ": its keys would arrive changed, as JSON's keys are strings"
+    if exact and set(map(type, sent)) != set(map(type, decoded)):
+        return ": its keys would arrive as another type"
+    return None
+
+
+def _is_identical(sent: Any, decoded: Any) -> bool:
+    """Compare plain values quickly. Unlike `==`, this tells 1 from 1.0 and True at any depth."""
     try:
-        return type(sent) is type(got) and marshal.dumps(sent, 2) == marshal.dumps(got, 2)
+        return type(sent) is type(decoded) and marshal.dumps(sent, 2) == marshal.dumps(decoded, 2)
     except ValueError:
         return False
 
 
-def _same_moment(sent: Any, got: Any) -> bool:
-    """Python never calls a time in a repeated hour equal to one in another zone."""
-    return isinstance(sent, datetime) and sent.astimezone(UTC) == got.astimezone(UTC)
+def _is_same_moment(sent: Any, decoded: Any) -> bool:
+    """Compare in UTC. For `==`, a time in a repeated hour never equals one in another zone."""
+    return isinstance(sent, datetime) and sent.astimezone(UTC) == decoded.astimezone(UTC)
 
 
-def _fields(value: Any) -> Iterable[str]:
+def _field_names(value: Any) -> Iterable[str]:
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     if hasattr(value, "__pydantic_private__"):

@@ -1,278 +1,209 @@
-"""pydantic models as JSON. pydantic is never imported here: an app that has a model has done that."""
+"""Converts pydantic models to JSON and back.
 
-# Every field is written, as a default may differ in the worker. Beside them goes a list of the fields
-# that were not set, as paths such as "lines.1.count". Without it, `model_dump(exclude_unset=True)`
-# in a job would turn a partial update into a full one.
+pydantic is never imported here. An app that has a model has imported it already.
+"""
+
 import dataclasses
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from .unknown_fields import is_closed
+from .unknown_fields import rejects_unknown_fields
+from .unset_fields import UNSET_KEY, append_unset, find_unset, mark_unset, split_unset
 
-# For each model with such fields, the steps that lead to it (names, and positions among items) and their names.
-Plan = list[tuple[tuple[str | int, ...], list[str]]]
-
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-
-
-def find_unset(value: Any, path: str, found: list[str]) -> list[str]:
-    """Adds the paths within `value` to `found`."""
-    if (given := getattr(value, "__pydantic_fields_set__", None)) is not None:
-        values, names = value.__dict__, type(value).__pydantic_fields__
-        for name in names:
-            if name not in given:
-                found.append(path + name)
-        for name in names:
-            if type(values.get(name)) not in _SCALARS:
-                find_unset(values[name], f"{path}{name}.", found)
-    elif isinstance(value, (list, tuple, dict)):
-        for index, item in enumerate(value.values() if isinstance(value, dict) else value):
-            if type(item) not in _SCALARS:
-                find_unset(item, f"{path}{index}.", found)
-    return found
-
-
-def plan_of(paths: Iterable[str]) -> Plan:
-    names: dict[str, list[str]] = {}
-    for path in paths:
-        place, _, name = path.rpartition(".")
-        names.setdefault(place, []).append(name)
-    return [
-        (tuple(int(step) if step.isdecimal() else step for step in place.split(".") if step), each)
-        for place, each in names.items()
-    ]
-
-
-def mark_unset(model: Any, plan: Plan) -> None:
-    listed: dict[int, list[Any]] = {}  # The values of each dict on the way.
-    for steps, names in plan:
-        owner = model
-        try:
-            for step in steps:
-                if type(step) is str:
-                    owner = owner.__dict__[step]
-                elif isinstance(owner, dict):
-                    owner = (
-                        listed.get(id(owner)) or listed.setdefault(id(owner), list(owner.values()))
-                    )[step]  # type: ignore[index]
-                else:
-                    owner = owner[step]
-            owner.__pydantic_fields_set__.difference_update(names)
-        except (LookupError, AttributeError, TypeError):
-            continue  # The model has changed, and the path leads nowhere.
-
-
-_UNSET = "$unset"
-_MARK = b',"$unset":'  # It is written last.
-_SHORT = 500  # Bytes of paths that are worth remembering.
-_STRAY = ("extra_forbidden", "unexpected_keyword_argument")
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_paths = msgspec.json.Decoder(list[str]).decode
+_UNKNOWN_FIELD_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 def is_model(kind: Any) -> bool:
+    """Return whether an annotation is a pydantic model class."""
     pydantic = sys.modules.get("pydantic")
     return pydantic is not None and isinstance(kind, type) and pydantic.BaseModel in kind.__mro__
 
 
-def schema_of(kind: Any) -> Any:
-    """The model's core schema."""
-    if _version() < (2, 11):
-        raise TypeError("a model needs pydantic 2.11 or later, so upgrade that")
-    return dict(kind.__pydantic_core_schema__)  # Which builds one that was deferred.
-
-
-def _version() -> tuple[int, ...]:
-    return tuple(map(int, sys.modules["pydantic"].VERSION.split(".")[:2]))
-
-
-def is_ordinary(kind: Any) -> bool:
-    """Whether the model leaves writing and reading to its schema."""
-    return not (_habits(kind).writes_by_itself or _habits(kind).reads_by_itself)
-
-
 def dump_model(model: Any) -> Any:
-    """The model as plain JSON values."""
+    """Return the model as plain JSON values."""
     data = model.model_dump(mode="json", by_alias=False, round_trip=True, warnings=False)
     unset = find_unset(model, "", [])
-    return {**data, _UNSET: unset} if unset and isinstance(data, dict) else data
+    if unset and isinstance(data, dict):
+        return {**data, UNSET_KEY: unset}
+    return data
 
 
 def write_model(model: Any) -> bytes:
-    """The same as JSON."""
-    kind: Any = type(model)
-    if _habits(kind).writes_by_itself:
+    """Return the model as JSON text."""
+    cls: Any = type(model)
+    if traits_of(cls).needs_model_dump:
         return msgspec.json.encode(dump_model(model))
     raw: bytes = model.__pydantic_serializer__.to_json(
         model, by_alias=False, round_trip=True, warnings=False
     )
-    if not (unset := find_unset(model, "", [])) or raw[:1] != b"{":
-        return raw
-    return b"%b%b%b}" % (raw[:-1], _MARK if len(raw) > 2 else _MARK[1:], msgspec.json.encode(unset))
+    unset = find_unset(model, "", [])
+    if unset and raw[:1] == b"{":
+        return append_unset(raw, unset)
+    return raw
 
 
-def read_model(kind: Any, raw: bytes, strict: bool) -> Any:
-    """The model that was written. If `strict`, a field that it lacks is an error, unless its config says otherwise.
+def read_model(cls: Any, raw: bytes, strict: bool) -> Any:
+    """Decode a model. Fields may be given by alias too, as other producers may write them so.
 
-    Aliases are understood too, for other producers' sake.
+    If `strict`, an unknown field is an error, unless the model's config allows or ignores it.
     """
-    head, mark, tail = raw.rpartition(_MARK)
-    if mark and (unset := _known_plan(tail) if len(tail) < _SHORT else _plan(tail)):
-        raw = head + b"}"
-    else:
-        raw, unset = _without_unset(raw)
-    if strict and _habits(kind).reads_in_one_pass:
+    raw, unset = split_unset(raw)
+    if strict and traits_of(cls).validates_in_one_pass:
         try:
-            model = kind.__pydantic_validator__.validate_json(
+            model = cls.__pydantic_validator__.validate_json(
                 raw, extra="forbid", by_alias=True, by_name=True
             )
         except ValueError:
-            model = _read_with_care(kind, raw, strict)
+            model = _validate_in_two_passes(cls, raw, strict)
     else:
-        model = _read_with_care(kind, raw, strict)
+        model = _validate_in_two_passes(cls, raw, strict)
     if unset:
         mark_unset(model, unset)
     return model
 
 
-def _plan(tail: bytes) -> Plan | None:
-    """From the end of an object, if that is a list of paths and the closing brace."""
+def _validate_in_two_passes(cls: Any, raw: bytes, strict: bool) -> Any:
+    """Build the model by its own rules, and then look for fields that it has dropped."""
+    validation_error = sys.modules["pydantic"].ValidationError
     try:
-        return plan_of(_paths(tail[:-1]))
-    except msgspec.DecodeError:
-        return None
-
-
-_known_plan = lru_cache(1024)(_plan)
-
-
-def _without_unset(raw: bytes) -> tuple[bytes, Plan | None]:
-    if b"$" in raw and b'"$unset"' in raw and raw[:1] == b"{" and _UNSET in (fields := _split(raw)):
-        unset = plan_of(_paths(fields.pop(_UNSET)))
-        return msgspec.json.encode(fields), unset
-    return raw, None
-
-
-def _read_with_care(kind: Any, raw: bytes, strict: bool) -> Any:
-    invalid = sys.modules["pydantic"].ValidationError
-    try:
-        model = kind.model_validate_json(raw, by_alias=True, by_name=True)
-    except invalid as error:
+        model = cls.model_validate_json(raw, by_alias=True, by_name=True)
+    except validation_error as error:
         # pydantic's own text quotes the input, which must stay out of logs.
-        raise ValueError(
-            "; ".join(f"{each['msg']} - at {_place(each['loc'])}" for each in error.errors())
-        ) from None
-    if strict and _habits(kind).may_drop_fields:
-        try:
-            kind.__pydantic_validator__.validate_json(
-                raw, extra="forbid", by_alias=True, by_name=True
-            )
-        except invalid as error:
-            for *path, name in (each["loc"] for each in error.errors() if each["type"] in _STRAY):
-                if _is_dropped(model, path, name):
-                    raise ValueError(
-                        f"Object contains unknown field `{name}` - at {_place(path)}"
-                    ) from None
+        problems = [f"{each['msg']} - at {_format_path(each['loc'])}" for each in error.errors()]
+        raise ValueError("; ".join(problems)) from None
+    if not (strict and traits_of(cls).may_drop_fields):
+        return model
+    try:
+        cls.__pydantic_validator__.validate_json(raw, extra="forbid", by_alias=True, by_name=True)
+    except validation_error as error:
+        for problem in error.errors():
+            if problem["type"] not in _UNKNOWN_FIELD_ERRORS:
+                continue
+            *path, name = problem["loc"]
+            if _is_silently_dropped(model, path, name):
+                message = f"Object contains unknown field `{name}` - at {_format_path(path)}"
+                raise ValueError(message) from None
     return model
 
 
-def _place(path: Any) -> str:
-    return f"`{'.'.join(map(str, ('$', *path)))}`"
+def _format_path(path: Any) -> str:
+    return "`" + ".".join(["$", *map(str, path)]) + "`"
 
 
-def _is_dropped(value: Any, path: list[Any], name: str) -> bool:
-    """Whether what the path leads to has no such field, and has not chosen to do without."""
-    closed = is_closed(value)
-    for step in path:  # One that leads nowhere names a member of a union.
-        if isinstance(value, sys.modules["pydantic"].RootModel):
-            value = value.root
-        if isinstance(value, dict):
-            value = value[step] if step in value else _by_text(value, step)
-        elif isinstance(step, int) and hasattr(value, "__iter__"):
-            items = value if isinstance(value, list | tuple) else list(value)
-            value = items[step] if step < len(items) else value
-        else:
-            value = getattr(value, _names(value).get(step, ""), value)
-        # A plain dataclass or a TypedDict follows the model that it is in.
-        closed = (
-            is_closed(value)
-            if hasattr(value, "__pydantic_validator__")
-            else closed and is_closed(value)
-        )
-    if not closed or name in (value if isinstance(value, dict) else _names(value)):
+def _is_silently_dropped(model: Any, path: list[Any], name: str) -> bool:
+    """Return whether the object at `path` lacks the field, and has not chosen to ignore it."""
+    value = model
+    rejects = rejects_unknown_fields(value)
+    for part in path:
+        value = _child(value, part)
+        if hasattr(value, "__pydantic_validator__"):
+            rejects = rejects_unknown_fields(value)
+        else:  # A plain dataclass or a TypedDict follows the model that it is in.
+            rejects = rejects and rejects_unknown_fields(value)
+    known = value if isinstance(value, dict) else _field_names(value)
+    if not rejects or name in known:
         return False
-    return not (
-        is_model(type(value)) and name in dump_model(value)
-    )  # Its serializer may write more than fields.
+    # A model's serializer may write more than its fields.
+    return not (is_model(type(value)) and name in dump_model(value))
 
 
-def _by_text(mapping: dict[Any, Any], step: Any) -> Any:
-    """The item whose key was written as `step`, or else the mapping itself."""
-    return next(
-        (item for key, item in mapping.items() if str(getattr(key, "value", key)) == str(step)),
-        mapping,
-    )
+def _child(value: Any, part: Any) -> Any:
+    """Follow one part of an error's path. A part that names a union's member leads nowhere."""
+    if isinstance(value, sys.modules["pydantic"].RootModel):
+        value = value.root
+    if isinstance(value, dict):
+        if part in value:
+            return value[part]
+        for key, item in value.items():
+            if str(getattr(key, "value", key)) == str(part):  # The key as JSON has it.
+                return item
+        return value
+    if isinstance(part, int) and hasattr(value, "__iter__"):
+        items = value if isinstance(value, list | tuple) else list(value)
+        return items[part] if part < len(items) else value
+    return getattr(value, _field_names(value).get(part, ""), value)
 
 
-def _names(value: Any) -> dict[str, str]:
-    """The fields of a model or a dataclass, by name and by alias."""
-    fields = getattr(type(value), "__pydantic_fields__", None) or getattr(
-        value, "__dataclass_fields__", {}
-    )
+def _field_names(value: Any) -> dict[str, str]:
+    """Return the field names of a model or a dataclass, by name and by alias."""
+    fields = getattr(type(value), "__pydantic_fields__", None)
+    if not fields:
+        fields = getattr(value, "__dataclass_fields__", {})
     names = {name: name for name in fields}
     for name, field in fields.items():
         alias = getattr(field, "validation_alias", None)
-        names |= {
-            each: name for each in getattr(alias, "choices", [alias]) if isinstance(each, str)
-        }
+        for choice in getattr(alias, "choices", [alias]):
+            if isinstance(choice, str):
+                names[choice] = name
     return names
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Habits:
-    writes_by_itself: bool  # It overrides `model_dump`, or may write NaN, which is no JSON.
-    reads_by_itself: bool  # It overrides `model_validate_json`.
-    may_drop_fields: bool  # Something in it has not said what to do with unknown ones.
-    reads_in_one_pass: (
-        bool  # Forbidding unknown fields can make it fail, but not come out differently.
-    )
+class ModelTraits:
+    """The facts about a model class that decide how it is encoded and decoded."""
+
+    needs_model_dump: bool
+    """It overrides `model_dump`, or its serializer may write NaN, which is not valid JSON."""
+    overrides_validation: bool
+    """It overrides `model_validate_json`."""
+    may_drop_fields: bool
+    """Some class within it has no setting for unknown fields."""
+    validates_in_one_pass: bool
+    """Forbidding unknown fields can make its validation fail, but cannot change the result."""
 
 
 @lru_cache(1024)
-def _habits(kind: Any) -> _Habits:
-    base, parts = sys.modules["pydantic"].BaseModel, list(_parts(schema_of(kind)))
+def traits_of(cls: Any) -> ModelTraits:
+    """Return the traits of a model class."""
+    base = sys.modules["pydantic"].BaseModel
+    schemas = list(_schemas_within(schema_of(cls)))
     configs = [
-        part.get("config", {})
-        for part in parts
-        if part["type"] in ("model", "dataclass", "typed-dict")
+        schema.get("config", {})
+        for schema in schemas
+        if schema["type"] in ("model", "dataclass", "typed-dict")
     ]
-    extras = {config.get("extra_fields_behavior") for config in configs}
-    forgiving = any(
-        part["type"] in ("union", "function-wrap") or "on_error" in part for part in parts
+    extra_settings = {config.get("extra_fields_behavior") for config in configs}
+    may_write_nan = any("ser_json_inf_nan" in config for config in configs)
+    catches_errors = any(
+        schema["type"] in ("union", "function-wrap") or "on_error" in schema for schema in schemas
     )
-    own_reader = kind.model_validate_json.__func__ is not base.model_validate_json.__func__
-    can_forbid = not own_reader and _version() >= (
-        2,
-        12,
-    )  # For one validation, whatever the config says.
-    return _Habits(
-        kind.model_dump is not base.model_dump
-        or any("ser_json_inf_nan" in config for config in configs),
-        own_reader,
-        can_forbid and None in extras,
-        can_forbid and extras <= {None, "forbid"} and not forgiving,
+    overrides_validation = cls.model_validate_json.__func__ is not base.model_validate_json.__func__
+    # Since 2.12, one validation can forbid unknown fields whatever the config says.
+    can_forbid = not overrides_validation and _pydantic_version() >= (2, 12)
+    always_forbids = extra_settings <= {None, "forbid"}
+    return ModelTraits(
+        needs_model_dump=cls.model_dump is not base.model_dump or may_write_nan,
+        overrides_validation=overrides_validation,
+        may_drop_fields=can_forbid and None in extra_settings,
+        validates_in_one_pass=can_forbid and always_forbids and not catches_errors,
     )
 
 
-def _parts(schema: Any) -> Iterator[Any]:
-    """A core schema, and each one within it."""
-    if isinstance(schema, dict) and isinstance(schema.get("type"), str):
-        yield schema
-        schema = [part for key, part in schema.items() if key not in ("default", "metadata")]
-    if isinstance(schema, dict | list | tuple):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _parts(part)
+def schema_of(cls: Any) -> Any:
+    """Return a model's core schema. Raises TypeError if pydantic is too old."""
+    if _pydantic_version() < (2, 11):
+        raise TypeError("a model needs pydantic 2.11 or later, so upgrade that")
+    return dict(cls.__pydantic_core_schema__)  # Copying it builds a schema that was deferred.
+
+
+def _pydantic_version() -> tuple[int, ...]:
+    return tuple(map(int, sys.modules["pydantic"].VERSION.split(".")[:2]))
+
+
+def _schemas_within(node: Any) -> Iterator[Any]:
+    """Yield a core schema and every schema nested in it."""
+    if isinstance(node, dict) and isinstance(node.get("type"), str):
+        yield node
+        children = [child for key, child in node.items() if key not in ("default", "metadata")]
+    elif isinstance(node, dict):
+        children = list(node.values())
+    elif isinstance(node, list | tuple):
+        children = list(node)
+    else:
+        return
+    for child in children:
+        yield from _schemas_within(child)

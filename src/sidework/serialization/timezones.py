@@ -1,7 +1,7 @@
-"""What ISO 8601 text leaves out of a `datetime` or a `time`: its ZoneInfo, and its fold.
+"""Preserves what ISO 8601 text omits from a `datetime` or a `time`: its ZoneInfo and its fold.
 
-`==` overlooks both, but arithmetic does not. They are listed beside the JSON, which stays readable in any language:
-`{"0.start": ["Europe/Berlin", 0]}`.
+`==` ignores both, but arithmetic does not. They are stored by path beside the value's JSON, which
+so stays readable in any language: `{"0.start": ["Europe/Berlin", 0]}`.
 """
 
 import dataclasses
@@ -14,88 +14,95 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-Zones = dict[str, tuple[str | None, int]]
+Zones = dict[str, tuple[str | None, int]]  # By path: the zone's name and the fold.
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_UNORDERED = (
-    "*"  # The step to a member of a set, or to a key. A time behind one is told by its text.
-)
-_has_clock = re.compile(rb":\d\d:").search
-_decode = msgspec.json.Decoder(Zones).decode
+# In a path, this stands for a set's member or a dict's key. They have no position, so the time's
+# own text is added to the path.
+_UNORDERED = "*"
+_find_time_of_day = re.compile(rb":\d\d:").search
+_decode_zones = msgspec.json.Decoder(Zones).decode
 
 
 def zones_of(value: Any, *raws: bytes) -> bytes:
-    """The list for a value that was written as `raws`. Empty if it needs none."""
-    if not any(map(_has_clock, raws)):
+    """Return the JSON of the zones in a value that was encoded as `raws`, or b"" if it has none."""
+    if not any(map(_find_time_of_day, raws)):
         return b""
     zones: Zones = {}
 
-    def note(path: str, moment: Any) -> Any:
-        key = moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None
-        if key or (moment.fold and moment.tzinfo is None):
-            zones[path] = (key, moment.fold)
+    def record(path: str, moment: Any) -> Any:
+        name = moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None
+        if name or (moment.fold and moment.tzinfo is None):
+            zones[path] = (name, moment.fold)
         return moment
 
-    _visit(value, "", note)
+    _map_times(value, "", record)
     return msgspec.json.encode(zones) if zones else b""
 
 
-def with_zones(value: Any, listed: bytes | msgspec.Raw) -> Any:
-    """A value that has just been read, with its times as they were written."""
-    zones = _decode(listed)
+def with_zones(value: Any, raw_zones: bytes | msgspec.Raw) -> Any:
+    """Return a freshly decoded value with the zones from `zones_of` restored."""
+    zones = _decode_zones(raw_zones)
 
     def restore(path: str, moment: Any) -> Any:
         if path not in zones:
             return moment
-        key, fold = zones[path]
-        zoned = moment.replace(tzinfo=ZoneInfo(key) if key else None, fold=fold)
-        # If this host's rules for the zone differ from the writer's, the moment counts.
-        return zoned if zoned.utcoffset() == moment.utcoffset() else moment.astimezone(zoned.tzinfo)
+        name, fold = zones[path]
+        zoned = moment.replace(tzinfo=ZoneInfo(name) if name else None, fold=fold)
+        if zoned.utcoffset() == moment.utcoffset():
+            return zoned
+        # This host's rules for the zone differ from the producer's. Keep the same instant.
+        return moment.astimezone(zoned.tzinfo)
 
-    return _visit(value, "", restore)
+    return _map_times(value, "", restore)
 
 
-def _visit(value: Any, path: str, change: Callable[[str, Any], Any]) -> Any:
-    """The value with each time in it passed through `change`. If that changes nothing, it is left untouched."""
+def _map_times(value: Any, path: str, change: Callable[[str, Any], Any]) -> Any:
+    """Return the value with `change` applied to each time in it.
 
-    def inner(step: Any, part: Any) -> Any:
-        return (
-            part
-            if type(part) in _SCALARS
-            else _visit(part, f"{path}.{step}" if path else str(step), change)
-        )
+    A container is rebuilt only if something in it changes. An object is changed in place.
+    """
+
+    def visit(name: Any, child: Any) -> Any:
+        if type(child) in _SCALARS:
+            return child
+        return _map_times(child, f"{path}.{name}" if path else str(name), change)
 
     if isinstance(value, datetime | time):
         return change(f"{path} {value.isoformat()}" if _UNORDERED in path else path, value)
     if isinstance(value, dict):
-        items = [
-            (inner(_UNORDERED, key), inner(key if isinstance(key, str) else index, part))
-            for index, (key, part) in enumerate(value.items())
-        ]
-        if any(
-            new[0] is not old[0] or new[1] is not old[1]
-            for new, old in zip(items, value.items(), strict=True)
-        ):
-            return type(value)(dict(items))
-    elif isinstance(value, list | tuple | deque | set | frozenset):
-        unordered = isinstance(value, set | frozenset)
-        parts = [
-            inner(_UNORDERED if unordered else index, part) for index, part in enumerate(value)
-        ]
-        if any(new is not old for new, old in zip(parts, value, strict=True)):
-            return getattr(value, "_make", type(value))(parts)
-    else:
-        for name in _fields(value):
-            if (new := inner(name, old := getattr(value, name, None))) is not old:
-                (
-                    msgspec.structs.force_setattr
-                    if isinstance(value, msgspec.Struct)
-                    else object.__setattr__
-                )(value, name, new)
+        entries = []
+        has_changed = False
+        for index, (key, item) in enumerate(value.items()):
+            new_key = visit(_UNORDERED, key)
+            new_item = visit(key if isinstance(key, str) else index, item)
+            entries.append((new_key, new_item))
+            if new_key is not key or new_item is not item:
+                has_changed = True
+        return type(value)(dict(entries)) if has_changed else value
+    if isinstance(value, list | tuple | deque | set | frozenset):
+        is_set = isinstance(value, set | frozenset)
+        items = [visit(_UNORDERED if is_set else index, item) for index, item in enumerate(value)]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        build = getattr(value, "_make", type(value))  # A named tuple has `_make`.
+        return build(items)
+    for name in _field_names(value):
+        old = getattr(value, name, None)
+        new = visit(name, old)
+        if new is not old:
+            _set_even_if_frozen(value, name, new)
     return value
 
 
-def _fields(value: Any) -> Any:
+def _set_even_if_frozen(record: Any, name: str, value: Any) -> None:
+    if isinstance(record, msgspec.Struct):
+        msgspec.structs.force_setattr(record, name, value)
+    else:
+        object.__setattr__(record, name, value)
+
+
+def _field_names(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     return getattr(value, "__struct_fields__", None) or getattr(value, "__pydantic_fields__", ())

@@ -1,4 +1,7 @@
-"""How a value becomes JSON and comes back, where msgspec can do it. `composites` has the other annotations."""
+"""Type codecs for "native" annotations, which msgspec decodes by itself or through a hook.
+
+`composites` builds the type codecs for all other annotations.
+"""
 
 import dataclasses
 import inspect
@@ -10,122 +13,136 @@ from pathlib import PurePath
 from typing import Any
 
 import msgspec
+from msgspec.inspect import AnyType, CustomType, DateTimeType, TimeType, type_info
 
 from .pydantic import dump_model, is_model, read_model, write_model
-from .unknown_fields import outline_of, parts_of
+from .unknown_fields import types_within, unknown_field_check
 
-# What a value that does not fit may raise: anything, as the user's own __post_init__ and validators run.
-MISFITS = Exception
+
+@dataclasses.dataclass
+class TypeCodec:
+    """Converts the values of one annotation to and from what JSON can hold."""
+
+    dump: Callable[[Any], Any]
+    """Prepares a value for `encode`."""
+    load: Callable[[Any, list[Exception]], Any]
+    """Rebuilds a value from decoded JSON. For each unknown field, it adds an error to the list."""
+    is_native: bool = False
+    is_untyped: bool = False
+    """Whether the annotation is `Any` or `object`."""
+    may_hold_times: bool = True
+    """Whether a value can contain a `datetime` or a `time`."""
+    check_fields: Callable[[Any], Any] | None = None
+    """For a native type with fields: raises on JSON that has an unknown one."""
+
+
+def native_type_codec(kind: Any) -> TypeCodec | None:
+    """Return the type codec for an annotation, or None unless msgspec can decode all of it."""
+    try:
+        info = type_info(kind)
+        parts = list(types_within(info))
+        custom_classes = [
+            typing.get_origin(part.cls) or part.cls
+            for part in parts
+            if isinstance(part, CustomType)
+        ]
+        if not all(map(_has_decode_hook, custom_classes)):
+            return None
+        check_fields = unknown_field_check(info)
+    except TypeError:
+        return None
+    has_models = any(map(is_model, custom_classes))
+    has_times = any(isinstance(part, DateTimeType | TimeType) for part in parts)
+
+    def load(data: Any, unknown_fields: list[Exception]) -> Any:
+        try:
+            value = msgspec.convert(data, kind, str_keys=True, dec_hook=_strict_decode_hook)
+            if check_fields is not None:
+                check_fields(encode(data))
+        except msgspec.ValidationError as error:
+            if check_fields is None and not has_models:
+                raise
+            # If this succeeds, an unknown field was all that was wrong.
+            value = msgspec.convert(data, kind, str_keys=True, dec_hook=_decode_hook)
+            unknown_fields.append(error)
+        return value
+
+    return TypeCodec(
+        dump=lambda value: value,
+        load=load,
+        is_native=True,
+        is_untyped=kind is object or isinstance(info, AnyType),
+        may_hold_times=has_times or has_models,
+        check_fields=check_fields,
+    )
 
 
 def dump_custom(value: Any) -> Any:
+    """Return plain JSON values for an object that msgspec cannot encode. Raises TypeError."""
     if isinstance(value, PurePath):
         return str(value)
     if is_model(type(value)):
         return dump_model(value)
     if isinstance(value, str):
-        return str.__str__(value)  # A SafeString, for one, gives itself to str().
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
+        return str.__str__(value)  # `str(value)` would return Django's SafeString unchanged.
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
     if isinstance(value, abc.Mapping):
         return dict(value)
-    if hasattr(value.__class__, "pk") or hasattr(
-        value, "_sa_instance_state"
-    ):  # Of Django, or of SQLAlchemy.
+    # A row of Django or of SQLAlchemy.
+    if hasattr(value.__class__, "pk") or hasattr(value, "_sa_instance_state"):
         raise TypeError(
-            f"a {value.__class__.__name__} is a database row, which may change before the job runs. "
-            "Pass its primary key, and load it in the job"
+            f"a {value.__class__.__name__} is a database row, which may change before the job "
+            "runs. Pass its primary key, and load it in the job"
         )
     raise TypeError(f"JSON has no form for a value or key of type {type(value).__name__}")
 
 
-def _write_custom(value: Any) -> Any:
+def _encode_hook(value: Any) -> Any:
     return msgspec.Raw(write_model(value)) if is_model(type(value)) else dump_custom(value)
 
 
-def _load_custom(kind: Any, value: Any, strict: bool = False) -> Any:
-    if kind is object:
+encode = msgspec.json.Encoder(enc_hook=_encode_hook).encode
+
+
+def _has_decode_hook(cls: Any) -> bool:
+    return cls is object or is_model(cls) or issubclass(cls, PurePath)
+
+
+def _decode_hook(cls: Any, value: Any, strict: bool = False) -> Any:
+    if cls is object:
         return value
-    return read_model(kind, encode(value), strict) if is_model(kind) else kind(expect(str, value))
+    if is_model(cls):
+        return read_model(cls, encode(value), strict)
+    return cls(expect(str, value))  # A path.
 
 
-def _load_strictly(kind: Any, value: Any) -> Any:
-    return _load_custom(kind, value, strict=True)
-
-
-encode = msgspec.json.Encoder(enc_hook=_write_custom).encode
+def _strict_decode_hook(cls: Any, value: Any) -> Any:
+    return _decode_hook(cls, value, strict=True)
 
 
 def decoder(kind: Any, strict: bool = False) -> Callable[[Any], Any]:
-    """A function from JSON to a value of a native `kind`. If `strict`, its models refuse fields that they lack."""
-    return msgspec.json.Decoder(kind, dec_hook=_load_strictly if strict else _load_custom).decode
+    """Return a function that decodes JSON as the native annotation `kind`.
 
-
-@dataclasses.dataclass
-class TypeCodec:
-    """`dump` readies a value for `encode`, and `load` rebuilds it from plain JSON values.
-
-    `load` passes over fields that the type lacks, and adds an error for each to the list that it is given.
+    If `strict`, pydantic models reject unknown fields.
     """
-
-    dump: Callable[[Any], Any]
-    load: Callable[[Any, list[Exception]], Any]
-    native: bool = False  # msgspec needs no help with it.
-    untyped: bool = False  # It says nothing of the value's type.
-    timeless: bool = False  # It cannot hold a datetime or a time.
-    outline: Callable[[Any], Any] | None = (
-        None  # If native: raises on JSON that has fields which the type lacks.
-    )
+    hook = _strict_decode_hook if strict else _decode_hook
+    return msgspec.json.Decoder(kind, dec_hook=hook).decode
 
 
-def native_shape(kind: Any) -> TypeCodec | None:
-    """The shape for an annotation, if msgspec can read all of it."""
-    try:
-        info = msgspec.inspect.type_info(kind)
-        customs = [
-            part.cls for part in parts_of(info) if isinstance(part, msgspec.inspect.CustomType)
-        ]
-        customs = [typing.get_origin(each) or each for each in customs]
-        if not all(
-            each is object or is_model(each) or issubclass(each, PurePath) for each in customs
-        ):
-            return None
-        outline = outline_of(info)
-    except TypeError:
-        return None
-    has_fields = outline is not None or any(map(is_model, customs))
+def type_name(kind: Any) -> str:
+    """Return an annotation as text, without module names.
 
-    def load(data: Any, strays: list[Exception]) -> Any:
-        try:
-            value = msgspec.convert(data, kind, str_keys=True, dec_hook=_load_strictly)
-            if outline is not None:
-                outline(encode(data))
-        except msgspec.ValidationError as error:
-            if not has_fields:
-                raise
-            value = msgspec.convert(data, kind, str_keys=True, dec_hook=_load_custom)
-            strays.append(error)
-        return value
-
-    untyped = kind is object or isinstance(info, msgspec.inspect.AnyType)
-    times = any(
-        isinstance(part, msgspec.inspect.DateTimeType | msgspec.inspect.TimeType)
-        for part in parts_of(info)
-    )
-    timeless = not (times or any(map(is_model, customs)))
-    return TypeCodec(
-        lambda value: value, load, native=True, untyped=untyped, timeless=timeless, outline=outline
-    )
+    A producer's `__main__` has another name in the worker.
+    """
+    quoted_or_module = r"""('[^']*'|"[^"]*")|(?:\w+\.|<locals>\.)+"""
+    return re.sub(quoted_or_module, r"\1", inspect.formatannotation(kind))
 
 
-def name_of(kind: Any) -> str:
-    """An annotation as text, less the modules: a producer's `__main__` has another name in the worker."""
-    return re.sub(
-        r"""('[^']*'|"[^"]*")|(?:\w+\.|<locals>\.)+""", r"\1", inspect.formatannotation(kind)
-    )
-
-
-def expect(kind: Any, value: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"Expected `{kind.__name__}`, got `{type(value).__name__}`")
+def expect(cls: Any, value: Any) -> Any:
+    """Return `value`, or raise TypeError if it is not an instance of `cls`."""
+    if not isinstance(value, cls):
+        raise TypeError(f"Expected `{cls.__name__}`, got `{type(value).__name__}`")
     return value

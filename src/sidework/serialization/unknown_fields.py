@@ -1,7 +1,8 @@
-"""Finds fields that a dataclass, Struct or TypedDict lacks, which msgspec would drop without a word.
+"""Detects fields that a dataclass, Struct or TypedDict lacks, which msgspec would silently drop.
 
-The outline of a type has a Struct that forbids unknown fields in the place of each of those, and skips every other
-value. Decoding it costs a fraction of decoding the type.
+The JSON is decoded a second time, as a "check type". In it, each such class is replaced by a
+Struct that forbids unknown fields, and every other value is skipped. That costs a fraction of
+decoding the real type.
 """
 
 import re
@@ -16,92 +17,102 @@ from msgspec import inspect as mi
 
 _RECORDS = (mi.DataclassType, mi.StructType, mi.TypedDictType)
 _SCALARS = (bool, int, float, str, None)
-_is_escaped = re.compile(r'["\\\x00-\x1f]').search
+_needs_escaping = re.compile(r'["\\\x00-\x1f]').search
+
+# The check types built so far, by the id of the type's description. A type may contain itself.
+_Built = dict[int, Any]
 
 
-def is_closed(kind: Any) -> bool:
-    """Whether nobody has said what a class is to do with unknown fields, or has said to refuse them."""
-    config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", None)
+def unknown_field_check(info: mi.Type) -> Callable[[Any], Any] | None:
+    """Return a function that raises on JSON with an unknown field at any depth.
+
+    Returns None if nothing in the type has fields.
+    """
+    check_type = _check_type(info, {})
+    return None if check_type is msgspec.Raw else msgspec.json.Decoder(check_type).decode
+
+
+def rejects_unknown_fields(cls: Any) -> bool:
+    """Return True unless the class has a pydantic config that allows or ignores unknown fields."""
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", None)
     return not isinstance(config, dict) or config.get("extra") in (None, "forbid")
 
 
-def parts_of(info: Any, seen: set[int] | None = None) -> Iterator[mi.Type]:
-    """A type, as `msgspec.inspect` describes it, and every type within it."""
-    seen = set() if seen is None else seen
-    if isinstance(info, mi.Type):
-        if id(info) in seen:
+def types_within(node: Any, seen: set[int] | None = None) -> Iterator[mi.Type]:
+    """Yield a type, as `msgspec.inspect` describes it, and every type nested in it."""
+    if seen is None:
+        seen = set()
+    if isinstance(node, mi.Type):
+        if id(node) in seen:
             return
-        seen.add(id(info))
-        yield info
-    if isinstance(info, mi.Type | mi.Field | tuple):
-        for part in info if isinstance(info, tuple) else msgspec.structs.astuple(info):
-            yield from parts_of(part, seen)
+        seen.add(id(node))
+        yield node
+    if isinstance(node, mi.Type | mi.Field):
+        node = msgspec.structs.astuple(node)
+    if isinstance(node, tuple):
+        for child in node:
+            yield from types_within(child, seen)
 
 
-def outline_of(info: mi.Type) -> Callable[[Any], Any] | None:
-    """A function that raises on JSON with an unknown field at any depth. None if the type has no fields."""
-    outline = _outline(info, {})
-    return None if outline is msgspec.Raw else msgspec.json.Decoder(outline).decode
+def _check_type(info: mi.Type, built: _Built) -> Any:
+    if not any(isinstance(part, _RECORDS) for part in types_within(info)):
+        return msgspec.Raw  # Decoding as Raw skips the value.
+    return typing.Union[tuple(_union_members(info, built))]  # noqa: UP007
 
 
-def _outline(info: mi.Type, made: dict[int, Any]) -> Any:
-    if not any(isinstance(part, _RECORDS) for part in parts_of(info)):
-        return msgspec.Raw
-    return typing.Union[tuple(_members(info, made))]  # noqa: UP007
-
-
-def _members(info: mi.Type, made: dict[int, Any]) -> list[Any]:
-    """What may stand in a union for this type, as Raw may not."""
+def _union_members(info: mi.Type, built: _Built) -> list[Any]:
+    """Return the types that stand for this one in a union, where Raw is not allowed."""
+    if id(info) in built:
+        return [built[id(info)]]
     match info:
         case mi.Metadata():
-            return _members(info.type, made)
+            return _union_members(info.type, built)
         case mi.UnionType():
-            return [member for part in info.types for member in _members(part, made)]
+            return [member for part in info.types for member in _union_members(part, built)]
         case mi.NamedTupleType() | mi.StructType(array_like=True, tag=None):
-            return [made.get(id(info)) or _row(info, made)]
+            return [_check_tuple(info, built)]
         case mi.DataclassType() | mi.StructType() | mi.TypedDictType():
-            return [made.get(id(info)) or _struct(info, made)]
+            return [_check_struct(info, built)]
         case mi.DictType():
-            return [types.GenericAlias(dict, (str, _outline(info.value_type, made)))]
+            return [types.GenericAlias(dict, (str, _check_type(info.value_type, built)))]
         case mi.TupleType():
-            return [
-                types.GenericAlias(tuple, tuple(_outline(item, made) for item in info.item_types))
-            ]
+            items = tuple(_check_type(item, built) for item in info.item_types)
+            return [types.GenericAlias(tuple, items)]
         case mi.CollectionType():
-            return [types.GenericAlias(list, _outline(info.item_type, made))]
+            return [types.GenericAlias(list, _check_type(info.item_type, built))]
     return list(_SCALARS)
 
 
-def _row(info: Any, made: dict[int, Any]) -> Any:
-    """No Struct, since a union may hold only one of those that has no tag."""
-    names = [f"field{index}" for index in range(len(info.fields))]
-    row = made[id(info)] = namedtuple("row", names, defaults=names)
-    row.__annotations__ = {
-        name: _outline(field.type, made) for name, field in zip(names, info.fields, strict=True)
-    }
-    return row
+def _check_tuple(info: Any, built: _Built) -> Any:
+    """Return the check type for a class that is encoded as an array."""
+    # It is not a Struct, because a union may hold only one Struct that has no tag.
+    fields = {f"field{index}": field for index, field in enumerate(info.fields)}
+    cls = built[id(info)] = namedtuple("Row", list(fields), defaults=list(fields))
+    cls.__annotations__ = {name: _check_type(field.type, built) for name, field in fields.items()}
+    return cls
 
 
-def _struct(info: Any, made: dict[int, Any]) -> Any:
-    # A TypedDict may have a key that no Struct can. Its other keys cannot be checked then.
-    names = {
+def _check_struct(info: Any, built: _Built) -> Any:
+    """Return the check type for a dataclass, Struct or TypedDict."""
+    fields = {
         f"field{index}": field
         for index, field in enumerate(info.fields)
-        if not _is_escaped(field.encode_name)
+        if not _needs_escaping(field.encode_name)
     }
-    struct = made[id(info)] = msgspec.defstruct(
-        "Outline",
-        [(name, Any, None) for name in names],
-        rename={name: field.encode_name for name, field in names.items()},
+    # A TypedDict may have a key that no Struct can have. Then its keys cannot be checked.
+    has_all_fields = len(fields) == len(info.fields)
+    real_class = typing.get_origin(info.cls) or info.cls
+    struct = built[id(info)] = msgspec.defstruct(
+        "KnownFields",
+        [(name, Any, None) for name in fields],
+        rename={name: field.encode_name for name, field in fields.items()},
         tag=getattr(info, "tag", None),
         tag_field=getattr(info, "tag_field", None),
         array_like=getattr(info, "array_like", False),
-        forbid_unknown_fields=is_closed(typing.get_origin(info.cls) or info.cls)
-        and len(names) == len(info.fields),
+        forbid_unknown_fields=has_all_fields and rejects_unknown_fields(real_class),
         gc=False,
     )
-    # Only now, since a field may refer to the struct itself.
-    struct.__annotations__.update(
-        {name: _outline(field.type, made) for name, field in names.items()}
-    )
+    # The annotations are added last, because a field may refer to the struct itself.
+    for name, field in fields.items():
+        struct.__annotations__[name] = _check_type(field.type, built)
     return struct

@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 
 from ...core.callables import UNSTARTED
 from ...core.errors import ArgumentError, Error, GiveUp
-from ...serialization.types import MISFITS
 from ...serialization.values import ValueCodec
 from ...storage.plans import Plan
 from .progress import SavedProgress
@@ -56,7 +55,7 @@ class Step:
         steps = self._journal.steps
         try:
             return self._codec.load(steps[self._name], steps.get(self._name + _ZONES))
-        except MISFITS as error:
+        except Exception as error:
             raise Error(
                 f"The stored result of the step {self._name!r} no longer fits its function: {error}."
             ) from None
