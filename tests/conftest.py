@@ -15,7 +15,7 @@ def pytest_configure():
     os.environ["REDIS_URL"] = NOWHERE  # for an App made while tests are collected
     # Servers and workers have sessions of their own, so only our teardown can end them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
+    # A shell starts a background job with SIGINT ignored, which the commands would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -47,7 +47,10 @@ def start_server():
 
 @pytest.fixture
 def server(request, start_server, monkeypatch):
-    """The test's own server, in REDIS_URL. Configure it with `@pytest.mark.server("--maxmemory", "5mb")`."""
+    """The test's own server, which REDIS_URL names.
+
+    Configure it with `@pytest.mark.server("--maxmemory", "5mb")`.
+    """
     marker = request.node.get_closest_marker("server")
     server = start_server(*(marker.args if marker else ()))
     monkeypatch.setenv("REDIS_URL", server.url)

@@ -192,7 +192,10 @@ def test_instrumenting_twice_is_refused(traced):
 def test_the_manuals_sentry_recipe_reports_a_failure_once_with_its_job(project):
     page = Path(__file__).parents[1] / "docs" / "monitoring.md"
     code = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page.read_text()))
-    keep = "before_send=lambda event, hint: record('event', [event['tags']['job'], event['tags']['attempt']]), "
+    keep = (
+        "before_send=lambda event, hint: "
+        "record('event', [event['tags']['job'], event['tags']['attempt']]), "
+    )
     project.write(code.replace("sentry_sdk.init(", f"sentry_sdk.init({keep}"), load=False)
     assert project.spawn(sys.executable, "jobs.py").wait(60) == 0
     assert [(name, int(attempt)) for name, attempt in project.values("event")] == [

@@ -155,7 +155,10 @@ def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(
     assert admin.jobs("dead").delete().moved == 1
 
 
-FIELDS = "jid queue kwargs wrapped retry_count uncounted error_class error_message error_backtrace ties meta expires_at"
+FIELDS = (
+    "jid queue kwargs wrapped retry_count uncounted "
+    "error_class error_message error_backtrace ties meta expires_at"
+)
 TIMES = "created_at enqueued_at failed_at retried_at unknown_since"
 ANY_JSON = st.recursive(
     st.none()
@@ -292,5 +295,8 @@ def test_an_empty_server_has_empty_lists(admin):
 
 
 def test_enqueueing_does_not_import_the_admin_api(server):
-    code = "import sidework, sys, json; sidework.App().push('Job'); print(json.dumps(list(sys.modules)))"
+    code = (
+        "import sidework, sys, json; sidework.App().push('Job'); "
+        "print(json.dumps(list(sys.modules)))"
+    )
     assert "sidework.admin" not in json.loads(subprocess.check_output([sys.executable, "-c", code]))

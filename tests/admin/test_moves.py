@@ -68,8 +68,14 @@ def test_a_rate_spreads_the_retries_over_the_schedule(admin, redis):
 
 
 def test_moves_keep_the_text_of_every_value(admin, redis):
-    args = '[1180591620717411303424, 1.0, -0.0, 1.0e-07, [], {}, "\\u00e9é", {"z":1,"a":{"retry_count":9}}]'
-    raw = f'{{"class":"Ruby", "args":{args},"jid":"abc","queue":"default","created_at":1798880650542,"x":[ ]}}'
+    args = (
+        '[1180591620717411303424, 1.0, -0.0, 1.0e-07, [], {}, "\\u00e9é", '
+        '{"z":1,"a":{"retry_count":9}}]'
+    )
+    raw = (
+        f'{{"class":"Ruby", "args":{args},"jid":"abc","queue":"default",'
+        '"created_at":1798880650542,"x":[ ]}'
+    )
     put(redis, "queued", [raw])
     admin.jobs("queued").kill()
     assert stored(redis, "dead") == [raw]

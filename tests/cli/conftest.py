@@ -8,7 +8,10 @@ from sidework.cli import sidework
 
 @pytest.fixture
 def cli(server):
-    """Runs a command in this process, and checks its exit status. With `--json`, it gives the parsed output."""
+    """A function that runs a command in this process, checks its status and returns its output.
+
+    With `--json`, the output is parsed.
+    """
 
     def run(*args, status=0, input=None):
         result = CliRunner().invoke(

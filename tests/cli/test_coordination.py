@@ -18,7 +18,10 @@ def test_why_names_the_limit_and_its_holder(app, cli):
     first, second, third = (sync.enqueue("acme").id for _ in range(3))
     with Worker(app):
         wait_until(lambda: cli("stats", "--json")["waiting"] == 2)
-        sentence = f"It waits for the limit 'tenants' with the key 'acme', which allows 1 at once and is held by {first}"
+        sentence = (
+            "It waits for the limit 'tenants' with the key 'acme', "
+            f"which allows 1 at once and is held by {first}"
+        )
         assert cli("why", second) == f"{sentence}.\n"
         assert cli("why", third) == f"{sentence}; it is behind 1 other.\n"
         assert cli("limits").splitlines()[1].split() == [

@@ -155,7 +155,10 @@ def test_the_shell_completes_commands_and_queues(project, redis):
         ("sidework jobs de", "dead"),
         ("sidework pause m", "mail"),
     ]:
-        lines = f"{script}\nCOMP_WORDS=({words}); COMP_CWORD={words.count(' ')}; _sidework_completion {SIDEWORK}"
+        lines = (
+            f"{script}\nCOMP_WORDS=({words}); COMP_CWORD={words.count(' ')}; "
+            f"_sidework_completion {SIDEWORK}"
+        )
         assert (
             subprocess.check_output(
                 ["bash", "-c", f"{lines}; echo ${{COMPREPLY[@]}}"], text=True

@@ -56,7 +56,10 @@ class Postgres:
         return psycopg.connect(host=self.host, user="tester", dbname=name, autocommit=True)
 
     def _control(self, *words):
-        options = f"-c listen_addresses= -c unix_socket_directories={self.host} -c fsync=off -c shared_buffers=16MB"
+        options = (
+            f"-c listen_addresses= -c unix_socket_directories={self.host} "
+            "-c fsync=off -c shared_buffers=16MB"
+        )
         self._run("pg_ctl", *words, "--wait", f"--log={self.host}/log", f"--options={options}")
 
     def _run(self, program, *args):

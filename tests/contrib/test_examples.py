@@ -52,12 +52,18 @@ def test_manage_py_runs_jobs_and_tasks_and_shares_no_connection(shop, redis):
     manage(shop, "migrate")
     with (shop.path / "orders/jobs.py").open("a") as jobs:
         jobs.write("\nOrder.objects.count()  # A query at import.\n")
-    order = "from django.test import Client; print(Client(SERVER_NAME='localhost').post('/orders/', {'item': 'tea'}))"
+    order = (
+        "from django.test import Client; "
+        "print(Client(SERVER_NAME='localhost').post('/orders/', {'item': 'tea'}))"
+    )
     manage(shop, "shell", "-c", order)
     assert "can run every waiting job" in manage(shop, "sidework", "check")
     # From another directory, with settings that only a flag names.
     (shop.path / "elsewhere.py").write_text("from settings import *")
-    argv = f"cd / && exec {sys.executable} {shop.path}/manage.py sidework run -p 2 -v --settings elsewhere"
+    argv = (
+        f"cd / && exec {sys.executable} {shop.path}/manage.py "
+        "sidework run -p 2 -v --settings elsewhere"
+    )
     pool = shop.spawn("sh", "-c", argv).wait_ready(2, timeout=60)
     wait_until(lambda: redis.get("stat:processed") == "2")
     for process in [psutil.Process(pool.pid), *pool.workers()]:
@@ -108,11 +114,13 @@ DASHBOARD_TESTS = """
         def test_who_may_look(self):
             self.assertRedirects(self.client.get("/jobs/"), "/admin/login/?next=/jobs/")
             self.assertEqual(self.visitor().get("/jobs/").status_code, 403)
-            self.assertEqual(self.visitor("use_dashboard", staff=False).get("/jobs/metrics").status_code, 403)
+            not_staff = self.visitor("use_dashboard", staff=False)
+            self.assertEqual(not_staff.get("/jobs/metrics").status_code, 403)
             reader = self.visitor("view_dashboard")
             page = reader.get("/jobs/")
             self.assertContains(page, 'href="/jobs/queues"')
-            self.assertEqual(reader.get(re.search('/jobs/static/[^"]+', page.text)[0]).status_code, 200)
+            static_file = re.search('/jobs/static/[^"]+', page.text)[0]
+            self.assertEqual(reader.get(static_file).status_code, 200)
             self.assertEqual(reader.get("/jobs/n\\u00f6where").status_code, 404)
 
         def test_who_may_change(self):
@@ -122,14 +130,16 @@ DASHBOARD_TESTS = """
                 self.assertFalse(app.admin.queues()[0].paused)
                 client = self.visitor(permission)
                 client.get("/jobs/queues")
-                post = lambda body: client.post("/jobs/queues", body, "application/x-www-form-urlencoded")
+                content_type = "application/x-www-form-urlencoded"
+                post = lambda body: client.post("/jobs/queues", body, content_type)
                 self.assertEqual(post(form).status_code, 403)
                 self.assertEqual(post(form + client.cookies["csrftoken"].value).status_code, status)
             self.assertTrue(app.admin.queues()[0].paused)
             self.assertContains(client.get("/jobs/queues"), 'name="csrfmiddlewaretoken"')
 
         async def test_under_asgi(self):
-            await self.async_client.aforce_login(await User.objects.acreate(is_staff=True, is_superuser=True))
+            superuser = await User.objects.acreate(is_staff=True, is_superuser=True)
+            await self.async_client.aforce_login(superuser)
             self.assertContains(await self.async_client.get("/jobs/queues"), 'href="/jobs/busy"')
 """
 

@@ -1,4 +1,4 @@
-"""A job for every feature and for every pair of them, all of which a test ends in the same way at once."""
+"""A job for every feature and every pair of features, which a test ends all in the same way."""
 
 from itertools import combinations
 
@@ -22,7 +22,7 @@ ALL = [*combinations(FEATURES, 1), *filter(is_allowed, combinations(FEATURES, 2)
 
 
 class Case:
-    """Its subject has a queue of its own. The rival, which shares its limits, and all callbacks use `default`."""
+    """One combination of features: the job under test, and a rival that shares its limits."""
 
     def __init__(self, rig, features, act, **options):
         self.rig, self.features, self.name = rig, set(features), "+".join(features)

@@ -1,4 +1,7 @@
-"""Every feature, and every pair, against every way in which a job ends. Nothing may stick, double or be left."""
+"""Every feature, and every pair of features, against every way in which a job ends.
+
+No job may get stuck or run twice, and no key may be left behind.
+"""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ PARIS = ZoneInfo("Europe/Paris")
 
 
 def scheduling(*whens):
-    """An app whose periodic jobs stay in the queue `ticks`, unless a worker is told to take them."""
+    """Returns an app whose periodic jobs go to the queue `ticks`, which is not a default queue."""
     app = App()
     job = app.job(lambda: None, name="job", queue="ticks")
     for when in whens:

@@ -1,4 +1,4 @@
-"""That the sweep frees what a foreign hand has orphaned is in test_endings.py. Here: that it frees nothing else."""
+"""The sweep frees nothing but orphans. test_endings.py shows that it does free those."""
 
 from sidework import Concurrency
 from sidework.storage.features import orphans

@@ -17,7 +17,7 @@ def text(request):
 
 @pytest.fixture(params=["sync", "async"])
 def push(request):
-    """`push(app, *args)` enqueues through the sync driver, and in a second test through the async one."""
+    """`push(app, *args)` enqueues a job. The test runs once for each driver, sync and async."""
     with asyncio.Runner() as runner:
         if request.param == "sync":
             yield lambda app, *args: app.push("job", args)

@@ -36,7 +36,10 @@ def read(signature, body):
 
 
 def travel(kind, value, arriving_as=None):
-    """The value as a worker gets it. It must be the same by position and by keyword, and on a warm path."""
+    """Returns the value as a worker receives it.
+
+    It must be the same by position and by keyword, and on the first call and the second.
+    """
     sender, receiver = Signature("job", taking(kind)), Signature("job", taking(arriving_as or kind))
     arrivals = [read(receiver, sender.dump((value,), {}))[0][0] for _ in range(2)]
     arrivals += [read(receiver, sender.dump((), {"value": value}))[1]["value"] for _ in range(2)]

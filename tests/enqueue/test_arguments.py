@@ -189,7 +189,8 @@ def test_moment_counts_where_the_workers_rules_for_the_zone_differ():
     "text",
     [
         b'{"id":1,"seen":null,"homes":[{"city":"","zip":"1"}],"$unset":["seen","homes.0.city"]}',
-        b'{"$unset": ["gone", "homes.7.zip", "id.0.x", "seen", "homes.0.city"], "id": 1, "homes": [{"zip": "1"}]}',
+        b'{"$unset": ["gone", "homes.7.zip", "id.0.x", "seen", "homes.0.city"], '
+        b'"id": 1, "homes": [{"zip": "1"}]}',
     ],
 )
 def test_stored_list_of_unset_fields_is_read_wherever_it_stands(text):

@@ -191,7 +191,7 @@ def test_unix_socket(start_server, push):
 
 @pytest.fixture
 def tls(start_server, tmp_path):
-    """`tls()` starts a server with a certificate from its own authority, and gives a URL that trusts it."""
+    """`tls()` starts a server with its own certificate authority, and returns a URL to trust it."""
 
     def start(host="127.0.0.1", clients="no"):
         authority, port = trustme.CA(), free_port()
@@ -282,7 +282,9 @@ def test_child_forked_from_a_running_loop_leaves_the_parents_connection_alone(
 
         async def main():
             await app.apush("job", ["before"])
-            child = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(app.apush("job", ["child"])))
+            child = multiprocessing.get_context("fork").Process(
+                target=lambda: asyncio.run(app.apush("job", ["child"]))
+            )
             child.start()
             child.join()
             await app.apush("job", ["after"])

@@ -2,7 +2,10 @@ import sys
 
 from tests.enqueue.support import queued_args
 
-HEAVY = "asyncio ssl click rich yaml psutil redis uvloop pydantic multiprocessing subprocess setproctitle"
+HEAVY = (
+    "asyncio ssl click rich yaml psutil redis uvloop pydantic "
+    "multiprocessing subprocess setproctitle"
+)
 
 
 def test_enqueueing_loads_only_what_it_needs(project):
@@ -39,7 +42,8 @@ def test_enqueueing_needs_nothing_that_only_posix_has(project, redis):
         sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pwd", "grp", "uvloop"]))
         missing = {
             os: "fork register_at_fork killpg setsid getuid",
-            signal: "SIGHUP SIGQUIT SIGKILL SIGUSR1 SIGUSR2 SIGTSTP SIGTTIN SIGCHLD SIGALRM pthread_kill setitimer",
+            signal: "SIGHUP SIGQUIT SIGKILL SIGUSR1 SIGUSR2 SIGTSTP SIGTTIN SIGCHLD SIGALRM "
+            "pthread_kill setitimer",
             socket: "AF_UNIX TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT",
         }
         for module, names in missing.items():

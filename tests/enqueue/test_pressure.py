@@ -87,7 +87,8 @@ def test_running_out_of_descriptors_is_named_and_passes(project, redis, colour):
             try:
                 push(app)
             except sidework.Unavailable as error:
-                assert "This process lacks" in str(error) and "Too many open files" in str(error), error
+                assert "This process lacks" in str(error), error
+                assert "Too many open files" in str(error), error
             else:
                 raise AssertionError("It was stored")
             for descriptor in held:

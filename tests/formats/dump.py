@@ -1,4 +1,7 @@
-"""A server's keys as JSON. `python -m tests.formats.dump` freezes today's format, unless that has been done."""
+"""Dumps a server's keys as JSON, and loads them again.
+
+`python -m tests.formats.dump` writes the dump of today's format, unless there is one.
+"""
 
 import json
 import os

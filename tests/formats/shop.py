@@ -1,4 +1,7 @@
-"""The app whose jobs are in the dumps. Each job notes what it was given, and `trouble` makes them fail or hang."""
+"""The app whose jobs are in the dumps.
+
+Each job records its arguments, and `trouble` makes the jobs fail or hang.
+"""
 
 import threading
 from dataclasses import dataclass

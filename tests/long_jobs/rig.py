@@ -1,4 +1,4 @@
-"""Lets a test write a job once, with `async def`, and run it both as an async job and as a sync one."""
+"""Lets a test write a job once, with `async def`, and run it as an async job and a sync one."""
 
 import asyncio
 import functools

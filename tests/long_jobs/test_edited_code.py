@@ -16,7 +16,8 @@ SEND = "def send(how):\n    for n in job.each(SOURCE):\n        how(n)\n"
 NESTED = "for row in job.each([1]):\n" + textwrap.indent(MAIL, "    ")
 ALL, REST = [1, 2, 3, 4], [3, 4]
 
-# The old code stops at its third mail. Then: the new code, and the mails and texts that it must send.
+# The old code stops at its third mail.
+# Each entry has the new code, and the mails and texts that it must send.
 EDITS = {
     "none": (MAIL, MAIL, REST, []),
     "code around": (MAIL, "# Why.\nlimit = 5\n\n" + MAIL + "str(limit)\n", REST, []),

@@ -41,7 +41,10 @@ class Hand:
         self.session.promote()
 
     def exchange(self, endings, want):
-        """`endings` has a state for some claims. Gives the new claims, which the caller may or may not keep."""
+        """Ends each claim in `endings` in its state, and returns up to `want` new claims.
+
+        The caller may add these to `held`, or drop them as if the reply had been lost.
+        """
         self._saved.update(claim for claim, state in endings.items() if state == "running")
         plain = {
             claim for claim in endings.keys() - self._saved if b'"ties"' not in self.held[claim]
@@ -59,7 +62,7 @@ class Hand:
         return {number: raw for number, raw, *_ in (batch.claims if batch else ())}
 
     def call_for_later(self):
-        """The words of an exchange of this session, which acknowledges all that is held and claims more."""
+        """Returns, unsent, an exchange that acknowledges every held job and claims five more."""
         return self.session.exchange_command(self.session.new_request(5, free=5), *self.held)
 
     def recover(self, blamed):

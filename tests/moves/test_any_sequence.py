@@ -214,7 +214,10 @@ class Moves(RuleBasedStateMachine):
         worker.hand.held = kept | claims
 
     def rejoin(self, worker):
-        """Claims that it never heard of go back, and it sends again what it owes, even for claims that it has lost."""
+        """Claims that the worker never heard of are requeued.
+
+        It sends its pending acknowledgements again, even for claims that it has lost.
+        """
         hand, own, owed = worker.hand, self.claims_of(worker), worker.owed or {}
         worker.late_calls.append(hand.call_for_later())
         assert hand.join() == hand.held.keys() - own.keys()

@@ -1,4 +1,4 @@
-"""No call of a worker's moves much more than one payload or a few megabytes, whatever the jobs are."""
+"""No call by a worker moves much more than one payload or a few megabytes, whatever the jobs."""
 
 import json
 from types import SimpleNamespace

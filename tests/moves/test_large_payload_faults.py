@@ -1,4 +1,7 @@
-"""Large payloads through lost replies, a full server and a worker's end. Each job runs, and leaves no key."""
+"""Large payloads through lost replies, a full server and a worker's exit.
+
+Each job runs, and leaves no key behind.
+"""
 
 import asyncio
 import signal

@@ -1,4 +1,7 @@
-"""Jobs under a limit of one start in order, whatever else holds their other limits and whichever queues are paused."""
+"""Jobs under a limit of one start in order.
+
+That holds whichever jobs hold their other limits, and whichever queues are paused.
+"""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Sidekiq's API finds a job by parsing its payload and encoding it again, so that must change no byte."""
+"""Parsing a payload and encoding it again changes no byte, since Sidekiq's API finds jobs so."""
 
 import pytest
 
@@ -6,7 +6,11 @@ from tests.worker.helpers import burst, make_due
 
 pytestmark = pytest.mark.ruby
 
-RESCHEDULE = "[Sidekiq::ScheduledSet, Sidekiq::RetrySet].each { |set| set.new.to_a.each { |job| job.reschedule(5) } }"
+RESCHEDULE = """
+[Sidekiq::ScheduledSet, Sidekiq::RetrySet].each do |set|
+  set.new.to_a.each { |job| job.reschedule(5) }
+end
+"""
 
 
 def test_reschedule_moves_every_job(app, redis, ruby):

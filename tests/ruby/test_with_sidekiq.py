@@ -139,7 +139,8 @@ def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby
         User = Struct.new(:id) { include GlobalID::Identification }
         extra = [{a: :b, "c" => {d: String}}, {e: 1}.with_indifferent_access]
         active_job("MailJob").perform_later(
-          :welcome, Time.utc(2030, 1, 2, 3, 4, 5.5).in_time_zone("Tokyo"), 90.minutes, BigDecimal("1.1"), extra,
+          :welcome, Time.utc(2030, 1, 2, 3, 4, 5.5).in_time_zone("Tokyo"), 90.minutes,
+          BigDecimal("1.1"), extra,
           day: Date.new(2030, 1, 2), user: User.new(7)
         ).provider_job_id
     """)
@@ -208,9 +209,14 @@ def test_sidekiqs_api_and_pages_show_our_workers_jobs_and_counts(app, redis, rub
         processes, work, stats, latency, shown = ruby(f"""
             stats = Sidekiq::Stats.new
             [
-              Sidekiq::ProcessSet.new.map {{ |it| %w[tag concurrency busy queues quiet].map {{ it[_1] }} }},
+              Sidekiq::ProcessSet.new.map {{ |it|
+                %w[tag concurrency busy queues quiet].map {{ it[_1] }}
+              }},
               Sidekiq::Workers.new.map {{ |_, _, work| [work["queue"], work["payload"]["class"]] }},
-              [stats.failed, Sidekiq::Stats::History.new(2).failed.values.sum, stats.enqueued, stats.workers_size],
+              [
+                stats.failed, Sidekiq::Stats::History.new(2).failed.values.sum,
+                stats.enqueued, stats.workers_size,
+              ],
               Sidekiq::Queue.new("idle").latency,
               {json.dumps(list(pages))}.map {{ |path| page(path) }},
             ]
@@ -233,7 +239,9 @@ def test_sidekiqs_api_moves_our_jobs(app, redis, ruby, ran):
     ruby("""
         Sidekiq::RetrySet.new.retry_all
         Sidekiq::DeadSet.new.retry_all
-        Sidekiq::ScheduledSet.new.to_a.each { |job| job.args[0] == "later" ? job.reschedule(Time.now - 1) : job.delete }
+        Sidekiq::ScheduledSet.new.to_a.each do |job|
+          job.args[0] == "later" ? job.reschedule(Time.now - 1) : job.delete
+        end
         nil
     """)
     burst(app)

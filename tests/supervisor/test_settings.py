@@ -265,7 +265,8 @@ def test_a_redis_that_is_not_there_at_boot_is_waited_for_and_then_an_error(proje
 def test_without_posix_signals_enqueueing_works_and_run_asks_for_wsl(project, redis):
     script = """
 import os, signal, sys, click, hiredis, msgspec
-for name in "SIGTSTP SIGUSR1 SIGUSR2 SIGQUIT SIGTTIN SIGHUP SIGKILL SIGVTALRM pthread_sigmask".split():
+names = "SIGTSTP SIGUSR1 SIGUSR2 SIGQUIT SIGTTIN SIGHUP SIGKILL SIGVTALRM pthread_sigmask"
+for name in names.split():
     delattr(signal, name)
 del os.fork, os.register_at_fork
 sys.modules.update(fcntl=None, uvloop=None, resource=None)

@@ -29,7 +29,8 @@ def use_up_memory():
     record("began")
     import psutil
     limits, blocks = resource.getrlimit(resource.RLIMIT_AS), []
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (20 << 20), limits[1]))
+    allowed = psutil.Process().memory_info().vms + (20 << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (allowed, limits[1]))
     try:
         while True:
             blocks.append(bytearray(1 << 20))

@@ -65,7 +65,8 @@ async def aswallows():
 
 @app.job(timeout=0.2, retry=1, backoff=lambda attempt, error: 0)
 def stuck_once():
-    record("run", sidework.current().attempt, first_is_alive=os.path.exists("first") and is_alive(open("first").read()))
+    first_is_alive = os.path.exists("first") and is_alive(open("first").read())
+    record("run", sidework.current().attempt, first_is_alive=first_is_alive)
     if not os.path.exists("first"):
         with open("first", "w") as file:
             file.write(str(os.getpid()))

@@ -100,7 +100,10 @@ class Project:
         )
 
     def events(self, event=None):
-        """What jobs have recorded, oldest first: each has .event, .value, .pid, .time and its own fields."""
+        """Returns what jobs have recorded, oldest first.
+
+        Each entry has `event`, `value`, `pid`, `time` and the fields that the job added.
+        """
         whole_lines = self._ledger.read_bytes().split(b"\n")[:-1]
         entries = (SimpleNamespace(**json.loads(line)) for line in whole_lines)
         return [entry for entry in entries if event in (None, entry.event)]

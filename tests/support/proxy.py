@@ -60,7 +60,7 @@ class Proxy:
         self._run(self._refuse())
 
     def black_hole(self, *, new_links=False):
-        """Drop all that open links carry from now on, with no FIN or RST; new ones too, if asked."""
+        """Drop all that open links carry from now on, with no FIN or RST; new ones too if asked."""
         self._silence_new_links = new_links
         for link in self._links.copy():
             link.silent = True
@@ -74,7 +74,7 @@ class Proxy:
     def swallow_reply(self, request=b"", *, reply=b""):
         """Once, let the server run a matching request, then drop its reply and cut that link.
 
-        Each pattern is bytes to look for, or a predicate on the bytes. NOSCRIPT never matches, since
+        Each pattern is bytes to look for, or a predicate on the bytes. NOSCRIPT never matches, as
         nothing ran. Returns a `threading.Event` that is set when the reply has been swallowed.
         """
         swallowed = threading.Event()

@@ -26,7 +26,7 @@ SLOW = 60  # Seconds for an election, which may be split and held again.
 
 
 class Group:
-    """One server, and what all groups have in common. Extra arguments go to every node that holds data."""
+    """One server, and the base of the other groups. `args` go to every node that holds data."""
 
     layout = "single"
 
@@ -191,11 +191,16 @@ class Group:
         hosts = ",".join(f"{HOST}:{node.port}" for node in seeds)
         options["ssl_ca_certs"] = self._tls and self._ca
         query = urlencode({name: value for name, value in options.items() if value})
-        return f"{'rediss' if self._tls else 'redis'}{layout}://{login}{hosts}{path}{query and '?'}{query}"
+        scheme = "rediss" if self._tls else "redis"
+        url = f"{scheme}{layout}://{login}{hosts}{path}"
+        return f"{url}?{query}" if query else url
 
 
 class SentinelGroup(Group):
-    """A primary, its replicas and three Sentinels, which take a node for dead after `down_after` seconds."""
+    """A primary, its replicas and three Sentinels.
+
+    A node is considered dead after `down_after` seconds of silence.
+    """
 
     layout, service = "sentinel", "jobs"
 
@@ -220,7 +225,10 @@ class SentinelGroup(Group):
         return [node for node in self.nodes if node.port == port]
 
     def fail_over(self, *, crash=False):
-        """Return the old primary once a Sentinel names the new one. If `crash`, the old one is left stopped."""
+        """Promotes a replica, and returns the old primary once a Sentinel names the new one.
+
+        With `crash`, the old primary is killed and left stopped.
+        """
         old = self.primary()
         if crash:
             self.stop(old)
@@ -271,7 +279,10 @@ class SentinelGroup(Group):
 
 
 class ClusterGroup(Group):
-    """Primaries that share the slots evenly, with `replicas` each. It keeps serving while a node is down."""
+    """A Redis Cluster whose primaries share the slots evenly, with `replicas` replicas each.
+
+    It keeps serving while a node is down.
+    """
 
     layout = "cluster"
 
@@ -301,7 +312,10 @@ class ClusterGroup(Group):
         return next(node for node in self.nodes if node.port == port)
 
     def fail_over(self, old=None, *, crash=False):
-        """Return the old primary once its replica has taken over. If `crash`, the old one is left stopped."""
+        """Promotes a replica, and returns the old primary once the replica has taken over.
+
+        With `crash`, the old primary is killed and left stopped.
+        """
         old = old or self.primary()
         replicas = self.replicas(old)
         if crash:
@@ -312,7 +326,10 @@ class ClusterGroup(Group):
         return old
 
     def move_slot(self, key, target=None, *, halfway=None):
-        """Move the slot of a key or prefix as redis-cli does. `halfway` is called when one key has gone over."""
+        """Moves the slot of a key or prefix as redis-cli does, and returns its new node.
+
+        `halfway` is called once, when the first key has been moved.
+        """
         slot, source = self.slot(key), self.primary(key)
         others = [node for node in self.primaries() if node is not source]
         target = target or others[0]

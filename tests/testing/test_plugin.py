@@ -14,7 +14,9 @@ import pytest
 
 def test_nothing_is_imported_until_a_fixture_is_used():
     loaded = {name for name in sys.modules if name.startswith(("sidework", "msgspec", "hiredis"))}
-    assert loaded == {"sidework", "sidework.pytest_plugin", "sidework.core", "sidework.core.version"}
+    assert loaded == {
+        "sidework", "sidework.pytest_plugin", "sidework.core", "sidework.core.version"
+    }
 
 class TestWithARecorderEverywhere:
     @pytest.fixture(autouse=True)

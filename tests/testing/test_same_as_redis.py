@@ -1,4 +1,4 @@
-"""Each scenario runs in memory and on a real server with a real worker, and must come out the same."""
+"""Each scenario must have the same result in memory as on a real server with a real worker."""
 
 import asyncio
 import random

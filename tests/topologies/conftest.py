@@ -9,7 +9,10 @@ KINDS = {"single": Group, "sentinel": SentinelGroup, "cluster": ClusterGroup}
 
 @pytest.fixture(scope="package")
 def shared():
-    """`shared(layout)` gives an empty group, which later tests use too. Tests that break nodes start their own."""
+    """`shared(layout)` returns an empty group of servers, which later tests use too.
+
+    Tests that break nodes start their own.
+    """
     groups = {}
 
     def get(layout):

@@ -1,4 +1,6 @@
-"""Makes docs/dashboard.png: python -m tests.web.screenshot. Given a folder, it saves every page there instead.
+"""Makes docs/dashboard.png: python -m tests.web.screenshot.
+
+Given a folder, it saves every page there instead.
 
 The workers and their jobs are real. The counts of the days before today are made up.
 """

@@ -74,7 +74,7 @@ QUEUES = (
 
 def stock():
     """Enqueue jobs that will stay in each state."""
-    # While slots are free, since a job that is claimed and given back has spent a start of its rate.
+    # While slots are free, since a job that is claimed and requeued has used a start of its rate.
     sync.enqueue_many((n,) for n in range(8))
     while app.admin.stats().states["waiting"] < 3:
         time.sleep(0.01)

@@ -41,7 +41,10 @@ def url(request, app, project, stack):
 
 @pytest.fixture
 def page(browser, url):
-    """It agrees to every question, and fails the test on any error or any request outside the dashboard."""
+    """A browser page that accepts every dialog.
+
+    It fails the test on any error, and on any request outside the dashboard.
+    """
     with browser.new_context(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB") as context:
         page = context.new_page()
         page.faults, page.questions, page.agrees = [], [], True
@@ -88,7 +91,10 @@ def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
     wait_until(lambda: len(shop.app.admin.metrics()) == 5)
     shown = {
         "": r"No worker serves search.*Busy\s*3\s*of 10 slots.*Retries\s*30.*33 failed",
-        "performance": r"33 failed.*hooks.deliver\s+30\s+0.5\s+100%.*crm.sync\s+5\s+0.08\s+0%\s+[\d.]+ m?s",
+        "performance": (
+            r"33 failed.*hooks.deliver\s+30\s+0.5\s+100%"
+            r".*crm.sync\s+5\s+0.08\s+0%\s+[\d.]+ m?s"
+        ),
         "busy": r"3 / 10.*reports.export\s+\"acme\"\s+[\d.]+%",
         "queues": r"search\s+No worker\s+2\s",
         "queued": r"search.reindex\s+\"products\".*\"customers\"",

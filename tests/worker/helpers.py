@@ -62,7 +62,7 @@ def define(app, colour, body, **options):
 
 
 class Gate(threading.Event):
-    """Holds jobs until it is set, or until the `with` block ends, which frees them if a test fails."""
+    """An event for jobs to wait on. Leaving the `with` block sets it, even if the test fails."""
 
     def __enter__(self):
         return self

@@ -1,4 +1,7 @@
-"""Claiming, giving back, acknowledging and waiting. Time limits tell mechanisms apart; they measure no speed."""
+"""Claiming, requeueing, acknowledging and waiting.
+
+Time limits here tell mechanisms apart. They measure no speed.
+"""
 
 import asyncio
 import json

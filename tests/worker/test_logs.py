@@ -36,8 +36,10 @@ def test_text_has_one_line_for_each_end_and_names_the_job_on_its_own_lines(proje
     for line in [
         rf"INFO pid=\d+ job=jobs.pay jid={paid} shop: paying$",
         rf"INFO pid=\d+ sidework.job: done job=jobs.pay jid={paid} elapsed=[\d.]+$",
-        rf"WARNING pid=\d+ job=jobs.refund jid={refunded} shop: refunding\n    second line \\x1b\[31m \\udc80 \\xe9$",
-        rf"WARNING pid=\d+ sidework.job: failed job=jobs.refund jid={refunded} .* ValueError: no luck\n    .*in refund",
+        rf"WARNING pid=\d+ job=jobs.refund jid={refunded} shop: refunding\n"
+        r"    second line \\x1b\[31m \\udc80 \\xe9$",
+        rf"WARNING pid=\d+ sidework.job: failed job=jobs.refund jid={refunded} "
+        r".* ValueError: no luck\n    .*in refund",
     ]:
         assert len(re.findall(start + line, output)) == 1, line
     assert output.count(paid) == output.count(refunded) == 2
@@ -80,8 +82,10 @@ def test_the_apps_own_handlers_get_each_line_once_with_the_job(project):
 @pytest.mark.parametrize(
     "setup",
     [
-        "logging.setLogRecordFactory(lambda *a, **k: logging.LogRecord(*a[:4], f'seen {a[4]}', *a[5:], **k))",
-        "logging.getLogger('sidework.job').addFilter(lambda r: not setattr(r, 'msg', f'seen {r.msg}'))",
+        "logging.setLogRecordFactory("
+        "lambda *a, **k: logging.LogRecord(*a[:4], f'seen {a[4]}', *a[5:], **k))",
+        "logging.getLogger('sidework.job').addFilter("
+        "lambda r: not setattr(r, 'msg', f'seen {r.msg}'))",
         "logging.Logger.callHandlers = lambda logger, record: print('seen', record.getMessage())",
     ],
     ids=["factory", "filter", "patch"],

@@ -181,7 +181,10 @@ def test_equal_jobs_without_an_id_stay_two(app, redis):
 
 
 def test_arguments_and_unknown_fields_keep_their_bytes_through_every_move(app, redis):
-    args = '[9223372036854775809, [], {}, 1.0, 1e-07, "\\u00e9", {"queue":"x","enqueued_at":1,"retry_count":9}]'
+    args = (
+        '[9223372036854775809, [], {}, 1.0, 1e-07, "\\u00e9", '
+        '{"queue":"x","enqueued_at":1,"retry_count":9}]'
+    )
     extra = '"extra":{"big": 1180591620717411303424, "none": []}'
     seen = []
 

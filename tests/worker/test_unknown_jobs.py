@@ -130,7 +130,10 @@ def test_fields_of_the_wrong_type_lose_no_job(app, redis):
         raise ValueError
 
     app.job(job, name="job")
-    names = "jid queue retry retry_count retry_for retry_queue failed_at dead meta expires_at crashes uncounted"
+    names = (
+        "jid queue retry retry_count retry_for retry_queue "
+        "failed_at dead meta expires_at crashes uncounted"
+    )
     cases = [(name, value) for name in names.split() for value in (None, "", [1], {"a": 1})]
     redis.lpush(
         "queue:default",
