@@ -55,7 +55,8 @@ class EventLoop:
         """Start a task without the loop's task factory, which a job may have replaced."""
         if (own := self._own) is not None and own.changes:
             own.undo_changes()
-        return self._task_type(work, loop=self._loop, context=context)
+        # Without a name, Python 3.11 formats one, which costs 3% of a job that does nothing.
+        return self._task_type(work, loop=self._loop, context=context, name="sidework-task")
 
     def resolve(self, result: Any) -> Any:
         """Return a function's result, after awaiting it on the loop if it is awaitable.
