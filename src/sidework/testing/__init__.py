@@ -1,4 +1,7 @@
-"""For an app's own tests: `Jobs` records and runs jobs with no Redis, and `Server` gives the app a real one."""
+"""Helpers for testing an app's jobs.
+
+`Jobs` records and runs jobs in memory, with no Redis. `Server` gives the app a real server.
+"""
 
 from .jobs import Jobs
 from .record import Record

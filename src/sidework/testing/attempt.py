@@ -1,4 +1,4 @@
-"""Runs one job at a time through the worker's executor, and looks on."""
+"""Runs one recorded job through the worker's executor, and records the outcome."""
 
 import contextvars
 import threading
@@ -19,81 +19,100 @@ from ..features.resumable.progress import SavedProgress
 from ..ipc.shared_state import SharedState
 from ..worker.event_loop import EventLoop
 from ..worker.executor import NO_JOB, Executor
-from .commits import Commits
-from .fake.jobs import Memory
+from .commits import OutboxCommits
+from .fake.jobs import FakeJobs
 from .record import Record
 
-_claims = count(1)
+_claim_numbers = count(1)
+_TIMEOUT_CHECK_INTERVAL = 0.01
 
 
 class Attempt:
-    """One run of a job. With `interrupt_after`, its worker goes quiet at that item or checkpoint."""
+    """One run of a recorded job.
+
+    With `interrupt_after`, the job's worker goes quiet after that many items or checkpoints.
+    """
 
     def __init__(
         self,
         app: App,
-        memory: Memory,
-        commits: Commits,
+        jobs: FakeJobs,
+        commits: OutboxCommits,
         record: Record,
         interrupt_after: int | None,
     ) -> None:
         self._commits = commits
-        self._record, self._items_left = record, interrupt_after
-        host = WorkerInfo("sidework.testing", app.producer)
-        host.clock_offset += memory.skew
+        self._record = record
+        self._items_left = interrupt_after
+
+        worker = WorkerInfo("sidework.testing", app.producer)
+        worker.clock_offset += jobs.clock_offset
+        claim = next(_claim_numbers)
         job = record.definition or NO_JOB
-        self.run = memory.running[record.id] = Run(
-            next(_claims), record.raw, record.queue, host.store.keys, record.parse(), job, host
-        )
+        keys = worker.store.keys
+        self.run = Run(claim, record.raw, record.queue, keys, record.parse(), job, worker)
+        jobs.running[record.id] = self.run
+
+        # The outcome is captured by middleware and a hook, which only this copy of the app has.
         self._app = copy(app)
-        self._app.middleware = [self._observe, *app.middleware]
-        self._app.hooks = app.hooks | {"error": [self._observe_error, *app.hooks["error"]]}
+        self._app.middleware = [self._record_result, *app.middleware]
+        self._app.hooks = app.hooks | {"error": [self._record_error, *app.hooks["error"]]}
         record.error = None
 
     def execute(self, loop: EventLoop) -> None:
-        """A sync job runs on this thread, and so within the test's database transaction, if it has one."""
+        """Run the job to its end.
+
+        A sync job runs on this thread, so it is inside the test's database transaction, if any.
+        """
         executor = Executor(self._app, SharedState(1), loop)
         if self.run.job.is_async:
             contextvars.Context().run(loop.resolve, executor.arun(self.run))
         else:
-            with self._alarm_watched():
+            with self._enforcing_timeout():
                 contextvars.Context().run(executor.run, self.run)
-        if (move := self.run.move) is None or move.state != "waiting":
+
+        move = self.run.move
+        if move is None or move.state != "waiting":
             self._record.runs += 1
         if move is not None and move.state == "retrying" and not move.failed:
+            # Only a job that the app does not know is retried without having failed.
             self._record.error = UnknownJob(Fields(move.raw).get("error_message"))
 
-    def _observe(self, _: Context) -> Generator[None, Any, None]:
+    def _record_result(self, _: Context) -> Generator[None, Any, None]:
         if self._items_left is not None:
             self._count_items(SavedProgress.of(self.run))
         with self._commits.around_job():
             self._record.result = yield
 
-    def _observe_error(self, _: Context, error: BaseException) -> None:
+    def _record_error(self, _: Context, error: BaseException) -> None:
         self._record.error = error
 
-    def _count_items(self, journal: SavedProgress) -> None:
-        advance = journal.advance
+    def _count_items(self, progress: SavedProgress) -> None:
+        """Wrap `progress.advance`, so that the worker goes quiet after the last allowed item."""
+        advance = progress.advance
 
-        def counting(path: str, position: Position) -> None:
+        def advance_and_count(path: str, position: Position) -> None:
             advance(path, position)
-            if self._items_left and not position[2]:  # The end of a loop is no item.
+            _, _, loop_finished, _ = position
+            if self._items_left and not loop_finished:
                 self._items_left -= 1
-                self.run.worker.stopping = not self._items_left
+                self.run.worker.stopping = self._items_left == 0
 
-        vars(journal)["advance"] = counting
+        vars(progress)["advance"] = advance_and_count
 
     @contextmanager
-    def _alarm_watched(self) -> Iterator[None]:
-        run, ended = self.run, threading.Event()
+    def _enforcing_timeout(self) -> Iterator[None]:
+        """Check a sync job's timeout from another thread, as a worker does."""
+        run = self.run
+        ended = threading.Event()
 
-        def watch() -> None:
-            while not ended.wait(0.01):
+        def check_until_ended() -> None:
+            while not ended.wait(_TIMEOUT_CHECK_INTERVAL):
                 if run.timeout is not None:
                     run.timeout.expire_if_due(monotonic())
 
         if run.job.options.timeout is not None:
-            threading.Thread(target=watch, name="sidework-alarm", daemon=True).start()
+            threading.Thread(target=check_until_ended, name="sidework-timeout", daemon=True).start()
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""Commits for the jobs of a test whose own transaction never commits."""
+"""Simulates commits for the jobs of a test whose own transaction never commits."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -7,41 +7,45 @@ from typing import Protocol, Self
 from ..app import App
 
 
-class _OfOutbox(Protocol):
-    """What an outbox's `under_test()` gives, if its commits have to be asked for."""
+class _CommitSimulator(Protocol):
+    """What an outbox's `under_test()` yields if it must be told when to simulate a commit."""
 
     def commit(self) -> None: ...
 
     def around_job(self) -> AbstractContextManager[None]: ...
 
 
-class Commits:
-    """Tells the app's outboxes that a test is running, and when it looks at its jobs."""
+class OutboxCommits:
+    """Puts the app's outboxes in test mode, and tells them when to simulate a commit."""
 
     def __init__(self, app: App) -> None:
-        self._app, self._exit = app, ExitStack()
-        self._of_outboxes: list[_OfOutbox] = []
+        self._app = app
+        self._exit = ExitStack()
+        self._simulators: list[_CommitSimulator] = []
 
     def __enter__(self) -> Self:
         for outbox in self._app.producer.outboxes:
             under_test = getattr(outbox, "under_test", None)
-            if under_test and (commits := self._exit.enter_context(under_test())):
-                self._of_outboxes.append(commits)
+            if under_test is None:
+                continue
+            simulator = self._exit.enter_context(under_test())
+            if simulator is not None:
+                self._simulators.append(simulator)
         return self
 
-    def __exit__(self, *failure: object) -> None:
-        self._of_outboxes = []
+    def __exit__(self, *exc_info: object) -> None:
+        self._simulators = []
         self._exit.close()
 
     def commit(self) -> None:
-        """Deliver the jobs that only the test's own transaction holds back."""
-        for each in self._of_outboxes:
-            each.commit()
+        """Deliver the jobs that wait only for the test's own transaction."""
+        for simulator in self._simulators:
+            simulator.commit()
 
     @contextmanager
     def around_job(self) -> Iterator[None]:
-        """Run a job's commit hooks when it ends."""
+        """Run a job's commit hooks when the job ends."""
         with ExitStack() as stack:
-            for each in self._of_outboxes:
-                stack.enter_context(each.around_job())
+            for simulator in self._simulators:
+                stack.enter_context(simulator.around_job())
             yield

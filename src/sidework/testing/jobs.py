@@ -1,4 +1,4 @@
-"""Records what an app enqueues, and runs it when the test says so."""
+"""`Jobs`, which records what an app enqueues and runs it when the test asks."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -12,15 +12,18 @@ from ..core.hooks import Hook
 from ..core.options import Duration, seconds, whole_number
 from ..worker.event_loop import EventLoop
 from .attempt import Attempt
-from .commits import Commits
-from .fake.jobs import Memory
-from .fake.store import FakeStore, admin_refused, checked_app, redirected
-from .matching import Filters, Match, Which
+from .commits import OutboxCommits
+from .fake.jobs import FakeJobs
+from .fake.store import FakeStore, admin_refused
+from .matching import Filters, Matcher, Which
 from .record import Record
+from .redirect import checked_app, redirected
+
+_DEFAULT_MAX_RUNS = 10_000
 
 
 class DrainOptions(TypedDict, total=False):
-    """What `drain` takes."""
+    """The options of `Jobs.drain`."""
 
     queue: str
     scheduled: bool
@@ -33,205 +36,250 @@ class DrainOptions(TypedDict, total=False):
 
 
 class Jobs:
-    """Within `with Jobs(app) as jobs:` the app reaches no Redis, and nothing runs until `drain`."""
+    """Records an app's jobs in memory, and runs them when a test asks.
+
+    Inside `with Jobs(app) as jobs:`, the app does not connect to Redis, and no job runs until you
+    call `drain`. The `sidework_jobs` fixture provides one.
+
+    Limits are recorded but not enforced, and `app.admin` and `Worker` raise `Error`. To test
+    those, use the `sidework_server` or `sidework_worker` fixture, or `Server`.
+
+    In each method, `which` selects jobs. It is a job, a job's name, or a call made with
+    `job.bind(...)`, which also compares the arguments. By default, every job matches.
+    """
 
     def __init__(self, app: App) -> None:
         self._app = checked_app(app)
-        self._stand_in = FakeStore(Memory(app.definitions))
-        self._commits = Commits(app)
+        self._fake = FakeStore(FakeJobs(app.definitions))
+        self._lock = self._fake.verbs.lock
+        self._commits = OutboxCommits(app)
         self._exit = ExitStack()
-        self._loop: EventLoop | None = None
+        self._loop: EventLoop | None = None  # None outside the `with` block.
 
     def __enter__(self) -> Self:
-        self._exit.enter_context(redirected(self._app, self._stand_in.store))
+        self._exit.enter_context(redirected(self._app, self._fake.store))
         self._exit.enter_context(admin_refused(self._app))
         self._exit.enter_context(self._commits)
         self._loop = EventLoop()
         self._exit.callback(self._loop.close, 1.0)
         return self
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._loop = None
         self._exit.close()
 
     def enqueued(self, which: Which = None, /, **filters: Unpack[Filters]) -> list[Record]:
-        """The jobs that have been enqueued, in order, whether or not they have run since."""
-        return list(filter(Match(self._app, which, filters), self._records()))
+        """Return the matching jobs in the order of their enqueues, whether or not they have run."""
+        return Matcher(self._app, which, filters).select(self._records())
 
     def assert_enqueued(
         self, which: Which = None, /, *, times: int = 1, **filters: Unpack[Filters]
     ) -> Record:
-        """Fail unless exactly so many jobs fit. Gives the last of them."""
+        """Assert that exactly `times` matching jobs were enqueued, and return the last of them.
+
+        The `AssertionError` lists the closest matches, and how each one differs.
+        """
         __tracebackhide__ = True
         if times == 0:
             raise ArgumentError("times must be 1 or more. For none, use assert_not_enqueued.")
-        match = Match(self._app, which, filters)
-        return match.exactly(whole_number("times", times, least=1), self._records())[-1]
+        matcher = Matcher(self._app, which, filters)
+        times = whole_number("times", times, least=1)
+        return matcher.assert_count(times, self._records())[-1]
 
     def assert_not_enqueued(self, which: Which = None, /, **filters: Unpack[Filters]) -> None:
-        """Fail if any job fits."""
+        """Assert that no matching job was enqueued."""
         __tracebackhide__ = True
-        Match(self._app, which, filters).exactly(0, self._records())
+        Matcher(self._app, which, filters).assert_count(0, self._records())
 
     def drain(self, which: Which = None, /, **options: Unpack[DrainOptions]) -> list[Record]:
-        """Run the queued jobs one by one, and those that they enqueue. Gives the jobs that ran.
+        """Run the queued jobs one at a time, and any that they enqueue. Returns the jobs that ran.
 
-        `scheduled` also runs delayed and snoozed jobs, and `retries` failed ones, without waiting. A job's
-        error is raised here if no retry follows it, unless `raise_errors` is false. `interrupt_after=n` stops
-        the drain as a deploy would, once a job has done n items or checkpoints; `interrupt_every=n` resumes
-        the job each time. The startup, quiet and shutdown hooks are called unless `lifecycle` is false.
+        - `queue` runs only the jobs of that queue.
+        - `scheduled=True` also runs delayed and snoozed jobs, without waiting.
+        - `retries=True` also retries failed jobs, without waiting.
+        - `raise_errors=False` continues after a failure. By default, `drain` raises a job's error
+          unless it is going to retry that job.
+        - `interrupt_after=n` interrupts a job after n items or checkpoints, as a deploy would, and
+          ends the drain.
+        - `interrupt_every=n` interrupts a job after every n items or checkpoints, and resumes it.
+        - `lifecycle=False` skips the startup, quiet and shutdown hooks.
+        - `max_runs` is the number of runs after which `drain` raises `AssertionError`, because the
+          jobs seem never to end. The default is 10,000.
         """
         __tracebackhide__ = True
         return self._drain(which, options, self._loop)
 
     async def adrain(self, which: Which = None, /, **options: Unpack[DrainOptions]) -> list[Record]:
-        """`drain`, with async jobs and hooks on the running event loop, and sync ones on another thread."""
+        """The async form of `drain`.
+
+        Async jobs and hooks run on the running event loop, and sync ones on another thread.
+        """
         __tracebackhide__ = True
-        return await asyncio.to_thread(
-            self._drain, which, options, self._loop and EventLoop(asyncio.get_running_loop())
-        )
+        loop = None if self._loop is None else EventLoop(asyncio.get_running_loop())
+        return await asyncio.to_thread(self._drain, which, options, loop)
 
     def advance(self, duration: Duration) -> None:
-        """Let time pass for due times and expiry, and for nothing else."""
+        """Move the clock forward by `duration`. This affects only due times and expiry."""
         self._commits.commit()
-        self._memory.skew += seconds("The time to advance by", duration)
+        self._jobs.clock_offset += seconds("The time to advance by", duration)
 
     def fire(self, which: Which = None, /) -> list[Record]:
-        """Enqueue periodic calls as their next tick would: all of them, or those of one job or call."""
-        match, memory, ticks = Match(self._app, which, {}), self._memory, self._stand_in.verbs.ticks
+        """Enqueue the matching periodic calls, as their schedules would. Returns the new jobs.
+
+        Raises `AssertionError` if no periodic call matches.
+        """
+        matcher = Matcher(self._app, which, {})
+        jobs = self._jobs
+        ticks = self._fake.verbs.ticks
         ticks.clear()
         for periodic in self._app.schedules.values():
-            self._stand_in.run(periodic.fire(memory.now()))
+            self._fake.run(periodic.fire(jobs.now()))
         calls = [Record(raw, self._app.definitions) for _, raw in ticks]
-        if not any(map(match, calls)):
+        if not matcher.select(calls):
             raise AssertionError(
-                f"No periodic call is registered for {match}. The app has: {calls or 'none'}."
+                f"No periodic call is registered for {matcher}. The app has: {calls or 'none'}."
             )
-        with self._stand_in.verbs.lock:
-            before = len(memory.records)
-            for call, tick in zip(calls, ticks, strict=True):
-                if match(call):
-                    memory.tick(*tick)
-            return list(memory.records.values())[before:]
+        with self._lock:
+            count_before = len(jobs.records)
+            for call, (route, raw) in zip(calls, ticks, strict=True):
+                if matcher.matches(call):
+                    jobs.enqueue_periodic(route, raw)
+            return list(jobs.records.values())[count_before:]
 
     def clear(self) -> None:
         """Forget every job, lock, batch and result."""
         self._commits.commit()
-        self._stand_in.verbs.memory = Memory(self._app.definitions)
+        self._fake.verbs.jobs = FakeJobs(self._app.definitions)
 
     @property
-    def _memory(self) -> Memory:
-        return self._stand_in.verbs.memory
+    def _jobs(self) -> FakeJobs:
+        return self._fake.verbs.jobs
 
     def _records(self) -> list[Record]:
         self._commits.commit()
-        with self._stand_in.verbs.lock:
-            self._memory.promote()
-            return list(self._memory.records.values())
+        with self._lock:
+            self._jobs.promote()
+            return list(self._jobs.records.values())
 
     def _drain(
         self, which: Which, options: Mapping[str, Any], loop: EventLoop | None
     ) -> list[Record]:
         __tracebackhide__ = True
-        _check(options)
+        _check_drain_options(options)
         if loop is None:
             raise Error("Jobs records and runs only inside its block: with Jobs(app) as jobs: ...")
-        match = Match(self._app, which, {"queue": options["queue"]} if "queue" in options else {})
+        filters = {"queue": options["queue"]} if "queue" in options else {}
+        matcher = Matcher(self._app, which, filters)
         hooks = self._app.hooks if options.get("lifecycle", True) else {}
         _call_hooks(hooks.get("startup", ()), loop)
         try:
-            return self._run_all(match, options, loop)
+            return self._run_all(matcher, options, loop)
         finally:
             _call_hooks((*hooks.get("quiet", ()), *hooks.get("shutdown", ())), loop)
 
-    def _run_all(self, match: Match, options: Mapping[str, Any], loop: EventLoop) -> list[Record]:
+    def _run_all(
+        self, matcher: Matcher, options: Mapping[str, Any], loop: EventLoop
+    ) -> list[Record]:
         __tracebackhide__ = True
-        ran: dict[Record, None] = {}
-        memory, lock = self._memory, self._stand_in.verbs.lock
-        runs_left = options.get("max_runs", 10_000)
+        jobs = self._jobs
+        ran: dict[Record, None] = {}  # An ordered set.
+        runs_left = options.get("max_runs", _DEFAULT_MAX_RUNS)
+        interrupt_after = options.get("interrupt_after") or options.get("interrupt_every")
         while True:
             self._commits.commit()
-            with lock:
-                if (record := self._next(match, options, ran)) is None:
+            with self._lock:
+                record = self._next_job(matcher, options, ran)
+                if record is None:
                     return list(ran)
-                if (runs_left := runs_left - 1) < 0:
+                if runs_left == 0:
                     raise AssertionError(
-                        f"The drain does not end: {record!r} is next. If it will, raise max_runs."
+                        f"The drain does not end: {record!r} is next. "
+                        "If the jobs do end eventually, increase max_runs."
                     )
-                if not memory.claim(record):
+                runs_left -= 1
+                if not jobs.claim(record):
                     continue
-                items = options.get("interrupt_after") or options.get("interrupt_every")
-                attempt = Attempt(self._app, memory, self._commits, record, items)
+                attempt = Attempt(self._app, jobs, self._commits, record, interrupt_after)
             attempt.execute(loop)
-            with lock:
-                memory.settle(attempt.run)
+            with self._lock:
+                jobs.finish(attempt.run)
             ran[record] = None
-            if (error := record.error) is not None:
-                goes_on = (
-                    record.state == "retrying"
-                    and options.get("retries")
-                    and not _is_unknown(record)
+            if record.error is not None and _should_raise(record, options):
+                record.error.add_note(
+                    f"Raised by {record!r}. "
+                    "To go on after a failure, drain with raise_errors=False."
                 )
-                if isinstance(error, KeyboardInterrupt) or (
-                    options.get("raise_errors", True) and not goes_on
-                ):
-                    error.add_note(
-                        f"Raised by {record!r}. To go on after a failure, drain with raise_errors=False."
-                    )
-                    raise error
+                raise record.error
             if attempt.run.worker.stopping and "interrupt_after" in options:
                 return list(ran)
 
-    def _next(
-        self, match: Match, options: Mapping[str, Any], ran: Mapping[Record, None]
+    def _next_job(
+        self, matcher: Matcher, options: Mapping[str, Any], ran: Mapping[Record, None]
     ) -> Record | None:
-        """Jobs of other programs stay where they are, unless a worker of this app would take them."""
-        served = {"default", *(job.options.queue for job in self._app.definitions.values())}
+        """Return the job to run next, or None if the drain is over."""
+        pending = self._jobs.pending
+        own_queues = {"default", *(job.options.queue for job in self._app.definitions.values())}
 
-        def wanted(record: Record) -> bool:
-            return match(record) and (record.definition is not None or record.queue in served)
+        def is_wanted(record: Record) -> bool:
+            # Another program's job is skipped, unless a worker of this app would claim it.
+            is_ours = record.definition is not None or record.queue in own_queues
+            return is_ours and matcher.matches(record)
 
         def first_queued() -> Record | None:
-            return next(
-                (each for each in waiting.values() if each.state == "queued" and wanted(each)), None
-            )
+            for record in pending.values():
+                if record.state == "queued" and is_wanted(record):
+                    return record
+            return None
 
-        waiting = self._memory.waiting
-        if found := first_queued():
-            return found
-        self._memory.promote()
-        early = {"scheduled": options.get("scheduled"), "retrying": options.get("retries")}
-        later = (
-            each
-            for each in waiting.values()
-            if early.get(each.state) and not (each in ran and _is_unknown(each))
-        )
-        return first_queued() or min(filter(wanted, later), key=lambda each: each.due, default=None)
+        def may_run_early(record: Record) -> bool:
+            if record.state == "scheduled":
+                allowed = options.get("scheduled")
+            else:
+                allowed = record.state == "retrying" and options.get("retries")
+            # An unknown job would be retried for ever, so it gets one run in each drain.
+            return bool(allowed) and not (record in ran and _is_unknown(record))
+
+        if record := first_queued():
+            return record
+        self._jobs.promote()
+        if record := first_queued():
+            return record
+        not_due = [each for each in pending.values() if may_run_early(each) and is_wanted(each)]
+        return min(not_due, key=lambda each: each.due, default=None)
 
 
 def _call_hooks(hooks: Iterable[Hook], loop: EventLoop) -> None:
-    """Call each in an empty context, as a worker does. An outbox's sweeper is left out."""
+    """Call each hook in an empty context, as a worker does. Skips an outbox sweeper's hooks."""
     for hook in hooks:
         if not getattr(hook, "needs_server", False):
             context = Context()
             context.run(loop.resolve, context.run(hook))
 
 
+def _should_raise(record: Record, options: Mapping[str, Any]) -> bool:
+    """Return whether the drain should raise the error of a job that has just failed."""
+    if isinstance(record.error, KeyboardInterrupt):
+        return True
+    if not options.get("raise_errors", True):
+        return False
+    will_retry = record.state == "retrying" and options.get("retries") and not _is_unknown(record)
+    return not will_retry
+
+
 def _is_unknown(record: Record) -> bool:
     return "unknown_since" in record.payload
 
 
-def _check(options: Mapping[str, Any]) -> None:
-    for name in options.keys() - DrainOptions.__annotations__.keys():
-        raise ArgumentError(
-            f"drain has no option {name!r}. {suggest(name, DrainOptions.__annotations__)}"
-        )
-    for name in options.keys() & {"interrupt_after", "interrupt_every", "max_runs"}:
-        whole_number(name, options[name], least=1)
-    for name in options.keys() & {"scheduled", "retries", "raise_errors", "lifecycle"}:
-        if not isinstance(options[name], bool):
-            raise ArgumentError(f"{name} is True or False, not {options[name]!r}.")
+def _check_drain_options(options: Mapping[str, Any]) -> None:
+    known = DrainOptions.__annotations__
+    for name, value in options.items():
+        if name not in known:
+            raise ArgumentError(f"drain has no option {name!r}. {suggest(name, known)}")
+        if known[name] is int:
+            whole_number(name, value, least=1)
+        if known[name] is bool and not isinstance(value, bool):
+            raise ArgumentError(f"{name} must be True or False, not {value!r}.")
     if "interrupt_after" in options and "interrupt_every" in options:
         raise ArgumentError(
-            "interrupt_after ends the drain and interrupt_every goes on with it. Give one of them."
+            "interrupt_after ends the drain and interrupt_every continues it. Pass one of them."
         )

@@ -1,4 +1,4 @@
-"""One enqueued job, as a test sees it."""
+"""`Record`, the view of one enqueued job that a test gets."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,35 +15,43 @@ from ..core.states import State
 
 
 class Record:
-    """One enqueued job, followed through every attempt. Its arguments are read as a worker reads them."""
+    """One job that `Jobs` has recorded. It is updated each time the job runs.
+
+    Its arguments are decoded from the payload, as a worker would decode them.
+    """
 
     def __init__(self, raw: bytes, definitions: Mapping[str, Definition]) -> None:
-        self.raw, self._definitions = raw, definitions
+        self.raw = raw
+        self._definitions = definitions
         payload = self.parse()
         self.definition = definitions.get(payload.name)
         self.id: str = payload.jid
+        """The job's id."""
         self.name = self.definition.name if self.definition else payload.name
+        """The job's name."""
         self.state: State = "queued"
+        """The job's current state, such as "queued", "retrying" or "succeeded"."""
         self.delay = 0.0
-        """The seconds for which it was last put off: by its enqueue, a snooze or a failure."""
+        """The latest delay in seconds, whether from the enqueue, a snooze or a retry."""
         self.due = 0.0
+        """When the job is or was last due to run, in seconds since the epoch."""
         self.runs = 0
-        """How often it has been taken to run, interrupted and snoozed runs included."""
+        """The number of times that the job has run, including interrupted and snoozed runs."""
         self.duplicates = 0
-        """How many enqueues it has absorbed, by holding their unique key."""
+        """The number of enqueues that were dropped because this job held their unique key."""
         self.result: Any = None
-        """What it returned."""
+        """The value that the job returned."""
         self.error: BaseException | None = None
-        """What its last run raised, if that failed."""
+        """The exception that the latest run raised, or None."""
 
     @property
     def payload(self) -> dict[str, Any]:
-        """The JSON that Redis would hold."""
+        """The JSON payload that Redis would store, as a dict."""
         return msgspec.json.decode(self.raw, type=dict[str, Any])
 
     @property
     def queue(self) -> str:
-        """The queue that it is in, or will go to."""
+        """The queue that the job is in, or will go to."""
         return str(Fields(self.raw).get("queue"))
 
     @property
@@ -58,49 +66,55 @@ class Record:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """Every parameter's value by name, however it was passed. For a job defined elsewhere, just `kwargs`."""
+        """The arguments by parameter name, whether they were passed by position or by keyword.
+
+        For a job that the app does not define, this is the same as `kwargs`.
+        """
         with suppress(UnknownJob):
             if self.definition is not None:
-                signature, payload = self.definition.signature, self.parse()
-                return arguments_by_name(signature)(
-                    *signature.load(payload.args, payload.kwargs, payload.zones)
-                )
+                signature = self.definition.signature
+                payload = self.parse()
+                args, kwargs = signature.load(payload.args, payload.kwargs, payload.zones)
+                return arguments_by_name(signature)(args, kwargs)
         return self.kwargs
 
     @property
     def meta(self) -> dict[str, Any]:
-        """What travels with the job."""
+        """The job's metadata."""
         return dict(Fields(self.raw).get("meta", dict, {}))
 
     @property
     def failures(self) -> int:
-        """How many attempts it has spent."""
+        """The number of attempts that have failed."""
         return Fields(self.raw).failures
 
     @property
     def batch(self) -> str | None:
-        """The id of the batch or chain that it is a member of."""
+        """The id of the batch or chain that the job belongs to, or None."""
         return self.ties.get("batch")
 
     @property
     def limits(self) -> list[str]:
-        """The limits that a worker would hold it to, each as "name" or "name|key". None is enforced here."""
+        """The limits that a worker would apply, each as "name" or "name|key".
+
+        `Jobs` does not enforce them. The `sidework_worker` fixture does.
+        """
         return [each.removesuffix("|") for each in self.ties.get("limit", {}).get("of", ())]
 
     @property
     def ties(self) -> dict[str, Any]:
-        """The features that it uses, as its payload lists them."""
+        """The features that the job uses, as its payload lists them."""
         return parse(self.raw).ties or {}
 
     def parse(self) -> Payload:
-        """The payload as a worker reads it."""
+        """Return the payload as a worker reads it."""
         payload = parse(self.raw)
-        return (
-            payload if payload.name in self._definitions else unwrapped(payload, self._definitions)
-        )
+        if payload.name in self._definitions:
+            return payload
+        return unwrapped(payload, self._definitions)
 
     def rewrite(self, **changes: Any) -> None:
-        """Set fields of the payload, or with None remove them."""
+        """Set fields of the payload. A value of None removes the field."""
         self.raw = Fields(self.raw).rewrite(changes)
 
     def _decode(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -108,15 +122,18 @@ class Record:
         with suppress(UnknownJob):
             if self.definition is not None:
                 return self.definition.signature.load(payload.args, payload.kwargs, payload.zones)
-        return tuple(msgspec.json.decode(payload.args)), msgspec.json.decode(
-            payload.kwargs or b"{}"
-        )
+        args = msgspec.json.decode(payload.args)
+        kwargs = msgspec.json.decode(payload.kwargs or b"{}")
+        return tuple(args), kwargs
 
     def __repr__(self) -> str:
-        delay = f", delay={self.delay:g}" * bool(self.delay)
-        return f"<{written(self.name, self.args, self.kwargs)} {self.state}, queue={self.queue!r}{delay}>"
+        call = format_call(self.name, self.args, self.kwargs)
+        delay = f", delay={self.delay:g}" if self.delay else ""
+        return f"<{call} {self.state}, queue={self.queue!r}{delay}>"
 
 
-def written(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-    """A call as it would be typed."""
-    return f"{name}({', '.join([*map(repr, args), *(f'{key}={value!r}' for key, value in kwargs.items())])})"
+def format_call(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+    """Format a call as Python source."""
+    arguments = [repr(value) for value in args]
+    arguments += [f"{key}={value!r}" for key, value in kwargs.items()]
+    return f"{name}({', '.join(arguments)})"

@@ -1,4 +1,4 @@
-"""A real server of the test's own."""
+"""`Server`, which gives a test a real server of its own."""
 
 import asyncio
 from contextlib import ExitStack
@@ -10,40 +10,44 @@ from ..core.settings import WorkerOptions
 from ..devserver.server import LocalServer
 from ..storage.store import Store
 from ..worker.embedded import Worker
-from .fake.store import checked_app, redirected
+from .redirect import checked_app, redirected
 
 
 class Server:
-    """Within `with Server(app) as server:` the app uses a new, empty server, whatever URL it was given."""
+    """Starts an empty server for a test, and points the app at it.
+
+    Inside `with Server(app) as server:`, the app uses this server, whatever URL it was given. The
+    `sidework_server` fixture provides one.
+    """
 
     url: str
+    """The server's URL."""
 
     def __init__(self, app: App) -> None:
         self._app = checked_app(app)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self.url = stack.enter_context(
-                LocalServer("--hz", "100")
-            ).url  # It exits only on a tick.
+            # Redis exits only on a tick of its timer, so a fast timer shortens each test.
+            self.url = stack.enter_context(LocalServer("--hz", "100")).url
             stack.enter_context(redirected(self._app, Store(self.url)))
             self._exit = stack.pop_all()
         return self
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._exit.close()
 
     def drain(self, **options: Unpack[WorkerOptions]) -> None:
-        """Run a worker with these options until nothing is left that could run now."""
-        with self._burst(options) as worker:
+        """Run a worker until no job is ready to run. The options are those of `Worker`."""
+        with self._burst_worker(options) as worker:
             worker._runtime.join()
 
     async def adrain(self, **options: Unpack[WorkerOptions]) -> None:
-        """`drain`, with async jobs and hooks on the running event loop."""
-        async with self._burst(options) as worker:
+        """The async form of `drain`. Async jobs and hooks run on the running event loop."""
+        async with self._burst_worker(options) as worker:
             await asyncio.to_thread(worker._runtime.join)
 
-    def _burst(self, options: WorkerOptions) -> Worker:
+    def _burst_worker(self, options: WorkerOptions) -> Worker:
         if not options.get("burst", True):
             raise ArgumentError("drain always ends. For burst=False, use `with Worker(app):`.")
         burst: WorkerOptions = {**options, "burst": True}

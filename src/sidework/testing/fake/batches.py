@@ -1,155 +1,215 @@
-"""Batches and chains while a test has no Redis. It follows the Lua, less what only a crash needs."""
+"""Batches and chains in memory. The rules are those of the Lua, without its crash recovery."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...core.states import GONE
+from ...storage.rejections import Rejection
 from ..record import Record
 
+_MAX_DEPTH = 100
+
+# The messages are the same as a server's.
 _NOT_OPEN = "The batch is not open. Add to it inside its `with` block, or from one of its members."
-_CLOSED = {
-    "cancelled": "The batch has been cancelled.",
-    "abandoned": "The batch was given up on, as its block failed or its process was silent for an hour. "
-    "No callback will run.",
-}
-_DEEPEST = 100
+_CANCELLED = "The batch has been cancelled."
+_ABANDONED = (
+    "The batch was given up on, as its block failed or its process was silent for an hour. "
+    "No callback will run."
+)
 _TOO_DEEP = (
-    f"Batches and chains nest {_DEEPEST} deep at most. If each starts the next, pass detached=True."
+    f"Batches and chains nest {_MAX_DEPTH} deep at most. "
+    "If each starts the next, pass detached=True."
 )
 
+_STATE_AFTER_COMMAND = {"close": "running", "abandon": "abandoned", "cancel": "cancelled"}
+
+# Redis hashes, by the kind and the name of their key.
 Hashes = defaultdict[tuple[str, str], dict[str, Any]]
-Enter = Callable[[str, bytes, bool], object]
+# Enqueues a callback or a stage's job, given its route and its payload.
+StartJob = Callable[[str, bytes], object]
 
 
-class Batches:
-    """`enter` starts a job that a batch has kept."""
+class FakeBatches:
+    """All the batches and chains of a test."""
 
-    def __init__(self, hashes: Hashes, enter: Enter, now: Callable[[], float]) -> None:
-        self._hashes, self._enter, self._now = hashes, enter, now
-        self._batches: dict[str | None, _Batch] = {}
+    def __init__(self, hashes: Hashes, start_job: StartJob, now: Callable[[], float]) -> None:
+        self._hashes = hashes
+        self._start_job = start_job
+        self._now = now
+        self._batches: dict[str | None, _FakeBatch] = {}
 
-    def obey(self, order: Mapping[str, Any], raw: bytes) -> str | None:
-        word, id = order["order"], order["id"]
-        if word in ("hold", "release", "renew"):
-            return self.why_closed(id) if word == "hold" and id in self._batches else None
-        if word == "open":
-            parent, shown = self._unfinished(order.get("parent")), self._hashes["batch", id]
-            if order.get("member") and parent is None:
-                return self.why_closed(order["parent"])
-            if parent is not None and parent.depth >= _DEEPEST:
-                return _TOO_DEEP
-            shown.update(
-                created=self._now(), description=order["description"], parent=parent and parent.id
-            )
-            self._batches[id] = _Batch(id, parent, order.get("stages", 0), shown, self._enter)
-        if (batch := self._unfinished(id)) is None:
+    def execute(self, command: Mapping[str, Any], raw: bytes) -> Rejection | None:
+        """Carry out a batch command. `raw` is the payload that a "keep" command stores."""
+        name, id = command["order"], command["id"]
+        if name == "open":
+            return self._open(command)
+        if name == "hold":
+            return self.check_open(id) if id in self._batches else None
+        batch = self._unfinished(id)
+        if batch is None or name in ("release", "renew"):
             return None
-        if word == "keep":
-            batch.kept[order.get("stage") or order["callback"]].append((order["route"], raw))
-        elif word != "open":
-            if batch.state == "running":
-                batch.state = {"close": "running", "abandon": "abandoned", "cancel": "cancelled"}[
-                    word
-                ]
-            batch.open = False
-            if batch.died:
-                batch.mourn()
-        batch.review()
+        if name == "keep":
+            trigger = command.get("stage") or command["callback"]
+            batch.deferred[trigger].append((command["route"], raw))
+        else:
+            batch.close(_STATE_AFTER_COMMAND[name])
+        batch.update()
         return None
 
-    def why_closed(self, id: str | None) -> str | None:
+    def check_open(self, id: str | None) -> Rejection | None:
+        """Return why the batch accepts no more members, or None if it does or `id` is None."""
         if id is None or self._unfinished(id):
             return None
-        return _CLOSED.get(self._batches[id].state, _NOT_OPEN) if id in self._batches else _NOT_OPEN
+        state = self._batches[id].state if id in self._batches else None
+        if state == "cancelled":
+            return Rejection("batch", _CANCELLED)
+        if state == "abandoned":
+            return Rejection("batch", _ABANDONED)
+        return Rejection("batch", _NOT_OPEN)
 
-    def drops(self, record: Record) -> bool:
-        return record.batch in self._batches and self._batches[record.batch].cancelled
+    def should_drop(self, record: Record) -> bool:
+        """Return whether the job is a member of a cancelled batch."""
+        batch = self._batches.get(record.batch)
+        return batch is not None and batch.cancelled
 
-    def moved(self, record: Record) -> None:
-        if (batch := self._unfinished(record.batch)) is None:
+    def on_transition(self, record: Record) -> None:
+        """Update the job's batch, if it has one, after the job's state has changed."""
+        batch = self._unfinished(record.batch)
+        if batch is None:
             return
-        state = record.state
-        batch.count(
-            record.id,
-            state if state in ("dead", "succeeded") else "dropped" if state in GONE else "pending",
+        if record.state in ("dead", "succeeded"):
+            batch.count_as(record.id, record.state)
+        elif record.state in GONE:
+            batch.count_as(record.id, "dropped")
+        else:
+            batch.count_as(record.id, "pending")
+        if record.state in ("dead", "discarded"):
+            batch.on_member_dead()
+        batch.update()
+
+    def _open(self, command: Mapping[str, Any]) -> Rejection | None:
+        id = command["id"]
+        parent = self._unfinished(command.get("parent"))
+        if parent is None and command.get("member"):
+            return self.check_open(command["parent"])
+        if parent is not None and parent.depth >= _MAX_DEPTH:
+            return Rejection("batch", _TOO_DEEP)
+        fields = self._hashes["batch", id]
+        fields.update(
+            created=self._now(),
+            description=command["description"],
+            parent=None if parent is None else parent.id,
         )
-        if state in ("dead", "discarded"):
-            batch.mourn()
-        batch.review()
+        batch = _FakeBatch(id, parent, command.get("stages", 0), fields, self._start_job)
+        self._batches[id] = batch
+        batch.update()
+        return None
 
-    def _unfinished(self, id: str | None) -> "_Batch | None":
-        return batch if (batch := self._batches.get(id)) and not batch.ended else None
+    def _unfinished(self, id: str | None) -> "_FakeBatch | None":
+        batch = self._batches.get(id)
+        return None if batch is None or batch.ended else batch
 
 
-class _Batch:
+class _FakeBatch:
+    """One batch or chain. It keeps `fields`, the hash that its status is read from, up to date."""
+
     def __init__(
-        self, id: str, parent: "_Batch | None", stages: int, shown: dict[str, Any], enter: Enter
+        self,
+        id: str,
+        parent: "_FakeBatch | None",
+        stages: int,
+        fields: dict[str, Any],
+        start_job: StartJob,
     ) -> None:
-        self.id, self.parent, self._shown, self._enter = id, parent, shown, enter
-        self.state, self.open, self.ended, self.died = "running", True, False, False
-        self.depth: int = parent.depth + 1 if parent else 1
-        self.kept: defaultdict[str | int, list[tuple[str, bytes]]] = defaultdict(
-            list
-        )  # By callback or stage.
-        self._stage, self._stages = 0, stages
-        self._members: dict[str, str] = {}
+        self.id = id
+        self.parent = parent
+        self.depth: int = 1 if parent is None else parent.depth + 1
+        self.state = "running"
+        self.ended = False
+        # The routes and payloads of jobs that start later, by callback name or stage number.
+        self.deferred: defaultdict[str | int, list[tuple[str, bytes]]] = defaultdict(list)
+        self._fields = fields
+        self._start_job = start_job
+        self._is_open = True
+        self._member_died = False
+        self._stage = 0
+        self._stages = stages
+        self._members: dict[str, str] = {}  # What each member counts as, such as "pending".
         self._counts = Counter[str]()
 
     @property
     def cancelled(self) -> bool:
+        """Whether this batch, or one that contains it, has been cancelled."""
         return self.state == "cancelled" or (self.parent is not None and self.parent.cancelled)
 
-    def count(self, member: str, kind: str) -> None:
-        self._counts[self._members.get(member, "")] -= 1
-        self._counts[kind] += 1
-        self._members[member] = kind
+    def count_as(self, member: str, outcome: str) -> None:
+        """Count a job or a nested batch under `outcome`, in place of its previous one."""
+        if member in self._members:
+            self._counts[self._members[member]] -= 1
+        self._counts[outcome] += 1
+        self._members[member] = outcome
 
-    def start(self, what: str | int) -> None:
-        if self.state == "running" and not self.cancelled:
-            for route, raw in self.kept.pop(what, ()):
-                self._enter(route, raw, True)
+    def close(self, state: str) -> None:
+        """Record that the producer has stopped adding members. A running batch takes `state`."""
+        if self.state == "running":
+            self.state = state
+        self._is_open = False
+        if self._member_died:
+            self.on_member_dead()
 
-    def mourn(self) -> None:
-        """A member has died, here or in a batch within. The news waits for the producer, which may yet fail."""
-        self.died = True
-        if self.state == "running" and not self.open:
-            self.start("on_dead")
+    def on_member_dead(self) -> None:
+        """Start the `on_dead` callbacks of this batch and of those that contain it.
+
+        While the batch is open this is postponed, because its producer may still fail.
+        """
+        self._member_died = True
+        if self.state == "running" and not self._is_open:
+            self._start("on_dead")
             if self.parent is not None:
-                self.parent.mourn()
+                self.parent.on_member_dead()
 
-    def review(self) -> None:
-        counted = self._advance()
-        self._shown.update(
-            {name: self._counts[name] for name in ("pending", "dead", "dropped")},
+    def update(self) -> None:
+        """Start whatever is due, then update the batch's hash and its parent."""
+        outcome = self._advance()
+        self._fields.update(
+            pending=self._counts["pending"],
+            dead=self._counts["dead"],
+            dropped=self._counts["dropped"],
             total=len(self._members) - self._counts["abandoned"],
             state=self.state,
-            open=int(self.open),
+            open=int(self._is_open),
             stage=self._stage,
             stages=self._stages,
         )
-        if self.parent and not self.parent.ended and self.parent._members.get(self.id) != counted:
-            self.parent.count(self.id, counted)
-            self.parent.review()
+        parent = self.parent
+        if parent is not None and not parent.ended and parent._members.get(self.id) != outcome:
+            parent.count_as(self.id, outcome)
+            parent.update()
 
     def _advance(self) -> str:
-        """Start what is owed. Gives what this batch counts as in its parent."""
+        """Start the stages and callbacks that are due. Returns what the parent counts this as."""
         counts = self._counts
-        while not (self.open or counts["pending"]):
-            whole = not (counts["dead"] or counts["dropped"])
+        while not self._is_open and not counts["pending"]:
+            all_succeeded = not counts["dead"] and not counts["dropped"]
             if self.cancelled:
                 self.state = "cancelled"
-            if self.state == "running" and whole and self._stage < self._stages:
+            if self.state == "running" and all_succeeded and self._stage < self._stages:
                 self._stage += 1
-                self.start(self._stage)
+                self._start(self._stage)
                 continue
-            self.start("on_complete")
-            if whole:
-                self.start("on_success")
+            self._start("on_complete")
+            if all_succeeded:
+                self._start("on_success")
             if self.state == "running":
                 if counts["dead"]:
                     return "dead"
-                self.state = "succeeded" if whole else "failed"
+                self.state = "succeeded" if all_succeeded else "failed"
             self.ended = True
             return "dropped" if self.state in ("failed", "cancelled") else self.state
         return "pending"
+
+    def _start(self, trigger: str | int) -> None:
+        if self.state == "running" and not self.cancelled:
+            for route, raw in self.deferred.pop(trigger, ()):
+                self._start_job(route, raw)

@@ -1,12 +1,12 @@
-"""Where jobs are while a test has no Redis, and what follows from each of their moves.
+"""The states of jobs in memory, and the moves between them.
 
-A server does this in Lua. The same scenarios are run against both, to hold them to the same rules.
+A server does this in Lua. tests/testing/test_same_as_redis.py runs the same scenarios against both.
 """
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -14,161 +14,207 @@ import msgspec
 from ...core.definition import Definition
 from ...core.payload import Route
 from ...core.run import Run
-from ...core.states import GONE, State
-from ...storage.rejections import DUPLICATE_TEXT
+from ...core.states import ENDED, GONE, State
+from ...storage.rejections import Rejection
 from ..record import Record
-from .batches import Batches
+from .batches import FakeBatches, Hashes
 
-Hash = dict[str, Any]
+# The states that release a unique lock before its job has ended, by the tie's "ends" field.
+_EARLY_UNLOCK_STATES = {"finished": (), "started": ("running",), "due": ("queued", "running")}
 
 
-class Memory:
-    """`hashes` has what handles and running jobs can read, by the kind and the name of its key."""
+class FakeJobs:
+    """The jobs of a test, with their unique locks, batches, results and saved progress."""
 
     def __init__(self, definitions: Mapping[str, Definition]) -> None:
-        self._definitions = definitions
-        self.records: dict[str, Record] = {}
-        self.waiting: dict[str, Record] = {}  # In the order in which they came to wait.
+        self.records: dict[str, Record] = {}  # Every job, by id.
+        # The queued, scheduled and retrying jobs, in the order in which they entered that state.
+        self.pending: dict[str, Record] = {}
         self.running: dict[str, Run] = {}
-        self.hashes: defaultdict[tuple[str, str], Hash] = defaultdict(dict)
-        self.skew = 0.0
-        self._locks: dict[str, Record] = {}
-        self._batches = Batches(self.hashes, self.enter, self.now)
+        self.hashes: Hashes = defaultdict(dict)  # What handles and running jobs can read.
+        self.clock_offset = 0.0
+        self._definitions = definitions
+        self._locks: dict[str, Record] = {}  # The holder of each unique key.
+        self._batches = FakeBatches(self.hashes, self._start_deferred, self.now)
 
     def now(self) -> float:
-        return time.time() + self.skew
+        """Return the test's time, which `Jobs.advance` moves forward."""
+        return time.time() + self.clock_offset
 
-    def enter(self, route_json: bytes | str, raw: bytes, kept: bool = False) -> str | None:
-        """Take a new job, one that a batch has `kept`, or an order to a batch. Gives why it is refused, if it is."""
-        if "feature" in (order := msgspec.json.decode(route_json)):
-            return self._batches.obey(order, raw)
-        route, record = msgspec.convert(order, Route), Record(raw, self._definitions)
-        if route.expires_in is not None:
-            record.rewrite(expires_at=self.now() + route.expires_in)
-        if not kept and (refusal := self._batches.why_closed(record.batch) or self._lock(record)):
-            return refusal
-        self.records[record.id] = record
-        delay = route.delay or (route.at or 0) - self.now()
-        self.move(record, "scheduled" if delay > 0 else "queued", max(delay, 0))
+    def enqueue(self, route_json: bytes, raw: bytes) -> Rejection | None:
+        """Store a new job, or carry out a batch command. Returns the rejection, if there is one."""
+        fields = msgspec.json.decode(route_json)
+        if "feature" in fields:
+            return self._batches.execute(fields, raw)
+        route = msgspec.convert(fields, Route)
+        record = self._new_record(route, raw)
+        if rejection := self._batches.check_open(record.batch):
+            return rejection
+        if rejection := self._lock(record):
+            return rejection
+        self._store(route, record)
         return None
 
-    def tick(self, route_json: bytes | str, raw: bytes) -> None:
-        """Take a periodic call's job. If its unique key's holder waits for a retry, queue that."""
-        refusal = self.enter(route_json, raw) or ""
-        holder = self.waiting.get(refusal.removeprefix(DUPLICATE_TEXT))
-        if holder is not None and holder.state == "retrying":
-            self.move(holder, "queued")
+    def enqueue_periodic(self, route_json: bytes, raw: bytes) -> None:
+        """Store a periodic call's job. If it duplicates a job that awaits a retry, queue that."""
+        rejection = self.enqueue(route_json, raw)
+        if rejection is not None and rejection.code == "duplicate":
+            holder = self.pending.get(rejection.detail)
+            if holder is not None and holder.state == "retrying":
+                self._move(holder, "queued")
 
     def promote(self) -> None:
-        """Queue the jobs that are due."""
-        due = [
-            each
-            for each in self.waiting.values()
-            if each.state != "queued" and each.due <= self.now()
-        ]
+        """Queue the scheduled and retrying jobs that are due."""
+        now = self.now()
+        due = [each for each in self.pending.values() if each.state != "queued" and each.due <= now]
         for record in sorted(due, key=lambda each: each.due):
-            self.move(record, "queued")
+            self._move(record, "queued")
 
     def claim(self, record: Record) -> bool:
-        """Whether the job is to run."""
-        self.move(record, "cancelled" if self._batches.drops(record) else "running")
+        """Mark a job as running. If its batch is cancelled, cancel the job and return False."""
+        self._move(record, "cancelled" if self._batches.should_drop(record) else "running")
         return record.state == "running"
 
-    def settle(self, run: Run) -> None:
-        """Make the move that the executor has decided on."""
-        record = self.records[self.running.pop(run.payload.jid).payload.jid]
-        if (move := run.move) is None:
-            return self.move(record, "succeeded")
+    def finish(self, run: Run) -> None:
+        """Make the move that the executor chose for a run."""
+        del self.running[run.payload.jid]
+        record = self.records[run.payload.jid]
+        move = run.move
+        if move is None:
+            self._move(record, "succeeded")
+            return
         record.raw = move.raw or record.raw
-        self.note(record, move.updates or {})
-        timed = move.state in ("scheduled", "retrying")
-        self.move(
-            record,
-            "queued" if move.state == "waiting" else move.state,
-            move.delay if timed else None,
-        )
-        if record.state == "queued":
-            self.waiting = {record.id: record, **self.waiting}
+        self.apply_updates(record, move.updates or {})
+        if move.state in ("scheduled", "retrying"):
+            self._move(record, move.state, move.delay)
+        elif move.state in ("queued", "waiting"):
+            self._move(record, "queued")
+            self.pending = {record.id: record, **self.pending}  # It goes to the front.
+        else:
+            self._move(record, move.state)
 
     def cancel(self, id: str) -> str | None:
-        if id in self.running:
-            self.running[id].stop_reason = self.running[id].stop_reason or "cancelled"
+        """Cancel a job. Returns "stopping", "cancelled", or None if there is no such live job."""
+        if run := self.running.get(id):
+            if run.stop_reason is None:
+                run.stop_reason = "cancelled"
             return "stopping"
-        if id in self.waiting:
-            self.move(self.waiting[id], "cancelled")
+        if record := self.pending.get(id):
+            self._move(record, "cancelled")
             return "cancelled"
         return None
 
-    def dismiss(self) -> None:
-        """Cancel the members of cancelled batches. As on a server, those in a queue go when they are claimed."""
-        for id in [*self.waiting, *self.running]:
-            if self.records[id].state != "queued" and self._batches.drops(self.records[id]):
+    def cancel_members(self) -> None:
+        """Cancel the members of cancelled batches. As on a server, queued ones wait for a claim."""
+        for id in [*self.pending, *self.running]:
+            record = self.records[id]
+            if record.state != "queued" and self._batches.should_drop(record):
                 self.cancel(id)
 
-    def note(self, record: Record, notes: Mapping[str, Any]) -> None:
-        """Keep what a run has to tell."""
+    def apply_updates(self, record: Record, updates: Mapping[str, Any]) -> None:
+        """Store the updates that a run's features have reported, given by kind of tie."""
         ties = record.ties
-        if note := notes.get("state"):
+        if progress := updates.get("state"):
             ties["state"] = True
-            fields = [*note["steps"], *note["cursors"], "version", note["version"]]
-            self.hashes["state", record.id].update(zip(fields[::2], fields[1::2], strict=True))
-        if note := notes.get("result"):
-            ties.setdefault("result", note["keep"])
-            fields = note["fields"] or []
-            self.hashes["result", record.id].update(zip(fields[::2], fields[1::2], strict=True))
-        if "chain" in notes:
-            link = ties["chain"]
-            self.hashes["batch", f"{link['batch']}:results:{link['stage']}"].update(notes["chain"])
-        if "limit" in notes:
-            ties["limit"] = notes["limit"]
+            fields = [*progress["steps"], *progress["cursors"], "version", progress["version"]]
+            self.hashes["state", record.id].update(_as_dict(fields))
+        if result := updates.get("result"):
+            ties.setdefault("result", result["keep"])
+            self.hashes["result", record.id].update(_as_dict(result["fields"] or []))
+        if "chain" in updates:
+            tie = ties["chain"]
+            self.hashes["batch", f"{tie['batch']}:results:{tie['stage']}"].update(updates["chain"])
+        if "limit" in updates:
+            ties["limit"] = updates["limit"]
         record.rewrite(ties=ties or None)
 
-    def move(self, record: Record, state: State, delay: float | None = None) -> None:
-        record.state, ties = state, record.ties
+    def _start_deferred(self, route_json: str, raw: bytes) -> None:
+        """Store a batch's callback or a stage's job, which cannot be rejected."""
+        fields = msgspec.json.decode(route_json)
+        if "feature" in fields:
+            self._batches.execute(fields, raw)
+        else:
+            route = msgspec.convert(fields, Route)
+            self._store(route, self._new_record(route, raw))
+
+    def _new_record(self, route: Route, raw: bytes) -> Record:
+        record = Record(raw, self._definitions)
+        if route.expires_in is not None:
+            record.rewrite(expires_at=self.now() + route.expires_in)
+        return record
+
+    def _store(self, route: Route, record: Record) -> None:
+        self.records[record.id] = record
+        delay = route.delay
+        if not delay:
+            delay = 0 if route.at is None else route.at - self.now()
+        self._move(record, "scheduled" if delay > 0 else "queued", max(delay, 0))
+
+    def _move(self, record: Record, state: State, delay: float | None = None) -> None:
+        """Change a job's state, and update each feature that it uses."""
+        record.state = state
         if delay is not None:
-            record.delay, record.due = delay, self.now() + delay
-        self.waiting.pop(record.id, None)
+            record.delay = delay
+            record.due = self.now() + delay
+        self.pending.pop(record.id, None)
         if state in ("queued", "scheduled", "retrying"):
-            self.waiting[record.id] = record
+            self.pending[record.id] = record
+
+        ties = record.ties
         if state in GONE:
             self.hashes.pop(("state", record.id), None)
         if "result" in ties:
-            cause = {
-                name: value for name, value in record.payload.items() if name.startswith("error_")
-            }
-            self.hashes["result", record.id].update(cause, state=state, name=record.name)
-            if "described" in ties:
-                self.hashes["result", record.id].setdefault("payload", record.raw.decode())
+            self._update_result(record)
         if "unique" in ties:
-            self._unlock(record, ties["unique"])
-        self._batches.moved(record)
+            self._update_lock(record, ties["unique"])
+        self._batches.on_transition(record)
 
-    def _lock(self, record: Record) -> str | None:
-        if (tie := record.ties.get("unique")) is None:
+    def _update_result(self, record: Record) -> None:
+        result = self.hashes["result", record.id]
+        error = {name: value for name, value in record.payload.items() if name.startswith("error_")}
+        result.update(error, state=record.state, name=record.name)
+        if "described" in record.ties:
+            result.setdefault("payload", record.raw.decode())
+
+    def _lock(self, record: Record) -> Rejection | None:
+        """Take a new job's unique key, if it has one. Returns a rejection if the key is held."""
+        tie = record.ties.get("unique")
+        if tie is None:
             return None
         if "debounce" in tie:
             self.promote()
-        if (holder := self._locks.get(tie["key"])) and self._has_expired(holder):
-            self.move(holder, "expired")
+        holder = self._locks.get(tie["key"])
+        if holder is not None and self._has_expired(holder):
+            self._move(holder, "expired")  # This releases the key.
         holder = self._locks.setdefault(tie["key"], record)
         if holder is record:
             return None
         if "debounce" in tie and holder.state == "scheduled" and not holder.runs:
-            due_by = holder.payload.get("due_by", holder.due - tie["debounce"] + tie["max_wait"])
-            record.rewrite(jid=holder.id, ties=holder.ties, due_by=due_by)
-            holder.raw = record.raw
-            self.move(holder, "scheduled", min(tie["debounce"], due_by - self.now()))
+            self._debounce(holder, record, tie)
         holder.duplicates += 1
-        return DUPLICATE_TEXT + holder.id
+        return Rejection("duplicate", holder.id)
+
+    def _debounce(self, holder: Record, duplicate: Record, tie: Mapping[str, Any]) -> None:
+        """Give the holder the duplicate's payload, and postpone it within its `max_wait`."""
+        due_by = holder.payload.get("due_by", holder.due - tie["debounce"] + tie["max_wait"])
+        duplicate.rewrite(jid=holder.id, ties=holder.ties, due_by=due_by)
+        holder.raw = duplicate.raw
+        self._move(holder, "scheduled", min(tie["debounce"], due_by - self.now()))
 
     def _has_expired(self, record: Record) -> bool:
-        waits = record.id in self.waiting and "state" not in record.ties
-        return waits and record.payload.get("expires_at", math.inf) < self.now()
+        if record.id not in self.pending or "state" in record.ties:
+            return False  # A job that is running, or has saved progress, does not expire.
+        return bool(record.payload.get("expires_at", math.inf) < self.now())
 
-    def _unlock(self, record: Record, tie: Mapping[str, Any]) -> None:
-        early = {"finished": (), "started": ("running",), "due": ("queued", "running")}[tie["ends"]]
-        if record.state in (*GONE, "dead", *early):
-            if self._locks.get(tie["key"]) is record:
-                del self._locks[tie["key"]]
+    def _update_lock(self, record: Record, tie: Mapping[str, Any]) -> None:
+        key = tie["key"]
+        if record.state in ENDED or record.state in _EARLY_UNLOCK_STATES[tie["ends"]]:
+            if self._locks.get(key) is record:
+                del self._locks[key]
         elif record.state == "queued" and tie["ends"] == "started" and "state" not in record.ties:
-            self._locks.setdefault(tie["key"], record)
+            self._locks.setdefault(key, record)  # It starts afresh, so it takes a free key again.
+
+
+def _as_dict(fields: Sequence[Any]) -> dict[str, Any]:
+    """Convert a list of alternating names and values to a dict."""
+    return dict(zip(fields[::2], fields[1::2], strict=True))

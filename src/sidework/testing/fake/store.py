@@ -1,4 +1,4 @@
-"""Pointing an app somewhere else for the length of a test: at memory, or at another server."""
+"""A store that never connects to Redis, and refuses whatever has no fake."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -6,11 +6,11 @@ from copy import copy
 from typing import Any, NoReturn
 
 from ...app import App
-from ...core.errors import ArgumentError, Error
+from ...core.errors import Error
 from ...storage.plans import ExternalCall, Plan, Shared, T
 from ...storage.store import Store
-from .jobs import Memory
-from .verbs import Verbs
+from .jobs import FakeJobs
+from .verbs import FakeVerbs
 
 _NEEDS_SERVER = (
     "This needs a real server, and the test is recording jobs in memory. "
@@ -19,56 +19,41 @@ _NEEDS_SERVER = (
 )
 
 
-def checked_app(app: object) -> App:
-    if not isinstance(app, App):
-        raise ArgumentError(f"Expected a sidework App, not a {type(app).__name__}.")
-    return app
-
-
-@contextmanager
-def redirected(app: App, store: Store) -> Iterator[None]:
-    """The app's store takes on the other's state, since jobs, handles and `app.admin` already hold it."""
-    own = app.producer.store
-    before, own.__dict__ = own.__dict__, store.__dict__
-    try:
-        yield
-    finally:
-        own.__dict__ = before
-
-
 @contextmanager
 def admin_refused(app: App) -> Iterator[None]:
-    """Refuse every call of `app.admin`. A few use only verbs that have doubles, and would work."""
+    """Make every call of `app.admin` raise, even the few that use only faked verbs."""
 
     def refuse(plan: Plan[Any]) -> NoReturn:
         raise Error(_NEEDS_SERVER)
 
-    before = app.admin._store
-    app.admin._store = copy(before)
+    original = app.admin._store
+    app.admin._store = copy(original)
     vars(app.admin._store).update(run=refuse, arun=refuse)
     try:
         yield
     finally:
-        app.admin._store = before
+        app.admin._store = original
 
 
 class FakeStore:
-    """A store whose verbs are done in memory. Whatever else would reach Redis is refused."""
+    """Provides a `Store` whose verbs work in memory. Any other Redis request raises `Error`."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, jobs: FakeJobs) -> None:
         self.store = Store("unix:///sidework.testing.Jobs/has/no/server")
-        self.verbs = Verbs(self.store.keys, memory)
-        self._drivers = copy(self.store)
+        self.verbs = FakeVerbs(self.store.keys, jobs)
+        self._real_store = copy(self.store)  # Only its drivers are used.
         vars(self.store).update(run=self.run, arun=self.arun, pusher=self.verbs)
 
     def run(self, plan: Plan[T]) -> T:
-        return self._drivers.run(self._errands(plan))
+        """Run a plan. This replaces `Store.run`."""
+        return self._real_store.run(self._external_calls(plan))
 
     async def arun(self, plan: Plan[T]) -> T:
-        return await self._drivers.arun(self._errands(plan))
+        """Run a plan. This replaces `Store.arun`."""
+        return await self._real_store.arun(self._external_calls(plan))
 
-    def _errands(self, plan: Plan[T]) -> Generator[ExternalCall, Any, T]:
-        """The plan, with only its I/O to other systems left for a driver."""
+    def _external_calls(self, plan: Plan[T]) -> Generator[ExternalCall, Any, T]:
+        """Wrap a plan, so that the driver sees only its calls to systems other than Redis."""
         resume: Callable[[Any], Any] = plan.send
         reply = None
         while True:
@@ -77,12 +62,14 @@ class FakeStore:
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
             if not isinstance(request, ExternalCall | Shared):
-                plan.close()  # Not thrown in, where the plan could take it for an outage.
+                # The error is not thrown into the plan, which could mistake it for an outage.
+                plan.close()
                 raise Error(_NEEDS_SERVER)
             try:
                 if isinstance(request, ExternalCall):
-                    resume, reply = plan.send, (yield request)
+                    reply = yield request
                 else:
-                    resume, reply = plan.send, self.run(request.plan([request.item]))[0]
+                    (reply,) = self.run(request.plan([request.item]))
+                resume = plan.send
             except Exception as error:
                 resume, reply = plan.throw, error
