@@ -102,7 +102,7 @@ def test_filters(admin, redis):
         (lambda admin: admin.jobs("dead", name=""), "must be some text"),
         (lambda admin: admin.jobs("dead", ids="abc"), "must be a list"),
         (lambda admin: admin.jobs("dead").page(0), "limit"),
-        (lambda admin: admin.jobs("dead").page(5, "nan~1~dead"), "no cursor"),
+        (lambda admin: admin.jobs("dead").page(5, "nan~1~dead"), "not a valid cursor"),
         (lambda admin: admin.jobs("dead").retry(rate=0), "above zero"),
         (lambda admin: admin.jobs("dead").kill(), "dead already"),
         (lambda admin: admin.jobs("dead").reschedule(), "at= or delay="),

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import sidework
-from sidework.admin import errors as causes
+from sidework.admin import errors
 from tests.admin.support import KEYS, failure, listed, numbers, payload, put
 
 
@@ -95,7 +95,7 @@ def test_the_members_of_a_batch_are_found_by_its_id(app):
     ],
 )
 def test_different_causes_are_different_groups(error, form, values):
-    found = {causes.digest((error, causes.pattern(form.format(value), error))) for value in values}
+    found = {errors.digest((error, errors.pattern(form.format(value), error))) for value in values}
     assert len(found) == len(values)
 
 
@@ -125,7 +125,7 @@ def test_errors_that_differ_in_ids_times_or_counts_are_one_group(form, values):
     assert (
         len(
             {
-                causes.digest(("KeyError", causes.pattern(form.format(v), "KeyError")))
+                errors.digest(("KeyError", errors.pattern(form.format(v), "KeyError")))
                 for v in values
             }
         )

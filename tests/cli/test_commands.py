@@ -84,7 +84,7 @@ def test_jobs_lists_and_searches(cli, redis):
 
 
 def test_the_commands_know_every_state():
-    assert listing.STATES == STATES
+    assert tuple(listing.jobs.params[0].type.choices) == STATES
 
 
 def test_show_and_why(cli, redis):

@@ -1,22 +1,29 @@
-"""From the bytes in Redis to what an operator is shown."""
+"""The forms of a stored job in the admin API.
 
-from collections.abc import Sequence
+A `FoundJob` is a payload with its location. A `Header` is the few fields of a payload that filters
+and actions need. An `Entry` is what users see, which redaction.py makes. Other clients write to
+Redis too, so a payload can be any bytes.
+"""
+
+import hashlib
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from ..core.payload import Fields
+from ..core.payload import UNREADABLE, Fields
 from ..core.states import ListedState
 from ..storage.locations import Location
-from ..storage.plans import Plan
-from .context import AdminContext, moment
-from .headers import head_of, id_of, queue_of, text
-from .redaction import RedactedView, Redactor
+
+DIGEST_PREFIX = "sha-"  # A payload without a jid is identified by this and its hash.
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
-    """A job, with its secrets masked. In a list, long values are cut short and the last two fields are empty."""
+    """A job in Redis, with its secrets masked.
+
+    In a list of jobs, long values are truncated, and `traceback` and `extra` are empty.
+    `admin.job(id)` returns the complete entry.
+    """
 
     id: str
     state: ListedState
@@ -25,71 +32,115 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
     failures: int = 0
-    """How many attempts it has spent."""
+    """The number of failed attempts."""
     at: datetime | None = None
-    """When it is due, when it died, or for a process's job when it started."""
+    """When the job is due, or when it died. In `Process.jobs`, when it started."""
     created_at: datetime | None = None
     enqueued_at: datetime | None = None
     failed_at: datetime | None = None
-    """When it last failed."""
+    """When the job last failed."""
     error_class: str = ""
     error_message: str = ""
     worker: str = ""
     progress: tuple[float, float | None] | None = None
     corrupt: str | None = None
-    """If the entry is no job: the start of its text."""
+    """The start of the stored text if it is not a valid job, and otherwise `None`."""
     cursor: str = ""
-    """At or just before this job. Passed back, it saves a search from the start."""
+    """A position at or before this job. Pass it to `admin.job` to shorten the search."""
     traceback: list[str] = []
-    """Innermost frame first."""
+    """The traceback of the last error, with the innermost frame first."""
     extra: dict[str, Any] = {}
     """The payload's other fields."""
 
 
 class FoundJob(msgspec.Struct, gc=False):
-    """A payload, and what is known of it from where it was."""
+    """A payload, and where it was found."""
 
-    place: Location
+    location: Location
     raw: bytes
-    mark: Any = None
+    position: Any = None  # Its score, hash field or index.
     cursor: str = ""
-    known: dict[str, Any] = {}  # Fields of the Entry.
+    overrides: dict[str, Any] = {}  # Fields of the Entry that do not come from the payload.
 
 
-def describe(
-    site: AdminContext, sightings: Sequence[FoundJob], brief: bool = True, reveal: bool = False
-) -> Plan[list[Entry]]:
-    veils = yield from Redactor(site, reveal).of(
-        [(each.raw, head_of(each.raw)) for each in sightings]
-    )
-    return [entry_of(each, veil, brief) for each, veil in zip(sightings, veils, strict=True)]
+class Header(msgspec.Struct, gc=False):
+    """The fields that filters and actions need. They decode much faster than a whole payload."""
+
+    class_name: str = msgspec.field(name="class")
+    args: msgspec.Raw
+    wrapped: Any = None
+    jid: Any = None
+    queue: Any = None
+    created_at: Any = None
+    enqueued_at: Any = None
+    failed_at: Any = None
+    retried_at: Any = None
+    expires_at: Any = None
+    retry_count: Any = None
+    error_class: Any = None
+    error_message: Any = None
+
+    @property
+    def name(self) -> str:
+        """The job's name. For an Active Job, it is that of the wrapped class."""
+        return text_of(self.wrapped) or self.class_name
 
 
-def entry_of(sighting: FoundJob, veil: RedactedView, brief: bool) -> Entry:
-    place, raw, head = sighting.place, sighting.raw, veil.head
-    known: dict[str, Any] = {
-        "id": id_of(raw, head),
-        "state": place.state,
-        "queue": queue_of(place, head),
-        "at": moment(float(sighting.mark)) if place.kind == "zset" else None,
-        "worker": place.name if place.state == "running" else "",
-        "cursor": sighting.cursor,
-        **sighting.known,
-    }
-    if head is None or veil.is_corrupt:
-        return Entry(**known, corrupt=veil.corrupt_text(200 if brief else 10_000))
+_OPEN_BRACKET = ord("[")
+_decode_header = msgspec.json.Decoder(Header).decode
+
+
+def parse_header(raw: bytes) -> Header | None:
+    """Return a payload's header, or None if the payload is not a valid job."""
+    try:
+        header = _decode_header(raw)
+    except UNREADABLE:
+        return None
+    if header.class_name and memoryview(header.args)[0] == _OPEN_BRACKET:
+        return header
+    return None
+
+
+def text_of(value: object) -> str:
+    """Return a field that should be a string, or "" if another client stored something else."""
+    return value if type(value) is str else ""
+
+
+def id_of(raw: bytes, header: Header | None) -> str:
+    """Return the job's jid, or else an id made from a hash of its payload."""
+    if header and (jid := text_of(header.jid)):
+        return jid
+    return DIGEST_PREFIX + hashlib.sha1(raw, usedforsecurity=False).hexdigest()[:20]
+
+
+def queue_of(location: Location, header: Header | None) -> str:
+    """Return the queue that the job is in, or else the one that its payload names."""
+    if location.kind == "list":
+        return location.name
+    if header is None:
+        return ""
+    return text_of(header.queue) or "default"
+
+
+def changed_between(header: Header, start: float, end: float) -> bool:
+    """Return whether the job was created, was enqueued or failed after `start` and by `end`."""
+    for at in (header.created_at, header.enqueued_at, header.failed_at, header.retried_at):
+        if type(at) is float and start < at <= end:
+            return True
+        if type(at) is int and start * 1000 < at <= end * 1000:  # Sidekiq 8 uses milliseconds.
+            return True
+    return False
+
+
+def batch_of(raw: bytes) -> object:
+    """Return the id of the job's batch, or None."""
+    return Fields(raw).get("ties", dict, {}).get("batch")
+
+
+def lateness(raw: bytes, start: float) -> float:
+    """Return how many seconds `start` is after the job's expiry, or 0 if it is in time."""
     fields = Fields(raw)
-    if not brief:
-        known |= {"extra": veil.extra(), "traceback": veil.traceback()}
-    return Entry(
-        **known,
-        name=head.name[:1000],
-        args=veil.args(brief),
-        kwargs=veil.kwargs(brief),
-        failures=fields.failures,
-        created_at=moment(fields.moment("created_at")),
-        enqueued_at=moment(fields.moment("enqueued_at")),
-        failed_at=moment(fields.moment("retried_at") or fields.moment("failed_at")),
-        error_class=text(head.error_class)[:200],
-        error_message=veil.error_message(brief),
-    )
+    if fields.get("ties", dict, {}).get("state"):  # A job with saved progress never expires.
+        return 0
+    expires_at: float = fields.get("expires_at", float, start)
+    return max(start - expires_at, 0)

@@ -1,22 +1,26 @@
-"""Throughput, failures and times by job, from what workers have flushed."""
+"""Throughput, failures and run times for each job name, from the counts that workers store."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 
 from ..core.errors import ArgumentError
 from ..core.options import Duration, positive_seconds
-from ..storage import metrics as stored
-from ..storage.metrics import BOUNDS, HOUR, KEPT, MINUTE, JobCounts
+from ..storage.metrics import BOUNDS, HOUR, KEPT, MINUTE, JobCounts, periods, totals
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
 from .context import AdminContext
 
 
 class JobMetrics(msgspec.Struct, frozen=True):
-    """The attempts at one job. Times are in seconds, of successes alone, and None if there was none."""
+    """The counts and run times for one job name.
+
+    `processed` counts all attempts, and `failed` those that failed. `seconds` is the total run time
+    of the successful attempts. `mean` and the percentiles are their run times in seconds, or `None`
+    if no attempt succeeded.
+    """
 
     name: str
     processed: int
@@ -27,11 +31,11 @@ class JobMetrics(msgspec.Struct, frozen=True):
     p95: float | None
     p99: float | None
     histogram: list[int]
-    """A count for each of `BOUNDS`, and one for longer times."""
+    """The number of successes in each bucket of `BOUNDS`, followed by the number of longer ones."""
 
 
 class Period(msgspec.Struct, frozen=True):
-    """A minute or an hour."""
+    """The metrics of one minute or one hour, which begins at `start` and lasts `seconds`."""
 
     start: datetime
     seconds: int
@@ -39,85 +43,103 @@ class Period(msgspec.Struct, frozen=True):
 
 
 class Trend(msgspec.Struct, frozen=True):
-    """The figures of a span of time, and the start and the attempts processed and failed of each period in it."""
+    """The metrics of a span of time, with the counts for each period in it."""
 
     jobs: list[JobMetrics]
     seconds: int
-    """The length of a period."""
+    """The length of each period."""
     counts: list[tuple[datetime, int, int]]
+    """The start of each period, and its numbers of processed and failed attempts."""
 
 
-def metrics(site: AdminContext, last: Duration | None = HOUR) -> Plan[list[JobMetrics]]:
-    """Each job's figures over the `last` so long, or with None for all time. The busiest job comes first."""
+_CountsByName = Mapping[str, JobCounts]
+
+
+def metrics(context: AdminContext, last: Duration | None = HOUR) -> Plan[list[JobMetrics]]:
+    """Return the metrics of each job name, busiest first.
+
+    `last` is how far back to look, in seconds or as a `timedelta`, up to 8 days. With `None`, it
+    returns the all-time totals.
+    """
     if last is None:
-        return _merged((yield from each_shard(site.store, stored.totals)))
-    _, periods = yield from _periods(site, last)
-    return _merged(part for parts in periods.values() for part in parts)
+        return _merge((yield from each_shard(context.store, totals)))
+    _, by_start = yield from _read_periods(context, last)
+    return _merge(shard for shards in by_start.values() for shard in shards)
 
 
-def timeline(site: AdminContext, last: Duration = HOUR) -> Plan[list[Period]]:
-    """The same by minute, or by hour for over three hours. The last period is the present one."""
-    length, periods = yield from _periods(site, last)
+def timeline(context: AdminContext, last: Duration = HOUR) -> Plan[list[Period]]:
+    """Return the metrics of each minute, or of each hour if `last` is over three hours.
+
+    The current period comes last. `last` has the same meaning as in `metrics`.
+    """
+    length, by_start = yield from _read_periods(context, last)
     return [
-        Period(datetime.fromtimestamp(start, UTC), length, _merged(parts))
-        for start, parts in periods.items()
+        Period(datetime.fromtimestamp(start, UTC), length, _merge(shards))
+        for start, shards in by_start.items()
     ]
 
 
-def trend(site: AdminContext, last: Duration = HOUR, *, name: str | None = None) -> Plan[Trend]:
-    """`metrics` with the counts of `timeline`, for all jobs or one, in half the time that the two would take."""
-    length, periods = yield from _periods(site, last)
-    chosen: list[dict[str, JobCounts]] = []
-    counts = []
-    for start, parts in periods.items():
-        chosen += (
-            parts := tuple(
-                {job: part[job] for job in part if name in (None, job)} for part in parts
-            )
-        )
-        failed = sum(tally.failed for part in parts for tally in part.values())
-        succeeded = sum(tally.buckets.total() for part in parts for tally in part.values())
-        counts.append((datetime.fromtimestamp(start, UTC), succeeded + failed, failed))
-    return Trend(_merged(chosen), length, counts)
+def trend(context: AdminContext, last: Duration = HOUR, *, name: str | None = None) -> Plan[Trend]:
+    """Return the result of `metrics` together with the counts for each period.
+
+    With `name`, it covers only that job. It is faster than calling both `metrics` and `timeline`.
+    """
+    length, by_start = yield from _read_periods(context, last)
+    selected: list[_CountsByName] = []
+    points = []
+    for start, shards in by_start.items():
+        if name is not None:
+            shards = [{name: shard[name]} for shard in shards if name in shard]
+        selected += shards
+        failed = sum(counts.failed for shard in shards for counts in shard.values())
+        succeeded = sum(counts.buckets.total() for shard in shards for counts in shard.values())
+        points.append((datetime.fromtimestamp(start, UTC), succeeded + failed, failed))
+    return Trend(_merge(selected), length, points)
 
 
-def _periods(
-    site: AdminContext, last: Duration
-) -> Plan[tuple[int, dict[int, tuple[dict[str, JobCounts], ...]]]]:
+def _read_periods(
+    context: AdminContext, last: Duration
+) -> Plan[tuple[int, dict[int, Sequence[_CountsByName]]]]:
+    """Return the length of a period, and each shard's counts by the start of the period."""
     span = positive_seconds("last", last)
     if span > KEPT[HOUR]:
-        raise ArgumentError(
-            f"Figures by the hour are kept for {KEPT[HOUR] // 86400} days. Ask for no more than that."
-        )
+        days = KEPT[HOUR] // 86400
+        raise ArgumentError(f"Hourly metrics are kept for {days} days. Ask for no more than that.")
     length = MINUTE if span <= KEPT[MINUTE] else HOUR
-    now = yield from site.now()
+    now = yield from context.now()
     starts = range(int(now - span) // length * length, int(now) + 1, length)
-    shards = yield from each_shard(site.store, stored.periods, length, starts)
-    return length, dict(zip(starts, zip(*shards, strict=True), strict=True))
+    by_shard = yield from each_shard(context.store, periods, length, starts)
+    by_period = zip(*by_shard, strict=True)
+    return length, dict(zip(starts, by_period, strict=True))
 
 
-def _merged(parts: Iterable[Mapping[str, JobCounts]]) -> list[JobMetrics]:
-    tallies: defaultdict[str, JobCounts] = defaultdict(JobCounts)
+def _merge(parts: Iterable[_CountsByName]) -> list[JobMetrics]:
+    sums: defaultdict[str, JobCounts] = defaultdict(JobCounts)
     for part in parts:
-        for name, tally in part.items():
-            tallies[name].add(tally)
-    return sorted(
-        map(_figures, tallies, tallies.values()), key=lambda each: (-each.processed, each.name)
-    )
+        for name, counts in part.items():
+            sums[name].add(counts)
+    jobs = [_job_metrics(name, counts) for name, counts in sums.items()]
+    return sorted(jobs, key=lambda job: (-job.processed, job.name))
 
 
-def _figures(name: str, tally: JobCounts) -> JobMetrics:
-    histogram = [tally.buckets.get(index, 0) for index in range(len(BOUNDS) + 1)]
-    count = sum(histogram)
-    mean = tally.seconds / count if count else None
-    p50, p95, p99 = (_quantile(histogram, count * share) for share in (0.5, 0.95, 0.99))
+def _job_metrics(name: str, counts: JobCounts) -> JobMetrics:
+    histogram = [counts.buckets.get(index, 0) for index in range(len(BOUNDS) + 1)]
+    succeeded = sum(histogram)
     return JobMetrics(
-        name, count + tally.failed, tally.failed, tally.seconds, mean, p50, p95, p99, histogram
+        name=name,
+        processed=succeeded + counts.failed,
+        failed=counts.failed,
+        seconds=counts.seconds,
+        mean=counts.seconds / succeeded if succeeded else None,
+        p50=_quantile(histogram, succeeded * 0.5),
+        p95=_quantile(histogram, succeeded * 0.95),
+        p99=_quantile(histogram, succeeded * 0.99),
+        histogram=histogram,
     )
 
 
 def _quantile(histogram: list[int], rank: float) -> float | None:
-    """Takes the times in a bucket to be evenly spread, and those in the last one to be at its start."""
+    """Estimate the time at a rank by interpolation. The last bucket counts as its lower bound."""
     for low, high, count in zip((0, *BOUNDS), (*BOUNDS, BOUNDS[-1]), histogram, strict=True):
         if count and rank <= count:
             return low + (high - low) * rank / count

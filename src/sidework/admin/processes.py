@@ -1,8 +1,7 @@
-"""The processes that work on this server, Ruby's too, and orders to them."""
+"""Lists the worker processes, including Sidekiq's, and sends them signals through Redis."""
 
 import math
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -14,11 +13,12 @@ from ..storage.locations import Location
 from ..storage.plans import Plan
 from ..storage.scan import Cursor
 from .context import AdminContext, is_ours, moment
-from .entries import Entry, FoundJob, describe
+from .entries import Entry, FoundJob
 from .query import cursor_of
-from .spelling import nearest
+from .redaction import describe
+from .spelling import hint_for
 
-_SILENT_AFTER = 30  # Seconds. Sidekiq beats every ten.
+_SILENT_AFTER = 30  # Seconds. Sidekiq sends a heartbeat every ten.
 
 
 class Process(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,37 +30,45 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     tag: str
     version: str
     ours: bool
-    """False for Sidekiq's."""
+    """`True` for a sidework worker, and `False` for a Sidekiq process."""
     queues: list[str]
     concurrency: int
     busy: int
     quiet: bool
     silent: bool
-    """It has sent no heartbeat for 30 s."""
+    """Whether the process has sent no heartbeat for 30 seconds."""
     rss: int
-    """In bytes."""
+    """The resident memory, in bytes."""
     started_at: datetime | None
     beat_at: datetime | None
     jobs: list[Entry]
 
     @property
     def taking(self) -> bool:
-        """Whether it takes new jobs."""
+        """Whether the process is fetching jobs, which means that it is neither quiet nor silent."""
         return not (self.quiet or self.silent)
 
 
 def processes(
-    site: AdminContext, *, jobs: bool = True, only: Collection[str] | None = None
+    context: AdminContext, *, jobs: bool = True, only: Collection[str] | None = None
 ) -> Plan[list[Process]]:
-    """Every process, or `only` those with these identities, with the jobs that it runs unless `jobs` is false."""
+    """Return the worker processes, including Sidekiq's, sorted by identity.
+
+    `only` is a list of the identities to return. With `jobs=False`, it does not read each
+    process's running jobs, which is faster.
+    """
     if isinstance(only, str):
-        raise ArgumentError(f"Give the identities as a list: [{only!r}].")
-    registered = yield from stats.registrations(site.store.keys, jobs, only)
+        raise ArgumentError(f"Pass the identities as a list: [{only!r}].")
+    registered = yield from stats.registrations(context.store.keys, jobs, only)
     found = {identity: each for identity, each in registered.items() if "info" in each.fields}
-    now = yield from site.now()
+    now = yield from context.now()
+    work = [
+        _running_job(context, identity, raw)
+        for identity, registration in found.items()
+        for raw in registration.work
+    ]
     running: dict[str, list[Entry]] = {identity: [] for identity in found}
-    work = [_sighting(site, identity, raw) for identity, each in found.items() for raw in each.work]
-    for entry in (yield from describe(site, work)):
+    for entry in (yield from describe(context, work)):
         running[entry.worker].append(entry)
     return [
         _process(identity, found[identity].fields, running[identity], now)
@@ -68,41 +76,52 @@ def processes(
     ]
 
 
-def quiet(site: AdminContext, identities: Iterable[str] | None = None) -> Plan[list[str]]:
-    """Have those processes, or all of sidework's, take no more jobs. Gives the identities that were told."""
-    return _signal(site, identities, "TSTP")
+def quiet(context: AdminContext, identities: Iterable[str] | None = None) -> Plan[list[str]]:
+    """Tell workers to stop fetching jobs, and return the identities of those that were told.
+
+    `identities` defaults to all sidework workers. Raises `ArgumentError` for an unknown identity.
+    """
+    return _signal(context, identities, "TSTP")
 
 
 def stop(
-    site: AdminContext, identities: Iterable[str] | None = None, *, drain: bool = False
+    context: AdminContext, identities: Iterable[str] | None = None, *, drain: bool = False
 ) -> Plan[list[str]]:
-    """Have those processes, or all of sidework's, end: with `drain`, once they have run what is queued now."""
-    return _signal(site, identities, "QUIT" if drain else "TERM")
+    """Tell workers to shut down, and return the identities of those that were told.
+
+    `identities` defaults to all sidework workers. With `drain=True`, they first run the jobs that
+    are queued now. Raises `ArgumentError` for an unknown identity, or if a Sidekiq process is told
+    to drain.
+    """
+    return _signal(context, identities, "QUIT" if drain else "TERM")
 
 
-def dump(site: AdminContext, identities: Iterable[str] | None = None) -> Plan[list[str]]:
-    """Have those processes, or all of sidework's, write the stack of every job to their logs."""
-    return _signal(site, identities, "TTIN")
+def dump(context: AdminContext, identities: Iterable[str] | None = None) -> Plan[list[str]]:
+    """Tell workers to log the stack of every running job, and return their identities.
+
+    `identities` defaults to all sidework workers. Raises `ArgumentError` for an unknown identity.
+    """
+    return _signal(context, identities, "TTIN")
 
 
-def _signal(site: AdminContext, identities: Iterable[str] | None, name: str) -> Plan[list[str]]:
+def _signal(context: AdminContext, identities: Iterable[str] | None, name: str) -> Plan[list[str]]:
     if isinstance(identities, str):
-        raise ArgumentError(f"Give the identities as a list: [{identities!r}].")
-    known = {process.identity: process for process in (yield from processes(site, jobs=False))}
-    chosen = (
-        [each for each in known if known[each].ours]
-        if identities is None
-        else list(dict.fromkeys(identities))
-    )
+        raise ArgumentError(f"Pass the identities as a list: [{identities!r}].")
+    known = {process.identity: process for process in (yield from processes(context, jobs=False))}
+    if identities is None:
+        chosen = [identity for identity, process in known.items() if process.ours]
+    else:
+        chosen = list(dict.fromkeys(identities))
     for identity in chosen:
         if identity not in known:
-            hint = nearest(str(identity), known) if known else "None is running."
+            hint = hint_for(str(identity), known) if known else "None is running."
             raise ArgumentError(f"There is no process {identity!r}. {hint}")
         if name == "QUIT" and not known[identity].ours:
             raise ArgumentError(
-                f"{identity!r} is not a sidework process, so it cannot drain. Stop it without that."
+                f"{identity!r} is not a sidework process, so it cannot drain. "
+                "Stop it without draining."
             )
-    yield from stats.signal(site.store.keys, chosen, name)
+    yield from stats.signal(context.store.keys, chosen, name)
     return chosen
 
 
@@ -114,22 +133,26 @@ def _fields(raw: bytes) -> Fields:
 
 
 def _number(raw: bytes | None) -> float:
-    with suppress(ValueError):
-        return number if math.isfinite(number := float(raw or 0)) else 0
-    return 0
+    """Parse a stored number. Returns 0 if it is missing, invalid or not finite."""
+    try:
+        number = float(raw or 0)
+    except ValueError:
+        return 0
+    return number if math.isfinite(number) else 0
 
 
-def _sighting(site: AdminContext, identity: str, raw: bytes) -> FoundJob:
+def _running_job(context: AdminContext, identity: str, raw: bytes) -> FoundJob:
+    """Parse one of the running jobs that a process reports with its heartbeat."""
     work = _fields(raw)
     payload = work.get("payload", str | dict, "")
-    known = {
+    overrides = {
         "queue": work.get("queue", str, ""),
         "at": moment(work.get("run_at", float)),
         "progress": work.get("progress", tuple[float, float | None]),
     }
     raw = payload.encode() if isinstance(payload, str) else msgspec.json.encode(payload)
-    place = Location("running", "hash", site.store.keys("worker", identity), identity)
-    return FoundJob(place, raw, cursor=cursor_of(place, Cursor()), known=known)
+    location = Location("running", "hash", context.store.keys("worker", identity), identity)
+    return FoundJob(location, raw, cursor=cursor_of(location, Cursor()), overrides=overrides)
 
 
 def _process(identity: str, fields: dict[str, bytes], jobs: list[Entry], now: float) -> Process:

@@ -1,4 +1,4 @@
-"""Which jobs an operator means, and going through the places where they may be."""
+"""A query: a state and filters, and the scan of the Redis keys in which its jobs can be."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,173 +14,199 @@ from ..storage.plans import Plan
 from ..storage.scan import Cursor, Scan
 from . import search, spelling
 from .context import AdminContext, Progress
-from .entries import FoundJob
-from .headers import Header, batch_of, head_of, id_of, queue_of
+from .entries import FoundJob, Header, batch_of, id_of, parse_header, queue_of
 from .redaction import RedactedView, Redactor
 
-STATES = LISTED_STATES
-
-
+# A cursor is "start~skip~key": a score or a hash cursor, a count of jobs, and the Redis key.
 _CURSOR = re.compile(r"(?s)(|-?(?:inf|\d{1,20}(?:\.\d{1,40})?(?:e[-+]?\d{1,3})?))~(\d{1,10})~(.*)")
 
-Match = tuple[int, Header | None]  # An index into a page.
+# A job's index in the scan's current page, and its header. A plain tuple, as there are millions.
+Match = tuple[int, Header | None]
 
-_TESTS = {"error": search.in_error, "group": search.in_group, "text": search.in_content}
-_MOST_SEEN = 1000
+_SEARCHES = {"error": search.in_error, "group": search.in_group, "text": search.in_content}
+_MAX_SEEN = 1000  # How many queue names and job names are kept for spelling hints.
 
 
 class Filters(TypedDict, total=False):
-    """What `admin.jobs(state, ...)` takes. A job must pass all that are given; None is the same as not given."""
+    """The keyword arguments of `admin.jobs`. A job must match every filter that is not `None`."""
 
     ids: Iterable[str] | None
+    """A list of job ids."""
     queue: str | None
+    """The exact name of the queue."""
     name: str | None
+    """The exact name of the job."""
     error: str | None
-    """Part of the error's class or message, in any case."""
+    """Any part of the error's class or message, ignoring case."""
     group: str | None
     """The id of an `ErrorGroup`."""
     text: str | None
-    """Part of the name, of an argument's value or of the error, in any case; or the whole id."""
+    """Any part of the name, of an argument's value or of the error, ignoring case, or a job id."""
     batch: str | None
-    """The id of the batch that a job is a member of."""
+    """The id of the batch that the job belongs to."""
     cursor: str | None
-    """Only from this point of the list on."""
+    """The position in the list at which to start."""
 
 
 class Query:
-    """A state and checked filters."""
+    """Selects the jobs in one state that match some filters. The constructor validates both."""
 
-    def __init__(self, site: AdminContext, state: ListedState, filters: Filters) -> None:
-        if state not in STATES:
-            raise ArgumentError(f"There is no state {state!r}. {suggest(str(state), STATES)}")
-        given: dict[str, Any] = {
-            name: value for name, value in filters.items() if value is not None
-        }
-        for name in filters.keys() - Filters.__annotations__.keys():
-            raise ArgumentError(
-                f"There is no filter {name!r}. {suggest(name, Filters.__annotations__)}"
-            )
-        self.site, self.state = site, state
+    def __init__(self, context: AdminContext, state: ListedState, filters: Filters) -> None:
+        if state not in LISTED_STATES:
+            hint = suggest(str(state), LISTED_STATES)
+            raise ArgumentError(f"There is no state {state!r}. {hint}")
+        for name in filters:
+            if name not in Filters.__annotations__:
+                hint = suggest(name, Filters.__annotations__)
+                raise ArgumentError(f"There is no filter {name!r}. {hint}")
+        given: dict[str, Any] = {key: value for key, value in filters.items() if value is not None}
+        self.context = context
+        self.state = state
         self.ids = _checked_ids(given.pop("ids")) if "ids" in given else None
         self.cursor = given.pop("cursor", "")
         for name, value in given.items():
-            # An empty one would match every job, and is more likely an unset variable.
+            # An empty filter would match every job, and is more likely an unset variable.
             if not isinstance(value, str) or not value.strip():
                 raise ArgumentError(
-                    f"The filter {name} must be some text, not {value!r}. Leave it out to match all."
+                    f"The filter {name} must be some text, not {value!r}. "
+                    "Leave it out to match all."
                 )
-        self.queue, self._name = given.pop("queue", None), given.pop("name", None)
+        self.queue = given.pop("queue", None)
+        self._name = given.pop("name", None)
         self._batch = given.pop("batch", None)
-        self._seen_queues, self._seen_names = set[str](), set[str]()
-        self._tests = [_TESTS[name](value) for name, value in given.items()]
-        self._veils = Redactor(site)
-        _parse(self.cursor)
+        self._searches = [_SEARCHES[name](value) for name, value in given.items()]
+        self._seen_queues: set[str] = set()
+        self._seen_names: set[str] = set()
+        self._redactor = Redactor(context)
+        _parse_cursor(self.cursor)
 
-    def walks(self, cursor: str | None = None, as_listed: bool = True) -> Plan[list[Scan]]:
-        """One for each place. The dead are listed newest first, and all others in the order in which they will run."""
+    def scans(self, cursor: str | None = None, as_listed: bool = True) -> Plan[list[Scan]]:
+        """Return a scan for each location that can hold matching jobs, starting at the cursor.
+
+        Dead jobs are listed newest first, and other jobs in the order in which they will run.
+        With `as_listed=False`, dead jobs come oldest first unless there is a cursor or `ids`.
+        """
         cursor = cursor or self.cursor
-        position, first = _parse(cursor)
-        found = chain.from_iterable(
-            (yield from each_shard(self.site.store, stats.sized_locations, self.state))
-        )
-        walks = []
-        for keys, place, size in sorted(found, key=lambda each: each[1].key):
-            if place.kind == "zset" or (
-                place.key >= first and (place.kind != "list" or self.queue in (None, place.name))
-            ):
-                walks.append(walk := Scan(keys, place, size))
-                walk.downwards = self.state == "dead" and (
-                    as_listed or bool(cursor) or self.ids is not None
-                )
-                if place.key == first:
-                    walk.start_at(position)
-                elif place.kind == "zset":  # Jobs of one score are listed shard by shard.
-                    walk.start_at(
-                        Cursor(position.start, size if position.start and place.key < first else 0)
-                    )
-        return walks
+        start, start_key = _parse_cursor(cursor)
+        downwards = self.state == "dead" and (as_listed or bool(cursor) or self.ids is not None)
+        by_shard = yield from each_shard(self.context.store, stats.sized_locations, self.state)
+        locations = sorted(chain.from_iterable(by_shard), key=lambda each: each[1].key)
+        scans = []
+        for keys, location, size in locations:
+            if location.kind != "zset" and location.key < start_key:
+                continue
+            if location.kind == "list" and self.queue not in (None, location.name):
+                continue
+            scan = Scan(keys, location, size)
+            scan.downwards = downwards
+            if location.key == start_key:
+                scan.start_at(start)
+            elif location.kind == "zset":
+                # Jobs with equal scores are listed shard by shard, so the shards before the
+                # cursor's have already listed all of theirs.
+                skip = size if start.start and location.key < start_key else 0
+                scan.start_at(Cursor(start.start, skip))
+            scans.append(scan)
+        return scans
 
-    def takes_all(self, walk: Scan) -> bool:
-        """Whether every entry of that place matches."""
-        if self._tests or self._name or self._batch or self.ids is not None:
+    def matches_all(self, scan: Scan) -> bool:
+        """Return whether every entry in the scan's location matches."""
+        if self._searches or self._name or self._batch or self.ids is not None:
             return False
-        return self.queue is None or walk.location.kind == "list"
+        return self.queue is None or scan.location.kind == "list"
 
-    def matches(self, walk: Scan) -> Plan[list[Match]]:
-        """In the page that was last read."""
-        raws = walk.raws
-        found = list(enumerate(map(head_of, raws)))
+    def matches(self, scan: Scan) -> Plan[list[Match]]:
+        """Return the matching jobs in the scan's current page."""
+        raws, location = scan.raws, scan.location
+        found = list(enumerate(map(parse_header, raws)))
         if self.ids is not None:
-            found = [(i, head) for i, head in found if id_of(raws[i], head) in self.ids]
+            found = [(i, header) for i, header in found if id_of(raws[i], header) in self.ids]
         if self.queue is not None:
-            if len(self._seen_queues) < _MOST_SEEN:
-                self._seen_queues.update(queue_of(walk.location, head) for _, head in found)
-            found = [(i, head) for i, head in found if queue_of(walk.location, head) == self.queue]
+            if len(self._seen_queues) < _MAX_SEEN:
+                self._seen_queues.update(queue_of(location, header) for _, header in found)
+            found = [(i, header) for i, header in found if queue_of(location, header) == self.queue]
         if self._name is not None:
-            if len(self._seen_names) < _MOST_SEEN:
-                self._seen_names.update(head.name for _, head in found if head)
-            found = [(i, head) for i, head in found if head and head.name == self._name]
+            if len(self._seen_names) < _MAX_SEEN:
+                self._seen_names.update(header.name for _, header in found if header)
+            found = [(i, header) for i, header in found if header and header.name == self._name]
         if self._batch is not None:
-            found = [(i, head) for i, head in found if head and batch_of(raws[i]) == self._batch]
-        if self._tests:
-            found = list(compress(found, map(self._passes, (yield from self.veils(walk, found)))))
+            batch = self._batch
+            found = [(i, header) for i, header in found if header and batch_of(raws[i]) == batch]
+        if self._searches:
+            views = yield from self.views(scan, found)
+            found = list(compress(found, map(self._matches_searches, views)))
         return found
 
-    def refuse_misspelt(self) -> Plan[None]:
-        """After a sweep that matched nothing: raise if the queue or the name is nearly a known one."""
-        site, queue, name = self.site, self.queue, self._name
-        if queue and (meant := (yield from spelling.meant_queue(site, queue, self._seen_queues))):
-            raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
-        if name and (meant := (yield from spelling.meant_job(site, name, self._seen_names))):
-            raise ArgumentError(f"No job here is named {name!r}. Did you mean {meant!r}?")
+    def views(self, scan: Scan, matches: list[Match]) -> Plan[Iterator[RedactedView]]:
+        """Return a redacted view of each match."""
+        return self._redactor.views([(scan.raws[index], header) for index, header in matches])
 
-    def _passes(self, veil: RedactedView) -> bool:
-        return all(test(veil) for test in self._tests)
-
-    def veils(self, walk: Scan, matches: list[Match]) -> Plan[Iterator[RedactedView]]:
-        return self._veils.of([(walk.raws[index], head) for index, head in matches])
-
-    def sweep(
+    def for_each_page(
         self, visit: Callable[[Scan, list[Match]], Plan[object] | None], progress: Progress | None
     ) -> Plan[None]:
-        """Pass each page's matches to `visit`, oldest first, and run the plan that it gives, if any."""
-        walks = yield from self.walks(as_listed=False)
-        seen, total, wanted = 0, sum(walk.size for walk in walks), set(self.ids or ())
-        for walk in walks:
-            if not walk.done:
-                yield from walk.set_upper_bound()
-            while not walk.done and (self.ids is None or wanted):
-                seen += yield from walk.read()
-                if matches := (yield from self.matches(walk)):
-                    if wanted:
-                        wanted -= {id_of(walk.raws[i], head) for i, head in matches}
-                    yield from visit(walk, matches) or ()
+        """Call `visit` with each page's matches, oldest first, and run any plan that it returns."""
+        scans = yield from self.scans(as_listed=False)
+        total = sum(scan.size for scan in scans)
+        scanned = 0
+        missing_ids = set(self.ids or ())
+        for scan in scans:
+            if not scan.done:
+                yield from scan.set_upper_bound()
+            while not scan.done and (self.ids is None or missing_ids):
+                scanned += yield from scan.read()
+                if matches := (yield from self.matches(scan)):
+                    if missing_ids:
+                        missing_ids -= {id_of(scan.raws[i], header) for i, header in matches}
+                    plan = visit(scan, matches)
+                    if plan is not None:
+                        yield from plan
                 if progress is not None:
-                    progress(min(seen, total), total)
+                    progress(min(scanned, total), total)
+
+    def check_spelling(self) -> Plan[None]:
+        """Raise if the queue or name filter looks misspelt. Call it after a scan found nothing."""
+        if queue := self.queue:
+            meant = yield from spelling.suggest_queue(self.context, queue, self._seen_queues)
+            if meant:
+                raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
+        if name := self._name:
+            meant = yield from spelling.suggest_job(self.context, name, self._seen_names)
+            if meant:
+                raise ArgumentError(f"No job here is named {name!r}. Did you mean {meant!r}?")
+
+    def _matches_searches(self, view: RedactedView) -> bool:
+        return all(test(view) for test in self._searches)
 
 
-def cursor_of(place: Location, position: Cursor) -> str:
-    return f"{position.start}~{position.skip}~{place.key}"
+def cursor_of(location: Location, cursor: Cursor) -> str:
+    """Return the cursor that users see for a point in a location."""
+    return f"{cursor.start}~{cursor.skip}~{location.key}"
 
 
-def sighting(walk: Scan, index: int) -> FoundJob:
-    mark = walk.positions[index]
-    position = Cursor(mark.decode()) if walk.location.kind == "zset" else Cursor()
-    return FoundJob(walk.location, walk.raws[index], mark, cursor_of(walk.location, position))
+def found_job(scan: Scan, index: int) -> FoundJob:
+    """Return the job at an index of the scan's current page."""
+    position = scan.positions[index]
+    cursor = Cursor(position.decode()) if scan.location.kind == "zset" else Cursor()
+    return FoundJob(scan.location, scan.raws[index], position, cursor_of(scan.location, cursor))
 
 
-def _parse(cursor: object) -> tuple[Cursor, str]:
+def _parse_cursor(cursor: object) -> tuple[Cursor, str]:
+    """Return the point at which a user's cursor starts, and the Redis key that it is in."""
     if not cursor:
         return Cursor(), ""
-    if not (isinstance(cursor, str) and (found := _CURSOR.fullmatch(cursor))):
+    parts = _CURSOR.fullmatch(cursor) if isinstance(cursor, str) else None
+    if parts is None:
         raise ArgumentError(
-            f"{cursor!r} is no cursor. Pass that of a page or an entry, or none to start at the top."
+            f"{cursor!r} is not a valid cursor. "
+            "Pass that of a page or an entry, or none to start at the beginning."
         )
-    return Cursor(found[1], int(found[2])), found[3]
+    start, skip, key = parts.groups()
+    return Cursor(start, int(skip)), key
 
 
 def _checked_ids(ids: Any) -> frozenset[str]:
-    found = None if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
-    if found is None or not all(isinstance(each, str) for each in found):
-        raise ArgumentError(f"ids must be a list of job ids, such as [handle.id], not {ids!r}.")
-    return frozenset(found)
+    if isinstance(ids, Iterable) and not isinstance(ids, str):
+        listed = list(ids)
+        if all(isinstance(id, str) for id in listed):
+            return frozenset(listed)
+    raise ArgumentError(f"ids must be a list of job ids, such as [handle.id], not {ids!r}.")

@@ -1,6 +1,7 @@
-"""The filters that look at what a job says. They see it only as it is shown, with secrets masked.
+"""The filters that search a job's contents: `text`, `error` and `group`.
 
-Even a first look at its bytes would tell of a secret, by the time that it saves.
+They see a job only with its secrets masked. They must not even pre-filter on the raw bytes, because
+the time that this saves would reveal whether a secret matched.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 from ..core.errors import ArgumentError
 from ..core.masking import MASK
 from . import errors
-from .headers import text
+from .entries import text_of
 from .redaction import RedactedView
 
 Test = Callable[[RedactedView], bool]
@@ -18,44 +19,47 @@ _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 
 def in_content(part: str) -> Test:
-    """Matches part of a job's name, of one argument value or of its error, or the whole of its id."""
+    """Return a test for part of a job's name, argument values or error, or for its whole id."""
     part = part.casefold()
 
-    def test(veil: RedactedView) -> bool:
-        if veil.head is None or veil.is_corrupt:
-            return part in veil.corrupt_text().casefold()
-        if part == text(veil.head.jid).casefold():
+    def test(view: RedactedView) -> bool:
+        if view.header is None or view.is_corrupt:
+            return part in view.corrupt_text().casefold()
+        if part == text_of(view.header.jid).casefold():
             return True
-        content = "\0".join([veil.head.name, _error(veil), *_texts(veil.values())])
+        content = "\0".join([view.header.name, _error(view), *_texts(view.values())])
         return part in content.casefold()
 
     return test
 
 
 def in_error(part: str) -> Test:
+    """Return a test for part of the class or message of a job's error."""
     part = part.casefold()
-    return lambda veil: part in _error(veil).casefold()
+    return lambda view: part in _error(view).casefold()
 
 
 def in_group(id: str) -> Test:
+    """Return a test for membership of an error group."""
     if not errors.GROUP_ID.fullmatch(id):
         raise ArgumentError(
             f"{id!r} is not the id of an error group. Take one from errors() or `sidework errors`."
         )
-    return lambda veil: errors.digest(errors.cause(veil)) == id
+    return lambda view: errors.digest(errors.cause(view)) == id
 
 
-def _error(veil: RedactedView) -> str:
-    if veil.head is None or not (veil.head.error_class or veil.head.error_message):
+def _error(view: RedactedView) -> str:
+    if view.header is None or not (view.header.error_class or view.header.error_message):
         return ""
-    return f"{text(veil.head.error_class)}: {veil.error_message()}"
+    return f"{text_of(view.header.error_class)}: {view.error_message()}"
 
 
 def _texts(pending: list[Any]) -> list[str]:
-    """Every text, number and constant in these values, at any depth. It uses the list up."""
+    """Return every string, number and constant at any depth, as text. It extends `pending`."""
     texts = []
     for value in pending:
-        if (kind := type(value)) is str:
+        kind = type(value)
+        if kind is str:
             if value != MASK:
                 texts.append(value)
         elif kind is list:
@@ -64,6 +68,8 @@ def _texts(pending: list[Any]) -> list[str]:
             pending += value.values()
             # A key that is an identifier names a field. Any other is data, such as an address.
             pending += [key for key in value if not key.isidentifier()]
+        elif value is None or kind is bool:
+            texts.append(_CONSTANTS[value])
         else:
-            texts.append(_CONSTANTS[value] if value is None or kind is bool else str(value))
+            texts.append(str(value))
     return texts

@@ -1,4 +1,4 @@
-"""A Cluster's shards: where they are, and adding more."""
+"""Shows which nodes hold the shards of a Redis Cluster, and adds shards."""
 
 import msgspec
 
@@ -8,21 +8,23 @@ from .context import AdminContext
 
 
 class Primary(msgspec.Struct, frozen=True):
-    """A node that takes writes, and how many shards it holds."""
+    """A primary Redis node, and the number of shards that it holds."""
 
     address: str
     shards: int
 
 
-def shards(site: AdminContext) -> Plan[list[Primary]]:
-    """Every primary. Outside a Cluster there is one, with one shard."""
-    placement = yield from site.store.topology.placement()
-    return [
-        Primary(site.store.address.path or str(node), len(held)) for node, held in placement.items()
-    ]
+def shards(context: AdminContext) -> Plan[list[Primary]]:
+    """Return each primary with its number of shards. Outside a Cluster, there is one of each."""
+    placement = yield from context.store.topology.placement()
+    socket_path = context.store.address.path
+    return [Primary(socket_path or str(node), len(held)) for node, held in placement.items()]
 
 
-def grow(site: AdminContext, count: int) -> Plan[list[Primary]]:
-    """Raise a Cluster's shards to `count`, under load if need be. It cannot be undone."""
-    yield from site.store.topology.grow(whole_number("The number of shards", count, least=1))
-    return (yield from shards(site))
+def grow(context: AdminContext, count: int) -> Plan[list[Primary]]:
+    """Raise the number of a Cluster's shards to `count`, and return the result of `shards`.
+
+    Workers and producers can keep running. The number can never be lowered again.
+    """
+    yield from context.store.topology.grow(whole_number("The number of shards", count, least=1))
+    return (yield from shards(context))

@@ -1,4 +1,4 @@
-"""Holding an action to the jobs that a person has agreed to."""
+"""Restricts an action to the jobs that a user saw when confirming it."""
 
 import msgspec
 
@@ -7,66 +7,78 @@ from ..core.humanize import counted
 from ..storage.plans import Plan
 from ..storage.scan import Scan
 from .context import Progress
-from .headers import changed_between
-from .listing import count
+from .entries import changed_between
+from .jobs import count
 from .query import Match, Query
 
-# Seconds by which a producer's clock may be ahead. A job's time beyond that says nothing.
-_CLOCK_ERROR = 60
+# How many seconds a producer's clock may be ahead. A time beyond that is ignored as wrong.
+_MAX_CLOCK_SKEW = 60
 
 
 class Snapshot(msgspec.Struct, frozen=True):
-    """How many jobs matched `at` a time by Redis's clock. Pass it to an action as `only`."""
+    """The `count` of a selection `at` a time on Redis's clock. Pass it to an action as `only`."""
 
     count: int
     at: float
 
 
 def snapshot(query: Query, *, progress: Progress | None = None) -> Plan[Snapshot]:
-    """The count to ask a person about. An action with `only=` this leaves later jobs alone."""
-    at = yield from query.site.now()
-    return Snapshot((yield from count(query, progress=progress)), at)
+    """Count the jobs, so that you can ask a user to confirm an action on them.
+
+    An action that receives the snapshot as `only` skips the jobs that arrived later, and never
+    changes more jobs than the count.
+    """
+    at = yield from query.context.now()
+    total = yield from count(query, progress=progress)
+    return Snapshot(total, at)
 
 
-class Allowance:
-    """What is left of a snapshot while an action goes through the jobs."""
+class SnapshotFilter:
+    """Lets an action have only jobs from before a snapshot, and no more than it counted."""
 
     def __init__(self, only: Snapshot, now: float) -> None:
         if not isinstance(only, Snapshot):
             raise ArgumentError(f"only takes the result of snapshot(), not {only!r}.")
-        self._at, self._latest, self._left = only.at, now + _CLOCK_ERROR, only.count
+        self._taken_at = only.at
+        self._latest_valid = now + _MAX_CLOCK_SKEW
+        self._remaining = only.count
 
-    def take(self, walk: Scan, matches: list[Match]) -> list[Match]:
-        """Those of a page's matches that the action may have."""
-        taken = self._earlier(walk, matches)[: max(self._left, 0)]
-        self._left -= len(taken)
+    def take(self, scan: Scan, matches: list[Match]) -> list[Match]:
+        """Return the matches that the action may change, and count them against the snapshot."""
+        taken = self._earlier(scan, matches)[: max(self._remaining, 0)]
+        self._remaining -= len(taken)
         return taken
 
     def check(self, query: Query, progress: Progress | None) -> Plan[None]:
-        """Refuse if jobs have come in that their times do not tell from those that were counted."""
+        """Raise if new jobs have arrived whose times do not distinguish them from the old ones."""
         if query.state == "queued" and query.queue:
-            return  # Later jobs are at the back, where `take` stops short of them.
-        if sum(walk.size for walk in (yield from query.walks())) <= self._left:
+            return  # New jobs are at the back of the queue, and `take` stops before them.
+        scans = yield from query.scans()
+        if sum(scan.size for scan in scans) <= self._remaining:
             return
         found = 0
 
-        def add(walk: Scan, matches: list[Match]) -> None:
+        def add(scan: Scan, matches: list[Match]) -> None:
             nonlocal found
-            found += len(self._earlier(walk, matches))
+            found += len(self._earlier(scan, matches))
 
-        yield from query.sweep(add, progress)
-        if found > self._left:
+        yield from query.for_each_page(add, progress)
+        if found > self._remaining:
             raise ArgumentError(
-                f"Nothing was changed: that was for {counted(self._left, 'job')}, and now there "
-                f"are {found:,}. Look at them, and ask again."
+                f"Nothing was changed: that was for {counted(self._remaining, 'job')}, and now "
+                f"there are {found:,}. Review them, and try again."
             )
 
-    def _earlier(self, walk: Scan, matches: list[Match]) -> list[Match]:
-        at, latest = self._at, self._latest
-        if walk.location.state == "dead":
-            return [
-                match for match in matches if not at < float(walk.positions[match[0]]) <= latest
-            ]
-        return [
-            (i, head) for i, head in matches if not (head and changed_between(head, at, latest))
-        ]
+    def _earlier(self, scan: Scan, matches: list[Match]) -> list[Match]:
+        """Return the matches that did not arrive after the snapshot."""
+        start, end = self._taken_at, self._latest_valid
+        is_dead = scan.location.state == "dead"
+        earlier = []
+        for index, header in matches:
+            if is_dead:  # The score is the time of death.
+                is_later = start < float(scan.positions[index]) <= end
+            else:
+                is_later = header is not None and changed_between(header, start, end)
+            if not is_later:
+                earlier.append((index, header))
+        return earlier

@@ -1,4 +1,4 @@
-"""Telling a misspelt queue or job name from one that only has no jobs just now."""
+"""Distinguishes a misspelt queue or job name from a correct one that has no jobs at the moment."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -13,13 +13,16 @@ from .context import AdminContext
 _DIGITS = re.compile(r"\d+")
 
 
-def nearest(name: str, known: Collection[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else twenty of them."""
+def hint_for(name: str, known: Collection[str]) -> str:
+    """Return a hint for an unknown name: the closest known name, or else a list of up to 20."""
     return suggest(name, get_close_matches(name, known, n=1) or sorted(known)[:20])
 
 
-def meant(name: str, known: Collection[str]) -> str | None:
-    """The known name that an unknown one is a near miss of. "mail-2" is no misspelling of "mail-1"."""
+def near_match(name: str, known: Collection[str]) -> str | None:
+    """Return the known name that `name` is probably a misspelling of, or None.
+
+    Names that differ only in their digits, such as "mail-1" and "mail-2", do not count.
+    """
     if name in known:
         return None
     stem = _DIGITS.sub("", name)
@@ -28,16 +31,18 @@ def meant(name: str, known: Collection[str]) -> str | None:
     return others[close[0]] if close else None
 
 
-def meant_queue(site: AdminContext, queue: str, seen: Iterable[str] = ()) -> Plan[str | None]:
-    """As `meant`, among the queues that Redis lists, that workers serve, or that were `seen`."""
-    known = set(seen).union(*(yield from each_shard(site.store, stats.queue_names)))
+def suggest_queue(context: AdminContext, queue: str, seen: Iterable[str] = ()) -> Plan[str | None]:
+    """Return a near match among the queues that Redis lists, workers serve or a scan has `seen`."""
+    by_shard = yield from each_shard(context.store, stats.queue_names)
+    known = set(seen).union(*by_shard)
     if queue not in known:
-        known |= yield from site.served_queues()
-    return meant(queue, known)
+        known |= yield from context.served_queues()
+    return near_match(queue, known)
 
 
-def meant_job(site: AdminContext, name: str, seen: Iterable[str]) -> Plan[str | None]:
-    """As `meant`, among the app's jobs and those that were `seen`."""
-    if (yield from site.parameters([name])):
+def suggest_job(context: AdminContext, name: str, seen: Iterable[str]) -> Plan[str | None]:
+    """Return a near match among the app's jobs and the names that a scan has `seen`."""
+    is_defined = bool((yield from context.parameters([name])))
+    if is_defined:
         return None
-    return meant(name, {*seen, *(site.definitions or ())})
+    return near_match(name, {*seen, *(context.definitions or ())})

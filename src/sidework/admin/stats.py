@@ -1,4 +1,4 @@
-"""Totals, daily history, and the queues with their switches."""
+"""Reads the totals, the daily history and the queues, and pauses, resumes and clears a queue."""
 
 from collections import Counter
 from contextlib import suppress
@@ -9,20 +9,32 @@ import msgspec
 from ..core.errors import ArgumentError
 from ..core.options import whole_number
 from ..core.payload import UNREADABLE, Fields
-from ..storage import stats as survey
+from ..core.states import LISTED_STATES
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
+from ..storage.stats import (
+    counters,
+    paused_queues,
+    queue_stats,
+    recovered,
+    remove_queue,
+    set_paused,
+    sized_locations,
+)
 from . import actions, spelling
 from .context import AdminContext, Progress
 from .processes import Process, processes
-from .query import STATES, Query
+from .query import Query
 from .snapshots import Snapshot
 
-_LONGEST_HISTORY = 5 * 366
+_MAX_HISTORY_DAYS = 5 * 366
 
 
 class Stats(msgspec.Struct, frozen=True, kw_only=True):
-    """`processed` counts every attempt that has ended, and `failed` those of them that raised."""
+    """The totals over all queues and workers.
+
+    `processed` counts every attempt that has ended, and `failed` those that raised an error.
+    """
 
     enqueued: int
     scheduled: int
@@ -31,19 +43,19 @@ class Stats(msgspec.Struct, frozen=True, kw_only=True):
     processed: int
     failed: int
     recovered: int
-    """How many jobs have been taken back from workers that died."""
+    """How many jobs have been recovered from workers that died."""
     busy: int
     slots: int
     processes: int
     queues: int
     latency: float
-    """The longest of any queue that is not paused."""
+    """The highest latency of any queue that is not paused, in seconds."""
     states: dict[str, int]
-    """The number of jobs in every state that there is."""
+    """The number of jobs in each state."""
 
 
 class Day(msgspec.Struct, frozen=True):
-    """The attempts of one day in UTC."""
+    """The numbers of processed and failed attempts on one day, in UTC."""
 
     date: date
     processed: int
@@ -51,28 +63,31 @@ class Day(msgspec.Struct, frozen=True):
 
 
 class Queue(msgspec.Struct, frozen=True):
-    """`latency` is how many seconds its next job has waited, and `workers` how many processes take from it."""
+    """A queue and its current size."""
 
     name: str
     size: int
     latency: float
+    """How many seconds the next job has waited."""
     paused: bool
     workers: int
+    """How many processes fetch jobs from the queue."""
 
 
-def stats(site: AdminContext) -> Plan[Stats]:
-    """The totals."""
-    fleet = yield from processes(site, jobs=False)
-    lines = yield from _queues(site, fleet)
+def stats(context: AdminContext) -> Plan[Stats]:
+    """Return the totals: the jobs in each state, the attempts so far, and the workers."""
+    workers = yield from processes(context, jobs=False)
+    all_queues = yield from _queues(context, workers)
     states: dict[str, int] = {
-        "running": sum(each.busy for each in fleet),
-        "queued": sum(each.size for each in lines),
+        "running": sum(worker.busy for worker in workers),
+        "queued": sum(queue.size for queue in all_queues),
     }
-    for state in STATES:
+    for state in LISTED_STATES:
         if state not in states:
-            shards = yield from each_shard(site.store, survey.sized_locations, state)
+            shards = yield from each_shard(context.store, sized_locations, state)
             states[state] = sum(size for shard in shards for _, _, size in shard)
-    ((processed, failed),) = yield from _counters(site, [""])
+    ((processed, failed),) = yield from _counters(context, [""])
+    recovered_by_shard = yield from each_shard(context.store, recovered)
     return Stats(
         enqueued=states["queued"],
         scheduled=states["scheduled"],
@@ -80,104 +95,118 @@ def stats(site: AdminContext) -> Plan[Stats]:
         dead=states["dead"],
         processed=processed,
         failed=failed,
-        recovered=sum((yield from each_shard(site.store, survey.recovered))),
+        recovered=sum(recovered_by_shard),
         busy=states["running"],
-        slots=sum(each.concurrency for each in fleet),
-        processes=len(fleet),
-        queues=len(lines),
-        latency=max((each.latency for each in lines if not each.paused), default=0.0),
+        slots=sum(worker.concurrency for worker in workers),
+        processes=len(workers),
+        queues=len(all_queues),
+        latency=max((queue.latency for queue in all_queues if not queue.paused), default=0.0),
         states=states,
     )
 
 
-def history(site: AdminContext, days: int = 30) -> Plan[list[Day]]:
-    """The last so many days, with today at the end."""
-    if whole_number("days", days, least=1) > _LONGEST_HISTORY:
+def history(context: AdminContext, days: int = 30) -> Plan[list[Day]]:
+    """Return the counts for each of the last `days` days, up to five years. Today comes last."""
+    if whole_number("days", days, least=1) > _MAX_HISTORY_DAYS:
         raise ArgumentError(
-            f"Daily counts are kept for five years, so days is at most {_LONGEST_HISTORY}."
+            f"Daily counts are kept for five years, so days is at most {_MAX_HISTORY_DAYS}."
         )
-    today = datetime.fromtimestamp((yield from site.now()), UTC).date()
+    timestamp = yield from context.now()
+    today = datetime.fromtimestamp(timestamp, UTC).date()
     dates = [today - timedelta(days=back) for back in reversed(range(days))]
-    counts = yield from _counters(site, [f":{each}" for each in dates])
-    return [Day(each, *pair) for each, pair in zip(dates, counts, strict=True)]
+    counts = yield from _counters(context, [f":{day}" for day in dates])
+    return [Day(day, *pair) for day, pair in zip(dates, counts, strict=True)]
 
 
-def queues(site: AdminContext) -> Plan[list[Queue]]:
-    """Every queue that has had a job, is paused, or has a worker."""
-    return (yield from _queues(site, (yield from processes(site, jobs=False))))
+def queues(context: AdminContext) -> Plan[list[Queue]]:
+    """Return every queue that has had a job, is paused or has a worker, sorted by name."""
+    workers = yield from processes(context, jobs=False)
+    return (yield from _queues(context, workers))
 
 
-def now(site: AdminContext) -> Plan[float]:
-    """The time by Redis's clock, in seconds since 1970."""
-    return site.now()
+def now(context: AdminContext) -> Plan[float]:
+    """Return the time on Redis's clock, in seconds since 1970."""
+    return context.now()
 
 
-def pause(site: AdminContext, queue: str, *, new: bool = False) -> Plan[None]:
-    """Have sidework's workers take nothing from a queue. Jobs can still be put into it.
+def pause(context: AdminContext, queue: str, *, new: bool = False) -> Plan[None]:
+    """Stop sidework's workers from fetching jobs from a queue. Jobs can still be enqueued.
 
-    An unknown name that is nearly a known one is refused, unless you say that the queue is `new`.
+    Raises `ArgumentError` if the queue is unknown and its name is close to that of a known one,
+    unless you pass `new=True`.
     """
     _checked(queue)
-    if not new and (meant := (yield from spelling.meant_queue(site, queue))):
+    if not new and (meant := (yield from spelling.suggest_queue(context, queue))):
         raise ArgumentError(
             f"There is no queue {queue!r}. Did you mean {meant!r}? "
             "To pause a queue before its first job, pass new=True, or --new to the command."
         )
-    yield from each_shard(site.store, survey.set_paused, queue, True)
+    yield from each_shard(context.store, set_paused, queue, True)
 
 
-def resume(site: AdminContext, queue: str) -> Plan[None]:
-    """Undo `pause`."""
+def resume(context: AdminContext, queue: str) -> Plan[None]:
+    """Resume a paused queue. Raises `ArgumentError` if the name looks misspelt."""
     _checked(queue)
-    paused = set[str]().union(*(yield from each_shard(site.store, survey.paused_queues)))
-    if (meant := spelling.meant(queue, paused)) and (yield from spelling.meant_queue(site, queue)):
+    by_shard = yield from each_shard(context.store, paused_queues)
+    meant = spelling.near_match(queue, set[str]().union(*by_shard))
+    if meant and (yield from spelling.suggest_queue(context, queue)):
         raise ArgumentError(f"There is no queue {queue!r}. Did you mean {meant!r}?")
-    yield from each_shard(site.store, survey.set_paused, queue, False)
+    yield from each_shard(context.store, set_paused, queue, False)
 
 
 def clear(
-    site: AdminContext,
+    context: AdminContext,
     queue: str,
     *,
     only: Snapshot | None = None,
     progress: Progress | None = None,
 ) -> Plan[actions.Outcome]:
-    """Delete a queue's jobs, and take it off the list of queues."""
-    query = Query(site, "queued", {"queue": _checked(queue)})
+    """Delete the jobs in a queue, and remove it from the list of queues.
+
+    Its jobs in other states, such as `scheduled`, stay. `only` and `progress` have the same meaning
+    as in a `Selection`.
+    """
+    query = Query(context, "queued", {"queue": _checked(queue)})
     outcome = yield from actions.delete(query, only=only, progress=progress)
-    yield from each_shard(site.store, survey.remove_queue, queue)
+    yield from each_shard(context.store, remove_queue, queue)
     return outcome
 
 
 def _checked(queue: object) -> str:
-    # Not as strict as an enqueue, since Ruby can make a queue of any name.
+    # This is less strict than an enqueue, because Ruby can create a queue with any name.
     if not isinstance(queue, str) or not queue.strip():
         raise ArgumentError(f"Name the queue, such as 'default', not {queue!r}.")
     return queue
 
 
-def _counters(site: AdminContext, suffixes: list[str]) -> Plan[list[tuple[int, int]]]:
-    shards = yield from each_shard(site.store, survey.counters, suffixes)
+def _counters(context: AdminContext, suffixes: list[str]) -> Plan[list[tuple[int, int]]]:
+    """Return the processed and failed counts for each key suffix, summed over the shards."""
+    shards = yield from each_shard(context.store, counters, suffixes)
     return [
-        (sum(p for p, _ in parts), sum(f for _, f in parts)) for parts in zip(*shards, strict=True)
+        (sum(processed for processed, _ in pairs), sum(failed for _, failed in pairs))
+        for pairs in zip(*shards, strict=True)
     ]
 
 
-def _queues(site: AdminContext, fleet: list[Process]) -> Plan[list[Queue]]:
-    shards = yield from each_shard(site.store, survey.queue_stats)
-    now = yield from site.now()
-    workers = Counter(name for each in fleet if each.taking for name in set(each.queues))
+def _queues(context: AdminContext, workers: list[Process]) -> Plan[list[Queue]]:
+    shards = yield from each_shard(context.store, queue_stats)
+    now = yield from context.now()
+    served_by = Counter(name for worker in workers if worker.taking for name in set(worker.queues))
     found = []
-    for name in sorted(set(workers).union(*shards)):
+    for name in sorted(set(served_by).union(*shards)):
         parts = [shard[name] for shard in shards if name in shard]
-        latency = max((_waited(part.next, now) for part in parts), default=0.0)
-        size, paused = sum(part.size for part in parts), any(part.paused for part in parts)
-        found.append(Queue(name, size, latency, paused, workers[name]))
+        size = sum(part.size for part in parts)
+        latency = max((_latency(part.next, now) for part in parts), default=0.0)
+        paused = any(part.paused for part in parts)
+        found.append(Queue(name, size, latency, paused, served_by[name]))
     return found
 
 
-def _waited(raw: bytes | None, now: float) -> float:
+def _latency(raw: bytes | None, now: float) -> float:
+    """Return how long a queued job has waited, or 0 if that is not known."""
     with suppress(*UNREADABLE):
         fields = Fields(raw or b"")
-        return max(now - (fields.moment("enqueued_at") or fields.moment("created_at") or now), 0.0)
+        since = fields.moment("enqueued_at") or fields.moment("created_at")
+        if since:
+            return max(now - since, 0.0)
     return 0.0

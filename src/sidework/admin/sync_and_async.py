@@ -1,4 +1,4 @@
-"""Makes a sync and an async method out of one plan."""
+"""Makes a sync method and an async method from one plan."""
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -10,24 +10,25 @@ from ..storage.store import Store
 P = ParamSpec("P")
 
 
-class Twinned:
-    """Its twins pass `subject` to their plans, in place of `self`."""
+class PlanMethods:
+    """The base of a class that uses `method_pair`. Its plans get `subject` in place of `self`."""
 
     def __init__(self, store: Store, subject: object) -> None:
-        self._store, self._subject = store, subject
+        self._store = store
+        self._subject = subject
 
 
-def twins(
+def method_pair(
     plan: Callable[Concatenate[Any, P], Plan[T]],
 ) -> tuple[Callable[Concatenate[Any, P], T], Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]]:
-    """Both have the plan's parameters and docstring."""
+    """Return a sync and an async method that run the plan, with its parameters and docstring."""
 
     @wraps(plan)
-    def blocking(self: Twinned, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def sync_method(self: PlanMethods, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._store.run(plan(self._subject, *args, **kwargs))
 
     @wraps(plan)
-    async def awaitable(self: Twinned, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def async_method(self: PlanMethods, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._store.arun(plan(self._subject, *args, **kwargs))
 
-    return blocking, awaitable
+    return sync_method, async_method

@@ -11,8 +11,9 @@ import click
 from ..core.errors import Error, suggest
 from ..core.humanize import counted
 from ..core.naming import filters_in_words, some
+from ..core.states import LISTED_STATES
 from .common import at_option, complete_queue, confirm, delay_option, operator_command, yes_option
-from .listing import FILTERS, STATES
+from .listing import FILTERS
 from .output import print_json, progress_bar, report, say, with_target
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def _selection_options(*states: str) -> tuple[Any, ...]:
 
 
 def _states_except(*states: str) -> list[str]:
-    return [state for state in STATES if state not in states]
+    return [state for state in LISTED_STATES if state not in states]
 
 
 @operator_command(

@@ -9,6 +9,7 @@ import click
 
 from ..core.errors import Error
 from ..core.humanize import clip, counted
+from ..core.states import LISTED_STATES
 from .common import complete_queue, operator_command
 from .output import (
     Styled,
@@ -28,14 +29,6 @@ from .tables import Cell, print_table
 if TYPE_CHECKING:
     from ..admin import Admin, Entry, ErrorGroup, Selection, State
 
-STATES = (
-    "running",
-    "queued",
-    "waiting",
-    "scheduled",
-    "retry",
-    "dead",
-)  # As in the admin API, which --help does not load.
 FILTERS = (
     click.option(
         "-q",
@@ -77,7 +70,7 @@ def limit_option(what: str) -> Any:
 
 
 @operator_command(
-    click.argument("state", type=click.Choice(STATES)), *FILTERS, limit_option("jobs")
+    click.argument("state", type=click.Choice(LISTED_STATES)), *FILTERS, limit_option("jobs")
 )
 def jobs(admin: "Admin", state: "State", limit: int, as_json: bool, **filters: Any) -> None:
     """List or search the jobs in a state."""
