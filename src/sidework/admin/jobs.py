@@ -14,8 +14,7 @@ from ..core.errors import ArgumentError
 from ..core.humanize import clip
 from ..core.options import whole_number
 from ..core.states import LISTED_STATES
-from ..features import results
-from ..features.results import Cancellation
+from ..storage.cancel import Cancellation, cancel_on_any_shard
 from ..storage.keys import Keys
 from ..storage.locations import find
 from ..storage.pipeline import each_shard
@@ -81,7 +80,7 @@ def cancel(context: AdminContext, id: str) -> Plan[Cancellation]:
 
     Returns "cancelled", "stopping" if the job is running, "finished" or "unknown".
     """
-    return results.cancel_anywhere(context.store, checked_id(id))
+    return cancel_on_any_shard(context.store, checked_id(id))
 
 
 def checked_id(id: object) -> str:

@@ -9,8 +9,7 @@ import msgspec
 from ..core.errors import ArgumentError
 from ..core.ids import new_id
 from ..core.payload import UNREADABLE, Fields
-from ..enqueue.handle import Handle
-from ..enqueue.producer import settle
+from ..enqueue.handle import Handle, apply_result
 from ..storage.features.periodic import Schedule, schedules
 from ..storage.locations import Location
 from ..storage.pipeline import each_shard
@@ -76,7 +75,7 @@ def run_periodic(context: AdminContext, id: str) -> Plan[Handle[object]]:
     changes = {"jid": jid, "created_at": now, "enqueued_at": now}
     raw = Fields(known[id].payload.encode()).rewrite(changes)
     refusal = yield from context.store.pusher.push_one((known[id].route.encode(), raw))
-    return settle(Handle(context.producer(), jid), refusal)
+    return apply_result(Handle(context.producer(), jid), refusal)
 
 
 def _schedules(context: AdminContext) -> Plan[list[tuple[Schedule, _Description]]]:

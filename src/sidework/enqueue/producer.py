@@ -87,6 +87,3 @@ class Producer:
                 "sidework.contrib.sqlalchemy.Outbox(app, metadata, engine)."
             )
         return False
-
-
-settle = apply_result

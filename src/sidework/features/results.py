@@ -17,14 +17,10 @@ from ..core.run import Run
 from ..core.tracebacks import message
 from ..feature import Feature
 from ..serialization.values import result_codec
-from ..storage import cancel
 from ..storage.features import results
 from ..storage.pipeline import each_shard
 from ..storage.plans import Plan
 from ..storage.store import Store
-
-Cancellation = cancel.Cancellation
-cancel_anywhere = cancel.cancel_on_any_shard
 
 
 class Results(Feature):
