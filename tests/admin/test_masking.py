@@ -10,8 +10,14 @@ import pytest
 import sidework
 from sidework.admin import Admin
 from sidework.core.masking import mask_labelled
-from tests.admin.support import failure, listed, payload, put, register
 from tests.support import wait_until
+from tests.support.seeding import (
+    all_entries,
+    failed_payload,
+    numbered_payload,
+    register_process,
+    store_payloads,
+)
 
 
 def test_secrets_are_masked_by_the_names_that_a_worker_has_published(app, admin):
@@ -87,12 +93,14 @@ def test_positional_arguments_are_masked_until_a_worker_has_named_them(app, admi
 
 
 def test_rubys_jobs_stay_readable(app, admin, redis):
-    put(redis, "queued", [payload(1, "Shop::Mail"), payload(2, "shop.login")])
-    assert [entry.args for entry in listed(admin.jobs("queued"))] == [[1], ["***"]]
+    store_payloads(
+        redis, "queued", [numbered_payload(1, "Shop::Mail"), numbered_payload(2, "shop.login")]
+    )
+    assert [entry.args for entry in all_entries(admin.jobs("queued"))] == [[1], ["***"]]
     for_ruby, for_python = (
         app.push("Shop::Mail", [3], queue=queue).id for queue in ("ruby", "python")
     )
-    register(redis, queues=["ruby"])
+    register_process(redis, queues=["ruby"])
     assert (admin.job(for_ruby).args, admin.job(for_python).args) == ([3], ["***"])
 
 
@@ -110,7 +118,9 @@ def test_no_filter_matches_what_is_masked(app, admin, redis):
     redis.zadd("dead", {'{"class":"login","args":["qqxw-word",NaN]}': 1})
     for guess in ("qqx", "jjk", "vvk", "7.0625", packed[10:30]):
         assert (
-            listed(admin.jobs("dead", text=guess)) == listed(admin.jobs("dead", error=guess)) == []
+            all_entries(admin.jobs("dead", text=guess))
+            == all_entries(admin.jobs("dead", error=guess))
+            == []
         )
     assert admin.jobs("dead", text="ann", error="*** is wrong").count() == 2
     group, _ = admin.jobs("dead").errors()
@@ -118,7 +128,7 @@ def test_no_filter_matches_what_is_masked(app, admin, redis):
         admin.jobs("dead", group=group.id).count(),
         "… is wrong",
     )
-    assert "qqx" not in repr([admin.job(entry.id) for entry in listed(admin.jobs("dead"))])
+    assert "qqx" not in repr([admin.job(entry.id) for entry in all_entries(admin.jobs("dead"))])
 
 
 KEY = "Zq7/Xw+9 Kv'é\nJj4Yy8Qq2Wz"
@@ -151,12 +161,16 @@ KEY = "Zq7/Xw+9 Kv'é\nJj4Yy8Qq2Wz"
     ],
 )
 def test_an_error_that_quotes_a_secret_in_any_form_is_masked(admin, redis, kwargs, message, shown):
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(1, message=message, kwargs=kwargs, error_backtrace=[f"Caused by E: {message}"])],
+        [
+            failed_payload(
+                1, message=message, kwargs=kwargs, error_backtrace=[f"Caused by E: {message}"]
+            )
+        ],
     )
-    (entry,) = listed(admin.jobs("dead"))
+    (entry,) = all_entries(admin.jobs("dead"))
     job = admin.job(entry.id)
     assert (entry.error_message, job.error_message, job.traceback) == (
         shown,
@@ -170,10 +184,14 @@ def test_an_error_that_quotes_a_secret_in_any_form_is_masked(admin, redis, kwarg
 @pytest.mark.parametrize("secret", [[f"hunter{n}" for n in range(600)], "hunter0" * 5000])
 def test_an_error_is_masked_whole_if_there_is_too_much_to_look_for(admin, redis, secret):
     lines = ["a.py:1:in f", "Caused by E: hunter0"]
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(1, message="bad hunter0", kwargs={"tokens": secret}, error_backtrace=lines)],
+        [
+            failed_payload(
+                1, message="bad hunter0", kwargs={"tokens": secret}, error_backtrace=lines
+            )
+        ],
     )
     job = admin.job(f"{1:024x}")
     assert (job.error_message, job.traceback) == ("***", ["a.py:1:in f", "***"])
@@ -187,23 +205,31 @@ def test_no_six_characters_of_a_secret_get_through_an_error(admin, redis):
         )
         spelt = rng.choice([str, repr, json.dumps])(secret)
         start = rng.randrange(len(spelt) // 2)
-        put(
+        store_payloads(
             redis,
             "queued",
-            [failure(number, message=f"no {spelt[start:]} here", kwargs={"password": secret})],
+            [
+                failed_payload(
+                    number, message=f"no {spelt[start:]} here", kwargs={"password": secret}
+                )
+            ],
         )
-    for entry, secret in zip(listed(admin.jobs("queued")), secrets, strict=True):
+    for entry, secret in zip(all_entries(admin.jobs("queued")), secrets, strict=True):
         shown = admin.job(entry.id).error_message
         assert not [at for at in range(len(secret) - 5) if secret[at : at + 6] in shown]
 
 
 def test_an_argument_that_repeats_a_later_secret_is_masked(admin, redis):
-    put(
+    store_payloads(
         redis,
         "queued",
-        [payload(1, args=["use hunter2", {"hunter2": 4711}], meta={"pin": 4711, "pw": "hunter2"})],
+        [
+            numbered_payload(
+                1, args=["use hunter2", {"hunter2": 4711}], meta={"pin": 4711, "pw": "hunter2"}
+            )
+        ],
     )
-    assert listed(admin.jobs("queued"))[0].args == ["use ***", {"***": "***"}]
+    assert all_entries(admin.jobs("queued"))[0].args == ["use ***", {"***": "***"}]
 
 
 def test_a_limits_key_is_masked_like_any_value_and_wholly_if_its_source_is_unknown(

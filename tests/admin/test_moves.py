@@ -7,9 +7,18 @@ import pytest
 
 import sidework
 from sidework.admin import actions
-from tests.admin.support import KEYS, SETS, failure, listed, numbers, payload, put, stored
 from tests.support import wait_until
 from tests.support.keys import leftovers
+from tests.support.seeding import (
+    SORTED_SET_STATES,
+    STATE_KEYS,
+    all_entries,
+    failed_payload,
+    numbered_payload,
+    store_payloads,
+    stored_numbers,
+    stored_payloads,
+)
 
 ACTIONS = {
     "retry": (lambda jobs, **more: jobs.retry(**more), "queued"),
@@ -19,7 +28,7 @@ ACTIONS = {
 }
 MOVES = [
     (state, name)
-    for state in KEYS
+    for state in STATE_KEYS
     for name in ACTIONS
     if (state, name) not in {("queued", "retry"), ("dead", "kill")}
 ]
@@ -31,25 +40,33 @@ def test_a_move_takes_the_matching_jobs_and_leaves_the_rest_in_order(
     admin, redis, state, action, share
 ):
     chosen = set(random.Random(1).sample(range(1300), round(1300 * share)))
-    put(redis, state, [payload(n, "Chosen" if n in chosen else "Other") for n in range(1300)])
+    store_payloads(
+        redis,
+        state,
+        [numbered_payload(n, "Chosen" if n in chosen else "Other") for n in range(1300)],
+    )
     act, target = ACTIONS[action]
     assert act(admin.jobs(state, name="Chosen")).moved == len(chosen)
-    expected = {each: [] for each in KEYS} | {state: [n for n in range(1300) if n not in chosen]}
+    expected = {each: [] for each in STATE_KEYS} | {
+        state: [n for n in range(1300) if n not in chosen]
+    }
     if target:
         expected[target] += sorted(chosen)
-    assert {each: numbers(redis, each) for each in KEYS} == expected
+    assert {each: stored_numbers(redis, each) for each in STATE_KEYS} == expected
 
 
-@pytest.mark.parametrize("state", SETS)
+@pytest.mark.parametrize("state", SORTED_SET_STATES)
 def test_jobs_of_one_score_are_all_found(admin, redis, state):
-    put(redis, state, [payload(n, f"Job{n % 3}") for n in range(2100)], spacing=0)
+    store_payloads(
+        redis, state, [numbered_payload(n, f"Job{n % 3}") for n in range(2100)], spacing=0
+    )
     assert admin.jobs(state, name="Job1").delete().moved == 700
     assert admin.jobs(state).count() == 1400
 
 
 @pytest.mark.parametrize("delay", [10, 100_500, 300_000])
 def test_rescheduling_within_the_schedule_moves_each_job_once(admin, redis, delay):
-    put(redis, "scheduled", [payload(n) for n in range(1200)])
+    store_payloads(redis, "scheduled", [numbered_payload(n) for n in range(1200)])
     at = datetime.now(UTC) + timedelta(seconds=delay)
     assert admin.jobs("scheduled").reschedule(at=at).moved == 1200
     scores = [score for _, score in redis.zrange("schedule", 0, -1, withscores=True)]
@@ -58,7 +75,7 @@ def test_rescheduling_within_the_schedule_moves_each_job_once(admin, redis, dela
 
 
 def test_a_rate_spreads_the_retries_over_the_schedule(admin, redis):
-    put(redis, "dead", [failure(n) for n in range(600)])
+    store_payloads(redis, "dead", [failed_payload(n) for n in range(600)])
     assert admin.jobs("dead").retry(rate=10).moved == 600
     scores = [score for _, score in redis.zrange("schedule", 0, -1, withscores=True)]
     assert [score - scores[0] for score in scores] == pytest.approx(
@@ -76,12 +93,12 @@ def test_moves_keep_the_text_of_every_value(admin, redis):
         f'{{"class":"Ruby", "args":{args},"jid":"abc","queue":"default",'
         '"created_at":1798880650542,"x":[ ]}'
     )
-    put(redis, "queued", [raw])
+    store_payloads(redis, "queued", [raw])
     admin.jobs("queued").kill()
-    assert stored(redis, "dead") == [raw]
+    assert stored_payloads(redis, "dead") == [raw]
     admin.jobs("dead").reschedule(delay=60)
     admin.jobs("scheduled").retry()
-    (after,) = stored(redis, "queued")
+    (after,) = stored_payloads(redis, "queued")
     assert f'"args":{args},' in after
     assert '"x":[ ]' in after
     assert json.loads(after) == json.loads(raw) | {
@@ -140,14 +157,14 @@ def test_a_job_that_dies_again_is_not_retried_again(app):
 def test_a_dead_job_that_a_worker_would_drop_as_expired_stays_dead(admin, redis):
     past, future = int(time.time()) - 600, time.time() + 600
     jobs = [
-        failure(0, expires_at=past),
-        failure(1, expires_at=future),
-        failure(2, expires_at=past, ties={"state": 1}),
+        failed_payload(0, expires_at=past),
+        failed_payload(1, expires_at=future),
+        failed_payload(2, expires_at=past, ties={"state": 1}),
     ]
-    put(redis, "dead", jobs)
+    store_payloads(redis, "dead", jobs)
     assert admin.jobs("dead", ids=[f"{1:024x}"]).reschedule(delay=3600).refused == 1
     outcome = admin.jobs("dead").retry()
-    assert (numbers(redis, "dead"), numbers(redis, "queued")) == ([0], [1, 2])
+    assert (stored_numbers(redis, "dead"), stored_numbers(redis, "queued")) == ([0], [1, 2])
     assert "expires" in outcome.reasons[f"{0:024x}"]
     assert "expired" not in admin.why(f"{2:024x}")
 
@@ -180,14 +197,16 @@ def test_jobs_over_a_limit_leave_nothing_behind(app, redis, action):
             lambda: app.admin.jobs("waiting").count() == 6 and app.admin.stats().processed == 2
         )
     assert ACTIONS[action][0](app.admin.jobs("waiting")).moved == 6
-    for state in SETS:
+    for state in SORTED_SET_STATES:
         app.admin.jobs(state).delete()
     assert leftovers(redis) == []
 
 
 def test_what_cannot_be_queued_stays_and_says_why(admin, redis):
     redis.set("queue:odd", "text")
-    put(redis, "dead", [payload(1, queue="odd"), "garbage", payload(3)])
+    store_payloads(
+        redis, "dead", [numbered_payload(1, queue="odd"), "garbage", numbered_payload(3)]
+    )
     outcome = admin.jobs("dead").retry()
     assert (outcome.moved, outcome.refused, redis.zcard("dead")) == (1, 2, 2)
     assert "WRONGTYPE" in outcome.reasons.pop(f"{1:024x}")
@@ -197,49 +216,53 @@ def test_what_cannot_be_queued_stays_and_says_why(admin, redis):
 @pytest.mark.parametrize(("action", "target"), [("kill", "dead"), ("reschedule", "schedule")])
 def test_a_destination_that_redis_refuses_loses_nothing(admin, redis, action, target):
     redis.set(target, "text")
-    put(redis, "queued", [payload(n) for n in range(3)])
+    store_payloads(redis, "queued", [numbered_payload(n) for n in range(3)])
     with pytest.raises(sidework.Unavailable, match="WRONGTYPE"):
         ACTIONS[action][0](admin.jobs("queued"))
-    assert numbers(redis, "queued") == [0, 1, 2]
+    assert stored_numbers(redis, "queued") == [0, 1, 2]
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_queue_that_changes_meanwhile_is_swept_whole(admin, redis, seed):
     rng, claimed = random.Random(seed), []
-    put(redis, "queued", [payload(n, f"Job{n % 2}") for n in range(4000)])
+    store_payloads(redis, "queued", [numbered_payload(n, f"Job{n % 2}") for n in range(4000)])
 
     def meddle(*_):
         claimed.extend(redis.rpop("queue:default", rng.randint(1, 400)) or [])
         redis.rpush(
             "queue:default",
-            *(payload(rng.getrandbits(60), "Back") for _ in range(rng.randint(1, 400))),
+            *(numbered_payload(rng.getrandbits(60), "Back") for _ in range(rng.randint(1, 400))),
         )
         redis.lpush(
             "queue:default",
-            *(payload(rng.getrandbits(60), "New") for _ in range(rng.randint(1, 900))),
+            *(numbered_payload(rng.getrandbits(60), "New") for _ in range(rng.randint(1, 900))),
         )
 
     moved = admin.jobs("queued", name="Job1").kill(progress=meddle).moved
-    left = numbers(redis, "queued")
+    left = stored_numbers(redis, "queued")
     assert moved == redis.zcard("dead")
     assert not [n for n in left if n < 4000 and n % 2]
-    everywhere = [*left, *numbers(redis, "dead"), *(json.loads(raw)["args"][0] for raw in claimed)]
+    everywhere = [
+        *left,
+        *stored_numbers(redis, "dead"),
+        *(json.loads(raw)["args"][0] for raw in claimed),
+    ]
     assert sorted(n for n in everywhere if n < 4000) == list(range(4000))
 
 
 def test_deep_in_a_queue_that_moves_few_calls_take_many_jobs_and_keep_the_order(admin, redis):
-    put(
+    store_payloads(
         redis,
         "queued",
-        [payload(n, "Other" if n < 30_000 or n % 5 else "Chosen") for n in range(45_000)],
+        [numbered_payload(n, "Other" if n < 30_000 or n % 5 else "Chosen") for n in range(45_000)],
     )
     claimed = []
     jobs = admin.jobs("queued", name="Chosen")
     assert (
         jobs.kill(progress=lambda *_: claimed.extend(redis.rpop("queue:default", 7))).moved == 3000
     )
-    assert numbers(redis, "dead") == list(range(30_000, 45_000, 5))
-    assert numbers(redis, "queued") == [
+    assert stored_numbers(redis, "dead") == list(range(30_000, 45_000, 5))
+    assert stored_numbers(redis, "queued") == [
         n for n in range(len(claimed), 45_000) if n < 30_000 or n % 5
     ]
     assert redis.info("commandstats")["cmdstat_lrem"]["calls"] <= 14
@@ -248,18 +271,30 @@ def test_deep_in_a_queue_that_moves_few_calls_take_many_jobs_and_keep_the_order(
 def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_with_them(
     admin, redis, monkeypatch
 ):
-    put(redis, "queued", [payload(n) for n in range(4)])
+    store_payloads(redis, "queued", [numbered_payload(n) for n in range(4)])
     identity = actions._identity
 
     def give_back_in_another_order(place, head):
         if head.jid == f"{0:024x}":
             redis.delete("queue:default")
-            put(redis, "queued", [payload(0), payload(9, "Other"), payload(2), payload(1)])
+            store_payloads(
+                redis,
+                "queued",
+                [
+                    numbered_payload(0),
+                    numbered_payload(9, "Other"),
+                    numbered_payload(2),
+                    numbered_payload(1),
+                ],
+            )
         return identity(place, head)
 
     monkeypatch.setattr(actions, "_identity", give_back_in_another_order)
     assert admin.jobs("queued", name="Job").kill().moved == 3
-    assert (numbers(redis, "queued"), sorted(numbers(redis, "dead"))) == ([9], [0, 1, 2])
+    assert (stored_numbers(redis, "queued"), sorted(stored_numbers(redis, "dead"))) == (
+        [9],
+        [0, 1, 2],
+    )
 
 
 def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):
@@ -273,7 +308,7 @@ def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):
     with sidework.Worker(app):
         moved = app.admin.jobs("queued", text="55").kill().moved
         wait_until(lambda: len(runs) + moved >= 20_000)
-    assert sorted(runs + [entry.args[0] for entry in listed(app.admin.jobs("dead"))]) == list(
+    assert sorted(runs + [entry.args[0] for entry in all_entries(app.admin.jobs("dead"))]) == list(
         range(20_000)
     )
 
@@ -281,18 +316,18 @@ def test_a_job_is_either_run_or_killed_when_a_worker_races_the_operator(app):
 def test_clear_removes_the_jobs_that_were_there_and_then_the_queue(app, redis):
     app.enqueue_all(app.bind("Job", [n]) for n in range(1200))
     assert app.admin.clear("default", progress=lambda *_: app.push("Late", [0])).moved == 1200
-    assert {entry.name for entry in listed(app.admin.jobs("queued"))} == {"Late"}
+    assert {entry.name for entry in all_entries(app.admin.jobs("queued"))} == {"Late"}
     app.admin.clear("default")
     assert app.admin.queues() == []
 
 
 @pytest.mark.server("--maxmemory", "20mb")
 def test_a_full_server_can_be_emptied(admin, redis):
-    put(redis, "dead", [payload(n) for n in range(100)])
+    store_payloads(redis, "dead", [numbered_payload(n) for n in range(100)])
     redis.config_set("maxmemory", 1)
     assert (
         admin.stats().dead
-        == len(listed(admin.jobs("dead")))
+        == len(all_entries(admin.jobs("dead")))
         == admin.jobs("dead").delete().moved
         == 100
     )

@@ -13,9 +13,9 @@ import psutil
 import pytest
 from rich.cells import cell_len
 
-from tests.admin.support import failure, put
 from tests.support import wait_until
 from tests.support.project import SIDEWORK
+from tests.support.seeding import failed_payload, store_payloads
 
 JOBS = """
     @app.job
@@ -79,7 +79,7 @@ def test_enqueue_reads_a_pipe_and_not_the_null_device(project, redis):
 
 
 def test_ctrl_c_in_a_bulk_action_loses_nothing(project, redis):
-    put(redis, "dead", [failure(n) for n in range(60_000)])
+    store_payloads(redis, "dead", [failed_payload(n) for n in range(60_000)])
     command = project.spawn(SIDEWORK, "retry", "dead", "--all")
     wait_until(lambda: redis.llen("queue:default"))
     command.signal(signal.SIGINT)
@@ -111,7 +111,7 @@ def test_watch_outlives_a_refusal_and_hides_the_password(project, redis):
     redis.execute_command("ACL SETUSER ops -evalsha")
     command.wait_for_log("Redis at")
     redis.execute_command("ACL SETUSER ops +evalsha")
-    put(redis, "dead", [failure(1)])
+    store_payloads(redis, "dead", [failed_payload(1)])
     command.wait_for_log('"dead": 1')
     command.signal(signal.SIGINT)
     assert command.wait() == 0
@@ -132,7 +132,9 @@ def on_a_terminal(*args, typed=b""):
 
 
 def test_a_terminal_gets_whole_ids_and_a_question_before_a_bulk_retry(redis):
-    put(redis, "dead", [failure(n, message="long " * 50, args=["x" * 200]) for n in range(2)])
+    store_payloads(
+        redis, "dead", [failed_payload(n, message="long " * 50, args=["x" * 200]) for n in range(2)]
+    )
     assert f"{1:024x}" in on_a_terminal("jobs", "dead")
     assert "Retry 2 jobs in dead?" in on_a_terminal("retry", "dead", "--all", typed=b"n\n")
     assert "Jobs in dead: Retried 2 jobs." in on_a_terminal("retry", "dead", "--all", typed=b"y\n")
@@ -140,7 +142,7 @@ def test_a_terminal_gets_whole_ids_and_a_question_before_a_bulk_retry(redis):
 
 @pytest.mark.parametrize("command", [("jobs", "dead"), ("queues",)])
 def test_a_table_fits_its_terminal_in_any_script(redis, command):
-    put(redis, "dead", [failure(1, message="長い " * 50, args=["漢" * 90])])
+    store_payloads(redis, "dead", [failed_payload(1, message="長い " * 50, args=["漢" * 90])])
     redis.sadd("queues", "列" * 70)
     lines = click.unstyle(on_a_terminal(*command)).splitlines()
     assert 70 < max(map(cell_len, lines)) <= 80
@@ -187,7 +189,7 @@ def test_help_loads_nothing_that_only_the_work_needs(args):
 
 
 def test_only_a_table_on_a_terminal_loads_rich(redis, monkeypatch):
-    put(redis, "dead", [failure(1)])
+    store_payloads(redis, "dead", [failed_payload(1)])
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     command = [sys.executable, "-m", "sidework", "jobs", "dead"]
     piped = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -14,7 +14,7 @@ from django.test import override_settings
 from django.utils import timezone
 
 from tests.contrib.layers import DjangoLayer
-from tests.worker.helpers import Gate, burst
+from tests.support.workers import Gate, run_burst
 
 
 def define(app, kind, body):
@@ -54,7 +54,7 @@ def test_one_connection_serves_all_jobs_and_no_transaction_outlasts_one(database
         for kind in kinds:
             job = define(django.app, kind, body)
             job.enqueue_many((kind, how, commits) for how in ways for commits in (False, True))
-        burst(django.app, concurrency=1)
+        run_burst(django.app, concurrency=1)
         names = set(Group.objects.values_list("name", flat=True))
     assert names == {f"{kind} {how}" for kind in kinds for how in ways}
     assert redis.zcard("dead") == 12
@@ -79,7 +79,7 @@ def test_jobs_share_a_cache_connection_and_no_time_zone(django, server, redis, k
     backend = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": server.url}
     with override_settings(CACHES={"default": backend}), timezone.override("Europe/Paris"):
         before = redis.info("stats")["total_connections_received"]
-        burst(django.app, concurrency=1)
+        run_burst(django.app, concurrency=1)
         assert redis.info("stats")["total_connections_received"] - before < 10
     assert zones == [timezone.get_default_timezone_name()] * 30 and not redis.exists(
         "dead", "retry"
@@ -105,7 +105,7 @@ def test_a_query_that_hangs_does_not_hold_up_the_slots_next_job(django, redis):
     hang.enqueue()
     count.enqueue()
     with Gate() as gate:
-        burst(django.app, concurrency=1)
+        run_burst(django.app, concurrency=1)
     assert counts == [0, 0] and redis.zcard("dead") == 1
 
 
@@ -115,5 +115,5 @@ def test_a_hooks_open_transaction_reaches_no_other_hook(django, kind):
     django.app.on("error")(lambda job, error: leave_open("atomic"))
     django.app.on("dead")(lambda job, error: Group.objects.create(name="dead"))
     define(django.app, kind, lambda: 1 / 0).enqueue()
-    burst(django.app)
+    run_burst(django.app)
     assert list(Group.objects.values_list("name", flat=True)) == ["dead"]

@@ -7,7 +7,7 @@ import pytest
 from sidework import Rate, current
 from tests.moves.hand import Hand
 from tests.support import wait_until
-from tests.worker.helpers import held
+from tests.support.workers import count_claimed
 
 LARGE = "x" * 900_000
 
@@ -177,7 +177,7 @@ def test_a_claim_sends_a_bounded_number_of_jobs_to_wait_and_keeps_their_order(ap
         before = redis.hlen("sidework:waiting")
         worker.held |= worker.exchange({}, 1000)
         steps.append(redis.hlen("sidework:waiting") - before)
-    assert (sum(steps), max(steps), held(redis), len(worker.held)) == (999, 300, 1, 1)
+    assert (sum(steps), max(steps), count_claimed(redis), len(worker.held)) == (999, 300, 1, 1)
     tickets = sorted(redis.hgetall("sidework:waiting").items(), key=lambda entry: int(entry[0]))
     numbers = [json.loads(raw)["args"][0] for _, raw in tickets]
     for queue in (range(700), range(700, 1000)):

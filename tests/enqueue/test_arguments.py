@@ -19,7 +19,14 @@ from sidework import App, ArgumentError, UnknownJob, Worker
 from sidework.serialization.arguments import Signature
 from sidework.serialization.codec import MAX_NESTING
 from tests.enqueue import kinds as k
-from tests.enqueue.support import UNANNOTATED, queued, read, taking, travel, write
+from tests.enqueue.serializing import (
+    UNANNOTATED,
+    dump_arguments,
+    function_taking,
+    load_arguments,
+    round_trip,
+)
+from tests.support.payloads import queued_payloads
 
 ID = UUID(int=7)
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -91,7 +98,7 @@ def case_id(value):
 
 @pytest.mark.parametrize(("kind", "value"), INTACT, ids=case_id)
 def test_value_arrives_equal_and_of_the_same_type(kind, value):
-    assert repr(travel(kind, value)) == repr(value)
+    assert repr(round_trip(kind, value)) == repr(value)
 
 
 def test_all_of_them_reach_a_real_worker(app):
@@ -101,7 +108,7 @@ def test_all_of_them_reach_a_real_worker(app):
         def keep(index, value):
             arrived[index] = value
 
-        keep.__annotations__ = taking(kind).__annotations__
+        keep.__annotations__ = function_taking(kind).__annotations__
         app.job(name=f"keep{index}")(keep).enqueue(index, value=value)
     Worker(app, burst=True).run()
     assert [repr(arrived.get(index)) for index in range(len(INTACT))] == [
@@ -121,14 +128,14 @@ def test_all_of_them_reach_a_real_worker(app):
     ],
 )
 def test_equal_value_arrives_as_the_annotated_type(kind, value, arrival):
-    assert repr(travel(kind, value)) == repr(arrival)
+    assert repr(round_trip(kind, value)) == repr(arrival)
 
 
 @pytest.mark.parametrize("fold", [0, 1])
 @pytest.mark.parametrize("kind", [datetime, datetime | str])
 def test_time_in_a_repeated_hour_keeps_its_moment_and_offset(kind, fold):
     sent = datetime(2030, 10, 27, 2, 30, tzinfo=BERLIN, fold=fold)
-    assert travel(kind, sent).isoformat() == sent.isoformat()
+    assert round_trip(kind, sent).isoformat() == sent.isoformat()
 
 
 SUMMER = datetime(2030, 10, 26, 12, tzinfo=BERLIN)
@@ -157,7 +164,7 @@ SECOND_TIME = datetime(2030, 10, 27, 2, 30, fold=1)
     ids=case_id,
 )
 def test_time_keeps_its_zone_and_fold(kind, value):
-    assert repr(travel(kind, value)) == repr(value)
+    assert repr(round_trip(kind, value)) == repr(value)
 
 
 def test_zone_rides_beside_the_arguments_that_other_languages_read(app, redis):
@@ -168,7 +175,7 @@ def test_zone_rides_beside_the_arguments_that_other_languages_read(app, redis):
         arrived.append((at + timedelta(days=1), others))
 
     remind.enqueue(SUMMER, until=SUMMER)
-    (payload,), text = queued(redis), "2030-10-26T12:00:00+02:00"
+    (payload,), text = queued_payloads(redis), "2030-10-26T12:00:00+02:00"
     assert (payload["args"], payload["kwargs"]) == ([text], {"until": text})
     assert "zones" not in app.admin.job(payload["jid"]).extra
     Worker(app, burst=True).run()
@@ -177,12 +184,15 @@ def test_zone_rides_beside_the_arguments_that_other_languages_read(app, redis):
 
 def test_moment_counts_where_the_workers_rules_for_the_zone_differ():
     signature, body = (
-        Signature("job", taking(datetime)),
+        Signature("job", function_taking(datetime)),
         b'["2030-07-01T12:00:00+05:00"],"zones":{"0":["%b",0]}',
     )
-    assert read(signature, body % b"Europe/Berlin")[0][0].isoformat() == "2030-07-01T09:00:00+02:00"
+    assert (
+        load_arguments(signature, body % b"Europe/Berlin")[0][0].isoformat()
+        == "2030-07-01T09:00:00+02:00"
+    )
     with pytest.raises(UnknownJob, match="time zone"):
-        read(signature, body % b"Mars/Olympus")
+        load_arguments(signature, body % b"Mars/Olympus")
 
 
 @pytest.mark.parametrize(
@@ -194,20 +204,22 @@ def test_moment_counts_where_the_workers_rules_for_the_zone_differ():
     ],
 )
 def test_stored_list_of_unset_fields_is_read_wherever_it_stands(text):
-    (user,), _ = read(Signature("job", taking(k.User)), b"[%b]" % text)
+    (user,), _ = load_arguments(Signature("job", function_taking(k.User)), b"[%b]" % text)
     assert user.model_dump(exclude_unset=True) == {"id": 1, "homes": [{"zip": "1"}]}
 
 
 def test_model_remembers_which_fields_were_set():
     patch = k.User(id=1, homes=[k.Address(zip=None), k.Address(city="Oslo")])
-    assert travel(k.User, patch).model_dump(exclude_unset=True) == {
+    assert round_trip(k.User, patch).model_dump(exclude_unset=True) == {
         "id": 1,
         "homes": [{"zip": None}, {"city": "Oslo"}],
     }
 
 
 def test_model_from_another_producer_may_use_aliases():
-    args, _ = read(Signature("job", taking(k.Aliased)), b'[{"userId":1,"full_name":"Ann"}]')
+    args, _ = load_arguments(
+        Signature("job", function_taking(k.Aliased)), b'[{"userId":1,"full_name":"Ann"}]'
+    )
     assert args[0].user_id == 1
 
 
@@ -268,7 +280,7 @@ def spoilt():
     ids=lambda value: ascii(value) if isinstance(value, str) else case_id(value),
 )
 def test_value_that_would_change_is_refused_by_name(kind, value, cause):
-    job = App().job(name="take")(taking(kind))
+    job = App().job(name="take")(function_taking(kind))
     for attempt in (
         lambda: job.enqueue(value),
         lambda: job.bind(value=value),
@@ -320,7 +332,7 @@ def changed(value, **fields):
     ids=lambda value: type(value).__name__,
 )
 def test_earlier_good_values_do_not_wave_a_bad_one_through(kind, good, bad):
-    job = App().job(taking(kind))
+    job = App().job(function_taking(kind))
     for bind in (job.bind, lambda value: job.bind(value=value)):
         bind(good)
         with pytest.raises(ArgumentError):
@@ -334,14 +346,14 @@ def nested(depth, leaf=0):
 
 
 def test_nesting_is_allowed_up_to_the_limit():
-    assert travel(UNANNOTATED, nested(MAX_NESTING, '["\\')) == nested(MAX_NESTING, '["\\')
-    assert travel(UNANNOTATED, ["[" * 500, [[]] * 500]) == ["[" * 500, [[]] * 500]
+    assert round_trip(UNANNOTATED, nested(MAX_NESTING, '["\\')) == nested(MAX_NESTING, '["\\')
+    assert round_trip(UNANNOTATED, ["[" * 500, [[]] * 500]) == ["[" * 500, [[]] * 500]
 
 
 @pytest.mark.parametrize("depth", [MAX_NESTING + 1, 5000])
 def test_deeper_nesting_is_refused(depth):
     with pytest.raises(ArgumentError, match="nested over 90 levels"):
-        write(taking(UNANNOTATED), nested(depth))
+        dump_arguments(function_taking(UNANNOTATED), nested(depth))
 
 
 def test_value_that_contains_itself_is_refused():
@@ -350,7 +362,7 @@ def test_value_that_contains_itself_is_refused():
     tree.children.append(tree)
     for kind, value in ((UNANNOTATED, loop), (k.Tree, tree)):
         with pytest.raises(ArgumentError, match="contains itself"):
-            write(taking(kind), value)
+            dump_arguments(function_taking(kind), value)
 
 
 def test_bad_leaf_of_a_deep_union_is_refused_without_trying_every_path():
@@ -358,27 +370,27 @@ def test_bad_leaf_of_a_deep_union_is_refused_without_trying_every_path():
     for _ in range(40):
         tree = k.Tree("branch", [tree])
     with pytest.raises(ArgumentError):
-        write(taking(k.Tree), tree)
+        dump_arguments(function_taking(k.Tree), tree)
 
 
 @pytest.mark.parametrize("value", [k.Cat("Tom"), k.Dog("Rex")])
 def test_order_of_a_unions_members_does_not_matter(value):
-    assert travel(k.Cat | k.Dog, value, arriving_as=k.Dog | k.Cat) == value
+    assert round_trip(k.Cat | k.Dog, value, arriving_as=k.Dog | k.Cat) == value
 
 
 def test_union_member_is_found_when_its_module_has_another_name_in_the_worker():
     in_script, imported = (make_dataclass("Dog", [("name", str)]) for _ in range(2))
     in_script.__module__, imported.__module__ = "__main__", "jobs"
-    arrival = travel(
+    arrival = round_trip(
         list[k.Cat] | list[in_script], [in_script("Rex")], arriving_as=list[k.Cat] | list[imported]
     )
     assert arrival == [imported("Rex")]
 
 
 def test_union_member_that_the_worker_lacks_is_not_read_as_another():
-    body = write(taking(k.Cat | k.Dog), k.Dog("Rex"))
+    body = dump_arguments(function_taking(k.Cat | k.Dog), k.Dog("Rex"))
     with pytest.raises(UnknownJob):
-        read(Signature("job", taking(k.Cat | k.Address)), body)
+        load_arguments(Signature("job", function_taking(k.Cat | k.Address)), body)
 
 
 def test_every_kind_of_parameter_is_typed():
@@ -388,13 +400,16 @@ def test_every_kind_of_parameter_is_typed():
         (ID, None, Decimal(1), Decimal(2)),
         {"self": Path("p"), "a": k.Colour.RED, "x-y": k.Colour.GREEN},
     )
-    assert read(Signature("job", job), Signature("job", job).dump(args, kwargs)) == (args, kwargs)
+    assert load_arguments(Signature("job", job), Signature("job", job).dump(args, kwargs)) == (
+        args,
+        kwargs,
+    )
     with pytest.raises(ArgumentError, match=r"argument rest\[1\]"):
-        write(job, ID, None, Decimal(1), "x", self=Path())
+        dump_arguments(job, ID, None, Decimal(1), "x", self=Path())
     with pytest.raises(ArgumentError, match="argument shade"):
-        write(job, ID, self=Path(), shade=1)
+        dump_arguments(job, ID, self=Path(), shade=1)
     with pytest.raises(ArgumentError, match="keyword"):
-        write(job, ID, self=Path(), **{"\ud800": k.Colour.RED})
+        dump_arguments(job, ID, self=Path(), **{"\ud800": k.Colour.RED})
 
 
 def test_worker_reads_each_way_to_call_a_job_after_each_other():
@@ -410,7 +425,7 @@ def test_worker_reads_each_way_to_call_a_job_after_each_other():
     signature = Signature("job", job)
     for first in calls:
         for call in calls:
-            assert [read(signature, signature.dump(*each)) for each in (first, call)] == [
+            assert [load_arguments(signature, signature.dump(*each)) for each in (first, call)] == [
                 first,
                 call,
             ]
@@ -445,7 +460,7 @@ def test_call_that_does_not_fit_is_refused(args, kwargs, message):
 )
 def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, body):
     with pytest.raises(UnknownJob, match="argument value") as caught:
-        read(Signature("job", taking(kind)), body)
+        load_arguments(Signature("job", function_taking(kind)), body)
     assert "secret" not in str(caught.value)
 
 
@@ -454,7 +469,7 @@ def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, 
 )
 def test_annotation_that_cannot_travel_is_refused_at_decoration(kind):
     with pytest.raises(ArgumentError, match=r"argument value: .*pass an id"):
-        App().job(taking(kind))
+        App().job(function_taking(kind))
 
 
 def test_annotation_may_name_a_class_further_down_the_module(project, redis):
@@ -479,7 +494,7 @@ def test_annotation_may_name_a_class_further_down_the_module(project, redis):
     )
     jobs.ship.enqueue(jobs.Order(jobs.Line("a")))
     jobs.pack.enqueue(jobs.Line("b"))
-    assert [payload["args"] for payload in queued(redis)] == [
+    assert [payload["args"] for payload in queued_payloads(redis)] == [
         [{"line": {"sku": "a"}}],
         [{"sku": "b"}],
     ]
@@ -491,7 +506,7 @@ def test_annotation_that_is_never_defined_is_refused_at_enqueue():
         line: "Missing"  # noqa: F821
 
     for kind in ("Missing", Order):
-        job = App().job(taking(kind))
+        job = App().job(function_taking(kind))
         with pytest.raises(ArgumentError, match=r"'Missing' is not defined.*TYPE_CHECKING"):
             job.enqueue(1)
 
@@ -499,5 +514,7 @@ def test_annotation_that_is_never_defined_is_refused_at_enqueue():
 def test_ordinary_values_are_plain_json_for_other_languages():
     def job(a: datetime, b: Decimal, c: bytes, d: k.Cat, e: str | UUID): ...
 
-    body = write(job, datetime(2030, 1, 2, tzinfo=UTC), Decimal("1.5"), b"a", k.Cat("Tom"), ID)
+    body = dump_arguments(
+        job, datetime(2030, 1, 2, tzinfo=UTC), Decimal("1.5"), b"a", k.Cat("Tom"), ID
+    )
     assert json.loads(body) == ["2030-01-02T00:00:00Z", "1.5", "YQ==", {"name": "Tom"}, str(ID)]

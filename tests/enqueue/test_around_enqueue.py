@@ -4,7 +4,7 @@ from contextvars import ContextVar
 import pytest
 
 from sidework import ArgumentError, Unavailable
-from tests.enqueue.support import queued, queued_args
+from tests.support.payloads import queued_args, queued_payloads
 
 
 async def together(job, numbers):
@@ -51,9 +51,9 @@ def test_middleware_can_tag_reroute_and_skip_each_job(app, redis, enqueue):
         yield
 
     enqueue(1, 2, 3, 4)
-    (moved,) = queued(redis, "low")
+    (moved,) = queued_payloads(redis, "low")
     assert (moved["queue"], moved["meta"]) == ("low", {"who": ["job", moved["jid"]]})
-    assert [(payload["args"], payload.get("meta")) for payload in queued(redis)] == [
+    assert [(payload["args"], payload.get("meta")) for payload in queued_payloads(redis)] == [
         ([1], None),
         ([4], None),
     ]

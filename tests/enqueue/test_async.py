@@ -7,8 +7,8 @@ import pytest
 import uvloop
 
 from sidework import App, ArgumentError, Unavailable
-from tests.enqueue.support import queued, queued_args
 from tests.support import wait_until
+from tests.support.payloads import queued_args, queued_payloads
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -33,7 +33,7 @@ def test_concurrent_calls_share_round_trips(job, proxy, redis, run):
 
     handles = run(main())
     assert proxy.round_trips == 3
-    assert [(payload["jid"], payload["args"]) for payload in queued(redis)] == [
+    assert [(payload["jid"], payload["args"]) for payload in queued_payloads(redis)] == [
         (handle.id, [number]) for number, handle in enumerate(handles)
     ]
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from sidework import App, ArgumentError, Unavailable
-from tests.enqueue.support import queued, queued_args
+from tests.support.payloads import queued_args, queued_payloads
 
 
 async def slowly(items):
@@ -34,7 +34,7 @@ def test_rows_are_streamed_and_stored_in_order(app, job, redis, bulk):
     assert bulk(app, job, iter(())) == 0
     assert bulk(app, job, rows()) == 2500
     assert queued_args(redis) == [[number] for number in range(2500)]
-    assert len({payload["jid"] for payload in queued(redis)}) == 2500
+    assert len({payload["jid"] for payload in queued_payloads(redis)}) == 2500
 
 
 @every_way
@@ -81,7 +81,7 @@ def test_enqueue_all_mixes_jobs_keywords_and_options(app, job, redis):
     ]
     assert app.enqueue_all(calls) == 4
     assert queued_args(redis) == [[1], [4]]
-    assert queued(redis, "low")[0]["kwargs"] == {"to": 2}
+    assert queued_payloads(redis, "low")[0]["kwargs"] == {"to": 2}
     assert redis.zcard("schedule") == 1
 
 

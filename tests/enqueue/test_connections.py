@@ -12,8 +12,8 @@ import trustme
 
 from sidework import App, Unavailable, Worker
 from sidework.devserver.server import free_port
-from tests.enqueue.support import queued_args
 from tests.support import connect
+from tests.support.payloads import queued_args
 
 
 def test_connection_opens_on_first_use_and_each_enqueue_is_one_round_trip(proxy, push):

@@ -1,6 +1,6 @@
 import sys
 
-from tests.enqueue.support import queued_args
+from tests.support.payloads import queued_args
 
 HEAVY = (
     "asyncio ssl click rich yaml psutil redis uvloop pydantic "

@@ -9,13 +9,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sidework import App, ArgumentError, Unavailable
-from tests.enqueue.support import queued, queued_args
+from tests.support.payloads import queued_args, queued_payloads
 
 
 def test_job_is_stored_as_sidekiq_stores_it(app, redis):
     before = time.time()
     handle = app.job(name="Mailer")(lambda *args: None).enqueue(1, "é")
-    (payload,) = queued(redis)
+    (payload,) = queued_payloads(redis)
     times = [payload.pop("created_at"), payload.pop("enqueued_at")]
     assert payload == {
         "class": "Mailer",
@@ -47,10 +47,10 @@ def test_keywords_and_options_have_their_fields(job, redis):
     deadline = datetime.now(UTC) + timedelta(hours=1)
     job.using(queue="low", retry=0, expires=deadline, meta={"100%": "%b"}).enqueue(1, to="%s")
     job.enqueue(2)
-    (payload,) = queued(redis, "low")
+    (payload,) = queued_payloads(redis, "low")
     assert (payload["args"], payload["kwargs"], payload["retry"]) == ([1], {"to": "%s"}, 0)
     assert (payload["meta"], payload["expires_at"]) == ({"100%": "%b"}, deadline.timestamp())
-    assert not queued(redis)[0].keys() & {"kwargs", "meta", "expires_at"}
+    assert not queued_payloads(redis)[0].keys() & {"kwargs", "meta", "expires_at"}
 
 
 @pytest.mark.parametrize("option", ["seconds", "timedelta", "at"])
@@ -75,7 +75,7 @@ def test_later_job_waits_in_schedule_and_has_no_enqueued_at(job, redis, option):
 )
 def test_job_that_is_already_due_goes_to_its_queue(job, redis, when):
     job.using(**when).enqueue()
-    assert type(queued(redis)[0]["enqueued_at"]) is float
+    assert type(queued_payloads(redis)[0]["enqueued_at"]) is float
     assert not redis.exists("schedule")
 
 
@@ -83,14 +83,14 @@ def test_expiry_counts_from_each_enqueue_and_leaves_the_arguments_alone(job, red
     call = job.using(expires=60).bind({"expires_at": 2**70})
     start = time.time()
     call.enqueue()
-    (payload,) = queued(redis)
+    (payload,) = queued_payloads(redis)
     assert start + 59.999 < payload["expires_at"] < time.time() + 60.001
     assert payload["args"] == [{"expires_at": 2**70}]
 
 
 def test_later_using_replaces_the_due_time(job, redis):
     job.using(delay=60, queue="low").using(at=datetime.now(UTC) - timedelta(1)).enqueue()
-    assert len(queued(redis, "low")) == 1
+    assert len(queued_payloads(redis, "low")) == 1
 
 
 def test_bound_call_is_fixed_and_makes_a_new_job_each_time(job, redis):
@@ -103,7 +103,7 @@ def test_bound_call_is_fixed_and_makes_a_new_job_each_time(job, redis):
 
 def test_push_enqueues_a_job_that_is_defined_elsewhere(app, redis):
     handle = app.push("Billing::Charge", [1, "x"], queue="ruby", retry=3)
-    (payload,) = queued(redis, "ruby")
+    (payload,) = queued_payloads(redis, "ruby")
     assert [payload[key] for key in ("class", "args", "retry", "jid")] == [
         "Billing::Charge",
         [1, "x"],
@@ -163,4 +163,4 @@ def test_script_names_its_jobs_as_its_import_would(project, redis, argv, name):
     for module in ("tool", "shop/tool"):
         project.write("@app.job\ndef send(): ...\nsend.enqueue()", name=module, load=False)
     assert project.spawn(sys.executable, *argv, env={"PYTHONPATH": str(project.path)}).wait() == 0
-    assert queued(redis)[0]["class"] == (name or "shop.tool.send")
+    assert queued_payloads(redis)[0]["class"] == (name or "shop.tool.send")

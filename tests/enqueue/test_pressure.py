@@ -11,8 +11,8 @@ from sidework import App, Unavailable
 from sidework.storage import outbox
 from sidework.storage.client.connection import MAX_IDLE
 from sidework.storage.enqueue import CHUNK_BYTES, CHUNK_JOBS, TIED_CHUNK_JOBS
-from tests.enqueue.support import queued_args
 from tests.support import wait_until
+from tests.support.payloads import queued_args
 
 
 def run(project, source):

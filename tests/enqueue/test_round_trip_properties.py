@@ -18,7 +18,13 @@ from sidework.serialization.arguments import Signature
 from sidework.serialization.codec import MAX_NESTING
 from sidework.serialization.equality import difference
 from tests.enqueue import kinds as k
-from tests.enqueue.support import UNANNOTATED, read, taking, travel, write
+from tests.enqueue.serializing import (
+    UNANNOTATED,
+    dump_arguments,
+    function_taking,
+    load_arguments,
+    round_trip,
+)
 
 seeded = settings(
     max_examples=200,
@@ -165,7 +171,7 @@ def described(value, typed=True):
 def test_every_value_of_an_annotation_arrives_as_it_was(annotation, data):
     kind, values = annotation
     value = data.draw(values)
-    assert described(travel(kind, value)) == described(value)
+    assert described(round_trip(kind, value)) == described(value)
 
 
 @seeded
@@ -173,7 +179,7 @@ def test_every_value_of_an_annotation_arrives_as_it_was(annotation, data):
 def test_a_value_of_any_other_type_arrives_equal_or_is_refused(annotation, other, data):
     value = data.draw(other[1] | st.sampled_from([float("nan"), float("inf"), "\ud800", object()]))
     try:
-        arrival = travel(annotation[0], value)
+        arrival = round_trip(annotation[0], value)
     except ArgumentError as error:
         assert "argument value" in str(error)
     else:
@@ -189,18 +195,18 @@ def test_what_a_model_holds_arrives_equal_or_is_refused(annotation, other, data)
         reject()
     value = model.model_construct(held=data.draw(annotation[1] | other[1]))
     try:
-        body = write(taking(model), value)
+        body = dump_arguments(function_taking(model), value)
     except ArgumentError:
         return
-    (arrival,), _ = read(Signature("job", taking(model)), body)
+    (arrival,), _ = load_arguments(Signature("job", function_taking(model)), body)
     assert difference(value, arrival, exact=False) is None
 
 
 @seeded
 @given(plain_json)
 def test_plain_json_needs_no_annotation_and_is_written_as_it_is(value):
-    assert described(travel(UNANNOTATED, value)) == described(value)
-    assert json.loads(write(taking(UNANNOTATED), value)) == [value]
+    assert described(round_trip(UNANNOTATED, value)) == described(value)
+    assert json.loads(dump_arguments(function_taking(UNANNOTATED), value)) == [value]
 
 
 @seeded
@@ -208,7 +214,7 @@ def test_plain_json_needs_no_annotation_and_is_written_as_it_is(value):
 def test_without_an_annotation_a_value_keeps_its_type_or_is_refused(annotation, data):
     value = data.draw(annotation[1])
     try:
-        arrival = travel(UNANNOTATED, value)
+        arrival = round_trip(UNANNOTATED, value)
     except ArgumentError as error:
         assert "without an annotation" in str(error)
     else:
@@ -222,7 +228,7 @@ def test_brackets_and_quotes_in_text_do_not_count_as_nesting(depth, text):
     for level in range(depth):
         value = [text, value] if level % 2 else {text: value}
     try:
-        write(taking(UNANNOTATED), value)
+        dump_arguments(function_taking(UNANNOTATED), value)
     except ArgumentError:
         assert depth > MAX_NESTING
     else:

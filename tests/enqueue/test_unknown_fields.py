@@ -14,8 +14,8 @@ from sidework import App, UnknownJob, Worker
 from sidework.serialization.arguments import Signature
 from sidework.serialization.values import ValueCodec
 from tests.enqueue import kinds as k
-from tests.enqueue.support import read, taking, travel
-from tests.worker.helpers import entries, make_due
+from tests.enqueue.serializing import function_taking, load_arguments, round_trip
+from tests.support.payloads import make_due, payloads_in
 
 
 class Node(msgspec.Struct, rename="camel"):
@@ -146,11 +146,11 @@ def signature_for(kind):
 def test_unknown_field_at_any_depth_makes_the_job_unknown(kind, data):
     signature = signature_for(kind)
     for known, unknown in zip(bodies(data({})), bodies(data(NEW)), strict=True):
-        assert read(signature, known) == read(signature, known)
+        assert load_arguments(signature, known) == load_arguments(signature, known)
         with pytest.raises(
             UnknownJob, match=r"argument value: .*unknown field `new`.*Deploy a worker"
         ) as caught:
-            read(signature, unknown)
+            load_arguments(signature, unknown)
         assert "secret" not in str(caught.value)
 
 
@@ -179,12 +179,15 @@ def test_stored_result_opens_without_a_field_that_its_type_has_lost(kind, data):
     ],
 )
 def test_type_that_says_what_to_do_with_other_keys_is_obeyed(kind, data, arrival):
-    signature = Signature("job", taking(kind))
-    assert [read(signature, bodies(data)[0])[0][0] for _ in range(2)] == [arrival, arrival]
+    signature = Signature("job", function_taking(kind))
+    assert [load_arguments(signature, bodies(data)[0])[0][0] for _ in range(2)] == [
+        arrival,
+        arrival,
+    ]
 
 
 def test_what_a_model_writes_beside_its_fields_is_not_unknown():
-    assert travel(Stamped, Stamped(id=1)) == Stamped(id=1)
+    assert round_trip(Stamped, Stamped(id=1)) == Stamped(id=1)
 
 
 def test_job_with_a_new_field_waits_for_a_new_worker_at_no_cost(server, redis):
@@ -200,7 +203,9 @@ def test_job_with_a_new_field_waits_for_a_new_worker_at_no_cost(server, redis):
 
     after.enqueue(k.Kitten("Tom", weeks=9))
     Worker(old, burst=True).run()
-    assert [entry["error_class"] for entry in entries(redis, "retry")] == ["sidework.UnknownJob"]
+    assert [entry["error_class"] for entry in payloads_in(redis, "retry")] == [
+        "sidework.UnknownJob"
+    ]
     make_due(redis, "retry")
     Worker(new, burst=True).run()
     assert arrived == [k.Kitten("Tom", weeks=9)]

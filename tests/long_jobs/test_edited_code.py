@@ -7,7 +7,8 @@ import pytest
 
 import sidework
 from sidework.features.resumable.foreign_cursors import start_from_sidekiq
-from tests.worker.helpers import burst, foreign
+from tests.support.payloads import raw_payload
+from tests.support.workers import run_burst
 
 SOURCES = ["ids", "lambda last: ids[last or 0 :], cursor=lambda n: n"]
 MAIL = "for n in job.each(SOURCE):\n    mail(n)\n"
@@ -76,17 +77,17 @@ def test_a_loop_keeps_its_own_cursor_or_starts_over(server, app, redis, source, 
             job = define(each, name, body, source, is_async, mail=mail, text=text)
         job.enqueue()
     is_old = True
-    burst(app)
+    run_burst(app)
     is_old = False
     for raw, _ in redis.zpopmin("dead", 100):
         redis.lpush("queue:default", raw)
-    burst(later)
+    run_burst(later)
     assert sent == {name: ([1, 2, *mails], texts) for name, (_, _, mails, texts) in EDITS.items()}
 
 
 def test_release_0_1_finds_no_position_under_a_loops_number(app, redis):
     define(app, "walk", TEXT + NESTED, "ids", False, mail=lambda n: 1 / (3 - n), text=str).enqueue()
-    burst(app)
+    run_burst(app)
     (key,) = redis.keys("it-*")
     assert all("-" in path for path in json.loads(redis.hget(key, "positions")))
     assert redis.hget(key, "c") == "null"  # Ruby could not tell which loop a cursor is for.
@@ -131,9 +132,9 @@ def test_a_cursor_of_unknown_meaning_is_not_used(app, redis, state):
         redis.hset(f"it-{name}", mapping=state)
         redis.lpush(
             "queue:default",
-            foreign(name, jid=name, ties={"state": True} if "version" in state else {}),
+            raw_payload(name, jid=name, ties={"state": True} if "version" in state else {}),
         )
-    burst(app)
+    run_burst(app)
     assert seen == {"keyed": [1, 2, 3, 4, 5, 6], "by hand": [None]}
     assert redis.keys("it-*") == []
 
@@ -168,5 +169,5 @@ def test_the_item_of_a_plain_loop_may_raise_for_an_attribute_that_it_lacks(app):
                 seen.append(row)
 
     walk.enqueue()
-    burst(app)
+    run_burst(app)
     assert seen == [1, 2, 3]

@@ -10,7 +10,7 @@ from sidework.storage import cancel, locations
 from sidework.storage.features import resumable
 from sidework.storage.plans import Command
 from tests.support import wait_until
-from tests.worker.helpers import foreign
+from tests.support.payloads import raw_payload
 
 
 def watched(app, plan, between):
@@ -40,10 +40,10 @@ def test_a_queued_job_is_found_while_those_behind_it_are_deleted(app, redis, req
         if isinstance(reply, list) and len(reply) == 1 and b":" in str(reply[0]).encode():
             redis.ltrim("queue:default", 100, -1)
             for _ in range(requeued):
-                redis.rpush("queue:default", foreign("other"))
+                redis.rpush("queue:default", raw_payload("other"))
 
     redis.sadd("queues", "default")
-    redis.rpush("queue:default", *(foreign("other", jid=f"<{n}>") for n in range(4000)))
+    redis.rpush("queue:default", *(raw_payload("other", jid=f"<{n}>") for n in range(4000)))
     assert watched(app, locations.find(app.producer.store.keys, "<2001>", ["queued"]), change)
     assert redis.llen("queue:default") < 4000
 
@@ -52,7 +52,9 @@ def test_a_debounced_job_is_found_while_calls_replace_it(app, redis):
     @app.job(unique=sidework.Unique(key=lambda: 0, debounce=3600, max_wait=7200))
     def index(version: int): ...
 
-    redis.zadd("schedule", {foreign("other", jid=str(n)): time.time() + 3600 for n in range(5000)})
+    redis.zadd(
+        "schedule", {raw_payload("other", jid=str(n)): time.time() + 3600 for n in range(5000)}
+    )
     handle, calls = index.enqueue(0), []
 
     def replace(reply):
@@ -136,5 +138,5 @@ def test_our_cancel_tells_a_job_that_ruby_runs(app, redis, sign, outcome):
 
 def test_a_dead_job_is_not_told_to_stop(app, redis):
     redis.sadd("processes", "host:1:a")
-    redis.zadd("dead", {foreign("A", jid="abc"): time.time()})
+    redis.zadd("dead", {raw_payload("A", jid="abc"): time.time()})
     assert (app.handle("abc").cancel(), redis.exists("it-abc")) == ("unknown", 0)

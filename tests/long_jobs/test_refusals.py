@@ -3,7 +3,7 @@
 import json
 
 import sidework
-from tests.worker.helpers import burst
+from tests.support.workers import run_burst
 
 
 async def coroutine(*_):
@@ -50,7 +50,7 @@ def test_what_would_not_run_is_refused_with_the_cure(app, redis):
         MISUSES[name][0](sidework.current())
 
     misuse.enqueue_many((name,) for name in MISUSES)
-    burst(app)
+    run_burst(app)
     errors = {
         job["args"][0]: job["error_message"] for job in map(json.loads, redis.zrange("dead", 0, -1))
     }

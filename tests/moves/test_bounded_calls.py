@@ -13,14 +13,15 @@ from sidework.worker.process_info import ProcessInfo
 from sidework.worker.shard import InFlight
 from tests.moves.hand import Hand
 from tests.support import leftovers
-from tests.worker.helpers import foreign, held, make_due
+from tests.support.payloads import make_due, raw_payload
+from tests.support.workers import count_claimed
 
 MB = 1_000_000
 LARGE = "x" * MB
 
 
 def payload(number, text=LARGE, **fields):
-    return foreign("job", number, text, jid=f"{number:024x}", **fields)
+    return raw_payload("job", number, text, jid=f"{number:024x}", **fields)
 
 
 def numbers(raws):
@@ -84,7 +85,7 @@ def test_claims_go_back_in_steps_and_in_order(hand, redis, how, count, text):
     hand.recover([]) if how == "recovery" else hand.join()
     assert redis.info("commandstats")["cmdstat_evalsha"]["calls"] >= 4
     assert numbers(reversed(redis.lrange("queue:default", 0, -1))) == list(range(count))
-    assert held(redis) == 0
+    assert count_claimed(redis) == 0
 
 
 def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, hand, redis):
@@ -135,7 +136,7 @@ def test_no_request_or_reply_of_a_worker_is_large(app, redis, monkeypatch, end):
         if redis.exists("retry"):
             make_due(redis, "retry")
     assert MB < max(sizes) < 3.5 * MB
-    assert (redis.zcard("dead"), held(redis)) == (36 if end == "failure" else 0, 0)
+    assert (redis.zcard("dead"), count_claimed(redis)) == (36 if end == "failure" else 0, 0)
 
 
 @pytest.mark.parametrize(

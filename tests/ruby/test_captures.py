@@ -10,7 +10,8 @@ import pytest
 
 import sidework
 from tests.support import wait_until
-from tests.worker.helpers import Gate, backtrace, burst, entries, foreign, make_due
+from tests.support.payloads import backtrace_lines, make_due, payloads_in, raw_payload
+from tests.support.workers import Gate, run_burst
 
 CAPTURES = json.loads(Path(__file__).with_name("captures.json").read_text())
 WRAPPER = "Sidekiq::ActiveJob::Wrapper"
@@ -37,7 +38,7 @@ def test_fresh_and_scheduled_jobs_run(app, redis):
     put(redis, "8.1.7-fresh-job")
     put(redis, "8.1.7-scheduled-job")
     make_due(redis, "schedule")
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert ran == [(1, "two", {"k": [3.5, None, True]}), (42,)]
 
 
@@ -60,9 +61,9 @@ def test_a_job_that_failed_in_ruby_goes_on_counting_here(app, redis):
         json.loads(CAPTURES["8.1.7-dead-job"]["raw"]),
     )
     make_due(redis, "retry")
-    burst(app)
-    (ours,) = entries(redis, "dead")
-    assert (attempts, ours.keys(), len(backtrace(ours))) == (
+    run_burst(app)
+    (ours,) = payloads_in(redis, "dead")
+    assert (attempts, ours.keys(), len(backtrace_lines(ours))) == (
         [2, 3],
         theirs.keys(),
         before["backtrace"],
@@ -81,7 +82,7 @@ def test_an_active_job_runs(app, redis):
         ran.append((number, symbol, options, at, a))
 
     put(redis, "8.1.7-activejob-job")
-    burst(app)
+    run_burst(app)
     assert ran == [(1, "sym", {"s": 1}, datetime(2024, 1, 2, tzinfo=UTC), 2)]
 
 
@@ -113,9 +114,9 @@ def test_an_active_job_runs(app, redis):
 )
 def test_a_wrapper_that_cannot_be_run_waits_in_retry_as_it_was(app, redis, inner):
     app.job(lambda value: None, name="Job")
-    redis.lpush("queue:default", foreign(WRAPPER, inner))
-    burst(app)
-    (entry,) = entries(redis, "retry")
+    redis.lpush("queue:default", raw_payload(WRAPPER, inner))
+    run_burst(app)
+    (entry,) = payloads_in(redis, "retry")
     assert (entry["class"], entry["args"], entry["error_class"]) == (
         WRAPPER,
         [inner],
@@ -127,7 +128,7 @@ def test_a_job_with_the_wrappers_own_name_gets_it_whole(app, redis):
     ran = []
     app.job(lambda inner: ran.append(inner["job_class"]), name=WRAPPER, queue="mail")
     put(redis, "8.1.7-activejob-job")
-    burst(app)
+    run_burst(app)
     assert ran == ["MailJob"]
 
 
@@ -136,8 +137,8 @@ def test_an_iteration_goes_on_at_sidekiqs_cursor(app, redis, version):
     done, key = [], CAPTURES[f"{version}-iteration-state"]["key"]
     app.job(lambda: done.extend(sidework.current().each(range(12))), name="IterJob")
     put(redis, f"{version}-iteration-state")
-    redis.lpush("queue:default", foreign("IterJob", jid=key.removeprefix("it-")))
-    burst(app)
+    redis.lpush("queue:default", raw_payload("IterJob", jid=key.removeprefix("it-")))
+    run_burst(app)
     assert (done, redis.exists(key)) == ([10, 11], 0)
 
 
@@ -186,7 +187,7 @@ def test_our_admin_reads_their_processes_and_jobs(app, redis):
 def test_our_metrics_have_sidekiq_8s_keys_and_fields(app, redis):
     app.job(lambda: time.sleep(0.001), name="OkJob").enqueue_many([()] * 10)
     app.job(lambda: 1 / 0, name="FailJob").enqueue_many([()] * 23)
-    burst(app)
+    run_burst(app)
     theirs = CAPTURES["8.1.7-metrics"]
     patterns = {"j|270102|8:59": r"j\|\d{6}\|[12]?\d:\d\d", "j|270102|8:5": r"j\|\d{6}\|[12]?\d:\d"}
     for name, pattern in patterns.items():

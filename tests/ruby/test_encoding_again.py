@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.worker.helpers import burst, make_due
+from tests.support.payloads import make_due
+from tests.support.workers import run_burst
 
 pytestmark = pytest.mark.ruby
 
@@ -23,7 +24,7 @@ def test_reschedule_moves_every_job(app, redis, ruby):
             number
         )
     make_due(redis, "schedule")
-    burst(app)
+    run_burst(app)
     for number in range(200):
         fails.using(delay=3600, expires=7200, meta={"path": "a/b"}).enqueue(number, path="c/d")
     ruby(RESCHEDULE + "; nil")

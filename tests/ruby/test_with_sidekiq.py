@@ -8,7 +8,8 @@ import pytest
 
 import sidework
 from tests.support import wait_until
-from tests.worker.helpers import Gate, burst, entries, make_due
+from tests.support.payloads import make_due, payloads_in
+from tests.support.workers import Gate, run_burst
 
 pytestmark = pytest.mark.ruby
 
@@ -46,10 +47,10 @@ def test_ruby_enqueues_and_python_runs(app, redis, ruby, ran):
         Work.perform_in(3600, *{IN_RUBY})
         Sidekiq::Client.push_bulk("class" => Work, "args" => [{IN_RUBY}] * 2)
     """)
-    burst(app)
+    run_burst(app)
     assert len(ran) == 3
     make_due(redis, "schedule")
-    burst(app)
+    run_burst(app)
     assert list(map(exactly, ran)) == [exactly(VALUES)] * 4
 
 
@@ -64,12 +65,12 @@ def test_python_enqueues_and_ruby_runs_what_python_promotes_and_retries(app, red
 
     make_due(redis, "schedule")
     make_due(redis, "retry")
-    burst(app)
+    run_burst(app)
     wait_until(lambda: redis.zcard("dead") and redis.llen("echoed") == 2)
     assert [exactly(json.loads(raw)) for raw in redis.lrange("echoed", 0, -1)] == [
         exactly(VALUES)
     ] * 2
-    assert [(each["jid"], each["retry_count"]) for each in entries(redis, "dead")] == [
+    assert [(each["jid"], each["retry_count"]) for each in payloads_in(redis, "dead")] == [
         (failing.id, 1)
     ]
 
@@ -93,7 +94,7 @@ def test_our_jobs_come_through_rubys_poller_whole(app, redis, ruby):
         make_due(redis, key)
         ruby("poll; nil")
         assert (redis.zcard(key), redis.llen("queue:default")) == (0, 1)
-        burst(app)
+        run_burst(app)
     assert handle.result(0) == repr((VALUES, when, price, {"k": []}))
     assert not typed.enqueue(VALUES, when=when, price=price).duplicate
 
@@ -107,7 +108,7 @@ def test_a_ruby_jobs_options_are_honoured(app, redis, ruby, ran):
         Work.set(retry: 1, retry_queue: "low", backtrace: false).perform_async("moved")
         Work.set(retry: 0, retry_for: 3600, backtrace: true).perform_async("by time")
     """)
-    burst(app)
+    run_burst(app)
     dead, retries = ruby("""
         [Sidekiq::DeadSet.new, Sidekiq::RetrySet.new].map do |set|
           set.map { |job| [job.args[0], job.queue, job.tags, job.error_backtrace&.size] }.sort
@@ -145,7 +146,7 @@ def test_active_jobs_run_by_their_own_name_with_plain_arguments(app, redis, ruby
         ).provider_job_id
     """)
     assert [misfit.name for misfit in app.admin.check()] == ["MissingJob"]
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     at, extra = (
         datetime(2030, 1, 2, 3, 4, 5, 500_000, UTC),
         [{"a": "b", "c": {"d": "String"}}, {"e": 1}],
@@ -234,7 +235,7 @@ def test_sidekiqs_api_moves_our_jobs(app, redis, ruby, ran):
     app.push("Work", ["dead"], retry=0)
     app.push("Work", ["later", "é"], delay=3600)
     app.push("Work", ["deleted"], delay=3600)
-    burst(app)
+    run_burst(app)
     ran.failing, ran[:] = False, []
     ruby("""
         Sidekiq::RetrySet.new.retry_all
@@ -244,7 +245,7 @@ def test_sidekiqs_api_moves_our_jobs(app, redis, ruby, ran):
         end
         nil
     """)
-    burst(app)
+    run_burst(app)
     assert sorted(map(exactly, ran)) == sorted(
         map(exactly, [["retry", *VALUES], ["dead"], ["later", "é"]])
     )

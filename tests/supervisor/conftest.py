@@ -1,6 +1,6 @@
 import pytest
 
-from tests.supervisor.common import JOBS
+from tests.supervisor.sample_app import JOBS
 
 
 @pytest.fixture

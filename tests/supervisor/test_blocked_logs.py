@@ -10,7 +10,7 @@ import pytest
 
 import sidework
 from sidework.core.logs.writers import LineWriter
-from tests.supervisor.common import jobs_with
+from tests.supervisor.sample_app import write_jobs_with
 from tests.support import wait_until
 from tests.support.project import SIDEWORK
 
@@ -48,7 +48,7 @@ def start_into_pipe(project, *flags):
 
 
 def test_a_blocked_pipe_drops_lines_and_counts_them(project, pipe, redis):
-    jobs = jobs_with(project, JOBS)
+    jobs = write_jobs_with(project, JOBS)
     jobs.chatter.enqueue(100)
     pool = start_into_pipe(project)
     wait_until(lambda: redis.get("stat:processed") == "1")
@@ -69,7 +69,7 @@ def test_a_blocked_pipe_drops_lines_and_counts_them(project, pipe, redis):
 
 @pytest.mark.parametrize("setup", ["", "logging.basicConfig(level='INFO')"], ids=["ours", "apps"])
 def test_a_blocked_pipe_holds_no_job_restart_or_signal(project, pipe, redis, setup):
-    jobs = jobs_with(project, JOBS + f"if 'pytest' not in sys.modules: {setup or 'pass'}")
+    jobs = write_jobs_with(project, JOBS + f"if 'pytest' not in sys.modules: {setup or 'pass'}")
     jobs.spoil.enqueue("1 / 0")
     jobs.quick.enqueue_many([()] * 50)
     pool = start_into_pipe(project, "-c", 2)
@@ -82,7 +82,7 @@ def test_a_blocked_pipe_holds_no_job_restart_or_signal(project, pipe, redis, set
 
 
 def test_a_blocked_pipe_holds_no_job_that_writes_to_a_standard_stream(project, pipe, redis):
-    jobs = jobs_with(project, JOBS + "if 'pytest' not in sys.modules: logging.basicConfig()")
+    jobs = write_jobs_with(project, JOBS + "if 'pytest' not in sys.modules: logging.basicConfig()")
     ways = [
         "for _ in range(100): print('x' * 100_000)",
         "sys.stderr.buffer.write(b'x')",
@@ -98,7 +98,7 @@ def test_a_blocked_pipe_holds_no_job_that_writes_to_a_standard_stream(project, p
 
 def test_a_job_cannot_close_the_stream_of_the_apps_handler(project, redis):
     setup = "if 'pytest' not in sys.modules: logging.basicConfig(stream=sys.stdout)"
-    jobs = jobs_with(project, JOBS + setup)
+    jobs = write_jobs_with(project, JOBS + setup)
     ways = [
         "sys.stdout.close()",
         "io.TextIOWrapper(sys.stdout.buffer).close()",
@@ -113,7 +113,7 @@ def test_a_job_cannot_close_the_stream_of_the_apps_handler(project, redis):
 
 
 def test_a_job_cannot_take_the_log_with_it(project):
-    jobs = jobs_with(project, JOBS)
+    jobs = write_jobs_with(project, JOBS)
     ways = [
         "sys.stdout.close()",
         "sys.stdout = io.StringIO()",
@@ -127,7 +127,7 @@ def test_a_job_cannot_take_the_log_with_it(project):
 
 
 def test_a_line_is_written_before_a_crash_and_by_a_forked_child(project):
-    jobs = jobs_with(project, JOBS)
+    jobs = write_jobs_with(project, JOBS)
     jobs.spoil.enqueue("os.wait() if os.fork() else logging.warning('from the child')")
     jobs.spoil.enqueue("logging.warning('before the crash'); os._exit(1)")
     pool = project.start("-c", 1).wait_for_log("exited with status 1")

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.supervisor.common import jobs_with, members
+from tests.supervisor.sample_app import write_jobs_with
 from tests.support import leftovers
+from tests.support.payloads import payloads_in
 
 OUTLIVES = """
 import atexit, subprocess
@@ -31,11 +32,11 @@ if "pytest" not in sys.modules:
 
 @pytest.mark.parametrize("name", ["in_subprocess", "in_call"])
 def test_a_stuck_job_that_ends_as_its_worker_exits_runs_once_and_dies_once(project, redis, name):
-    getattr(jobs_with(project, OUTLIVES), name).enqueue()
+    getattr(write_jobs_with(project, OUTLIVES), name).enqueue()
     output = project.burst().output
     assert (len(project.events("began")), len(project.events("dead"))) == (1, 1)
     assert output.count(f"dead job=jobs.{name}") == 1
-    assert members(redis, "dead")[0]["error_class"] == "sidework.JobTimeout"
+    assert payloads_in(redis, "dead")[0]["error_class"] == "sidework.JobTimeout"
     assert leftovers(redis) == ["dead"]
 
 
@@ -55,13 +56,13 @@ def test_exit_handlers_get_the_rest_of_the_shutdown_time(project):
 
     logging.basicConfig(level="INFO", handlers=[Slow()])
     """
-    jobs_with(project, source, load=False)
+    write_jobs_with(project, source, load=False)
     assert project.start().wait_ready().stop() == 0
     assert project.values("sent") == ["Stopped"]
 
 
 def test_an_exit_handler_that_is_cut_off_is_logged(project):
-    jobs_with(project, "import atexit\natexit.register(hold, 'never')", load=False)
+    write_jobs_with(project, "import atexit\natexit.register(hold, 'never')", load=False)
     pool = project.start("-t", 0.1).wait_ready()
     assert pool.stop() == 0
     assert "exit handlers have not finished" in pool.output
@@ -89,7 +90,7 @@ def test_a_job_whose_hook_outlasts_the_shutdown_is_dead_and_not_requeued(project
         each.on_dead(hang)
     app.on("dead")(lambda job, error: record("dead", job.name))
     """
-    jobs = jobs_with(project, source)
+    jobs = write_jobs_with(project, source)
     jobs.plain.enqueue(), jobs.on_loop.enqueue(), jobs.hangs_twice.enqueue()
     pool = project.start("-t", 0.1)
     project.wait_for("hung", 3)

@@ -9,9 +9,11 @@ import pytest
 
 import sidework
 from sidework.supervisor.cpus import usable_cpus
-from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, queued
+from tests.supervisor.sample_app import SLOW_IMPORT, write_jobs_with
 from tests.support import leftovers, wait_until
+from tests.support.payloads import queued_payloads
 from tests.support.project import SIDEWORK
+from tests.support.workers import has_exited
 
 UNSHARE = [
     "unshare",
@@ -29,7 +31,7 @@ def title(process):
 
 
 def test_each_worker_is_a_fresh_interpreter_and_the_supervisor_imports_no_app(project):
-    jobs_with(project, "record('imported', 'sidework.supervisor' in sys.modules)", load=False)
+    write_jobs_with(project, "record('imported', 'sidework.supervisor' in sys.modules)", load=False)
     pool = project.start("-p", 3).wait_ready(3)
     assert {(entry.pid, entry.value) for entry in project.events("imported")} == {
         (worker.pid, False) for worker in pool.workers()
@@ -47,14 +49,14 @@ def test_a_dead_worker_is_replaced_and_the_other_is_left_alone(project, jobs):
 
 def test_a_replacement_that_cannot_boot_is_tried_ever_more_slowly_until_it_can(project, jobs):
     pool = project.start().wait_for_log("Ready")
-    jobs_with(project, "record('try')\nraise RuntimeError('broken')", load=False)
+    write_jobs_with(project, "record('try')\nraise RuntimeError('broken')", load=False)
     pool.workers()[0].kill()
     times = [entry.time for entry in project.wait_for("try", 4)]
     assert all(
         later - earlier >= least
         for (earlier, later), least in zip(pairwise(times), (0.25, 0.5, 1), strict=False)
     )
-    jobs_with(project, "").quick.enqueue()
+    write_jobs_with(project, "").quick.enqueue()
     project.wait_for("quick")
 
 
@@ -90,8 +92,8 @@ def test_workers_finish_their_jobs_and_stop_when_the_supervisor_dies(project, jo
     pool.signal(SIGKILL)
     project.wait_for("quiet")
     project.release("early")
-    wait_until(lambda: has_ended(worker))
-    assert (len(project.events("ended")), len(queued(redis)), leftovers(redis)) == (
+    wait_until(lambda: has_exited(worker))
+    assert (len(project.events("ended")), len(queued_payloads(redis)), leftovers(redis)) == (
         1,
         1,
         ["queue:default"],
@@ -99,11 +101,11 @@ def test_workers_finish_their_jobs_and_stop_when_the_supervisor_dies(project, jo
 
 
 def test_a_worker_that_is_still_importing_stops_when_the_supervisor_dies(project):
-    jobs_with(project, SLOW_IMPORT)
+    write_jobs_with(project, SLOW_IMPORT)
     pool = project.start()
     worker = psutil.Process(project.wait_for("importing")[0].pid)
     pool.signal(SIGKILL)
-    wait_until(lambda: has_ended(worker))
+    wait_until(lambda: has_exited(worker))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_a_worker_that_is_still_importing_stops_when_the_supervisor_dies(project
     ],
 )
 def test_an_app_that_cannot_boot_exits_with_its_traceback_once(project, source, said):
-    jobs_with(project, source, load=False)
+    write_jobs_with(project, source, load=False)
     result = project.cli("run", "jobs:app", "-p", 2)
     assert result.returncode == 1
     assert said in result.stderr and 'jobs.py", line' in result.stderr
@@ -125,7 +127,7 @@ def test_an_app_that_cannot_boot_exits_with_its_traceback_once(project, source, 
 
 
 def test_a_crash_during_the_import_is_a_failure_to_boot(project):
-    jobs_with(project, "os.kill(os.getpid(), signal.SIGKILL)", load=False)
+    write_jobs_with(project, "os.kill(os.getpid(), signal.SIGKILL)", load=False)
     result = project.cli("run", "jobs:app")
     assert result.returncode == 1 and "killed by SIGKILL" in result.stderr
 
@@ -140,7 +142,7 @@ def test_a_pool_of_which_only_one_worker_can_boot_fails(project):
             hold()
             raise
     """
-    jobs_with(project, source)
+    write_jobs_with(project, source)
     pool = project.start("-p", 2).wait_for_log("Ready")
     project.release()
     assert pool.wait() == 1
@@ -148,7 +150,7 @@ def test_a_pool_of_which_only_one_worker_can_boot_fails(project):
 
 
 def test_max_memory_replaces_a_worker_without_cutting_its_jobs_short(project, redis):
-    jobs = jobs_with(
+    jobs = write_jobs_with(
         project, "leaked = []\n@app.job\ndef leak():\n    leaked.append(b'x' * 100_000_000)"
     )
     jobs.held.enqueue(), jobs.leak.enqueue()
@@ -167,11 +169,13 @@ def test_a_max_memory_that_the_app_cannot_start_within_is_an_error(project, jobs
     jobs.quick.enqueue()
     result = project.cli("run", "jobs:app", "--max-memory", 5)
     assert result.returncode == 1 and "Raise --max-memory" in result.stderr
-    assert len(queued(redis)) == 1
+    assert len(queued_payloads(redis)) == 1
 
 
 def test_memory_and_keys_stay_flat_through_failures_and_reconnects(project, redis):
-    jobs = jobs_with(project, "@app.job(retry=0)\ndef some_fail(number):\n    1 / (number % 10)")
+    jobs = write_jobs_with(
+        project, "@app.job(retry=0)\ndef some_fail(number):\n    1 / (number % 10)"
+    )
     pool = project.start("--log-level", "critical").wait_ready()
     [worker], sizes = pool.workers(), []
     for lap in range(1, 21):
@@ -208,7 +212,7 @@ def test_a_stale_pidfile_is_no_obstacle_and_a_live_one_is(project, jobs):
 
 
 def test_a_daemon_returns_once_its_workers_are_ready(project, redis):
-    jobs = jobs_with(
+    jobs = write_jobs_with(
         project, SLOW_IMPORT + "@app.job\ndef noisy():\n    os.system('echo from a subprocess')"
     )
     caller = project.start("-d", "-p", 2, "-P", "run/pid", "-L", "log")
@@ -220,12 +224,12 @@ def test_a_daemon_returns_once_its_workers_are_ready(project, redis):
     assert (redis.zcard("sidework:workers"), os.getsid(daemon.pid)) == (2, daemon.pid)
     jobs.noisy.enqueue()
     daemon.send_signal(SIGQUIT)
-    wait_until(lambda: has_ended(daemon))
+    wait_until(lambda: has_exited(daemon))
     assert "from a subprocess" in (project.path / "log").read_text()
 
 
 def test_a_daemon_that_cannot_boot_tells_its_caller_and_its_log(project):
-    jobs_with(project, "1 / 0", load=False)
+    write_jobs_with(project, "1 / 0", load=False)
     result = project.cli("run", "jobs:app", "-d", "-P", "pid", "-L", "log")
     assert result.returncode == 1 and "ZeroDivisionError" in result.stderr
     assert "ZeroDivisionError" in (project.path / "log").read_text()
@@ -233,7 +237,7 @@ def test_a_daemon_that_cannot_boot_tells_its_caller_and_its_log(project):
 
 
 def test_a_daemon_that_is_stopped_before_it_is_ready_has_failed(project):
-    jobs_with(project, SLOW_IMPORT)
+    write_jobs_with(project, SLOW_IMPORT)
     caller = project.start("-d", "-P", "pid", "-L", "log")
     project.wait_for("importing")
     os.kill(int((project.path / "pid").read_text()), SIGTERM)
@@ -253,7 +257,7 @@ def test_as_pid_1_it_reaps_orphans_and_obeys_term(project):
         status = subprocess.call("sleep 600 & exit 7", shell=True)
         record("status", status, supervisor=os.getppid())
     """
-    jobs_with(project, source).leave_an_orphan.enqueue()
+    write_jobs_with(project, source).leave_an_orphan.enqueue()
     container = project.spawn(*UNSHARE, SIDEWORK, "run", "jobs:app")
     [entry] = project.wait_for("status")
     assert (entry.value, entry.supervisor) == (7, 1)

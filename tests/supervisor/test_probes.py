@@ -10,7 +10,7 @@ import pytest
 from sidework.devserver.server import free_port
 from sidework.ipc.shared_state import SharedState
 from sidework.supervisor.probes import _stalled
-from tests.supervisor.common import SLOW_IMPORT, jobs_with
+from tests.supervisor.sample_app import SLOW_IMPORT, write_jobs_with
 from tests.support import wait_until
 
 
@@ -35,7 +35,7 @@ def start(project, *flags):
 
 
 def test_probes_follow_boot_load_and_drain(project):
-    jobs = jobs_with(project, SLOW_IMPORT)
+    jobs = write_jobs_with(project, SLOW_IMPORT)
     pool, probe = start(project, "-c", 1)
     project.wait_for("importing")
     assert probe() == (200, 503)
@@ -80,7 +80,7 @@ def test_only_a_stuck_worker_fails_liveness_and_a_silent_redis_fails_readiness(
         ThreadRunner._idle_thread = ThreadRunner._start_thread
         threading.stack_size(1 << 46)  # No system has room for another.
     """
-    jobs = jobs_with(project, source)
+    jobs = write_jobs_with(project, source)
     stalled = {}
     for name in ("jam_the_watch", "block_the_loop", "hang_in_a_hook", "lose_the_threads"):
         getattr(jobs, name).using(queue=name).enqueue()
@@ -136,7 +136,7 @@ def systemd(project, monkeypatch):
 
 
 def test_systemd_hears_of_ready_the_watchdog_and_stopping(project, systemd):
-    jobs_with(
+    write_jobs_with(
         project, SLOW_IMPORT + "record('inherited', 'NOTIFY_SOCKET' in os.environ)", load=False
     )
     pool = project.start("-p", 2, env={"NOTIFY_SOCKET": "notify", "WATCHDOG_USEC": "300000"})

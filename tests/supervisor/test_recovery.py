@@ -7,8 +7,10 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTSTP
 import psutil
 import pytest
 
-from tests.supervisor.common import age_heartbeat, end_grace, has_ended, jobs_with, members, queued
+from tests.supervisor.sample_app import write_jobs_with
 from tests.support import leftovers, wait_until
+from tests.support.payloads import payloads_in, queued_payloads
+from tests.support.workers import age_heartbeat, end_grace_period, has_exited
 
 
 @pytest.mark.parametrize("processes", [1, 2])
@@ -67,7 +69,7 @@ def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_worker
     async def blocks_the_loop():
         held()
     """
-    jobs = jobs_with(project, source)
+    jobs = write_jobs_with(project, source)
     jobs.hog.using(queue="hog").enqueue(), jobs.blocks_the_loop.enqueue()
     project.start("-q", "hog"), project.start("-q", "blocked")
     project.wait_for("began", 2)
@@ -83,7 +85,7 @@ def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_worker
     frozen.signal(SIGCONT, group=True)
     assert frozen.stop() == 0
     assert len(project.events("began")) == 2
-    assert (redis.zcard("retry"), queued(redis, "frozen")) == (0, [])
+    assert (redis.zcard("retry"), queued_payloads(redis, "frozen")) == (0, [])
     project.release()
     assert rescuer.stop() == 0
     assert len(project.events("contested")) == 2
@@ -99,7 +101,7 @@ def test_a_worker_that_holds_the_gil_and_has_lost_its_connections_is_not_taken_f
     time.sleep(0.1)  # For the job to take the GIL.
     redis.client_kill_filter(_type="pubsub"), redis.client_kill_filter(_type="normal", skipme=True)
     redis.script_flush()
-    end_grace(redis, project.start())
+    end_grace_period(redis, project.start())
     first_beat = redis.zscore("sidework:workers", identity)
     wait_until(lambda: redis.zscore("sidework:workers", identity) > first_beat + 6)
     assert len(project.events("began")) == 1
@@ -158,11 +160,11 @@ def test_wrong_clocks_cause_no_false_recovery_and_no_early_or_late_run(project, 
 
     app.periodic(beat.bind(), 1)
     """
-    jobs, start = jobs_with(project, source), time.time()
+    jobs, start = write_jobs_with(project, source), time.time()
     jobs.held.enqueue()
     project.start(env={"SKEW": "-600"})
     project.wait_for("began")
-    end_grace(redis, project.start(env={"SKEW": "600"}))
+    end_grace_period(redis, project.start(env={"SKEW": "600"}))
     jobs.limited.enqueue_many([()] * 3)
     enqueue = (
         "import jobs; jobs.record('sent', jobs.real_time()); jobs.stamp.using(delay=2).enqueue()"
@@ -205,14 +207,14 @@ os.makedirs(os.path.join(os.path.dirname(__file__), "busy"), exist_ok=True)
 
 
 def enqueue_poison(project, neighbours=5):
-    jobs = jobs_with(project, POISON)
+    jobs = write_jobs_with(project, POISON)
     for number in range(neighbours):
         jobs.bystander.enqueue(number)
     jobs.poison.enqueue(neighbours)
 
 
 def assert_only_the_poison_died(project, redis, neighbours=5):
-    [dead] = members(redis, "dead")
+    [dead] = payloads_in(redis, "dead")
     assert (dead["class"], dead["error_class"]) == ("jobs.poison", "sidework.WorkerLost")
     assert len(project.events("poison")) == 4
     assert (project.values("on_dead"), project.values("dead")) == (["WorkerLost"], ["jobs.poison"])
@@ -249,7 +251,7 @@ def test_deaths_that_no_supervisor_saw_count_too(project, redis, worker):
 
     enqueue_poison(project)
     judge = project.start("-q", "other")
-    end_grace(redis, judge)
+    end_grace_period(redis, judge)
     for _ in range(4):
         assert start().wait() == -SIGKILL
         for identity in set(redis.zrange("sidework:workers", 0, -1)) - set(judge.identities()):
@@ -262,7 +264,7 @@ def test_deaths_that_no_supervisor_saw_count_too(project, redis, worker):
 @pytest.mark.parametrize("victim", ["worker", "pool"])
 def test_a_death_while_stopping_counts_against_no_job(project, jobs, redis, victim):
     jobs.held.enqueue()
-    before = queued(redis)
+    before = queued_payloads(redis)
     pool = project.start()
     worker = project.wait_for("began")[0].pid
     [identity] = pool.identities()
@@ -273,8 +275,8 @@ def test_a_death_while_stopping_counts_against_no_job(project, jobs, redis, vict
     else:
         pool.kill()
         age_heartbeat(redis, identity, 6)
-        end_grace(redis, project.start("-q", "other"))
-    assert wait_until(lambda: queued(redis)) == before
+        end_grace_period(redis, project.start("-q", "other"))
+    assert wait_until(lambda: queued_payloads(redis)) == before
 
 
 OFFSPRING = """
@@ -297,7 +299,7 @@ def parent(name):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux can tell whose an orphan was")
 def test_the_subprocesses_of_a_killed_worker_end_with_it_and_no_others_do(project):
-    jobs_with(project, OFFSPRING).parent.enqueue_many([("first",), ("second",)])
+    write_jobs_with(project, OFFSPRING).parent.enqueue_many([("first",), ("second",)])
     project.start("-p", 2, "-c", 1)
     victim, neighbour = project.wait_for("started", 2)
     *doomed, daemon = map(psutil.Process, victim.value)
@@ -305,8 +307,8 @@ def test_the_subprocesses_of_a_killed_worker_end_with_it_and_no_others_do(projec
     try:
         os.kill(victim.pid, SIGKILL)
         project.wait_for("again")
-        wait_until(lambda: all(map(has_ended, doomed)))
-        assert not any(map(has_ended, spared))
+        wait_until(lambda: all(map(has_exited, doomed)))
+        assert not any(map(has_exited, spared))
     finally:
         for process in doomed + spared:
             with suppress(psutil.NoSuchProcess):
@@ -325,7 +327,7 @@ def test_without_its_supervisor_a_worker_that_holds_the_gil_ends_within_its_leas
             time.sleep(0.01)
         hold_the_gil_forever()
     """
-    jobs = jobs_with(project, source)
+    jobs = write_jobs_with(project, source)
     names = ["hog", "hog_later", "held"]
     pools = [project.start("-q", name, "-t", 60) for name in names]
     for name in names:
@@ -335,8 +337,8 @@ def test_without_its_supervisor_a_worker_that_holds_the_gil_ends_within_its_leas
     }
     for pool in pools:
         pool.signal(SIGKILL)
-    wait_until(lambda: has_ended(workers["hog"]) and has_ended(workers["hog_later"]), timeout=25)
+    wait_until(lambda: has_exited(workers["hog"]) and has_exited(workers["hog_later"]), timeout=25)
     time.sleep(1)  # Were the third to end in the same way, it would have by now.
     project.release()
-    wait_until(lambda: has_ended(workers["held"]))
+    wait_until(lambda: has_exited(workers["held"]))
     assert len(project.events("ended")) == 1

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 import sidework
-from tests.supervisor.common import jobs_with, members
+from tests.supervisor.sample_app import write_jobs_with
 from tests.support import leftovers, wait_until
+from tests.support.payloads import payloads_in
 
 GREEDY = """
 import resource, threading
@@ -56,7 +57,7 @@ def use_up_threads():
 
 @pytest.mark.parametrize("name", ["use_up_descriptors", "use_up_memory", "change_the_process"])
 def test_a_job_and_its_neighbour_run_once_through_a_shortage(project, redis, name):
-    jobs = jobs_with(project, GREEDY + "\n@app.job\ndef neighbour():\n    time.sleep(0.3)\n")
+    jobs = write_jobs_with(project, GREEDY + "\n@app.job\ndef neighbour():\n    time.sleep(0.3)\n")
     jobs.neighbour.enqueue(), getattr(jobs, name).enqueue()
     project.burst()
     assert (len(project.events("began")), len(project.events("startup"))) == (1, 1)
@@ -77,7 +78,7 @@ def test_a_worker_that_loses_redis_with_no_descriptor_free_runs_its_job_once(pro
             time.sleep(0.01)
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     """
-    jobs_with(project, source).take_every_descriptor.enqueue()
+    write_jobs_with(project, source).take_every_descriptor.enqueue()
     pool = project.start().wait_for_log("none is free")
     redis.client_kill_filter(_type="normal")
     pool.wait_for_log("cannot be reached")
@@ -88,7 +89,7 @@ def test_a_worker_that_loses_redis_with_no_descriptor_free_runs_its_job_once(pro
 
 
 def test_hooks_and_exit_handlers_run_when_no_thread_can_start(project):
-    jobs_with(project, GREEDY + "import atexit\natexit.register(record, 'exit')", load=False)
+    write_jobs_with(project, GREEDY + "import atexit\natexit.register(record, 'exit')", load=False)
     sidework.App().push("jobs.use_up_threads")
     project.burst()
     events = [entry.event for entry in project.events()]
@@ -102,7 +103,7 @@ def test_an_error_in_the_watch_loop_interrupts_no_job(project, redis):
         sidework.core.logs.enable = lambda: 1 / 0
         held()
     """
-    jobs_with(project, source).break_the_watch.enqueue()
+    write_jobs_with(project, source).break_the_watch.enqueue()
     pool = project.start().wait_for_log("ZeroDivisionError")
     project.release()
     project.wait_for("ended")
@@ -118,9 +119,9 @@ def test_a_job_that_makes_its_worker_fail_inside_ends_in_dead(project, redis):
         PrefetchBuffer.collect_finished = lambda *_: 1 / 0
         time.sleep(0.5)
     """
-    jobs_with(project, source).break_fetching.enqueue()
+    write_jobs_with(project, source).break_fetching.enqueue()
     pool = project.start()
-    [dead] = wait_until(lambda: members(redis, "dead"))
+    [dead] = wait_until(lambda: payloads_in(redis, "dead"))
     assert dead["error_class"] == "sidework.WorkerLost"
     assert "an error inside sidework" in pool.output and "ZeroDivisionError" in pool.output
     assert "did not start" not in pool.output
@@ -152,6 +153,6 @@ def test_a_startup_hook_cannot_make_its_worker_deaf_to_signals(project):
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     """
-    jobs_with(project, source)
+    write_jobs_with(project, source)
     project.start().wait_for_log("Ready").workers()[0].terminate()
     project.wait_for("shutdown")

@@ -20,9 +20,11 @@ from signal import (
 import psutil
 import pytest
 
-from tests.supervisor.common import SLOW_IMPORT, has_ended, jobs_with, queued
+from tests.supervisor.sample_app import SLOW_IMPORT, write_jobs_with
 from tests.support import leftovers, wait_until
+from tests.support.payloads import queued_payloads
 from tests.support.project import SIDEWORK
+from tests.support.workers import has_exited
 
 LIFE = ["startup", "quiet", "shutdown"]
 
@@ -51,7 +53,7 @@ def test_stop_lets_running_jobs_finish_and_starts_no_more(project, jobs, redis, 
     project.release()
     assert pool.wait() == 0
     assert sorted(project.values("ended")) == [1, 2]
-    assert [job["args"] for job in queued(redis)] == [[3]]
+    assert [job["args"] for job in queued_payloads(redis)] == [[3]]
     assert leftovers(redis) == ["queue:default"]
     assert hooks(project, worker) == LIFE
 
@@ -82,7 +84,7 @@ def test_a_second_ctrl_c_skips_the_wait_but_an_echo_does_not(project, jobs, redi
     assert not project.events("shutdown")
     pool.signal(SIGINT, group=True)
     assert pool.wait() == 0
-    assert len(queued(redis)) == 1
+    assert len(queued_payloads(redis)) == 1
 
 
 @pytest.mark.parametrize(
@@ -100,13 +102,13 @@ def test_quiet_finishes_what_runs_and_stays_up(project, jobs, redis, number, to)
     assert [each.pid for each in pool.workers()] == [worker]
     send(pool, number, to)
     assert pool.stop() == 0
-    assert len(queued(redis)) == 1
+    assert len(queued_payloads(redis)) == 1
     assert hooks(project, worker) == LIFE
 
 
 @pytest.mark.parametrize("to", ["supervisor", "group"])
 def test_drain_finishes_what_was_queued_with_no_deadline(project, redis, to):
-    jobs = jobs_with(project, "@app.job\ndef forever():\n    forever.enqueue()")
+    jobs = write_jobs_with(project, "@app.job\ndef forever():\n    forever.enqueue()")
     jobs.held.enqueue(), jobs.forever.enqueue(), jobs.quick.enqueue("now")
     jobs.quick.using(delay=600).enqueue("later")
     pool = project.start("-c", 1, "-t", 0)
@@ -116,7 +118,7 @@ def test_drain_finishes_what_was_queued_with_no_deadline(project, redis, to):
     project.release()
     assert pool.wait() == 0
     assert (len(project.events("ended")), project.values("quick")) == (1, ["now"])
-    assert [job["class"] for job in queued(redis)] == ["jobs.forever"]
+    assert [job["class"] for job in queued_payloads(redis)] == ["jobs.forever"]
 
 
 def test_term_cuts_a_drain_short(project, jobs, redis):
@@ -125,7 +127,7 @@ def test_term_cuts_a_drain_short(project, jobs, redis):
     project.wait_for("began")
     pool.signal(SIGQUIT)
     assert pool.wait_for_log("Draining").stop() == 0
-    assert len(queued(redis)) == 1
+    assert len(queued_payloads(redis)) == 1
 
 
 def test_a_drain_outlasts_the_death_of_its_worker(project, jobs, redis):
@@ -155,7 +157,7 @@ def test_quiet_and_drain_together_finish_what_runs_and_exit(project, jobs, redis
     project.wait_for("quiet")
     project.release()
     assert pool.wait() == 0
-    assert (len(project.events("ended")), len(queued(redis))) == (1, 1)
+    assert (len(project.events("ended")), len(queued_payloads(redis))) == (1, 1)
 
 
 @pytest.mark.parametrize("number", [SIGTERM, SIGINT, SIGQUIT, SIGHUP])
@@ -196,7 +198,7 @@ def test_ttin_works_while_a_job_holds_the_gil(project, jobs):
 
 
 def test_ttin_shows_where_an_import_hangs(project):
-    jobs_with(project, SLOW_IMPORT)
+    write_jobs_with(project, SLOW_IMPORT)
     pool = project.start()
     project.wait_for("importing")
     pool.signal(SIGTTIN)
@@ -226,7 +228,7 @@ def test_hup_rolls_onto_new_code_and_cuts_no_job_short(project, jobs):
     pool = project.start("-p", 2, "-t", 0).wait_for_log("Ready", 2)
     project.wait_for("began")
     old = pool.workers()
-    jobs = jobs_with(project, "@app.job\ndef new():\n    record('new')")
+    jobs = write_jobs_with(project, "@app.job\ndef new():\n    record('new')")
     pool.signal(SIGHUP, group=True)
     project.wait_for("quiet", 2)
     life = [entry.event for entry in project.events() if entry.event in ("startup", "quiet")]
@@ -243,7 +245,7 @@ def test_hup_rolls_onto_new_code_and_cuts_no_job_short(project, jobs):
 def test_old_workers_go_on_if_the_new_code_does_not_boot(project, jobs, hups):
     pool = project.start().wait_for_log("Ready")
     [old] = pool.workers()
-    jobs_with(project, SLOW_IMPORT + "raise RuntimeError('bad deploy')", load=False)
+    write_jobs_with(project, SLOW_IMPORT + "raise RuntimeError('bad deploy')", load=False)
     for count in range(1, hups + 1):
         pool.signal(SIGHUP)
         project.wait_for("importing", count)
@@ -256,7 +258,7 @@ def test_old_workers_go_on_if_the_new_code_does_not_boot(project, jobs, hups):
 
 def test_hup_follows_a_release_symlink(project):
     for release in ("one", "two"):
-        jobs_with(project, f"record('release', {release!r})", load=False)
+        write_jobs_with(project, f"record('release', {release!r})", load=False)
         (project.path / release).mkdir()
         (project.path / "jobs.py").rename(project.path / release / "jobs.py")
     current = project.path / "current"
@@ -285,18 +287,18 @@ def test_hup_brings_a_quiet_pool_back_to_work(project, jobs):
 
 @pytest.mark.parametrize("to", ["supervisor", "group"])
 def test_term_during_the_import_is_obeyed_at_once(project, redis, to):
-    jobs_with(project, SLOW_IMPORT).quick.enqueue()
+    write_jobs_with(project, SLOW_IMPORT).quick.enqueue()
     pool = project.start("-t", 100)
     project.wait_for("importing")
     send(pool, SIGTERM, to)
     assert pool.wait() == 0
-    assert (len(queued(redis)), project.events("startup")) == (1, [])
+    assert (len(queued_payloads(redis)), project.events("startup")) == (1, [])
 
 
 @pytest.mark.parametrize("number", [SIGTSTP, SIGQUIT, SIGTTIN, SIGUSR2, SIGHUP])
 @pytest.mark.parametrize("moment", ["supervisor loads", "app loads"])
 def test_a_signal_during_boot_is_kept(project, redis, number, moment):
-    jobs_with(project, SLOW_IMPORT).quick.enqueue()
+    write_jobs_with(project, SLOW_IMPORT).quick.enqueue()
     pool = project.start()
     wait_until(
         lambda: heeds_signals(pool) if moment == "supervisor loads" else project.events("importing")
@@ -309,7 +311,7 @@ def test_a_signal_during_boot_is_kept(project, redis, number, moment):
     else:
         project.wait_for("quick")
     assert (pool.wait() if number == SIGQUIT else pool.stop()) == 0
-    assert len(queued(redis)) == (number == SIGTSTP)
+    assert len(queued_payloads(redis)) == (number == SIGTSTP)
 
 
 def heeds_signals(pool):
@@ -338,14 +340,14 @@ def test_term_at_random_moments_under_load_loses_and_repeats_nothing(project, jo
         pool.signal(SIGTERM, group=chance.random() < 0.5)
         assert (pool.wait(), pool.output) == (0, "")
         assert leftovers(redis) in ([], ["queue:default"])
-    assert Counter(project.values("quick") + [job["args"][0] for job in queued(redis)]) == Counter(
-        range(sent)
-    )
+    assert Counter(
+        project.values("quick") + [job["args"][0] for job in queued_payloads(redis)]
+    ) == Counter(range(sent))
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_any_run_of_signals_leaves_a_whole_pool_and_each_job_run_once(project, redis, seed):
-    jobs = jobs_with(
+    jobs = write_jobs_with(
         project, "@app.job\ndef brief(number):\n    time.sleep(0.02)\n    quick(number)"
     )
     jobs.brief.enqueue_many((number,) for number in range(1000))
@@ -400,12 +402,12 @@ def litter():
 
 @pytest.mark.parametrize("name", ["asleep", "deaf", "blocking", "litter", "hog"])
 def test_exit_comes_by_the_deadline_whatever_a_job_does(project, redis, name):
-    getattr(jobs_with(project, STUBBORN), name).enqueue()
-    before = queued(redis)
+    getattr(write_jobs_with(project, STUBBORN), name).enqueue()
+    before = queued_payloads(redis)
     pool = project.start("-t", 0.1)
     project.wait_for("began")
     assert pool.stop(timeout=6) == 0
-    assert (queued(redis), leftovers(redis)) == (before, ["queue:default"])
+    assert (queued_payloads(redis), leftovers(redis)) == (before, ["queue:default"])
 
 
 def test_exit_comes_by_the_deadline_with_a_frozen_worker_that_was_sent_many_orders(
@@ -418,7 +420,7 @@ def test_exit_comes_by_the_deadline_with_a_frozen_worker_that_was_sent_many_orde
         pool.signal(SIGUSR2)
         time.sleep(0.0005)
     assert pool.stop(timeout=6) == 0
-    assert len(queued(redis)) == 1
+    assert len(queued_payloads(redis)) == 1
 
 
 @pytest.mark.parametrize("fault", [SIGKILL, SIGSTOP], ids=["down", "paused"])
@@ -465,7 +467,7 @@ def wait_on_child():
 
 
 def test_what_a_job_starts_has_ordinary_signal_handling(project):
-    jobs = jobs_with(project, CHILDREN)
+    jobs = write_jobs_with(project, CHILDREN)
     numbers = [signal.SIGTERM.value, signal.SIGHUP.value, signal.SIGUSR1.value]
     for number in numbers:
         jobs.spawn.enqueue(number), jobs.fork.enqueue(number)
@@ -475,7 +477,9 @@ def test_what_a_job_starts_has_ordinary_signal_handling(project):
 
 
 def test_a_forked_child_that_leaves_its_job_exits_and_does_not_pass_for_the_worker(project, redis):
-    jobs = jobs_with(project, CHILDREN + "app.on('error')(lambda job, error: record('error'))")
+    jobs = write_jobs_with(
+        project, CHILDREN + "app.on('error')(lambda job, error: record('error'))"
+    )
     for how in ("return", "exit", "raise"):
         jobs.fork_and_leave.enqueue(how)
     assert "ValueError: in the child" in project.burst("-c", 1).output
@@ -500,18 +504,18 @@ def test_a_process_pool_that_jobs_share_ends_with_the_worker(project, method):
         record("child", executors[0].submit(os.getpid).result())
         ThreadPoolExecutor().submit(time.sleep, 600)
     """
-    jobs_with(project, source).compute.enqueue(method)
+    write_jobs_with(project, source).compute.enqueue(method)
     pool = project.start()
     child = psutil.Process(project.wait_for("child")[0].value)
     assert pool.stop() == 0
-    wait_until(lambda: has_ended(child))
+    wait_until(lambda: has_exited(child))
 
 
 def test_the_subprocess_of_a_job_that_is_cut_off_ends_with_it(project, redis):
-    jobs_with(project, CHILDREN).wait_on_child.enqueue()
+    write_jobs_with(project, CHILDREN).wait_on_child.enqueue()
     pool = project.start("-t", 0)
     child = psutil.Process(project.wait_for("child")[0].value)
     assert pool.stop() == 0
-    wait_until(lambda: has_ended(child))
-    assert [job.get("retry_count") for job in queued(redis)] == [None]
+    wait_until(lambda: has_exited(child))
+    assert [job.get("retry_count") for job in queued_payloads(redis)] == [None]
     assert leftovers(redis) == ["queue:default"]

@@ -4,8 +4,9 @@ from signal import SIGCONT, SIGSTOP
 
 import pytest
 
-from tests.supervisor.common import backtrace, jobs_with, members
+from tests.supervisor.sample_app import write_jobs_with
 from tests.support import leftovers, wait_until
+from tests.support.payloads import backtrace_text, payloads_in
 
 TIMED = """
 import socket
@@ -92,7 +93,7 @@ app.on("error")(lambda job, error: record("error", type(error).__name__))
 
 @pytest.fixture
 def jobs(project):
-    return jobs_with(project, TIMED)
+    return write_jobs_with(project, TIMED)
 
 
 @pytest.mark.parametrize(
@@ -101,9 +102,9 @@ def jobs(project):
 def test_a_timeout_fails_the_job_and_frees_its_slot_in_the_same_process(project, jobs, redis, name):
     getattr(jobs, name).enqueue(), jobs.quick.enqueue()
     project.burst("-c", 1)
-    [dead] = members(redis, "dead")
+    [dead] = payloads_in(redis, "dead")
     assert dead["error_class"] == "sidework.JobTimeout" and "0.2 s" in dead["error_message"]
-    assert "swallows" in name or f"in {name}" in backtrace(dead)
+    assert "swallows" in name or f"in {name}" in backtrace_text(dead)
     assert (len(project.events("quick")), len(project.events("startup"))) == (1, 1)
 
 
@@ -115,8 +116,8 @@ def test_a_job_that_outlives_its_timeout_costs_its_process_and_leaves_its_stack(
 ):
     getattr(jobs, name).enqueue(), jobs.quick.enqueue()
     project.burst("-c", 1, "-t", 100)
-    [dead] = members(redis, "dead")
-    assert dead["error_class"] == "sidework.JobTimeout" and f"in {name}" in backtrace(dead)
+    [dead] = payloads_in(redis, "dead")
+    assert dead["error_class"] == "sidework.JobTimeout" and f"in {name}" in backtrace_text(dead)
     assert project.values("error") == ["JobTimeout"]
     assert (len(project.events("quick")), leftovers(redis)) == (1, ["dead"])
 
@@ -134,7 +135,7 @@ def test_more_stuck_jobs_than_slots_do_not_stop_the_pool(project, jobs, redis):
     project.start("-c", 2)
     project.wait_for("quick")
     wait_until(lambda: redis.zcard("dead") == 3)
-    assert {job["error_class"] for job in members(redis, "dead")} == {"sidework.JobTimeout"}
+    assert {job["error_class"] for job in payloads_in(redis, "dead")} == {"sidework.JobTimeout"}
 
 
 def test_neighbours_of_a_stuck_job_finish_and_its_retry_waits_for_the_process_to_end(
@@ -158,7 +159,9 @@ def test_a_neighbour_that_needs_longer_than_the_shutdown_timeout_goes_back_at_no
     jobs.held.enqueue(), jobs.reads.enqueue()
     project.start("-t", 0.1)
     assert [entry.attempt for entry in project.wait_for("began", 2)] == [1, 1]
-    assert [job["class"] for job in wait_until(lambda: members(redis, "dead"))] == ["jobs.reads"]
+    assert [job["class"] for job in wait_until(lambda: payloads_in(redis, "dead"))] == [
+        "jobs.reads"
+    ]
 
 
 def test_a_timeout_that_passes_while_the_worker_is_frozen_does_not_cost_the_process(

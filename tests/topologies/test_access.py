@@ -10,8 +10,8 @@ import sidework
 from sidework import Worker
 from tests.support import wait_until
 from tests.support.topologies import ClusterGroup, SentinelGroup
-from tests.topologies.support import recorder
-from tests.worker.helpers import burst
+from tests.support.workers import run_burst
+from tests.topologies.traffic import recording_job
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -21,7 +21,7 @@ def acl_lines(page):
 
 
 def use_everything(app):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
 
     @app.job(unique=True, limit=sidework.Concurrency(1), keep_result=60)
     def featured():
@@ -91,7 +91,7 @@ def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_o
             for attempt in (
                 lambda app: app.push("note", [1]),
                 lambda app: app.admin.stats(),
-                burst,
+                run_burst,
             ):
                 with pytest.raises(sidework.Unavailable) as raised:
                     attempt(app)
@@ -105,6 +105,6 @@ def test_other_mistaken_urls_get_their_cure(shared):
         (f"redis+sentinel://127.0.0.1:{plain.port}/jobs", "List the Sentinels"),
         (sentinel.url, r"redis\+sentinel://"),
     ]:
-        for attempt in (lambda app: app.push("note", [1]), burst):
+        for attempt in (lambda app: app.push("note", [1]), run_burst):
             with pytest.raises(sidework.Unavailable, match=cure):
                 attempt(sidework.App(url))

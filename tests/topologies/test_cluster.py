@@ -12,8 +12,13 @@ from sidework import Worker
 from sidework.storage.client.shards import MAX_SHARDS, MIN_SHARDS, SLOTS, shard, slot_of
 from tests.support import wait_until
 from tests.support.topologies import HOST, ClusterGroup
-from tests.topologies.support import Stream, held, lengths, recorder
-from tests.worker.helpers import Gate, burst
+from tests.support.workers import Gate, run_burst
+from tests.topologies.traffic import (
+    BackgroundProducer,
+    count_claimed_in,
+    queue_lengths,
+    recording_job,
+)
 
 
 @pytest.fixture
@@ -34,22 +39,22 @@ def test_shards_have_slots_of_their_own_and_lie_evenly(count):
 
 
 def test_a_queue_spreads_evenly_one_by_one_and_in_bulk(app, group):
-    note, _ = recorder(app)
+    note, _ = recording_job(app)
     for number in range(120):
         note.enqueue(number)
-    assert list(lengths(group).values()) == [10] * MIN_SHARDS
+    assert list(queue_lengths(group).values()) == [10] * MIN_SHARDS
     note.enqueue_many((number,) for number in range(12_000))
-    assert all(abs(length - 1010) <= 101 for length in lengths(group).values())
+    assert all(abs(length - 1010) <= 101 for length in queue_lengths(group).values())
     assert [primary.shards for primary in app.admin.shards()] == [4, 4, 4]
 
 
 def test_a_long_backlog_on_one_shard_starves_no_other(app):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     with app.batch() as batch:
         batch.add_many(note, [("first shard",)] * 20_000)
     for number in range(MIN_SHARDS):
         note.enqueue(number)
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert sum(value != "first shard" for value in ran[:10_000]) >= MIN_SHARDS - 1
 
 
@@ -67,12 +72,12 @@ def test_a_worker_has_three_connections_a_shard_whatever_its_queues(app, group):
 
 
 def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group, project):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     unique = app.job(lambda number: None, name="unique", unique=True, queue="paused")
     ids = [unique.enqueue(number).id for number in range(MIN_SHARDS)]
     app.admin.pause("paused")
-    with Worker(app), Stream(note) as stream:
-        stream.flows()
+    with Worker(app), BackgroundProducer(note) as stream:
+        stream.wait_for_more()
         grown = project.cli("shards", "24", "--json")
         assert [primary["shards"] for primary in json.loads(grown.stdout)] == [8, 8, 8]
         later = sidework.App(group.url)
@@ -81,8 +86,8 @@ def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group,
         for number in range(1, 25):
             later.push("note", [-number])
         wait_until(lambda: set(ran) >= {*range(-24, 0)})
-        assert len(lengths(group, "paused")) == 24
-    burst(app)
+        assert len(queue_lengths(group, "paused")) == 24
+    run_burst(app)
     assert sorted(ran) == sorted([*range(-24, 0), *stream.accepted]) and not stream.refused
     assert len(group.keys("*stat:processed")) == 24
     assert [unique.enqueue(number).id for number in range(MIN_SHARDS)] == ids
@@ -114,14 +119,14 @@ def test_the_doctor_reports_uneven_shards_and_full_coverage():
 def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
     with ClusterGroup(down_after=30) as group, Gate() as gate:
         app, starts = sidework.App(group.url), []
-        note, ran = recorder(app)
+        note, ran = recording_job(app)
         long = app.job(
             lambda number: starts.append(number) or gate.wait(), name="long", keep_result=60
         )
         with Worker(app, concurrency=20, timeout=0), Worker(app, concurrency=20, timeout=0):
             handles = [long.enqueue(number) for number in range(MIN_SHARDS)]
             with (
-                Stream(recorder(sidework.App(group.url))[0]) as stream,
+                BackgroundProducer(recording_job(sidework.App(group.url))[0]) as stream,
                 app.batch(on_success=note.bind(0)) as batch,
             ):
                 batch.add(note.using(delay=0.5).bind(-1))
@@ -130,7 +135,9 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
                     group.settle()
             gate.set()
             assert all(handle.result(15) for handle in handles)
-            wait_until(lambda: len(ran) >= len(stream.accepted) + 2 and held(group) == 0)
+            wait_until(
+                lambda: len(ran) >= len(stream.accepted) + 2 and count_claimed_in(group) == 0
+            )
         assert sorted(ran) == [-1, 0, *stream.accepted] and not stream.refused
         assert sorted(starts) == list(range(MIN_SHARDS))
         assert "is gone" not in caplog.text
@@ -139,13 +146,13 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
 def test_primaries_fail_over_under_load_and_no_accepted_job_is_lost(caplog):
     with ClusterGroup(replicas=1, down_after=1.5) as group:
         app = sidework.App(group.url)
-        _, ran = recorder(app)
+        _, ran = recording_job(app)
         with Worker(app), Worker(app):
-            with Stream(recorder(sidework.App(group.url))[0]) as stream:
+            with BackgroundProducer(recording_job(sidework.App(group.url))[0]) as stream:
                 for crash in (False, True):
-                    stream.flows()
+                    stream.wait_for_more()
                     group.fail_over(group.primary(shard(0).prefix), crash=crash)
-                    stream.flows()
+                    stream.wait_for_more()
                     group.settle()
             wait_until(
                 lambda: set(ran) >= stream.accepted.keys() and app.admin.stats().enqueued == 0
@@ -158,13 +165,13 @@ def test_primaries_fail_over_under_load_and_no_accepted_job_is_lost(caplog):
 def test_the_others_work_on_while_the_first_node_is_down(fault):
     with ClusterGroup("--appendonly", "yes", down_after=1) as group:
         app, first = sidework.App(group.url, redis_timeout=0.5), group.primary(shard(0).prefix)
-        note, ran = recorder(app, keep_result=60)
+        note, ran = recording_job(app, keep_result=60)
         app.admin.grow(24)
         note.enqueue_many((-number,) for number in range(1, 1001))
         getattr(group, fault)(first)
 
         app = sidework.App(group.url, redis_timeout=0.5)
-        note, ran = recorder(app, keep_result=60)
+        note, ran = recording_job(app, keep_result=60)
         with Worker(app, timeout=0):
             handles = [note.enqueue(number) for number in range(48)]
             wait_until(lambda: set(ran) >= {*range(48)} and len(ran) > 48 + 600)
@@ -187,7 +194,7 @@ def test_enqueue_raises_in_bounded_time_when_every_node_is_down(fault):
         for app in apps:
             started = time.monotonic()
             with pytest.raises(sidework.Unavailable):
-                recorder(app)[0].enqueue_many([(0,)] * 1000)
+                recording_job(app)[0].enqueue_many([(0,)] * 1000)
             assert time.monotonic() - started < 6
 
 
@@ -196,7 +203,7 @@ def test_a_result_is_waited_for_while_its_slot_moves():
         app = sidework.App(group.url)
         job = app.job(lambda: 7, name="job", keep_result=60)
         handles = [job.enqueue() for _ in range(2 * MIN_SHARDS)]
-        burst(app)
+        run_burst(app)
         keys, answers = shard(5), []
         source = group.primary(keys.prefix)
         handle = next(

@@ -9,7 +9,7 @@ from sidework import App, Concurrency, Unavailable, Worker
 from sidework.storage import outbox
 from tests.support import wait_until
 from tests.support.keys import seconds_left
-from tests.worker.helpers import burst
+from tests.support.workers import run_burst
 
 
 def evict_all_that_can_be(redis):
@@ -47,7 +47,7 @@ def test_producers_and_workers_refuse_it_before_any_write(group, app, evicting, 
         lambda: job.enqueue_many([("a",), ("b",)]),
         lambda: asyncio.run(job.aenqueue("async")),
         lambda: deliver(app),
-        lambda: burst(app),
+        lambda: run_burst(app),
     ):
         with pytest.raises(Unavailable, match=f"{policy}.*noeviction.*allow_eviction=true"):
             attempt()
@@ -57,7 +57,7 @@ def test_producers_and_workers_refuse_it_before_any_write(group, app, evicting, 
 
     allowed, ran = App(f"{group.url}?allow_eviction=true"), []
     allowed.job(lambda text: ran.append(text), name="job").enqueue("allowed")
-    burst(allowed)
+    run_burst(allowed)
     assert ran == ["allowed"]
     evicting("volatile-lru")
     assert job.enqueue("cured").id
@@ -116,7 +116,7 @@ def test_lanes_and_markers_are_deleted_when_due_by_producers_and_by_workers(serv
     deliver(app, "new")
     assert redis.exists(*old) == len(old) - 8
     redis.delete("queue:default")
-    burst(app)
+    run_burst(app)
     assert redis.exists(*old) == 0
     assert redis.exists("sidework:delivered:new")
 

@@ -13,14 +13,14 @@ import sidework
 from sidework import Concurrency, Rate, Unique, Worker, current, web
 from sidework.web.request import LISTS
 from tests.support import wait_until
-from tests.topologies.support import held, recorder
-from tests.worker.helpers import Gate, burst
+from tests.support.workers import Gate, run_burst
+from tests.topologies.traffic import count_claimed_in, recording_job
 
 MANY = range(24)  # Twice round a Cluster's shards.
 
 
 def test_every_way_to_enqueue_runs_each_job_once(app, group):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
 
     async def enqueue():
         await asyncio.gather(*map(note.aenqueue, range(100, 200)))
@@ -32,19 +32,19 @@ def test_every_way_to_enqueue_runs_each_job_once(app, group):
     app.push("note", [99])
     asyncio.run(enqueue())
     assert note.enqueue_many((number,) for number in range(300, 3000)) == 2700
-    burst(app)
+    run_burst(app)
     assert sorted(ran) == list(range(3000))
     assert app.admin.stats().processed == 3000
     assert group.keys("*queue:*") == group.keys("*sidework:worker*") == []
 
 
 def test_large_arguments_arrive_whole_and_leave_nothing_behind(app, group):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     texts = [f"{number:03}" * 7000 for number in range(120)]
     note.enqueue(texts[0])
     asyncio.run(note.aenqueue(texts[1]))
     note.enqueue_many(zip(texts[2:]))
-    burst(app)
+    run_burst(app)
     assert (sorted(ran), group.keys("*aside*")) == (texts, [])
 
 
@@ -80,13 +80,13 @@ def test_failures_are_retried_then_dead_and_an_operator_revives_them(app):
 
     for number in MANY:
         flaky.enqueue(number)
-    burst(app)
+    run_burst(app)
     assert sorted(attempts) == sorted([*MANY] * 3)
     dead = app.admin.jobs("dead")
     assert [group.count for group in dead.errors()] == [len(MANY)]
     mended.append(True)
     assert dead.retry().moved == len(MANY)
-    burst(app)
+    run_burst(app)
     stats = app.admin.stats()
     assert (stats.dead, stats.processed, stats.failed) == (0, 4 * len(MANY), 3 * len(MANY))
 
@@ -104,7 +104,7 @@ def test_cursors_and_steps_outlive_a_failure(app, group):
 
     for number in MANY:
         long.enqueue(number)
-    burst(app)
+    run_burst(app)
     assert sorted(charged) == list(MANY)
     assert sorted(seen) == [(number, item) for number in MANY for item in (1, 2, 3)]
     assert group.keys("it-*") == group.keys("*}it-*") == []
@@ -122,14 +122,14 @@ def test_results_reach_any_process_sync_or_async(app, group):
             return await waiting
 
     assert asyncio.run(results()) == [12 // number for number in range(1, 13)]
-    burst(app)
+    run_burst(app)
     with pytest.raises(sidework.JobFailed, match="ZeroDivisionError"):
         handles[0].result(15)
     assert other.handle("f" * 24).status() == "unknown"
 
 
 def test_jobs_are_cancelled_wherever_they_are(app):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     waiting = [note.using(delay=delay).enqueue(0) for delay in (0, 3600) for _ in range(6)]
     assert {handle.cancel() for handle in waiting[::2]} == {"cancelled"}
     assert {app.admin.cancel(handle.id) for handle in waiting[1::2]} == {"cancelled"}
@@ -149,18 +149,18 @@ def test_jobs_are_cancelled_wherever_they_are(app):
 
 
 def test_a_unique_key_is_held_against_every_producer(app, group):
-    note, ran = recorder(app, unique=True)
-    twin, _ = recorder(sidework.App(group.url), unique=True)
+    note, ran = recording_job(app, unique=True)
+    twin, _ = recording_job(sidework.App(group.url), unique=True)
     ids = [note.enqueue(number).id for number in MANY]
     assert [twin.enqueue(number).id for number in MANY] == ids
     assert twin.enqueue_many((number,) for number in MANY) == 0
-    burst(app)
+    run_burst(app)
     assert sorted(ran) == list(MANY)
     assert not any(twin.enqueue(number).duplicate for number in MANY)
 
 
 def test_a_debounced_job_runs_with_the_last_arguments(app):
-    note, ran = recorder(app, unique=Unique(key=lambda value: value % 3, debounce=1))
+    note, ran = recording_job(app, unique=Unique(key=lambda value: value % 3, debounce=1))
     app.enqueue_all(map(note.bind, range(9)))
     with Worker(app):
         wait_until(lambda: len(ran) >= 3)
@@ -191,17 +191,17 @@ def test_a_concurrency_limit_holds_over_all_workers(app, group, by_name):
 
 
 def test_a_rate_limit_holds_for_jobs_pushed_by_name(app, group):
-    _, ran = recorder(app, limit=Rate(5, per=3600))
+    _, ran = recording_job(app, limit=Rate(5, per=3600))
     stranger = sidework.App(group.url)
     for number in MANY:
         stranger.push("note", [number])
-    burst(app)
+    run_burst(app)
     assert len(ran) == 5
     assert app.admin.jobs("waiting").count() == len(MANY) - 5
 
 
 def test_periodic_calls_fire_once_a_tick_among_several_workers(app):
-    plain, ran = recorder(app)
+    plain, ran = recording_job(app)
     unique = app.job(lambda value: ran.append(value), name="unique", unique=True)
     app.periodic(plain.bind("plain"), 1)
     app.periodic(unique.bind("unique"), 1)
@@ -213,7 +213,7 @@ def test_periodic_calls_fire_once_a_tick_among_several_workers(app):
 
 
 def test_a_batch_calls_back_once_after_all_its_members(app):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     parent = app.job(lambda: current().batch.add(note.bind("child")) and None, name="parent")
     with Worker(app):
         with app.batch(on_success=note.bind("done")) as batch:
@@ -230,15 +230,15 @@ def test_a_chain_passes_results_from_stage_to_stage(app):
     times = app.job(lambda factor: current().previous * factor, name="times")
     total = app.job(lambda: totals.append(sum(current().previous)), name="total")
     chain = app.chain(start.bind(), [times.bind(3), times.bind(5)], total.bind()).enqueue()
-    burst(app)
+    run_burst(app)
     assert (totals, chain.status().state) == ([16], "succeeded")
 
 
 def test_an_operator_sees_and_changes_the_whole_of_a_queue(app):
-    note, ran = recorder(app)
+    note, ran = recording_job(app)
     admin, ids = app.admin, [note.enqueue(number).id for number in MANY]
     admin.pause("default")
-    burst(app)
+    run_burst(app)
     assert [(queue.name, queue.size, queue.paused) for queue in admin.queues()] == [
         ("default", len(MANY), True)
     ]
@@ -250,7 +250,7 @@ def test_an_operator_sees_and_changes_the_whole_of_a_queue(app):
     assert admin.jobs("queued", ids=ids[:6]).kill().moved == 6
     assert admin.jobs("queued", ids=ids[6:12]).delete().moved == 6
     admin.resume("default")
-    burst(app)
+    run_burst(app)
     assert sorted(ran) == list(MANY)[12:]
     assert [(each.name, each.processed) for each in admin.metrics()] == [("note", 12)]
     assert admin.history(2)[-1].processed + admin.history(2)[0].processed == 12
@@ -269,10 +269,10 @@ def test_the_dashboard_and_its_metrics_count_every_shard(app):
         assert statuses == ["200 OK"]
         return body
 
-    note, _ = recorder(app)
+    note, _ = recording_job(app)
     for number in MANY:
         note.enqueue(number)
-    burst(app)
+    run_burst(app)
     ids = [note.enqueue(number).id for number in range(12)]
     assert "sidework_processed_total 24.0" in get("/metrics")
     assert 'sidework_queue_size{queue="default"} 12.0' in get("/metrics")
@@ -323,11 +323,11 @@ def test_the_jobs_of_a_killed_process_start_again_and_the_commands_show_it(proje
     pool.signal(signal.SIGQUIT)
     assert pool.wait() == 0
     assert json.loads(project.cli("stats", "--json").stdout)["processed"] == 512
-    assert held(group) == 0
+    assert count_claimed_in(group) == 0
 
 
 def test_the_jobs_of_a_worker_that_vanished_are_recovered_on_every_shard(app, group):
-    _, ran = recorder(app)
+    _, ran = recording_job(app)
     shards = app.admin._store.topology.known_shards
     for number, keys in enumerate(shards):
         redis, raw = (

@@ -10,8 +10,8 @@ from sidework import Worker
 from sidework.devserver.server import HOST
 from tests.support import wait_until
 from tests.support.topologies import Group, SentinelGroup
-from tests.topologies.support import Stream, held, recorder
-from tests.worker.helpers import Gate
+from tests.support.workers import Gate
+from tests.topologies.traffic import BackgroundProducer, count_claimed_in, recording_job
 
 FOLLOWS_WITHIN = 3
 
@@ -20,24 +20,24 @@ FOLLOWS_WITHIN = 3
 def test_all_follow_a_failover_under_load_with_the_first_sentinel_down(crash, caplog):
     with SentinelGroup(down_after=1) as group, Gate() as gate:
         app, starts = sidework.App(group.url), []
-        _, ran = recorder(app)
+        _, ran = recording_job(app)
         long = app.job(lambda: starts.append(True) or gate.wait(), name="long")
         group.stop(group.sentinels[0])
         with Worker(app, timeout=0), Worker(app, timeout=0):
             long.enqueue()
             wait_until(lambda: starts)
-            with Stream(recorder(sidework.App(group.url))[0]) as stream:
-                stream.flows()
+            with BackgroundProducer(recording_job(sidework.App(group.url))[0]) as stream:
+                stream.wait_for_more()
                 old = group.fail_over(crash=crash)
                 promoted = time.monotonic()
-                stream.flows()
+                stream.wait_for_more()
                 (new,) = (node for node in group.nodes if node is not old)
                 wait_until(lambda: group.client(new).pubsub_shardnumsub("sidework:news")[0][1] == 2)
                 assert time.monotonic() - promoted < FOLLOWS_WITHIN
             wait_until(lambda: set(ran) >= stream.accepted.keys())
             assert len(sidework.App(group.url).admin.processes()) == 2
             gate.set()
-            wait_until(lambda: held(group) == 0)
+            wait_until(lambda: count_claimed_in(group) == 0)
         assert len(starts) == 1
         assert "is gone" not in caplog.text
 
@@ -45,7 +45,7 @@ def test_all_follow_a_failover_under_load_with_the_first_sentinel_down(crash, ca
 def test_a_deposed_primary_accepts_no_job_though_it_still_takes_writes():
     with SentinelGroup(down_after=30) as group:
         app, old = sidework.App(group.url), group.primary()
-        note, _ = recorder(app)
+        note, _ = recording_job(app)
         note.enqueue(0)
         app.admin._store.topology._trusted_until = float(
             "inf"
@@ -58,8 +58,8 @@ def test_a_deposed_primary_accepts_no_job_though_it_still_takes_writes():
 
 def test_enqueue_waits_for_a_connected_replica_and_for_no_other():
     with SentinelGroup(down_after=30) as group:
-        note, _ = recorder(sidework.App(group.url, redis_timeout=0.3))
-        careless, _ = recorder(sidework.App(f"{group.url}?wait_for_replicas=false"))
+        note, _ = recording_job(sidework.App(group.url, redis_timeout=0.3))
+        careless, _ = recording_job(sidework.App(f"{group.url}?wait_for_replicas=false"))
         primary, replica = group.nodes
         for number in range(20):
             note.enqueue(number)
@@ -72,7 +72,7 @@ def test_enqueue_waits_for_a_connected_replica_and_for_no_other():
 
         group.stop(replica)
         wait_until(lambda: group.ask(primary, "ROLE")[2] == [])
-        recorder(sidework.App(group.url))[0].enqueue("the Sentinels vouch for the primary")
+        recording_job(sidework.App(group.url))[0].enqueue("the Sentinels vouch for the primary")
         assert group.client(primary).llen("queue:default") == 23
 
         for sentinel in group.sentinels:
@@ -84,7 +84,9 @@ def test_enqueue_waits_for_a_connected_replica_and_for_no_other():
 
 def test_a_plain_url_can_wait_for_replicas_too():
     with Group("--repl-ping-replica-period", "1") as one, Group() as other:
-        note, _ = recorder(sidework.App(f"{one.url}?wait_for_replicas=true", redis_timeout=0.3))
+        note, _ = recording_job(
+            sidework.App(f"{one.url}?wait_for_replicas=true", redis_timeout=0.3)
+        )
         with pytest.raises(sidework.Unavailable, match="a replica is missing"):
             note.enqueue(1)
         other.ask(other.primary(), "REPLICAOF", HOST, one.primary().port)

@@ -8,7 +8,7 @@ import pytest
 from sidework import web
 from tests.support import wait_until
 from tests.web.browser import CHROMIUM
-from tests.web.support import anyone, under_asgi, under_wsgi
+from tests.web.serving import allow_anyone, serve_asgi, serve_wsgi
 
 
 def pytest_collection_modifyitems(config, items):
@@ -41,9 +41,9 @@ def mount(app, stack, connect_to):
 
     def mount(kind="asgi", of=app, **options):
         served = (
-            under_asgi(web.asgi(of, **options))
+            serve_asgi(web.asgi(of, **options))
             if kind == "asgi"
-            else under_wsgi(web.wsgi(of, **options))
+            else serve_wsgi(web.wsgi(of, **options))
         )
         return connect_to(stack.enter_context(served))
 
@@ -52,7 +52,7 @@ def mount(app, stack, connect_to):
 
 @pytest.fixture
 def client(mount):
-    return mount(auth=anyone)
+    return mount(auth=allow_anyone)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from sidework.devserver.server import LocalServer
 from sidework.web.server import Server
 from tests.support import Project, connect, wait_until
 from tests.web.browser import chromium
-from tests.web.support import PATHS
+from tests.web.serving import PAGE_PATHS
 
 HERE = Path(__file__).parent
 LOOKS = {"light": (1280, 800, "light"), "dark": (1280, 800, "dark"), "phone": (390, 800, "light")}
@@ -49,7 +49,7 @@ def trade(shop, seconds):
 def save_every_page(browser, url, folder, job):
     for look, (width, height, scheme) in LOOKS.items():
         page = browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
-        for path in (*PATHS, f"job?id={job}"):
+        for path in (*PAGE_PATHS, f"job?id={job}"):
             page.goto(url + path)
             page.screenshot(path=folder / f"{look}-{path.partition('?')[0] or 'overview'}.png")
         page.close()

@@ -12,9 +12,9 @@ from starlette.responses import Response
 
 from sidework import ArgumentError, web
 from sidework.web import password
-from tests.admin.support import failure, put
 from tests.support.project import SIDEWORK
-from tests.web.support import PATHS, anyone, start_command, text_of, under_asgi
+from tests.support.seeding import failed_payload, store_payloads
+from tests.web.serving import PAGE_PATHS, allow_anyone, serve_asgi, start_web_command, visible_text
 
 both = pytest.mark.parametrize("kind", ["asgi", "wsgi"])
 DELETE = {"action": "delete", "all": "1"}
@@ -23,7 +23,7 @@ DELETE = {"action": "delete", "all": "1"}
 @pytest.fixture
 def dead(redis):
     """One dead job, and a function that says whether it is still there."""
-    put(redis, "dead", [failure(1)])
+    store_payloads(redis, "dead", [failed_payload(1)])
     return lambda: redis.zcard("dead") == 1
 
 
@@ -45,7 +45,7 @@ def test_a_mount_needs_a_stated_choice_of_authentication(app, make, options, sai
 @both
 def test_a_password_guards_every_path(mount, kind, dead):
     client = mount(kind, password="pä:ss")
-    for path in (*PATHS, "metrics", "static/frame.css", "job?id=1", "nothing"):
+    for path in (*PAGE_PATHS, "metrics", "static/frame.css", "job?id=1", "nothing"):
         assert client.get(path).status_code == 401
     for header in ("", "Basic", "Basic !", "Basic Og==", "Bearer pä:ss"):
         assert (
@@ -54,7 +54,9 @@ def test_a_password_guards_every_path(mount, kind, dead):
         )
     assert client.get("", auth=("ann", "pä")).headers["www-authenticate"].startswith("Basic")
     assert dead()
-    assert "Deleted 1 job." in text_of(client.post("dead", data=DELETE, auth=("anyone", "pä:ss")))
+    assert "Deleted 1 job." in visible_text(
+        client.post("dead", data=DELETE, auth=("anyone", "pä:ss"))
+    )
 
 
 @both
@@ -129,9 +131,9 @@ def test_under_wsgi_the_callback_runs_on_the_hosts_thread(app):
 
 
 def test_read_only_shows_no_button_and_refuses_every_change(mount, shop):
-    client = mount(auth=anyone, read_only=True)
+    client = mount(auth=allow_anyone, read_only=True)
     job = shop.app.admin.jobs("dead").page().entries[0]
-    for path in (*PATHS, f"job?id={job.id}"):
+    for path in (*PAGE_PATHS, f"job?id={job.id}"):
         page = client.get(path)
         assert (page.status_code, 'name="action"' in page.text, "Read-only" in page.text) == (
             200,
@@ -144,7 +146,7 @@ def test_read_only_shows_no_button_and_refuses_every_change(mount, shop):
 
 @both
 def test_a_get_and_a_post_from_another_site_change_nothing(mount, kind, dead):
-    client = mount(kind, auth=anyone)
+    client = mount(kind, auth=allow_anyone)
     own = f"http://127.0.0.1:{client.base_url.port}"
     assert client.get("dead", params=DELETE).status_code == 200
     assert client.request("GET", "dead", data=DELETE).status_code == 200
@@ -159,7 +161,9 @@ def test_a_get_and_a_post_from_another_site_change_nothing(mount, kind, dead):
     ):
         assert client.post("dead", data=DELETE, headers=headers).status_code == 403
     assert dead()
-    assert "Deleted 1 job." in text_of(client.post("dead", data=DELETE, headers={"origin": own}))
+    assert "Deleted 1 job." in visible_text(
+        client.post("dead", data=DELETE, headers={"origin": own})
+    )
 
 
 def test_every_form_passes_the_hosts_csrf_guard(shop, stack, connect_to):
@@ -170,19 +174,19 @@ def test_every_form_passes_the_hosts_csrf_guard(shop, stack, connect_to):
             else Response("", 419)
         )
 
-    dashboard = web.asgi(shop.app, auth=anyone, csrf=lambda scope: {"token": "t0k"})
+    dashboard = web.asgi(shop.app, auth=allow_anyone, csrf=lambda scope: {"token": "t0k"})
     client = connect_to(
-        stack.enter_context(under_asgi(dashboard, [Middleware(BaseHTTPMiddleware, dispatch=guard)]))
+        stack.enter_context(serve_asgi(dashboard, [Middleware(BaseHTTPMiddleware, dispatch=guard)]))
     )
     forms = [
         form
-        for path in PATHS
+        for path in PAGE_PATHS
         for form in re.findall(r'(?s)method="post".*?</form>', client.get(path).text)
     ]
     assert len(forms) > 10
     assert all('name="token" value="t0k"' in form for form in forms)
     assert client.post("dead", data=DELETE).status_code == 419
-    assert "Deleted 3 jobs." in text_of(client.post("dead", data=DELETE | {"token": "t0k"}))
+    assert "Deleted 3 jobs." in visible_text(client.post("dead", data=DELETE | {"token": "t0k"}))
 
 
 def test_every_answer_has_a_strict_policy(client):
@@ -194,7 +198,7 @@ def test_every_answer_has_a_strict_policy(client):
 
 
 def test_the_command_serves_loopback_under_its_own_names_and_stops_cleanly(project, connect_to):
-    command, url = start_command(project, "--allow-host", "jobs.internal", "--read-only")
+    command, url = start_web_command(project, "--allow-host", "jobs.internal", "--read-only")
     client = connect_to(url)
     assert url.startswith("http://127.0.0.1:")
     hosts = ("localhost:80", "jobs.internal", "rebound.invalid", "localhost.rebound.invalid")
@@ -221,7 +225,7 @@ def test_the_commands_password_is_asked_for_and_shown_nowhere(project, connect_t
         if given == "flag"
         else ((), {"SIDEWORK_WEB_PASSWORD": "hunter2"})
     )
-    command, url = start_command(project, *flags, env=env)
+    command, url = start_web_command(project, *flags, env=env)
     client = connect_to(url)
     assert [client.get("", auth=("", word)).status_code for word in ("hunter2", "wrong")] == [
         200,
@@ -262,7 +266,7 @@ def test_sidework_dev_serves_the_dashboard(project, connect_to):
         "this machine"
     )
     command.wait_for_log("Ready")
-    assert "Processes 1" in text_of(
+    assert "Processes 1" in visible_text(
         connect_to(re.search(r"http://\S+", command.output)[0]).get("busy")
     )
     assert command.stop() == 0

@@ -8,10 +8,17 @@ from playwright.sync_api import expect
 
 import sidework
 from sidework import web
-from tests.admin.support import KEYS, failure, numbers, payload, put, register
 from tests.support import wait_until
+from tests.support.seeding import (
+    STATE_KEYS,
+    failed_payload,
+    numbered_payload,
+    register_process,
+    store_payloads,
+    stored_numbers,
+)
 from tests.web.browser import chromium
-from tests.web.support import PATHS, anyone, start_command, under_asgi, under_wsgi
+from tests.web.serving import PAGE_PATHS, allow_anyone, serve_asgi, serve_wsgi, start_web_command
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=20_000)
@@ -31,11 +38,11 @@ def browser():
 def url(request, app, project, stack):
     kind = getattr(request, "param", "asgi")
     if kind == "command":
-        return start_command(project)[1]
+        return start_web_command(project)[1]
     return stack.enter_context(
-        under_asgi(web.asgi(app, auth=anyone))
+        serve_asgi(web.asgi(app, auth=allow_anyone))
         if kind == "asgi"
-        else under_wsgi(web.wsgi(app, auth=anyone))
+        else serve_wsgi(web.wsgi(app, auth=allow_anyone))
     )
 
 
@@ -108,7 +115,7 @@ def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
         "limits": r"5 / 5\s+3.*globex\s+2 / 2\s+2.*Unique keys 2",
     }
     page.set_viewport_size({"width": 360, "height": 700})
-    for path in PATHS:
+    for path in PAGE_PATHS:
         page.goto(path or ".")
         expect(page.locator("main")).to_contain_text(re.compile(shown[path], re.S))
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
@@ -128,31 +135,31 @@ def test_every_page_shows_what_real_workers_did_and_fits_a_phone(page, shop):
 
 @at_the_root_and_under("wsgi")
 def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(page, redis):
-    put(
+    store_payloads(
         redis,
         "retry",
-        [failure(n, "Odd" if n % 2 else "Even", f"shard {n % 3}") for n in range(60)],
+        [failed_payload(n, "Odd" if n % 2 else "Even", f"shard {n % 3}") for n in range(60)],
     )
-    put(redis, "scheduled", [payload(100)])
+    store_payloads(redis, "scheduled", [numbered_payload(100)])
     page.goto("retries")
     expect(page.get_by_role("button", name="Delete")).to_be_disabled()
     follow(page, "Next")
     for box in page.locator("tbody [name=id]").all()[1:3]:
         box.check()
     press(page, "Retry now", "Enqueued 2 jobs.")
-    assert numbers(redis, "queued") == [26, 27]
+    assert stored_numbers(redis, "queued") == [26, 27]
 
     search(page, "shard 0")
     page.get_by_label("All that match").check()
     press(page, "Kill", "Killed 19 jobs.")
-    assert numbers(redis, "dead") == [n for n in range(0, 60, 3) if n != 27]
+    assert stored_numbers(redis, "dead") == [n for n in range(0, 60, 3) if n != 27]
 
     page.goto("errors")
     follow(page, "Odd")
     page.get_by_label("Select this page").check()
     press(page, "Delete", "Deleted 20 jobs.")
     assert page.questions[-1] == "Delete 20 jobs, Job(1), Job(5), Job(7) and 17 more, permanently?"
-    assert numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
+    assert stored_numbers(redis, "retry") == [n for n in range(0, 60, 2) if n % 3 and n != 26]
 
     page.goto("scheduled")
     follow(page, "Job")
@@ -162,7 +169,7 @@ def test_jobs_are_moved_by_selection_by_search_by_error_and_from_their_own_page(
         page.keyboard.press("Enter")
     expect(page.locator("#why")).to_have_text("No worker serves its queue default.")
     press(page, "Delete", "Deleted 1 job.")
-    assert numbers(redis, "queued") == [26, 27]
+    assert stored_numbers(redis, "queued") == [26, 27]
 
 
 @at_the_root_and_under("asgi")
@@ -198,7 +205,7 @@ def test_queues_batches_periodic_calls_locks_and_processes_obey_their_buttons(pa
 
 
 def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis):
-    put(redis, "dead", [failure(n) for n in range(30)])
+    store_payloads(redis, "dead", [failed_payload(n) for n in range(30)])
     page.goto("dead")
     page.agrees = False
     page.get_by_label("All 30").check()
@@ -213,7 +220,7 @@ def test_saying_no_changes_nothing_and_nor_does_enter_on_a_checkbox(page, redis)
 
 
 def test_with_no_script_a_change_takes_a_tick(browser, url, redis):
-    put(redis, "dead", [failure(1)])
+    store_payloads(redis, "dead", [failed_payload(1)])
     with browser.new_context(base_url=url, java_script_enabled=False) as context:
         page = context.new_page()
         page.goto("dead")
@@ -226,17 +233,17 @@ def test_with_no_script_a_change_takes_a_tick(browser, url, redis):
 
 def test_a_button_that_a_refresh_has_brought_works(page, redis):
     page.goto("queues")
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     press(page, "Pause", "Paused the queue default.")
 
 
 def test_a_refresh_brings_new_jobs_but_never_drops_a_selection_made_by_keyboard(page, redis):
-    put(redis, "dead", [failure(1), failure(2)])
+    store_payloads(redis, "dead", [failed_payload(1), failed_payload(2)])
     page.goto("dead")
     for key in "jjx":
         page.keyboard.press(key)
     page.locator("h1").click()
-    redis.zadd("dead", {failure(3): time.time()})
+    redis.zadd("dead", {failed_payload(3): time.time()})
     expect(page.locator("#count-dead")).to_have_text("3")
     expect(page.locator("#live")).to_have_text("Held")
     expect(page.locator("tbody :checked")).to_have_value(f"{1:024x}")
@@ -248,10 +255,10 @@ def test_a_refresh_brings_new_jobs_but_never_drops_a_selection_made_by_keyboard(
 
 
 def test_a_long_search_goes_on_by_itself(page, redis):
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(n, message="hay" if n % 20_000 else "needle") for n in range(60_000)],
+        [failed_payload(n, message="hay" if n % 20_000 else "needle") for n in range(60_000)],
     )
     page.goto("dead?q=needle")
     expect(page.locator("footer")).to_have_text("3 found in 60,000 of 60,000 jobs")
@@ -270,14 +277,14 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
         "jid": bait,
         "error_backtrace": [bait],
     }
-    job = failure(1, bait, bait, name=bait, **fields, **{bait: bait})
-    for state in KEYS:
-        put(redis, state, [job, bait])
+    job = failed_payload(1, bait, bait, name=bait, **fields, **{bait: bait})
+    for state in STATE_KEYS:
+        store_payloads(redis, state, [job, bait])
     redis.sadd("queues", bait)
     redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{bait}|f", 1)
     redis.hset(f"it-{bait}", mapping={f"step:{bait}": json.dumps(bait), "c": json.dumps(bait)})
     info = json.dumps({"hostname": bait, "tag": bait, "queues": [bait]})
-    register(
+    register_process(
         redis, bait, work={"t": json.dumps({"payload": job, "queue": bait})}, info=info, busy=1
     )
 
@@ -292,7 +299,7 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
 
     text = quote(bait)
     for path in (
-        *PATHS[1:],
+        *PAGE_PATHS[1:],
         ".",
         f"job?id={text}",
         f"dead?q={text}&queue={text}",
@@ -309,7 +316,7 @@ def test_markup_from_redis_or_the_address_is_shown_as_text(page, redis, app):
 def test_times_are_in_the_readers_zone_and_the_theme_follows_the_system_until_it_is_chosen(
     page, redis
 ):
-    redis.zadd("schedule", {payload(1): 4_102_444_800})  # The year 2100 begins in UTC.
+    redis.zadd("schedule", {numbered_payload(1): 4_102_444_800})  # The year 2100 begins in UTC.
     page.goto(f"job?id={1:024x}")
     expect(page.locator("dd time")).to_contain_text("1 Jan 2100, 09:00:00")
 
@@ -333,7 +340,7 @@ def button_in(page, row, label):
 
 def register_ours(redis, host):
     info = {"hostname": host, "pid": 1, "version": "sidework 1", "queues": ["default"]}
-    register(redis, f"{host}:1:abc", info=json.dumps(info))
+    register_process(redis, f"{host}:1:abc", info=json.dumps(info))
 
 
 def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_counted(
@@ -360,16 +367,16 @@ def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_
 
 
 def test_figures_stay_live_under_the_pointer_and_clear_spares_later_jobs(page, redis):
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     page.goto("queues")
     button_in(page, "default", "Clear").hover()
-    put(redis, "queued", [payload(2)])
+    store_payloads(redis, "queued", [numbered_payload(2)])
     expect(page.locator("tbody .figure").first).to_have_text("2")
     page.locator("#live").click()
-    put(redis, "queued", [payload(3)])
+    store_payloads(redis, "queued", [numbered_payload(3)])
     press(page, "Clear", "Queue default: Deleted 2 jobs.")
     assert page.questions == ["Delete the queue default and its 2 jobs permanently?"]
-    assert numbers(redis, "queued") == [3]
+    assert stored_numbers(redis, "queued") == [3]
 
 
 @pytest.mark.parametrize("gap", [0, 250])
@@ -398,23 +405,27 @@ def test_a_double_press_is_one_action_and_its_notice_moves_nothing(browser, url,
 
 
 def test_the_question_about_all_that_match_has_their_count_and_holds_the_action_to_it(page, redis):
-    put(redis, "dead", [failure(n, message="hay" if n % 2 else "$& needle") for n in range(80)])
+    store_payloads(
+        redis,
+        "dead",
+        [failed_payload(n, message="hay" if n % 2 else "$& needle") for n in range(80)],
+    )
     page.goto("dead?q=" + quote("$& needle"))
     page.get_by_label("All that match").check()
 
     def after_a_death(route):
         if route.request.method == "POST":
-            redis.zadd("dead", {failure(100, message="$& needle"): time.time()})
+            redis.zadd("dead", {failed_payload(100, message="$& needle"): time.time()})
         route.continue_()
 
     page.route("**/dead?*", after_a_death)
     press(page, "Delete", "Dead matching '$& needle': Deleted 40 jobs.")
     assert page.questions == ["Delete all 40 jobs in Dead matching '$& needle' permanently?"]
-    assert numbers(redis, "dead") == [*range(1, 80, 2), 100]
+    assert stored_numbers(redis, "dead") == [*range(1, 80, 2), 100]
 
 
 def test_ticking_a_row_on_a_phone_moves_no_row(page, redis):
-    put(redis, "retry", [failure(n) for n in range(30)])
+    store_payloads(redis, "retry", [failed_payload(n) for n in range(30)])
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto("retries")
     box = page.locator("tbody [name=id]").first

@@ -9,9 +9,17 @@ from prometheus_client.parser import text_string_to_metric_families
 import sidework
 from sidework.web import background, charts
 from sidework.web.jobs import SAMPLE
-from tests.admin.support import GARBAGE, KEYS, failure, numbers, payload, put, register
 from tests.support import wait_until
-from tests.web.support import PATHS, anyone, text_of
+from tests.support.seeding import (
+    INVALID_PAYLOADS,
+    STATE_KEYS,
+    failed_payload,
+    numbered_payload,
+    register_process,
+    store_payloads,
+    stored_numbers,
+)
+from tests.web.serving import PAGE_PATHS, allow_anyone, visible_text
 
 
 def links(response, mark):
@@ -25,7 +33,7 @@ def links(response, mark):
 
 
 def test_empty_pages_say_what_to_do(client):
-    said = {path: text_of(client.get(path).raise_for_status()) for path in PATHS}
+    said = {path: visible_text(client.get(path).raise_for_status()) for path in PAGE_PATHS}
     assert "sidework run MODULE:APP" in said[""]
     assert "sidework run MODULE:APP" in said["busy"]
     assert "using(delay=60)" in said["scheduled"]
@@ -36,19 +44,20 @@ def test_empty_pages_say_what_to_do(client):
 
 @pytest.mark.parametrize("kind", ["asgi", "wsgi"])
 def test_the_prefix_alone_leads_to_the_overview(mount, kind):
-    client = mount(kind, auth=anyone)
-    assert text_of(client.get(str(client.base_url).rstrip("/"))).startswith("Overview")
+    client = mount(kind, auth=allow_anyone)
+    assert visible_text(client.get(str(client.base_url).rstrip("/"))).startswith("Overview")
 
 
 def test_with_redis_away_every_page_says_so_and_shows_no_password(mount):
     client = mount(
-        of=sidework.App("unix://:hunter2@/nonexistent/redis.sock", redis_timeout=0.05), auth=anyone
+        of=sidework.App("unix://:hunter2@/nonexistent/redis.sock", redis_timeout=0.05),
+        auth=allow_anyone,
     )
     for response in (
-        *map(client.get, (*PATHS, "job?id=1")),
+        *map(client.get, (*PAGE_PATHS, "job?id=1")),
         client.post("dead", data={"action": "delete", "all": 1}),
     ):
-        assert (response.status_code, text_of(response)[:20], "hunter2" in response.text) == (
+        assert (response.status_code, visible_text(response)[:20], "hunter2" in response.text) == (
             503,
             "Redis is unavailable",
             False,
@@ -57,7 +66,7 @@ def test_with_redis_away_every_page_says_so_and_shows_no_password(mount):
 
 
 def test_bad_input_gets_a_page_that_names_it_and_changes_nothing(client, redis):
-    put(redis, "dead", [failure(1)])
+    store_payloads(redis, "dead", [failed_payload(1)])
     for response, status, said in (
         (client.get("nothing"), 404, "no such page"),
         (client.get("static/nothing"), 404, "no such page"),
@@ -74,15 +83,15 @@ def test_bad_input_gets_a_page_that_names_it_and_changes_nothing(client, redis):
         (client.post("busy", data={"action": "stop", "identity": "x"}), 400, "no process"),
         (client.post("dead", content=b"x" * (2**20 + 1)), 413, "Large"),
     ):
-        assert (response.status_code, said in text_of(response)) == (status, True), text_of(
-            response
+        assert (response.status_code, said in visible_text(response)) == (status, True), (
+            visible_text(response)
         )
-    assert numbers(redis, "dead") == [1]
+    assert stored_numbers(redis, "dead") == [1]
 
 
 def test_no_query_and_no_entry_breaks_a_page(client, raw_redis):
     odd = [
-        failure(
+        failed_payload(
             1,
             retry_count="x",
             enqueued_at=1e300,
@@ -92,17 +101,17 @@ def test_no_query_and_no_entry_breaks_a_page(client, raw_redis):
         )
     ]
     odd += [
-        payload(2, jid=None, created_at=-1e10, error_backtrace="x"),
-        payload(3, ties=[], meta="x"),
+        numbered_payload(2, jid=None, created_at=-1e10, error_backtrace="x"),
+        numbered_payload(3, ties=[], meta="x"),
     ]
-    for state in KEYS:
-        put(raw_redis, state, [*GARBAGE, *odd])
-    register(
+    for state in STATE_KEYS:
+        store_payloads(raw_redis, state, [*INVALID_PAYLOADS, *odd])
+    register_process(
         raw_redis,
         work={"a": "{", "b": '{"payload": 7, "run_at": 1e99, "progress": [1e308, 0]}'},
         rss="x",
     )
-    for path in (*PATHS, "metrics"):
+    for path in (*PAGE_PATHS, "metrics"):
         for link in links(client.get(path).raise_for_status(), "/job?"):
             assert client.get(link).status_code in (200, 404)
     chance = random.Random(1)
@@ -138,7 +147,7 @@ def test_no_query_and_no_entry_breaks_a_page(client, raw_redis):
     for _ in range(150):
         query = "&".join(f"{name}={chance.choice(values)}" for name in chance.sample(names, 2))
         assert (
-            client.get(target := f"{chance.choice((*PATHS, 'job'))}?{query}").status_code < 500
+            client.get(target := f"{chance.choice((*PAGE_PATHS, 'job'))}?{query}").status_code < 500
         ), target
 
 
@@ -147,10 +156,10 @@ def test_no_query_and_no_entry_breaks_a_page(client, raw_redis):
 )
 @pytest.mark.parametrize(("query", "step"), [("", 1), ("?q=NEEDLE", 2)])
 def test_paging_shows_every_job_once(client, redis, state, path, query, step):
-    put(
+    store_payloads(
         redis,
         state,
-        [failure(n, message="hay" if n % 2 else "needle") for n in range(70)],
+        [failed_payload(n, message="hay" if n % 2 else "needle") for n in range(70)],
         spacing=0,
     )
     seen, pages = [], [path + query]
@@ -163,26 +172,26 @@ def test_paging_shows_every_job_once(client, redis, state, path, query, step):
 
 def test_many_processes_are_paged_with_their_own_jobs(client, redis):
     for n in range(30):
-        register(
+        register_process(
             redis,
             f"ruby:{n:02}:abc",
-            work={"t": f'{{"payload": {payload(n, name=f"Job{n}")}}}'},
+            work={"t": f'{{"payload": {numbered_payload(n, name=f"Job{n}")}}}'},
             busy=1,
         )
     first = client.get("busy")
-    second = text_of(client.get(links(first, 'rel="next"')[0]))
-    assert re.findall(r"Job(\d+)", text_of(first)) + re.findall(r"Job(\d+)", second) == list(
+    second = visible_text(client.get(links(first, 'rel="next"')[0]))
+    assert re.findall(r"Job(\d+)", visible_text(first)) + re.findall(r"Job(\d+)", second) == list(
         map(str, range(30))
     )
 
 
 def test_huge_jobs_give_small_pages(client, redis):
     big = "x" * 2**20
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(n, args=[big]) for n in range(30)]
-        + [failure(99, message=big * 10, args=[big] * 5)],
+        [failed_payload(n, args=[big]) for n in range(30)]
+        + [failed_payload(99, message=big * 10, args=[big] * 5)],
     )
     listing = client.get("dead")
     assert len(links(listing, "/job?")) == 25
@@ -192,40 +201,45 @@ def test_huge_jobs_give_small_pages(client, redis):
 
 
 def test_errors_are_grouped_among_the_newest_until_all_are_asked_for(client, redis):
-    put(redis, "dead", [failure(n, "Old" if n < 10 else "New") for n in range(SAMPLE + 10)])
+    store_payloads(
+        redis, "dead", [failed_payload(n, "Old" if n < 10 else "New") for n in range(SAMPLE + 10)]
+    )
     some = client.get("errors")
-    assert ("Old" in text_of(some), f"newest {SAMPLE:,} of {SAMPLE + 10:,}" in text_of(some)) == (
+    assert (
+        "Old" in visible_text(some),
+        f"newest {SAMPLE:,} of {SAMPLE + 10:,}" in visible_text(some),
+    ) == (
         False,
         True,
     )
-    assert "Old no good Job 10" in text_of(client.get(links(some, "all=1")[0]))
+    assert "Old no good Job 10" in visible_text(client.get(links(some, "all=1")[0]))
 
 
 def test_a_row_that_no_filter_can_name_does_not_lead_to_every_job(client, redis):
-    put(redis, "dead", [failure(n, f"Error{n}") for n in range(1200)])
+    store_payloads(redis, "dead", [failed_payload(n, f"Error{n}") for n in range(1200)])
     errors = client.get("errors")
-    assert "(other errors)" in text_of(errors)
+    assert "(other errors)" in visible_text(errors)
     assert [bool(link.params.get("group")) for link in links(errors, "name error")] == [True] * 99
     redis.sadd("queues", "", "mail")
     queues = client.get("queues")
-    assert "(no name)" in text_of(queues)
+    assert "(no name)" in visible_text(queues)
     assert [link.params.get("queue") for link in links(queues, 'class="name"')] == ["mail"]
 
 
 def test_a_job_whose_parameters_have_no_names_yet_says_why_it_is_masked(mount, app):
-    said = text_of(
-        mount(auth=anyone).get("job", params={"id": app.push("shop.login", ["hunter2"]).id})
+    said = visible_text(
+        mount(auth=allow_anyone).get("job", params={"id": app.push("shop.login", ["hunter2"]).id})
     )
     assert ("hunter2" in said, "masked until a worker" in said) == (False, True)
 
 
 def test_long_work_streams_its_progress_and_then_its_outcome(client, redis, monkeypatch):
     monkeypatch.setattr(background, "STREAM_AFTER", 0)
-    put(redis, "dead", [failure(n) for n in range(3000)])
+    store_payloads(redis, "dead", [failed_payload(n) for n in range(3000)])
     redis.client_pause(500)
     response = client.post("dead", data={"action": "delete", "all": 1})
     assert response.headers["transfer-encoding"] == "chunked"
-    assert text_of(response).endswith("Deleted 3,000 jobs. Go back")
+    assert visible_text(response).endswith("Deleted 3,000 jobs. Go back")
 
 
 def test_the_live_chart_shows_the_rate_between_samples_and_starts_anew_after_a_reset(
@@ -252,9 +266,9 @@ def test_performance_is_shown_for_all_jobs_or_one(client, app):
     sidework.Worker(app, burst=True).run()
     assert re.search(
         "5 processed 1 failed.*divide 4 0.07 25% .* rest 1 0.02 0%",
-        text_of(client.get("performance")),
+        visible_text(client.get("performance")),
     )
-    one = text_of(client.get("performance?name=rest&last=7d"))
+    one = visible_text(client.get("performance?name=rest&last=7d"))
     assert ("Each hour 1 processed 0 failed" in one, "divide" in one) == (True, False)
 
 

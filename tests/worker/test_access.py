@@ -11,7 +11,8 @@ import sidework
 from sidework import Worker
 from sidework.devserver.server import free_port
 from tests.support import connect, wait_until
-from tests.worker.helpers import burst, foreign, wait_idle
+from tests.support.payloads import raw_payload
+from tests.support.workers import run_burst, wait_idle
 
 PAGE = Path(__file__).parents[2] / "docs" / "redis.md"
 ACL = re.search(r"(?m)^ACL SETUSER .*", PAGE.read_text())[0].split()
@@ -38,7 +39,7 @@ def test_the_documented_user_can_do_everything(url, redis, caplog):
     redis.zadd("sidework:workers", {"gone:1:0123456789ab": 1})
     redis.hset(
         "sidework:worker:gone:1:0123456789ab",
-        mapping={"queues": '["default"]', 1: foreign("job", "recovered")},
+        mapping={"queues": '["default"]', 1: raw_payload("job", "recovered")},
     )
     with Worker(app, queues=["default", *"abcdefghij"]):
         job.enqueue("fails")
@@ -58,7 +59,7 @@ def test_the_documented_user_can_claim_large_jobs_without_reading_them_in_lua(ur
     app, lengths = sidework.App(url), []
     job = app.job(lambda text: lengths.append(len(text)), name="job")
     job.enqueue_many([("x" * 100_000,)] * 30)
-    burst(app)
+    run_burst(app)
     assert lengths == [100_000] * 30
     assert {"cmdstat_sort", "cmdstat_memory|usage"} <= redis.info("commandstats").keys()
     assert redis.acl_log() == []
@@ -77,7 +78,7 @@ def test_a_user_without_channels_is_warned_and_works(url, redis, caplog):
 def test_a_user_that_lacks_a_key_is_told_at_the_start(url, redis):
     redis.execute_command(*(word for word in ACL if not word.startswith("~*")))
     with pytest.raises(sidework.Unavailable, match="ACL line"):
-        burst(sidework.App(url))
+        run_burst(sidework.App(url))
 
 
 def test_a_worker_waits_and_takes_large_jobs_over_tls(start_server, tmp_path):

@@ -13,7 +13,8 @@ from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import orm
 
 import sidework
-from tests.worker.helpers import burst, define, entries
+from tests.support.payloads import payloads_in
+from tests.support.workers import define_job, run_burst
 
 
 @pytest.fixture(params=["sync", "async", "wrapped"])
@@ -22,7 +23,7 @@ def make_job(request, app):
 
     def make(body, **options):
         if request.param != "wrapped":
-            return define(app, request.param, body, retry=0, **options)
+            return define_job(app, request.param, body, retry=0, **options)
 
         async def inner(*args):
             return body(*args)
@@ -43,7 +44,7 @@ def test_a_job_sees_neither_the_import_nor_the_job_before(app, make_job):
     def import_and_run():
         decimal.getcontext().prec = 3
         Flask("site").app_context().push()
-        burst(app, concurrency=1)
+        run_burst(app, concurrency=1)
 
     make_job(body).enqueue_many([(1,), (2,)])
     contextvars.Context().run(import_and_run)
@@ -62,7 +63,7 @@ def test_calls_on_the_default_executor_share_no_context(app):
         await asyncio.get_running_loop().run_in_executor(None, call, index)
 
     job.enqueue_many([(1,), (2,), (3,)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert seen == [None] * 3
 
 
@@ -89,7 +90,7 @@ def test_flask_sqlalchemy_does_not_commit_a_failed_jobs_row(app, make_job, tmp_p
     with site.app_context():
         db.create_all()
         sa.event.listen(db.engine, "connect", lambda *_: connects.append(1))
-        burst(app, concurrency=1)
+        run_burst(app, concurrency=1)
         assert db.session.scalars(rows.select()).all() == ["commits"]
         db.session.remove()
         db.engine.dispose()
@@ -116,7 +117,7 @@ def test_a_scoped_session_does_not_commit_a_failed_jobs_row(app, make_job, tmp_p
         session.commit()
 
     make_job(body).enqueue_many([("fails",), ("commits",)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert engine.pool.checkedin() == 1
     with engine.connect() as connection:
         assert connection.scalars(rows.select()).all() == ["commits"]
@@ -159,7 +160,7 @@ def test_a_thread_local_session_is_closed_after_each_job(app, make_job, rows, ca
     app.on("error")(lambda job, error: rows.write("hook"))
     app.on("dead")(lambda job, error: rows.write("fails in a hook"))
     make_job(rows.write).enqueue_many([("fails",), ("first",), ("forgets",), ("second",)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert rows.committed() == ["hook", "first", "second"]
     assert rows.engine.pool.checkedout() == 0
     assert caplog.text.count("did not commit its SQLAlchemy session") == 1
@@ -176,7 +177,7 @@ def test_a_thread_local_session_on_the_default_executor_is_closed(app, rows, how
             await asyncio.get_running_loop().run_in_executor(None, rows.write, name)
 
     job.enqueue_many([("fails",), ("commits",)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert rows.committed() == ["commits"]
 
 
@@ -190,7 +191,7 @@ def test_async_jobs_side_by_side_share_no_thread_local_session(app, rows):
         sessions.append((before, rows.session()))
 
     job.enqueue_many([(), ()])
-    burst(app, concurrency=2)
+    run_burst(app, concurrency=2)
     (first, first_again), (second, second_again) = sessions
     assert first is first_again and second is second_again and first is not second
 
@@ -216,7 +217,7 @@ def test_a_task_that_outlives_its_job_keeps_its_session(app, rows):
 
     start.enqueue()
     finish.enqueue()
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert (rows.committed(), rows.engine.pool.checkedout()) == (["late"], 0)
 
 
@@ -243,7 +244,7 @@ def test_each_hook_sees_the_variables_that_the_job_had_when_it_raised(app, make_
     for event in ("error", "error", "dead"):
         app.on(event)(functools.partial(hook if hook_colour == "sync" else ahook))
     make_job(body).enqueue_many([("a",), ("b",)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert seen == [{"job": "a", "a": 1}] * 3 + [{"job": "b", "b": 1}] * 3
 
 
@@ -302,8 +303,8 @@ def test_a_generator_behind_a_decorator_is_no_success(
 ):
     app.on("error")(lambda job, error: hidden())
     make_job(lambda: hidden(), timeout=timeout).enqueue()
-    burst(app)
-    assert "returned a generator" in entries(redis, "dead")[0]["error_message"]
+    run_burst(app)
+    assert "returned a generator" in payloads_in(redis, "dead")[0]["error_message"]
     assert "is a generator, so calling it does no work" in caplog.text
 
 
@@ -313,6 +314,6 @@ def test_a_coroutine_that_an_async_decorator_forgot_to_await_is_run(app):
     async def body():
         seen.append("ran")
 
-    define(app, "async", lambda: body()).enqueue()
-    burst(app)
+    define_job(app, "async", lambda: body()).enqueue()
+    run_burst(app)
     assert seen == ["ran"]

@@ -10,7 +10,8 @@ import pytest
 import sidework
 from sidework import Worker
 from tests.support import wait_until
-from tests.worker.helpers import burst, define, foreign, held
+from tests.support.payloads import raw_payload
+from tests.support.workers import count_claimed, define_job, run_burst
 
 
 def test_leaving_the_block_lets_running_jobs_finish_and_starts_no_more(app, redis):
@@ -26,7 +27,7 @@ def test_leaving_the_block_lets_running_jobs_finish_and_starts_no_more(app, redi
     with Worker(app, concurrency=1):
         wait_until(lambda: events)
     assert events == ["started", "ended"]
-    assert (redis.llen("queue:default"), held(redis)) == (2, 0)
+    assert (redis.llen("queue:default"), count_claimed(redis)) == (2, 0)
 
 
 def test_jobs_that_outlast_the_timeout_go_back_unchanged(app, redis):
@@ -73,7 +74,7 @@ def test_async_with_runs_async_jobs_on_the_callers_loop(app):
 
 def test_arun_ends_with_a_burst_or_when_cancelled(app, redis, colour):
     ran = []
-    define(app, colour, lambda: ran.append(True)).enqueue()
+    define_job(app, colour, lambda: ran.append(True)).enqueue()
 
     async def main():
         await Worker(app, burst=True).arun()
@@ -98,7 +99,7 @@ def test_run_obeys_term_and_restores_the_handler(app, redis):
 
 def test_a_job_can_stop_its_own_worker(app, redis, colour):
     worker = Worker(app, timeout=5)
-    define(app, colour, lambda: worker.stop()).enqueue()
+    define_job(app, colour, lambda: worker.stop()).enqueue()
     worker.run()
     assert redis.get("stat:processed") == "1"
 
@@ -112,7 +113,7 @@ def test_a_burst_runs_the_jobs_that_jobs_enqueue_and_waits_for_no_later_ones(app
         countdown.using(delay=0 if number else 60).enqueue(number - 1)
 
     countdown.enqueue(2000)
-    burst(app)
+    run_burst(app)
     assert ran == list(range(2000, -1, -1)) and redis.zcard("schedule") == 1
 
 
@@ -126,17 +127,17 @@ def test_idle_exit_counts_from_the_end_of_the_last_job(app):
 def test_a_burst_runs_the_jobs_that_are_suspected_of_crashes(app, redis):
     ran = []
     app.job(lambda: ran.append(True), name="job")
-    redis.lpush("sidework:suspects:default", foreign("job", crashes=3))
-    burst(app)
+    redis.lpush("sidework:suspects:default", raw_payload("job", crashes=3))
+    run_burst(app)
     assert ran == [True] and not redis.exists("processes")
 
 
 def test_a_worker_leaves_no_thread_or_descriptor_behind(app):
-    jobs = [define(app, colour, lambda: None, name=colour) for colour in ("sync", "async")]
+    jobs = [define_job(app, colour, lambda: None, name=colour) for colour in ("sync", "async")]
 
     def cycle():
         app.enqueue_all(job.bind() for job in jobs * 20)
-        burst(app)
+        run_burst(app)
 
     cycle()
     threads, descriptors = set(threading.enumerate()), psutil.Process().num_fds()

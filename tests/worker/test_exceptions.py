@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import sidework
-from tests.worker.helpers import backtrace, burst, define, entries
+from tests.support.payloads import backtrace_lines, payloads_in
+from tests.support.workers import define_job, run_burst
 
 
 class Unprintable(Exception):
@@ -64,9 +65,9 @@ def test_anything_raised_is_an_ordinary_failure(app, redis, colour, wrapped):
 
     if wrapped:
         app.around_run(middleware)
-    define(app, colour, body).enqueue_many((index,) for index in range(len(errors)))
-    burst(app, concurrency=1)
-    stored = sorted(entries(redis, "retry"), key=lambda entry: entry["args"])
+    define_job(app, colour, body).enqueue_many((index,) for index in range(len(errors)))
+    run_burst(app, concurrency=1)
+    stored = sorted(payloads_in(redis, "retry"), key=lambda entry: entry["args"])
     expected = [type(error).__name__ for error in errors]
     if colour == "async":
         expected[-1] = "RuntimeError"  # Python's own doing
@@ -96,10 +97,10 @@ def test_the_stored_text_is_safe_and_short(app, redis, caplog, monkeypatch, erro
             raise error
 
     job.enqueue()
-    burst(app)
-    (entry,) = entries(redis, "retry")
+    run_burst(app)
+    (entry,) = payloads_in(redis, "retry")
     assert entry["error_message"] == text
-    assert sum(map(len, backtrace(entry))) < 2000
+    assert sum(map(len, backtrace_lines(entry))) < 2000
     assert max(map(len, caplog.messages)) < 2000
 
 
@@ -109,9 +110,9 @@ def test_endless_recursion_keeps_its_innermost_frames(app, redis):
         job._definition.fn()
 
     job.enqueue()
-    burst(app)
-    (entry,) = entries(redis, "retry")
-    assert (entry["error_class"], len(backtrace(entry))) == ("RecursionError", 100)
+    run_burst(app)
+    (entry,) = payloads_in(redis, "retry")
+    assert (entry["error_class"], len(backtrace_lines(entry))) == ("RecursionError", 100)
 
 
 def test_equal_code_in_two_files_is_traced_to_its_own_file(app, redis):
@@ -119,8 +120,8 @@ def test_equal_code_in_two_files_is_traced_to_its_own_file(app, redis):
         scope = {"__name__": name}
         exec(compile("def job(): raise ValueError", f"{name}.py", "exec"), scope)
         app.job(scope["job"], name=name).enqueue()
-    burst(app)
-    traces = {entry["class"]: backtrace(entry) for entry in entries(redis, "retry")}
+    run_burst(app)
+    traces = {entry["class"]: backtrace_lines(entry) for entry in payloads_in(redis, "retry")}
     assert traces == {"first": ["first.py:1:in job"], "second": ["second.py:1:in job"]}
 
 
@@ -142,7 +143,7 @@ def test_an_async_job_cannot_end_the_loop(app):
 
     vandal.enqueue()
     after.enqueue()
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert ran == [True]
 
 
@@ -159,5 +160,5 @@ def test_a_job_that_cancels_every_task_costs_no_slot(app, redis):
         ran.append(number)
 
     app.enqueue_all([vandal.bind(), *(bystander.bind(number) for number in range(20))])
-    burst(app, concurrency=3)
+    run_burst(app, concurrency=3)
     assert sorted(ran) == list(range(20))

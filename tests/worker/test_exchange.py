@@ -14,7 +14,8 @@ import pytest
 import sidework
 from sidework import Worker
 from tests.support import wait_until
-from tests.worker.helpers import Gate, burst, define, foreign, held, wait_idle
+from tests.support.payloads import raw_payload
+from tests.support.workers import Gate, count_claimed, define_job, run_burst, wait_idle
 
 
 def test_a_busy_worker_leaves_jobs_to_an_idle_one(app, redis):
@@ -27,9 +28,14 @@ def test_a_busy_worker_leaves_jobs_to_an_idle_one(app, redis):
         job.enqueue("short")
         job.using(queue="other").enqueue("wakes a wait that began earlier")
         wait_until(
-            lambda: redis.llen("queue:default") == redis.llen("queue:other") == held(redis) == 1
+            lambda: (
+                redis.llen("queue:default")
+                == redis.llen("queue:other")
+                == count_claimed(redis)
+                == 1
+            )
         )
-        burst(app, queues=["default", "other"])
+        run_burst(app, queues=["default", "other"])
         assert len(ran) == 3
 
 
@@ -46,7 +52,7 @@ def test_a_blocked_event_loop_leaves_jobs_to_an_idle_worker(app, redis):
         job.enqueue("blocks")
         wait_until(lambda: ran)
         job.enqueue_many([("behind",)] * 3)
-        wait_until(lambda: held(redis) == 4)
+        wait_until(lambda: count_claimed(redis) == 4)
         with Worker(app):
             wait_until(lambda: len(ran) == 4)
     assert (ran, redis.get("stat:processed"), redis.llen("queue:default")) == (
@@ -81,7 +87,7 @@ def test_a_batch_behind_a_slow_job_goes_back_to_the_front_in_order(app, redis):
     with Worker(app, concurrency=1), gate:
         wait_until(lambda: len(ran) == 5001)
         wait_until(lambda: redis.lrange("queue:default", 0, -1) == raws, timeout=1)
-        assert held(redis) == 1
+        assert count_claimed(redis) == 1
         gate.set()
         wait_until(lambda: len(ran) >= 8000)
     assert ran == list(range(8000))
@@ -99,15 +105,15 @@ def test_an_urgent_job_overtakes_a_prefetched_batch(app):
             time.sleep(0.02)
 
     job.enqueue_many((index,) for index in range(8000))
-    burst(app, queues=["high", "default"], concurrency=1)
+    run_burst(app, queues=["high", "default"], concurrency=1)
     assert (ran.index(-1) - 5000) * 0.02 <= 0.2
 
 
 def test_quick_jobs_travel_in_batches(proxy, redis, colour):
     app = sidework.App(proxy.url)
-    define(app, colour, lambda: None).enqueue_many([()] * 10_000)
+    define_job(app, colour, lambda: None).enqueue_many([()] * 10_000)
     proxy.round_trips, proxy.delay = 0, 0.001
-    burst(app)
+    run_burst(app)
     assert redis.get("stat:processed") == "10000"
     assert proxy.round_trips < 1000
 
@@ -146,7 +152,7 @@ def test_a_plain_lpush_wakes_an_idle_worker_on_each_of_its_queues(app, redis):
     with Worker(app, queues=queues):
         for count, queue in enumerate(queues * 2, 1):
             wait_idle(redis, len(queues))
-            redis.lpush(f"queue:{queue}", foreign("job", time.time()))
+            redis.lpush(f"queue:{queue}", raw_payload("job", time.time()))
             wait_until(lambda count=count: len(delays) == count)
     assert statistics.median(delays) < 0.1
 
@@ -171,7 +177,7 @@ def test_200_queues_work_on_a_few_connections(app, redis):
             job.using(queue=queue).enqueue(time.time())
             wait_until(lambda count=count: len(delays) == count)
         assert statistics.median(delays) < 0.2
-        redis.lpush("queue:q199", foreign("job", time.time()))
+        redis.lpush("queue:q199", raw_payload("job", time.time()))
         wait_until(lambda: len(delays) == count + 1)
         assert (
             redis.info("clients")["connected_clients"] <= 10 + 2

@@ -11,7 +11,8 @@ from sidework.storage.session import WorkerSession
 from sidework.worker.metrics import Metrics
 from tests.moves.hand import Hand
 from tests.support import leftovers, wait_until
-from tests.worker.helpers import Gate, entries, foreign, held
+from tests.support.payloads import payloads_in, raw_payload
+from tests.support.workers import Gate, count_claimed
 
 
 def test_a_worker_with_no_descriptor_to_spare_keeps_its_connection(app, redis, monkeypatch):
@@ -70,7 +71,7 @@ def test_an_error_of_the_workers_own_repeats_no_job(app, redis, monkeypatch, err
 
 
 def test_a_job_that_no_worker_lives_to_read_ends_in_dead(app, redis):
-    redis.lpush("queue:default", foreign("job", 1))
+    redis.lpush("queue:default", raw_payload("job", 1))
     store, deaths = app.producer.store, 0
     while not redis.exists("dead"):
         hand = Hand(app, f"worker-{deaths}", alone=bool(redis.exists("sidework:suspects:default")))
@@ -78,7 +79,7 @@ def test_a_job_that_no_worker_lives_to_read_ends_in_dead(app, redis):
         hand.close()
         store.run(release(store.keys, hand.name, {}, blame_rest=True))
         deaths += 1
-    (job,) = entries(redis, "dead")
+    (job,) = payloads_in(redis, "dead")
     assert (job["args"], job["error_class"], "verdict" in job) == (
         [1],
         "sidework.WorkerLost",
@@ -105,11 +106,14 @@ def test_jobs_that_do_not_fit_in_memory_run_or_end_in_dead(project, redis, spare
     count = 10 if spare > 100 else 1
     redis.lpush(
         "queue:default",
-        *(foreign("job", n, "x" * 15_000_000, jid=f"{n:024}") for n in range(count)),
+        *(raw_payload("job", n, "x" * 15_000_000, jid=f"{n:024}") for n in range(count)),
     )
     command = project.start()
     wait_until(
-        lambda: int(redis.zcard("dead")) + len(project.values("ran")) >= count and not held(redis),
+        lambda: (
+            int(redis.zcard("dead")) + len(project.values("ran")) >= count
+            and not count_claimed(redis)
+        ),
         timeout=40,
     )
     assert command.stop() == 0

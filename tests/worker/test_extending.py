@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import sidework
-from tests.worker.helpers import burst, define, entries
+from tests.support.payloads import payloads_in
+from tests.support.workers import define_job, run_burst
 
 
 def fail():
@@ -22,8 +23,8 @@ def test_middleware_nests_in_order_and_sees_the_result(app, colour):
             events.append((name, job.args))
             events.append((name, (yield)))
 
-    define(app, colour, lambda number: number * 2).enqueue(21)
-    burst(app)
+    define_job(app, colour, lambda number: number * 2).enqueue(21)
+    run_burst(app)
     assert events == [("outer", (21,)), ("inner", (21,)), ("inner", 42), ("outer", 42)]
 
 
@@ -40,8 +41,8 @@ def test_returning_before_the_yield_skips_the_job(app, redis, colour):
         return
         yield
 
-    define(app, colour, lambda: events.append("ran")).enqueue()
-    burst(app)
+    define_job(app, colour, lambda: events.append("ran")).enqueue()
+    run_burst(app)
     assert events == ["outer ended"]
     assert not redis.exists("queue:default", "retry", "dead")
 
@@ -57,10 +58,12 @@ def test_middleware_can_swallow_replace_or_raise_an_error(app, redis, colour):
             if job.args == ("replace",):
                 raise sidework.GiveUp("replaced") from None
 
-    define(app, colour, lambda word: fail()).enqueue_many([("snooze",), ("replace",), ("swallow",)])
-    burst(app)
-    assert [entry["args"] for entry in entries(redis, "schedule")] == [["snooze"]]
-    assert [entry["error_message"] for entry in entries(redis, "dead")] == ["replaced"]
+    define_job(app, colour, lambda word: fail()).enqueue_many(
+        [("snooze",), ("replace",), ("swallow",)]
+    )
+    run_burst(app)
+    assert [entry["args"] for entry in payloads_in(redis, "schedule")] == [["snooze"]]
+    assert [entry["error_message"] for entry in payloads_in(redis, "dead")] == ["replaced"]
     assert not redis.exists("retry")
 
 
@@ -77,7 +80,7 @@ def test_yielding_twice_fails_the_job_and_unwinds(app, redis):
 
     app.on("error")(lambda context, error: events.append(str(error)))
     app.job(lambda: None, name="job").enqueue()
-    burst(app)
+    run_burst(app)
     assert events == ["unwound", "The middleware twice yielded twice. It must yield once."]
 
 
@@ -117,8 +120,8 @@ def test_meta_travels_from_the_enqueue_and_across_retries(app, colour):
         meta["tried"] = True
         fail()
 
-    define(app, colour, body, retry=1, backoff=lambda *_: 0).enqueue()
-    burst(app)
+    define_job(app, colour, body, retry=1, backoff=lambda *_: 0).enqueue()
+    run_burst(app)
     assert seen == [{"tenant": "acme"}, {"tenant": "acme", "tried": True}]
 
 
@@ -131,9 +134,9 @@ def test_current_describes_the_job_and_only_inside_it(app, colour):
             (job.id, job.name, job.queue, job.args, job.kwargs, job.attempt, job.meta, job.stopping)
         )
 
-    job = define(app, colour, body, queue="mail")
+    job = define_job(app, colour, body, queue="mail")
     handle = job.enqueue(1, to="me")
-    burst(app)
+    run_burst(app)
     assert seen == [(handle.id, "job", "mail", (1,), {"to": "me"}, 1, {}, False)]
     with pytest.raises(sidework.Error, match="No job is running"):
         body()
@@ -157,7 +160,7 @@ def test_concurrent_async_jobs_and_their_helpers_each_see_their_own_job(app):
         )
 
     job.enqueue_many((index,) for index in range(30))
-    burst(app)
+    run_burst(app)
     assert sorted(seen) == [(index,) * 3 for index in range(30)]
 
 
@@ -178,8 +181,8 @@ def test_context_variables_reach_the_job_from_middleware_and_never_the_next_job(
         seen.append((tenant.get(), leak.get()))
         leak.set(index)
 
-    define(app, colour, body).enqueue_many((index,) for index in range(200))
-    burst(app, concurrency=1)
+    define_job(app, colour, body).enqueue_many((index,) for index in range(200))
+    run_burst(app, concurrency=1)
     assert seen == [(index, None) for index in range(200)]
 
 
@@ -191,7 +194,7 @@ def test_an_async_def_under_a_sync_decorator_is_awaited(app):
         seen.append(sidework.current().name)
 
     app.job(functools.wraps(body)(lambda: body()), name="job").enqueue()
-    burst(app)
+    run_burst(app)
     assert seen == ["job"]
 
 
@@ -211,10 +214,10 @@ def test_hooks_run_once_each_in_order(app, colour, hook_colour):
 
     for event in ("startup", "quiet", "shutdown", "error", "dead"):
         app.on(event)(hook(event))
-    job = define(app, colour, fail, retry=1, backoff=lambda *_: 0)
+    job = define_job(app, colour, fail, retry=1, backoff=lambda *_: 0)
     job.on_dead(hook("on_dead"))
     job.enqueue()
-    burst(app)
+    run_burst(app)
     failures = [
         ("error", 1, "no luck"),
         ("error", 2, "no luck"),
@@ -233,10 +236,10 @@ def test_a_hook_that_raises_is_logged_and_changes_nothing(app, redis, caplog, co
         raise SystemExit
 
     app.on(event)(lambda *args: called.append(event))
-    define(app, colour, fail, retry=0).enqueue()
-    burst(app)
+    define_job(app, colour, fail, retry=0).enqueue()
+    run_burst(app)
     assert called == [event] and "broken failed" in caplog.text
-    assert entries(redis, "dead")[0]["error_message"] == "no luck"
+    assert payloads_in(redis, "dead")[0]["error_message"] == "no luck"
 
 
 def test_async_hooks_share_the_loop_of_async_jobs(app):
@@ -248,5 +251,5 @@ def test_async_hooks_share_the_loop_of_async_jobs(app):
     app.on("startup")(note)
     app.on("shutdown")(note)
     app.job(note).enqueue()
-    burst(app)
+    run_burst(app)
     assert places == [places[0]] * 3

@@ -5,7 +5,8 @@ import logging
 import pytest
 
 import sidework
-from tests.worker.helpers import burst, define, entries
+from tests.support.payloads import payloads_in
+from tests.support.workers import define_job, run_burst
 
 JOBS = """
 import logging
@@ -88,13 +89,13 @@ def test_only_the_log_gets_a_masked_copy(app, redis, caplog, colour):
         raise LookupError(f"no {token}" if token else "nothing")
 
     app.on("error")(lambda job, error: errors.append(error))
-    job = define(app, colour, body, retry=0)
+    job = define_job(app, colour, body, retry=0)
     job.enqueue(token="abcdef123")
     job.enqueue(token="")
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     masked, plain = (each.exc_info[1] for each in caplog.records if each.levelno == logging.ERROR)
     assert repr(masked) == "LookupError('no ***')" and plain is errors[1]
-    assert str(errors[0]) == entries(redis, "dead")[0]["error_message"] == "no abcdef123"
+    assert str(errors[0]) == payloads_in(redis, "dead")[0]["error_message"] == "no abcdef123"
 
 
 def test_errors_are_masked_in_any_form_of_record(app, redis, caplog):
@@ -108,6 +109,6 @@ def test_errors_are_masked_in_any_form_of_record(app, redis, caplog):
         raise ValueError("x" * 20_000 + token)
 
     charge.enqueue("abcdef123")
-    burst(app)
+    run_burst(app)
     assert "abcdef123" not in caplog.text and "pay: ***" in caplog.text
     assert [each.exc_info[1] for each in caplog.records if each.msg == "no secret"] == [group]

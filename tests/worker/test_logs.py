@@ -5,7 +5,7 @@ import re
 import pytest
 
 import sidework
-from tests.worker.helpers import burst
+from tests.support.workers import run_burst
 
 JOBS = """
 import logging
@@ -120,7 +120,7 @@ def test_every_outcome_has_its_line_and_none_has_arguments(app, redis, caplog):
     app.push("job", ["hunter2", "hunter2"])
     app.push("other", ["hunter2"])
     redis.lpush("queue:default", '{"class":"job","args":["hunter2"],"expires_at":1.0}', "hunter2")
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     lines = [
         (record.outcome, record.levelname)
         for record in caplog.records
@@ -139,7 +139,7 @@ def test_text_from_redis_cannot_forge_a_line(app, redis, caplog, name):
     redis.lpush(
         "queue:default", json.dumps({"class": name, "args": [], "jid": "1\nERROR forged %s"})
     )
-    burst(app)
+    run_burst(app)
     (line,) = (record.getMessage() for record in caplog.records if record.name == "sidework.job")
     assert "forged %s" in line and "\n" not in line
 
@@ -148,7 +148,7 @@ def test_a_handler_that_raises_changes_no_jobs_fate(app, redis, caplog, monkeypa
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(logging.getLogger("sidework.job"), "filters", [lambda record: 1 / 0])
     app.job(lambda divisor: 1 / divisor, name="job").enqueue_many([(0,), (1,)])
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert (redis.zcard("retry"), redis.get("stat:processed")) == (1, "2")
 
 

@@ -10,7 +10,8 @@ from sidework import JobFailed
 from sidework.storage.recovery import release
 from sidework.storage.scripts import Script
 from tests.moves.hand import Hand
-from tests.worker.helpers import burst, foreign, held
+from tests.support.payloads import raw_payload
+from tests.support.workers import count_claimed, run_burst
 
 SCRIPT = (
     Script("lib/payload").text
@@ -115,8 +116,8 @@ def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app,
         raise ValueError("no rows")
 
     rows = [LOOKALIKE] * 100
-    redis.lpush("queue:default", foreign("job", rows, context=rows, expires_at=4e9))
-    burst(app)
+    redis.lpush("queue:default", raw_payload("job", rows, context=rows, expires_at=4e9))
+    run_burst(app)
     (raw,) = redis.zrange("dead", 0, -1)
     for name in ("expires_at", "retry_count", "error_class"):
         assert redis.eval(SCRIPT, 0, raw, name, "1")[0].count(f'"{name}"') == 1
@@ -130,5 +131,5 @@ def test_a_cancel_holds_for_a_job_that_is_stuck_in_a_deep_stack(app, redis):
     (claim,) = worker.exchange({}, 1)
     assert handle.cancel() == "stopping"
     store.run(release(store.keys, "hand", {claim: {"kind": "timeout", "stack": ["frame"] * 400}}))
-    assert (redis.llen("queue:default"), held(redis)) == (0, 0)
+    assert (redis.llen("queue:default"), count_claimed(redis)) == (0, 0)
     worker.close()

@@ -8,7 +8,8 @@ import pytest
 import sidework
 from sidework import Worker
 from tests.support import wait_until
-from tests.worker.helpers import Gate, burst, entries, foreign, held, wait_idle
+from tests.support.payloads import payloads_in, raw_payload
+from tests.support.workers import Gate, count_claimed, run_burst, wait_idle
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_a_claim_whose_reply_is_lost_runs_once(distant, proxy, app, redis, ran, 
 def test_a_failure_whose_reply_is_lost_is_stored_once(distant, proxy, redis):
     distant.job(lambda: 1 / 0, name="fails").enqueue()
     swallowed = proxy.swallow_reply(b"ZeroDivisionError")
-    burst(distant)
+    run_burst(distant)
     assert swallowed.is_set()
     assert (redis.zcard("retry"), redis.get("stat:failed")) == (1, "1")
 
@@ -100,8 +101,8 @@ def test_a_stop_waits_for_redis_to_store_what_has_ended(distant, proxy, redis):
     distant.job(lambda: proxy.refuse(), name="cuts").enqueue()
     distant.on("shutdown")(lambda: threading.Timer(0.3, proxy.restore).start())
     with Worker(distant):
-        wait_until(lambda: held(redis) == 1)
-    assert (redis.get("stat:processed"), held(redis)) == ("1", 0)
+        wait_until(lambda: count_claimed(redis) == 1)
+    assert (redis.get("stat:processed"), count_claimed(redis)) == ("1", 0)
 
 
 @pytest.mark.parametrize(
@@ -127,10 +128,10 @@ def test_a_refused_failure_is_repeated_calmly_until_it_lands(
         before = redis.info("stats")["total_connections_received"]
         time.sleep(1)
         assert redis.info("stats")["total_connections_received"] - before < 40
-        assert held(redis) == 1
+        assert count_claimed(redis) == 1
         redis.execute_command(relent)
-        wait_until(lambda: not held(redis))
-    assert ran == [True] and [entry["error_class"] for entry in entries(redis, "retry")] == [
+        wait_until(lambda: not count_claimed(redis))
+    assert ran == [True] and [entry["error_class"] for entry in payloads_in(redis, "retry")] == [
         "ValueError"
     ]
     assert caplog.text.count("Trying again") == 1
@@ -162,7 +163,7 @@ def test_a_server_that_evicts_everything_is_not_hammered(app, redis, ran):
 def test_a_full_server_refuses_new_jobs_and_is_drained(app, redis, ran):
     job = app.job(lambda index: (ran.append(index), 1 / index), name="job")
     job.enqueue_many((index,) for index in range(1000))
-    redis.zadd("schedule", {foreign("job", 1000): time.time() + 0.5})
+    redis.zadd("schedule", {raw_payload("job", 1000): time.time() + 0.5})
     redis.config_set("maxmemory", 1)
     with pytest.raises(sidework.Unavailable, match="is full"):
         job.enqueue(-1)

@@ -13,7 +13,8 @@ import sidework
 from sidework.core.threads import ThreadPool, WorkerThread
 from sidework.worker import executor, failure_hooks, pool
 from tests.support import wait_until
-from tests.worker.helpers import Gate, burst, define, entries, held
+from tests.support.payloads import payloads_in
+from tests.support.workers import Gate, count_claimed, define_job, run_burst
 
 
 def fail():
@@ -145,7 +146,7 @@ def test_the_next_job_finds_the_loop_as_it_was(app, redis, harm):
 
     first.enqueue()
     second.enqueue()
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     sys.setrecursionlimit(limit)
     assert seen == [(None, 1000 if harm is lower_recursion_limit else limit)]
     assert redis.get("stat:processed") == "2"
@@ -173,7 +174,7 @@ def test_a_job_that_cancels_all_tasks_cancels_only_its_own(app, redis):
         events[1].set()
 
     neighbour.enqueue(), clean_up.enqueue()
-    burst(app, concurrency=2)
+    run_burst(app, concurrency=2)
     assert cancelled == [True] and not redis.exists("retry", "dead")
 
 
@@ -187,9 +188,9 @@ def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour
 
     app.on("error")(hang if hook_colour == "async" else lambda job, error: gate.wait())
     app.on("dead")(lambda job, error: called.append(job.id))
-    define(app, colour, fail, retry=0).enqueue_many([(), ()])
+    define_job(app, colour, fail, retry=0).enqueue_many([(), ()])
     with Gate() as gate:
-        burst(app, concurrency=1)
+        run_burst(app, concurrency=1)
     assert redis.zcard("dead") == len(set(called)) == len(called) == 2
     assert "goes on without it" in caplog.text
 
@@ -201,14 +202,14 @@ def test_an_internal_error_sends_the_job_to_dead_whole(
     def out_of_memory(*args):
         raise MemoryError
 
-    define(app, colour, fail).enqueue_many([()] * 3)
+    define_job(app, colour, fail).enqueue_many([()] * 3)
     stored = redis.lrange("queue:default", 0, -1)
     monkeypatch.setattr(module, name, out_of_memory)
-    burst(app, concurrency=1)
-    assert {each["jid"] for each in entries(redis, "dead")} == {
+    run_burst(app, concurrency=1)
+    assert {each["jid"] for each in payloads_in(redis, "dead")} == {
         json.loads(r)["jid"] for r in stored
     }
-    assert not held(redis)
+    assert not count_claimed(redis)
 
 
 def test_a_timeout_cancels_an_async_def_under_a_sync_decorator(app, redis):
@@ -221,8 +222,10 @@ def test_a_timeout_cancels_an_async_def_under_a_sync_decorator(app, redis):
             unwound.set()
 
     app.job(functools.wraps(body)(lambda: body()), name="job", timeout=0.1, retry=0).enqueue()
-    burst(app)
-    assert unwound.is_set() and entries(redis, "dead")[0]["error_class"] == "sidework.JobTimeout"
+    run_burst(app)
+    assert (
+        unwound.is_set() and payloads_in(redis, "dead")[0]["error_class"] == "sidework.JobTimeout"
+    )
 
 
 def test_timeouts_hooks_and_unknown_jobs_need_no_free_descriptor(project, redis):
@@ -255,7 +258,7 @@ def test_timeouts_hooks_and_unknown_jobs_need_no_free_descriptor(project, redis)
         sidework.App().push(f"jobs.{name}")
     project.burst("-c", "1")
     assert project.values("dead") == ["JobTimeout"]
-    assert "Did you mean 'jobs.spin'" in entries(redis, "retry")[0]["error_message"]
+    assert "Did you mean 'jobs.spin'" in payloads_in(redis, "retry")[0]["error_message"]
 
 
 def test_a_supervised_worker_outlives_a_real_shortage_of_threads(project, redis):

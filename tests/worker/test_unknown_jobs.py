@@ -5,7 +5,14 @@ import json
 import pytest
 
 import sidework
-from tests.worker.helpers import burst, entries, foreign, make_due, now, waits
+from tests.support.payloads import (
+    make_due,
+    payloads_in,
+    raw_payload,
+    seconds_until_due,
+    server_time,
+)
+from tests.support.workers import run_burst
 
 GARBAGE = [
     b"",
@@ -40,8 +47,8 @@ def test_an_unknown_job_waits_for_a_worker_that_knows_it_at_no_cost(server, redi
         lambda: attempts.append(sidework.current().attempt), name="send_mails", retry=0
     ).enqueue()
     for _ in range(3):
-        burst(old)
-        (entry,) = entries(redis, "retry")
+        run_burst(old)
+        (entry,) = payloads_in(redis, "retry")
         assert (
             entry["error_class"] == "sidework.UnknownJob"
             and "Did you mean 'send_mail'" in entry["error_message"]
@@ -52,7 +59,7 @@ def test_an_unknown_job_waits_for_a_worker_that_knows_it_at_no_cost(server, redi
             float,
         )
         make_due(redis, "retry")
-    burst(new)
+    run_burst(new)
     assert (attempts, errors) == ([1], [])
     assert not redis.exists("retry", "dead", "stat:failed")
 
@@ -68,17 +75,19 @@ def test_arguments_that_do_not_fit_wait_likewise(app, redis, call):
         raise AssertionError
 
     app.push("job", **call, retry=0)
-    burst(app)
-    assert [entry["error_class"] for entry in entries(redis, "retry")] == ["sidework.UnknownJob"]
+    run_burst(app)
+    assert [entry["error_class"] for entry in payloads_in(redis, "retry")] == [
+        "sidework.UnknownJob"
+    ]
 
 
 def test_being_unknown_neither_spends_nor_refunds_attempts(app, redis):
-    redis.lpush("queue:default", foreign("job", retry_count=2, failed_at=1.0, retried_at=2.0))
-    burst(app)
+    redis.lpush("queue:default", raw_payload("job", retry_count=2, failed_at=1.0, retried_at=2.0))
+    run_burst(app)
     attempts = []
     app.job(lambda: attempts.append(sidework.current().attempt), name="job")
     make_due(redis, "retry")
-    burst(app)
+    run_burst(app)
     assert attempts == [4]
 
 
@@ -87,12 +96,13 @@ def test_an_unknown_job_is_offered_hourly_and_dies_after_20_days(app, redis):
     app.on("dead")(lambda context, error: deaths.append((context.name, type(error))))
     for days in (19.9, 20.1):
         redis.lpush(
-            "queue:default", foreign(f"aged {days}", unknown_since=now(redis) - days * 86400)
+            "queue:default",
+            raw_payload(f"aged {days}", unknown_since=server_time(redis) - days * 86400),
         )
-    burst(app)
-    assert [entry["class"] for entry in entries(redis, "retry")] == ["aged 19.9"]
-    assert 60 < waits(redis, "retry")[0] <= 3600
-    assert [entry["class"] for entry in entries(redis, "dead")] == ["aged 20.1"]
+    run_burst(app)
+    assert [entry["class"] for entry in payloads_in(redis, "retry")] == ["aged 19.9"]
+    assert 60 < seconds_until_due(redis, "retry")[0] <= 3600
+    assert [entry["class"] for entry in payloads_in(redis, "dead")] == ["aged 20.1"]
     assert deaths == [("aged 20.1", sidework.UnknownJob)]
 
 
@@ -100,7 +110,7 @@ def test_a_former_name_runs_as_an_alias(app):
     names = []
     app.job(lambda: names.append(sidework.current().name), name="new", aliases=["old"])
     app.push("old")
-    burst(app)
+    run_burst(app)
     assert names == ["new"]
 
 
@@ -109,7 +119,7 @@ def test_garbage_in_a_queue_goes_to_dead_untouched(app, raw_redis):
     job = app.job(lambda *args: ran.append(args), name="job")
     raw_redis.lpush("queue:default", *GARBAGE, *MALFORMED)
     job.enqueue("after")
-    burst(app, concurrency=1)
+    run_burst(app, concurrency=1)
     assert sorted(raw_redis.zrange("dead", 0, -1)) == sorted(GARBAGE + MALFORMED)
     assert ran == [("after",)]
 
@@ -118,8 +128,8 @@ def test_garbage_in_a_queue_goes_to_dead_untouched(app, raw_redis):
 def test_garbage_that_falls_due_goes_to_dead_untouched(app, raw_redis, key):
     ran = []
     app.job(lambda *args: ran.append(args), name="job")
-    raw_redis.zadd(key, dict.fromkeys(GARBAGE, 1) | {foreign("job", "after") + "\n": 2})
-    burst(app)
+    raw_redis.zadd(key, dict.fromkeys(GARBAGE, 1) | {raw_payload("job", "after") + "\n": 2})
+    run_burst(app)
     assert sorted(raw_redis.zrange("dead", 0, -1)) == sorted(GARBAGE)
     assert ran == [("after",)]
 
@@ -137,9 +147,9 @@ def test_fields_of_the_wrong_type_lose_no_job(app, redis):
     cases = [(name, value) for name in names.split() for value in (None, "", [1], {"a": 1})]
     redis.lpush(
         "queue:default",
-        *(foreign("job", index, **dict([case])) for index, case in enumerate(cases)),
+        *(raw_payload("job", index, **dict([case])) for index, case in enumerate(cases)),
     )
-    burst(app)
+    run_burst(app)
     stored = [json.loads(raw) for raw in redis.zrange("retry", 0, -1)]
     assert sorted(entry["args"][0] for entry in stored) == list(range(len(cases)))
     assert {entry["error_class"] for entry in stored} == {"ValueError"}

@@ -1,3 +1,5 @@
+"""Sending jobs to a group of servers, and counting them across its nodes."""
+
 import threading
 import time
 
@@ -5,32 +7,33 @@ import sidework
 from tests.support import wait_until
 
 
-def recorder(app, **options):
-    """A job named "note", and the list of the values that it has been run with."""
+def recording_job(app, **options):
+    """Returns a job named "note", and the list of the values that it has been run with."""
     ran = []
     return app.job(lambda value: ran.append(value), **{"name": "note", **options}), ran
 
 
-def lengths(group, queue="default"):
-    """The queue's length on each shard that has some of it."""
+def queue_lengths(group, queue="default"):
+    """Returns the queue's length by key, for each shard on which it has jobs."""
     return {
         key: group.client(group.primary(key)).llen(key) for key in group.keys(f"*queue:{queue}")
     }
 
 
-def held(group):
-    """How many jobs the workers have claimed."""
+def count_claimed_in(group):
+    """Returns how many jobs the workers have claimed, over all nodes of a group."""
     hashes = group.keys("*sidework:worker:*")
     return sum(
         field.isdecimal() for key in hashes for field in group.client(group.primary(key)).hkeys(key)
     )
 
 
-class Stream:
-    """Enqueues numbers from a thread for as long as a `with` block lasts."""
+class BackgroundProducer:
+    """A thread that enqueues a job with 1, 2, 3... for as long as a `with` block lasts."""
 
     def __init__(self, job):
-        self.accepted, self.refused = {}, []  # When each number was accepted; the errors.
+        self.accepted = {}  # The time at which each number was accepted.
+        self.refused = []  # The errors of the enqueues that failed.
         self._job, self._stop = job, threading.Event()
         self._thread = threading.Thread(target=self._run)
 
@@ -42,16 +45,17 @@ class Stream:
         self._stop.set()
         self._thread.join()
 
-    def flows(self, count=30):
-        """Wait until so many more have been accepted."""
+    def wait_for_more(self, count=30):
+        """Waits until `count` more jobs have been accepted."""
         wanted = len(self.accepted) + count
         wait_until(lambda: len(self.accepted) >= wanted, 30)
 
     def _run(self):
         number = 0
         while not self._stop.wait(0.003):
+            number += 1
             try:
-                self._job.enqueue(number := number + 1)
+                self._job.enqueue(number)
                 self.accepted[number] = time.monotonic()
             except sidework.Unavailable as error:
                 self.refused.append(error)

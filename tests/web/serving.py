@@ -1,3 +1,5 @@
+"""Serving the dashboard on a loopback port, and reading its pages."""
+
 import html
 import re
 import socket
@@ -13,7 +15,7 @@ from starlette.routing import Mount
 
 from tests.support.project import SIDEWORK
 
-PATHS = (
+PAGE_PATHS = (
     "",
     "performance",
     "busy",
@@ -24,29 +26,32 @@ PATHS = (
     "retries",
     "dead",
     "errors",
+    "batches",
+    "periodic",
+    "limits",
 )
-PATHS += ("batches", "periodic", "limits")
 
 
-def anyone(request):
+def allow_anyone(request):
+    """An `auth` function that lets every request in."""
     return True
 
 
-def text_of(response):
-    """What a reader sees of the page's content."""
+def visible_text(response):
+    """Returns the text of a page's main content, without its markup."""
     content = response.text.partition("<main")[2].partition(">")[2]
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", content)).split())
 
 
-def start_command(project, *flags, env=None):
-    """`sidework web` and its address."""
+def start_web_command(project, *flags, env=None):
+    """Starts `sidework web`, and returns the command and its URL."""
     command = project.spawn(SIDEWORK, "web", "--port", "0", *flags, env=env).wait_for_log("/\n")
     return command, re.search(r"http://\S+", command.output)[0]
 
 
 @contextmanager
-def under_asgi(dashboard, middleware=()):
-    """Gives the address of a dashboard that a host app has mounted."""
+def serve_asgi(dashboard, middleware=()):
+    """Serves an ASGI dashboard, mounted in a Starlette app, and yields its URL."""
     host = Starlette(routes=[Mount("/ops/jobs", dashboard)], middleware=middleware)
     server = uvicorn.Server(
         uvicorn.Config(host, log_config=None, ws="none", timeout_graceful_shutdown=1)
@@ -72,7 +77,9 @@ class _Handler(WSGIRequestHandler):
 
 
 @contextmanager
-def under_wsgi(dashboard):
+def serve_wsgi(dashboard):
+    """Serves a WSGI dashboard under a path prefix, and yields its URL."""
+
     def host(environ, start_response):
         if [shift_path_info(environ), shift_path_info(environ)] == ["ops", "jobs"]:
             return dashboard(environ, start_response)
