@@ -170,7 +170,7 @@ def test_why(app, redis):
         "last error was ValueError: no good.",
         "by hand",
         "expired 10 min",
-        "itself",
+        "run alone",
         "about to",
     ]
     for number, part in enumerate(parts, 1):

@@ -143,7 +143,7 @@ def metrics(admin: "Admin", last: float, as_json: bool) -> None:
 
 @operator_command()
 def doctor(admin: "Admin", as_json: bool) -> None:
-    """Check the server's settings, and look for queues with no worker.
+    """Check Redis's settings, and find queues with no worker.
 
     Exits with 1 if it finds a problem, and with 0 if it finds only warnings.
     """

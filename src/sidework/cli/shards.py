@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @operator_command(click.argument("count", type=int, required=False), yes_option)
 def shards(admin: "Admin", count: int | None, yes: bool, as_json: bool) -> None:
-    """Show a Cluster's shards by node, or raise their number to COUNT.
+    """Show a Cluster's shards, or raise their number to COUNT.
 
     Workers and producers adapt automatically. The number can never be lowered.
     """
