@@ -72,7 +72,7 @@ def test_bad_input_gets_a_page_that_names_it_and_changes_nothing(client, redis):
         (client.get("static/nothing"), 404, "no such page"),
         (client.get("job?id=abc"), 404, "No such job"),
         (client.get("batches?id=abc"), 200, "no such batch"),
-        (client.get("dead?cursor=x"), 400, "no cursor"),
+        (client.get("dead?cursor=x"), 400, "not a valid cursor"),
         (client.post("dead?group=", data={"action": "delete", "all": 1}), 400, "must be some text"),
         (client.get("busy?from=-1"), 400, "whole number"),
         (client.get("performance?last=1y"), 400, "1h, 24h, 7d"),
