@@ -86,3 +86,9 @@ def proxy(server):
 def project(server, tmp_path):
     with Project(tmp_path, server.url) as project:
         yield project
+
+
+@pytest.fixture(params=["sync", "async"])
+def mode(request):
+    """Runs the test twice, with "sync" and with "async"."""
+    return request.param

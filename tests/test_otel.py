@@ -48,8 +48,8 @@ def linked(span):
     return [link.context.span_id for link in span.links]
 
 
-@pytest.mark.parametrize("colour", ["sync", "async"])
-def test_a_trace_goes_from_the_request_through_the_queue_into_the_job(traced, spans, colour):
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_trace_goes_from_the_request_through_the_queue_into_the_job(traced, spans, mode):
     def work() -> None:
         with spans.span("query", attributes={"tenant": baggage.get_baggage("tenant")}):
             pass
@@ -58,10 +58,10 @@ def test_a_trace_goes_from_the_request_through_the_queue_into_the_job(traced, sp
         await asyncio.sleep(0)
         work()
 
-    job = traced.job(work if colour == "sync" else awork, name="work", queue="mail")
+    job = traced.job(work if mode == "sync" else awork, name="work", queue="mail")
     token = context.attach(baggage.set_baggage("tenant", "acme"))
     with spans.span("request"):
-        handle = job.enqueue() if colour == "sync" else asyncio.run(job.aenqueue())
+        handle = job.enqueue() if mode == "sync" else asyncio.run(job.aenqueue())
     context.detach(token)
     Worker(traced, burst=True).run()
 

@@ -13,18 +13,25 @@ import sidework
 from sidework.admin import STATES, Admin, Selection
 from sidework.storage.keys import Keys
 from sidework.storage.store import Store
-from tests.admin.support import GARBAGE, KEYS, failure, listed, payload, put
+from tests.support.seeding import (
+    INVALID_PAYLOADS,
+    STATE_KEYS,
+    all_entries,
+    failed_payload,
+    numbered_payload,
+    store_payloads,
+)
 
 
 @pytest.mark.parametrize("spacing", [1, 0])
-@pytest.mark.parametrize("state", KEYS)
+@pytest.mark.parametrize("state", STATE_KEYS)
 def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
-    put(redis, state, [payload(n) for n in range(1000, 2203)], spacing)
+    store_payloads(redis, state, [numbered_payload(n) for n in range(1000, 2203)], spacing)
     expected = sorted(range(1000, 2203), reverse=state == "dead")
     assert admin.jobs(state).count() == 1203
     for limit in (70, 401, 5000):
-        assert [entry.args[0] for entry in listed(admin.jobs(state), limit)] == expected
-    assert [entry.args[0] for entry in listed(admin.jobs(state, text="7"), 7)] == [
+        assert [entry.args[0] for entry in all_entries(admin.jobs(state), limit)] == expected
+    assert [entry.args[0] for entry in all_entries(admin.jobs(state, text="7"), 7)] == [
         n for n in expected if "7" in str(n)
     ]
 
@@ -36,10 +43,12 @@ def test_the_shards_of_a_set_are_listed_as_one(redis, state):
     scores = {n: rng.randrange(400) for n in range(2000)}
     shards = {n: rng.choice(["", "{a}", "{a}", "{b}"]) for n in scores}
     for prefix in set(shards.values()):
-        redis.zadd(prefix + state, {payload(n): scores[n] for n in scores if shards[n] == prefix})
+        redis.zadd(
+            prefix + state, {numbered_payload(n): scores[n] for n in scores if shards[n] == prefix}
+        )
     admin = Admin(store)
     for limit, text in [(37, None), (900, None), (11, "77")]:
-        found = [entry.args[0] for entry in listed(admin.jobs(state, text=text), limit)]
+        found = [entry.args[0] for entry in all_entries(admin.jobs(state, text=text), limit)]
         assert sorted(found) == [n for n in scores if not text or text in str(n)]
         assert [scores[n] for n in found] == sorted(map(scores.get, found), reverse=state == "dead")
     assert admin.jobs(state).retry().moved == admin.stats().enqueued == 2000
@@ -50,19 +59,23 @@ def test_pages_go_on_from_one_queue_to_the_next(app):
     for queue in "cab":
         app.enqueue_all(app.bind("Job", [n], queue=queue) for n in range(3))
     for limit in (2, 3):
-        found = [(entry.queue, entry.args[0]) for entry in listed(app.admin.jobs("queued"), limit)]
+        found = [
+            (entry.queue, entry.args[0]) for entry in all_entries(app.admin.jobs("queued"), limit)
+        ]
         assert found == [(queue, n) for queue in "abc" for n in range(3)]
     assert app.admin.jobs("queued", queue="b").count() == 3
 
 
 def test_jobs_over_a_limit_are_listed(admin, redis):
-    redis.hset("sidework:waiting", mapping={n: payload(n) for n in range(700)})
-    assert sorted(entry.args[0] for entry in listed(admin.jobs("waiting"), 33)) == list(range(700))
+    redis.hset("sidework:waiting", mapping={n: numbered_payload(n) for n in range(700)})
+    assert sorted(entry.args[0] for entry in all_entries(admin.jobs("waiting"), 33)) == list(
+        range(700)
+    )
     assert admin.stats().states["waiting"] == 700
 
 
 def test_the_next_page_misses_nothing_after_the_first_is_deleted(admin, redis):
-    put(redis, "retry", [payload(n) for n in range(6)])
+    store_payloads(redis, "retry", [numbered_payload(n) for n in range(6)])
     first = admin.jobs("retry").page(3)
     admin.jobs("retry", ids=[entry.id for entry in first.entries]).delete()
     assert [entry.args for entry in admin.jobs("retry").page(3, first.cursor).entries] == [
@@ -74,14 +87,14 @@ def test_the_next_page_misses_nothing_after_the_first_is_deleted(admin, redis):
 
 def test_filters(admin, redis):
     jobs = [
-        failure(0, "KeyError", "'x'"),
-        failure(1, name="Mail", queue="low"),
-        failure(2, name="Mail", args=[2, 'Zoë said "hi"']),
+        failed_payload(0, "KeyError", "'x'"),
+        failed_payload(1, name="Mail", queue="low"),
+        failed_payload(2, name="Mail", args=[2, 'Zoë said "hi"']),
     ]
-    put(redis, "retry", jobs)
+    store_payloads(redis, "retry", jobs)
 
     def found(**filters):
-        return [entry.args[0] for entry in listed(admin.jobs("retry", **filters))]
+        return [entry.args[0] for entry in all_entries(admin.jobs("retry", **filters))]
 
     assert found(name="Mail") == [1, 2]
     assert found(name="Mail", queue="default") == [2]
@@ -121,12 +134,12 @@ def test_a_wrong_call_says_what_is_wrong(admin, call, message):
         call(admin)
 
 
-@pytest.mark.parametrize("state", KEYS)
+@pytest.mark.parametrize("state", STATE_KEYS)
 def test_what_is_no_job_shows_as_such_and_can_be_deleted(admin, raw_redis, state):
-    put(raw_redis, state, [*GARBAGE, payload(1)])
-    entries = listed(admin.jobs(state))
+    store_payloads(raw_redis, state, [*INVALID_PAYLOADS, numbered_payload(1)])
+    entries = all_entries(admin.jobs(state))
     corrupt = [entry for entry in entries if entry.corrupt is not None]
-    assert len(corrupt) == len(entries) - 1 == len(GARBAGE)
+    assert len(corrupt) == len(entries) - 1 == len(INVALID_PAYLOADS)
     assert sum(group.count for group in admin.jobs(state).errors()) == len(entries)
     assert admin.jobs(state, name="Job", text="1").count() == 1
     assert admin.stats().states[state] == len(entries)
@@ -141,7 +154,7 @@ def test_what_is_no_job_shows_as_such_and_can_be_deleted(admin, raw_redis, state
 def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(
     admin, raw_redis, depth
 ):
-    put(
+    store_payloads(
         raw_redis,
         "dead",
         [
@@ -149,7 +162,7 @@ def test_a_deeply_nested_job_is_listed_whether_or_not_this_python_can_read_it(
             % (b"[" * depth, b"]" * depth)
         ],
     )
-    (entry,) = listed(admin.jobs("dead"))
+    (entry,) = all_entries(admin.jobs("dead"))
     assert admin.jobs("dead", text="hunter2").count() == 0
     assert admin.job(entry.id).state == "dead"
     assert admin.jobs("dead").delete().moved == 1
@@ -179,12 +192,12 @@ ANY_JSON = st.recursive(
 )
 @given(
     st.dictionaries(st.sampled_from(f"{FIELDS} {TIMES}".split()), ANY_JSON),
-    st.sampled_from(list(KEYS)),
+    st.sampled_from(list(STATE_KEYS)),
 )
 def test_no_value_of_any_field_breaks_a_call_or_loses_the_job(admin, redis, fields, state):
     redis.flushall()
-    put(redis, state, [payload(1, **fields)])
-    (entry,) = listed(admin.jobs(state))
+    store_payloads(redis, state, [numbered_payload(1, **fields)])
+    (entry,) = all_entries(admin.jobs(state))
     assert admin.job(entry.id).id == entry.id
     assert admin.why(entry.id).endswith(".")
     assert admin.jobs(state).errors()[0].count == 1
@@ -197,8 +210,13 @@ def test_keys_of_the_wrong_type_and_endless_scores_break_nothing(admin, redis):
     redis.sadd("queues", "odd")
     redis.sadd("processes", "text", "expired")
     redis.mset({"queue:odd": "x", "retry": "x", "text": "x", "stat:processed": "many"})
-    redis.zadd("schedule", {payload(1): "inf", payload(2): "-inf", payload(3): 1e300})
-    assert [len(listed(admin.jobs(state), 1)) for state in ("queued", "retry", "scheduled")] == [
+    redis.zadd(
+        "schedule",
+        {numbered_payload(1): "inf", numbered_payload(2): "-inf", numbered_payload(3): 1e300},
+    )
+    assert [
+        len(all_entries(admin.jobs(state), 1)) for state in ("queued", "retry", "scheduled")
+    ] == [
         0,
         0,
         3,
@@ -208,10 +226,13 @@ def test_keys_of_the_wrong_type_and_endless_scores_break_nothing(admin, redis):
 
 
 def test_a_list_shows_previews_and_one_job_shows_all(admin, redis):
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(n, message="m" * 9000, args=["x" * 10**6, list(range(99))]) for n in range(20)],
+        [
+            failed_payload(n, message="m" * 9000, args=["x" * 10**6, list(range(99))])
+            for n in range(20)
+        ],
     )
     entries = admin.jobs("dead").page(100).entries
     assert len(entries) == 20
@@ -221,8 +242,8 @@ def test_a_list_shows_previews_and_one_job_shows_all(admin, redis):
 
 
 def test_an_entrys_cursor_saves_the_search(admin, redis):
-    put(redis, "dead", [payload(n) for n in range(30_000)])
-    (entry,) = listed(admin.jobs("dead", text=f"{5:024x}"))
+    store_payloads(redis, "dead", [numbered_payload(n) for n in range(30_000)])
+    (entry,) = all_entries(admin.jobs("dead", text=f"{5:024x}"))
     redis.config_resetstat()
     assert admin.job(entry.id, cursor=entry.cursor).args == [5]
     assert admin.jobs("dead", ids=[entry.id], cursor=entry.cursor).delete().moved == 1
@@ -239,10 +260,10 @@ def test_failures_are_grouped_by_cause(admin, redis):
     ]
     errors = [causes[n % 6 % 4 % 3] for n in range(9000)]
     jobs = [
-        failure(n, kind, text.format(n), name=f"Job{n % 2}")
+        failed_payload(n, kind, text.format(n), name=f"Job{n % 2}")
         for n, (kind, text) in enumerate(errors)
     ]
-    put(redis, "dead", jobs)
+    store_payloads(redis, "dead", jobs)
     groups = admin.jobs("dead").errors()
     assert [(group.count, group.error_class, group.message) for group in groups] == [
         (4500, "TimeoutError", "… gave no answer in … s."),
@@ -255,19 +276,19 @@ def test_failures_are_grouped_by_cause(admin, redis):
 
 
 def test_endless_causes_take_bounded_memory(admin, redis):
-    put(redis, "dead", [failure(n, f"Error{n}") for n in range(1200)])
+    store_payloads(redis, "dead", [failed_payload(n, f"Error{n}") for n in range(1200)])
     groups = admin.jobs("dead").errors()
     assert (len(groups), groups[0].id, groups[0].count) == (1001, None, 200)
 
 
 def test_an_active_job_shows_its_own_name_and_arguments(admin, redis):
     wrapper = [{"job_class": "MailJob", "arguments": [1, {"token": "abc"}]}]
-    put(
+    store_payloads(
         redis,
         "queued",
-        [payload(1, "Sidekiq::ActiveJob::Wrapper", wrapped="MailJob", args=wrapper)],
+        [numbered_payload(1, "Sidekiq::ActiveJob::Wrapper", wrapped="MailJob", args=wrapper)],
     )
-    (entry,) = listed(admin.jobs("queued", name="MailJob"))
+    (entry,) = all_entries(admin.jobs("queued", name="MailJob"))
     assert entry.args == [1, {"token": "***"}]
 
 
@@ -280,7 +301,7 @@ def test_every_call_has_an_async_twin(admin, redis):
         }
         twins = {name for name, call in calls.items() if inspect.iscoroutinefunction(call)}
         assert twins == {f"a{name}" for name in calls.keys() - twins}
-    put(redis, "dead", [failure(n) for n in range(3)])
+    store_payloads(redis, "dead", [failed_payload(n) for n in range(3)])
 
     async def main():
         assert await admin.jobs("dead").apage() == admin.jobs("dead").page()
@@ -291,7 +312,7 @@ def test_every_call_has_an_async_twin(admin, redis):
 
 
 def test_an_empty_server_has_empty_lists(admin):
-    assert [listed(admin.jobs(state)) for state in STATES] == [[]] * len(STATES)
+    assert [all_entries(admin.jobs(state)) for state in STATES] == [[]] * len(STATES)
 
 
 def test_enqueueing_does_not_import_the_admin_api(server):

@@ -10,19 +10,22 @@ import sidework
 from sidework.admin import BOUNDS, Admin
 from sidework.storage import metrics
 from sidework.storage.keys import Keys
-from tests.admin.support import failure, payload, put, register
 from tests.support import wait_until
+from tests.support.seeding import failed_payload, numbered_payload, register_process, store_payloads
 
 
 def test_totals_queues_and_history(admin, redis):
     now = time.time()
-    put(
+    store_payloads(
         redis,
         "queued",
-        [payload(0, enqueued_at=int((now - 500) * 1000)), payload(1, enqueued_at=now)],
+        [
+            numbered_payload(0, enqueued_at=int((now - 500) * 1000)),
+            numbered_payload(1, enqueued_at=now),
+        ],
     )
     for count, state in enumerate(("scheduled", "retry", "dead"), 3):
-        put(redis, state, [payload(n) for n in range(count)])
+        store_payloads(redis, state, [numbered_payload(n) for n in range(count)])
     today = datetime.now(UTC).date()
     redis.mset(
         {
@@ -32,7 +35,7 @@ def test_totals_queues_and_history(admin, redis):
             f"stat:failed:{today}": 2,
         }
     )
-    register(redis, queues=["default", "idle"], busy=2)
+    register_process(redis, queues=["default", "idle"], busy=2)
     admin.pause("held")
     stats = admin.stats()
     assert (
@@ -68,7 +71,9 @@ def test_totals_queues_and_history(admin, redis):
 def test_thousands_of_queues(admin, redis):
     with redis.pipeline() as pipeline:
         for n in range(2500):
-            pipeline.sadd("queues", f"q{n}").lpush(f"queue:q{n}", payload(n, pad="x" * 2000))
+            pipeline.sadd("queues", f"q{n}").lpush(
+                f"queue:q{n}", numbered_payload(n, pad="x" * 2000)
+            )
         pipeline.execute()
     assert (admin.stats().enqueued, len(admin.queues())) == (2500, 2500)
 
@@ -133,10 +138,12 @@ def test_a_worker_shows_its_jobs_and_obeys_orders(app, caplog):
 @pytest.mark.parametrize("suffix", [":work", ":workers"])
 def test_rubys_processes_are_listed_and_told_only_by_name(admin, redis, suffix):
     work = {
-        "a": json.dumps({"queue": "default", "payload": payload(5), "run_at": 1_700_000_000}),
+        "a": json.dumps(
+            {"queue": "default", "payload": numbered_payload(5), "run_at": 1_700_000_000}
+        ),
         "b": "garbage",
     }
-    register(redis, work=work, suffix=suffix, busy=2, rss="nan")
+    register_process(redis, work=work, suffix=suffix, busy=2, rss="nan")
     (process,) = admin.processes()
     assert (process.ours, process.concurrency) == (False, 5)
     assert [job.args for job in process.jobs if job.corrupt is None] == [[5]]
@@ -152,19 +159,19 @@ def test_why(app, redis):
     why = app.admin.why
     first, _, third = (app.push("Job").id for _ in range(3))
     assert why(first) == "No worker serves its queue default."
-    register(redis, beat=time.time() - 45)
+    register_process(redis, beat=time.time() - 45)
     assert why(first) == "No worker serves its queue default."
-    register(redis)
+    register_process(redis)
     assert why(first) == "It is next in the queue default, and waits for a free slot."
     assert why(third) == "It is behind 2 others in the queue default."
     assert why(app.push("Job", at=datetime(2040, 1, 2, tzinfo=UTC)).id).startswith(
         "It is due at 2040-01-02 00:00:00 UTC, in"
     )
-    put(redis, "retry", [failure(1)])
-    put(redis, "dead", [failure(2), payload(3)])
-    put(redis, "queued", [payload(4, expires_at=time.time() - 600)])
-    redis.rpush("sidework:suspects:default", payload(5))
-    redis.zadd("schedule", {payload(6): 1})
+    store_payloads(redis, "retry", [failed_payload(1)])
+    store_payloads(redis, "dead", [failed_payload(2), numbered_payload(3)])
+    store_payloads(redis, "queued", [numbered_payload(4, expires_at=time.time() - 600)])
+    redis.rpush("sidework:suspects:default", numbered_payload(5))
+    redis.zadd("schedule", {numbered_payload(6): 1})
     parts = [
         "attempt 5 is due",
         "last error was ValueError: no good.",
@@ -189,8 +196,8 @@ def test_check_names_the_jobs_that_the_app_could_not_run(app, redis):
         app.push(name, args, delay=100)
     example = app.push("send", [1], {"usr": 2}).id
     app.push("Ruby", queue="ruby")
-    put(redis, "queued", ["garbage"])
-    put(redis, "dead", [payload(1, "old")])
+    store_payloads(redis, "queued", ["garbage"])
+    store_payloads(redis, "dead", [numbered_payload(1, "old")])
     misfits = app.admin.check(queues=["default"])
     both = {"queued": 1, "scheduled": 1}
     assert [(each.name, each.states) for each in misfits] == [
@@ -217,7 +224,7 @@ def test_doctor(admin, redis):
         "memory": "ok",
         "queues": "ok",
     }
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     redis.config_set("maxmemory-policy", "allkeys-lru")
     assert (levels(admin)["eviction"], levels(admin)["queues"]) == ("problem", "problem")
     assert "default (1 job)" in admin.doctor()[-1].text

@@ -7,7 +7,14 @@ import pytest
 
 import sidework
 from sidework.admin import errors
-from tests.admin.support import KEYS, failure, listed, numbers, payload, put
+from tests.support.seeding import (
+    STATE_KEYS,
+    all_entries,
+    failed_payload,
+    numbered_payload,
+    store_payloads,
+    stored_numbers,
+)
 
 
 def test_a_search_does_not_match_times_ids_or_field_names(app):
@@ -30,7 +37,7 @@ def test_a_search_does_not_match_times_ids_or_field_names(app):
         handles[0].id[:7],
     ):
         assert app.admin.jobs("scheduled", text=text).count() == 0, text
-    assert [job.id for job in listed(app.admin.jobs("scheduled", text=handles[5].id))] == [
+    assert [job.id for job in all_entries(app.admin.jobs("scheduled", text=handles[5].id))] == [
         handles[5].id
     ]
     assert app.admin.jobs("scheduled", text=str(digits)).delete().moved == 1
@@ -40,7 +47,9 @@ def test_a_search_does_not_match_times_ids_or_field_names(app):
 def test_a_search_matches_each_value_as_it_reads(admin, redis):
     args = ["one\ntwo", 'C:\\dir "x"', {"city": "Straße", "ann@example.org": [2.5, None]}, 12, 34]
     kwargs = {"colour": "red", "password": "hunter2"}
-    put(redis, "dead", [failure(1, args=args, kwargs=kwargs, meta={"trace": "abc"})])
+    store_payloads(
+        redis, "dead", [failed_payload(1, args=args, kwargs=kwargs, meta={"trace": "abc"})]
+    )
     found = ("one\ntwo", ':\\dir "', "STRASSE", "ann@", "2.5", "red", "ValueError: no", "job")
     missed = (
         "\\n",
@@ -64,7 +73,7 @@ def test_the_members_of_a_batch_are_found_by_its_id(app):
     with app.batch() as batch:
         batch.add(job.bind(1))
     job.enqueue(batch.id)
-    assert [entry.args for entry in listed(app.admin.jobs("queued", batch=batch.id))] == [[1]]
+    assert [entry.args for entry in all_entries(app.admin.jobs("queued", batch=batch.id))] == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -136,36 +145,36 @@ def test_errors_that_differ_in_ids_times_or_counts_are_one_group(form, values):
 def test_an_action_on_a_group_takes_exactly_that_group(admin, redis):
     errors = [("HTTPError", f"HTTP {status} for order {{}}") for status in (401, 404, 503)]
     errors += [("KeyError", "'email'"), ("KeyError", "'currency'")]
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(n, errors[n % 5][0], errors[n % 5][1].format(n)) for n in range(600)],
+        [failed_payload(n, errors[n % 5][0], errors[n % 5][1].format(n)) for n in range(600)],
     )
     groups = {group.message: group for group in admin.jobs("dead").errors()}
     assert [group.count for group in groups.values()] == [120] * 5
     admin.jobs("dead", group=groups["HTTP 503 for order …"].id).retry()
-    assert numbers(redis, "queued") == list(range(2, 600, 5))
+    assert stored_numbers(redis, "queued") == list(range(2, 600, 5))
 
 
-@pytest.mark.parametrize("state", KEYS)
+@pytest.mark.parametrize("state", STATE_KEYS)
 def test_an_action_on_a_snapshot_spares_a_job_that_has_taken_the_place_of_another(
     admin, redis, state
 ):
-    put(redis, state, [payload(n) for n in range(3)])
+    store_payloads(redis, state, [numbered_payload(n) for n in range(3)])
     snapshot = admin.jobs(state).snapshot()
     admin.jobs(state, ids=[f"{0:024x}"]).delete()
-    late = payload(9, enqueued_at=time.time())
-    redis.lpush(KEYS[state], late) if state == "queued" else redis.zadd(
-        KEYS[state], {late: time.time()}
+    late = numbered_payload(9, enqueued_at=time.time())
+    redis.lpush(STATE_KEYS[state], late) if state == "queued" else redis.zadd(
+        STATE_KEYS[state], {late: time.time()}
     )
     assert (snapshot.count, admin.jobs(state).delete(only=snapshot).moved) == (3, 2)
-    assert numbers(redis, state) == [9]
+    assert stored_numbers(redis, state) == [9]
 
 
 def test_an_action_is_refused_if_later_jobs_cannot_be_told_from_those_counted(admin, redis):
-    put(redis, "retry", [payload(1)])
+    store_payloads(redis, "retry", [numbered_payload(1)])
     snapshot = admin.jobs("retry").snapshot()
-    put(redis, "retry", [payload(2)])
+    store_payloads(redis, "retry", [numbered_payload(2)])
     with pytest.raises(sidework.ArgumentError, match="for 1 job, and now there are 2"):
         admin.jobs("retry").delete(only=snapshot)
     assert redis.zcard("retry") == 2
@@ -188,12 +197,16 @@ def test_an_action_is_refused_if_later_jobs_cannot_be_told_from_those_counted(ad
     ],
 )
 def test_a_misspelt_or_empty_name_is_refused(admin, redis, call, message):
-    put(redis, "dead", [failure(1, name="send_mail", queue="mail")])
-    put(redis, "queued", [payload(2)])
+    store_payloads(redis, "dead", [failed_payload(1, name="send_mail", queue="mail")])
+    store_payloads(redis, "queued", [numbered_payload(2)])
     admin.pause("reports")
     with pytest.raises(sidework.ArgumentError, match=message):
         call(admin)
-    assert (numbers(redis, "dead"), numbers(redis, "queued"), redis.smembers("paused")) == (
+    assert (
+        stored_numbers(redis, "dead"),
+        stored_numbers(redis, "queued"),
+        redis.smembers("paused"),
+    ) == (
         [1],
         [2],
         {"reports"},
@@ -208,7 +221,7 @@ def test_a_queue_can_be_paused_before_its_first_job(admin, redis):
 
 
 def test_check_refuses_a_misspelt_queue_rather_than_pass(app, redis):
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     for queues, message in ((["defualt"], "Did you mean 'default'"), ([], "Name each queue")):
         with pytest.raises(sidework.ArgumentError, match=message):
             app.admin.check(queues=queues)

@@ -7,15 +7,25 @@ from click.testing import CliRunner
 from sidework import Worker, current
 from sidework.admin import STATES
 from sidework.cli import listing, sidework
-from tests.admin.support import GARBAGE, KEYS, failure, numbers, payload, put, register
 from tests.support import wait_until
+from tests.support.seeding import (
+    INVALID_PAYLOADS,
+    STATE_KEYS,
+    failed_payload,
+    numbered_payload,
+    register_process,
+    store_payloads,
+    stored_numbers,
+)
 
 ID = f"{1:024x}"
 
 
 def test_stats_and_queues(cli, redis):
-    put(redis, "queued", [payload(n, enqueued_at=time.time() - 600) for n in range(1200)])
-    put(redis, "dead", [failure(1)])
+    store_payloads(
+        redis, "queued", [numbered_payload(n, enqueued_at=time.time() - 600) for n in range(1200)]
+    )
+    store_payloads(redis, "dead", [failed_payload(1)])
     stats = cli("stats", "--json")
     expected = {
         "enqueued": 1200,
@@ -46,7 +56,7 @@ def test_stats_and_queues(cli, redis):
 
 
 def test_pause_warns_of_a_sidekiq_that_will_ignore_it(cli, redis):
-    register(redis, queues=["ruby"])
+    register_process(redis, queues=["ruby"])
     assert ["Sidekiq serves" in cli("pause", queue) for queue in ("ruby", "default")] == [
         True,
         False,
@@ -70,7 +80,9 @@ def test_a_server_that_is_away_gets_one_sentence(cli, tmp_path):
 
 def test_jobs_lists_and_searches(cli, redis):
     assert (cli("jobs", "dead"), cli("jobs", "dead", "--json")) == ("No job is in dead.\n", [])
-    put(redis, "retry", [failure(n, kwargs={"token": "t0p"}) for n in range(2500)])
+    store_payloads(
+        redis, "retry", [failed_payload(n, kwargs={"token": "t0p"}) for n in range(2500)]
+    )
     output = cli("jobs", "retry")
     assert "first 25" in output
     assert [
@@ -88,11 +100,11 @@ def test_the_commands_know_every_state():
 
 
 def test_show_and_why(cli, redis):
-    put(
+    store_payloads(
         redis,
         "dead",
         [
-            failure(
+            failed_payload(
                 1, kwargs={"password": "hunter2"}, error_backtrace=["a.rb:1"], meta={"tenant": 7}
             )
         ],
@@ -108,12 +120,12 @@ def test_show_and_why(cli, redis):
 
 
 def test_a_group_of_errors_is_retried_at_a_rate(cli, redis):
-    put(
+    store_payloads(
         redis,
         "dead",
-        [failure(n, "KeyError" if n % 3 else "OSError", f"at {n}") for n in range(90)],
+        [failed_payload(n, "KeyError" if n % 3 else "OSError", f"at {n}") for n in range(90)],
     )
-    put(redis, "retry", [failure(100)])
+    store_payloads(redis, "retry", [failed_payload(100)])
     groups = cli("errors", "--json")
     assert [(group["state"], group["count"]) for group in groups] == [
         ("dead", 60),
@@ -126,7 +138,7 @@ def test_a_group_of_errors_is_retried_at_a_rate(cli, redis):
 
 
 def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
-    put(redis, "dead", [failure(n, name=f"Job{n % 2}") for n in range(6)])
+    store_payloads(redis, "dead", [failed_payload(n, name=f"Job{n % 2}") for n in range(6)])
     assert "ids, a filter, or --all" in cli("retry", "dead", status=2)
     assert "must be some text" in cli("delete", "dead", "--name", "", "--yes", status=1)
     assert cli("retry", "dead", ID) == "Retried 1 job.\n"
@@ -139,7 +151,7 @@ def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
     assert redis.zrange("schedule", 0, 0, withscores=True)[0][1] == 2208988800
     assert "not a valid duration" in cli("reschedule", "dead", "--all", "--in", "soon", status=2)
     cli("kill", "queued", "--all")
-    assert numbers(redis, "dead") == [3, 5, 1]
+    assert stored_numbers(redis, "dead") == [3, 5, 1]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +159,7 @@ def test_jobs_are_moved_by_id_by_filter_or_all_at_once(cli, redis):
     [("delete", "queued", "--all"), ("delete", "queued", ID), ("clear", "default"), ("cancel", ID)],
 )
 def test_nothing_is_destroyed_without_a_yes(cli, redis, command):
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     for answer in ("", "\n", "n\n"):
         output = cli(*command, input=answer, status=1)
         assert "1 job" in output
@@ -155,13 +167,13 @@ def test_nothing_is_destroyed_without_a_yes(cli, redis, command):
     assert redis.llen("queue:default") == 1
     cli(*command, input="y\n")
     assert redis.llen("queue:default") == 0
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     assert "?" not in cli(*command, "--yes")
     assert redis.llen("queue:default") == 0
 
 
 def test_a_refusal_is_reported_and_fails_the_command(cli, redis):
-    put(redis, "dead", ["garbage", payload(1)])
+    store_payloads(redis, "dead", ["garbage", numbered_payload(1)])
     output = cli("retry", "dead", "--all", status=1)
     assert "Retried 1 job." in output
     assert "not a job" in output
@@ -206,7 +218,7 @@ def test_enqueue_takes_the_queue_from_the_job_and_warns_if_nobody_serves_it(cli,
 
 def test_doctor_fails_on_a_problem(cli, redis):
     assert "noeviction" in cli("doctor")
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     assert "No worker serves default" in cli("doctor", status=1)
 
 
@@ -219,20 +231,20 @@ def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
         "args": [HOSTILE],
         "kwargs": {HOSTILE: 1},
     }
-    job = failure(1, HOSTILE, HOSTILE, error_backtrace=[HOSTILE], **fields)
-    for state in KEYS:
-        put(raw_redis, state, [job, HOSTILE, *GARBAGE])
+    job = failed_payload(1, HOSTILE, HOSTILE, error_backtrace=[HOSTILE], **fields)
+    for state in STATE_KEYS:
+        store_payloads(raw_redis, state, [job, HOSTILE, *INVALID_PAYLOADS])
     redis.sadd("queues", HOSTILE)
     redis.lpush(f"queue:{HOSTILE}", job)
     redis.hset(f"sidework:metrics:60:{int(time.time()) // 60 * 60}", f"{HOSTILE}|f", 1)
-    register(
+    register_process(
         redis,
         HOSTILE,
         [HOSTILE + "2"],
         work={"t": json.dumps({"queue": HOSTILE, "payload": job})},
         busy=1,
     )
-    commands = [("jobs", state) for state in KEYS] + [
+    commands = [("jobs", state) for state in STATE_KEYS] + [
         ("queues",),
         ("ps",),
         ("errors",),
@@ -262,17 +274,17 @@ def test_a_wrong_way_to_start_workers_names_the_right_one(cli, words, cure):
 def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later(
     cli, redis, monkeypatch
 ):
-    put(redis, "dead", [failure(n, name=f"Job{n % 2}") for n in range(4)])
+    store_payloads(redis, "dead", [failed_payload(n, name=f"Job{n % 2}") for n in range(4)])
     questions = []
 
     def agree_slowly(question, **_):
         questions.append(question)
-        return redis.zadd("dead", {failure(9, name="Job1"): time.time()})
+        return redis.zadd("dead", {failed_payload(9, name="Job1"): time.time()})
 
     monkeypatch.setattr("click.confirm", agree_slowly)
     assert cli("delete", "dead", "--name", "Job1", "--search", "good") == "Deleted 2 jobs.\n"
     assert questions == ["Delete 2 jobs in dead named 'Job1', matching 'good'?"]
-    assert numbers(redis, "dead") == [0, 2, 9]
+    assert stored_numbers(redis, "dead") == [0, 2, 9]
     assert "sidework retry dead --name Job0 --group" in cli("errors", "--name", "Job0")
 
 
@@ -288,6 +300,6 @@ def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later
     ],
 )
 def test_what_would_have_no_effect_is_refused(cli, redis, words, status, said):
-    put(redis, "queued", [payload(1)])
+    store_payloads(redis, "queued", [numbered_payload(1)])
     assert said in cli(*words.split(), status=status)
-    assert numbers(redis, "queued") == [1]
+    assert stored_numbers(redis, "queued") == [1]

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from sidework.contrib import outbox
-from tests.contrib.layers import Database, DjangoLayer, SqlalchemyLayer, set_up_django
 from tests.contrib.mariadb import Mariadb, find_server
+from tests.contrib.orms import Database, DjangoOrm, SqlalchemyOrm, set_up_django
 from tests.contrib.postgres import Postgres, find_programs
 
 set_up_django()
@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """A machine without a database leaves its tests out, unless it is CI, where they fail."""
+    """Deselects the tests of a database that is not installed, except in CI, where they fail."""
     for marker, find in (("postgres", find_programs), ("mariadb", find_server)):
         if not (find() or os.environ.get("CI")):
             config.hook.pytest_deselected(
@@ -29,18 +29,21 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def mariadb():
+    """A MariaDB server for the whole run."""
     with Mariadb() as mariadb:
         yield mariadb
 
 
 @pytest.fixture(scope="session")
 def postgres():
+    """A PostgreSQL server for the whole run."""
     with Postgres() as postgres:
         yield postgres
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def database(request, tmp_path):
+    """An empty `Database`. The test runs on SQLite and on PostgreSQL."""
     if request.param == "sqlite":
         return Database(str(tmp_path / "db.sqlite3"))
     if request.param == "mariadb":
@@ -50,21 +53,23 @@ def database(request, tmp_path):
     return Database(postgres.create_database(), postgres.host)
 
 
-@pytest.fixture(params=[DjangoLayer, SqlalchemyLayer], ids=["django", "sqlalchemy"])
-def layer(request, database, server):
-    with closing(request.param(database, server.url)) as layer:
-        layer.migrate()
-        yield layer
+@pytest.fixture(params=[DjangoOrm, SqlalchemyOrm], ids=["django", "sqlalchemy"])
+def orm(request, database, server):
+    """An `Orm` with its outbox table created. The test runs on Django and on SQLAlchemy."""
+    with closing(request.param(database, server.url)) as orm:
+        orm.migrate()
+        yield orm
 
 
 @pytest.fixture
 def django(server, tmp_path):
-    """Django on SQLite, for what does not depend on the database."""
-    with closing(DjangoLayer(Database(str(tmp_path / "db.sqlite3")), server.url)) as layer:
-        layer.migrate()
-        yield layer
+    """A `DjangoOrm` on SQLite, for a test that does not depend on the database."""
+    with closing(DjangoOrm(Database(str(tmp_path / "db.sqlite3")), server.url)) as orm:
+        orm.migrate()
+        yield orm
 
 
 @pytest.fixture
 def quick_sweeps(monkeypatch):
+    """Makes workers sweep the outbox every 50 ms."""
     monkeypatch.setattr(outbox, "SWEEP_EVERY", 0.05)

@@ -18,7 +18,7 @@ from django.utils.functional import SimpleLazyObject
 import sidework
 from sidework.contrib.django import aeach, each, project
 from sidework.testing import Jobs
-from tests.contrib.layers import Database, DjangoLayer, Rollback
+from tests.contrib.orms import Database, DjangoOrm, Rollback
 from tests.contrib.test_outbox import define, queued
 from tests.support import wait_until
 
@@ -95,8 +95,8 @@ def test_a_model_is_refused_with_the_advice_to_pass_its_key(django):
         def annotated(group: Group): ...
 
 
-@pytest.mark.parametrize("colour", ["sync", "async"])
-def test_a_loop_over_a_queryset_resumes_by_key_while_rows_change(django, colour):
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_loop_over_a_queryset_resumes_by_key_while_rows_change(django, mode):
     call_command("migrate", verbosity=0)
     Group.objects.bulk_create(Group(pk=pk, name=str(-pk)) for pk in range(1, 11))
     seen = []
@@ -113,7 +113,7 @@ def test_a_loop_over_a_queryset_resumes_by_key_while_rows_change(django, colour)
                 await group.adelete()
 
     with Jobs(django.app) as jobs:
-        django.app.job(sync if colour == "sync" else asynchronous).enqueue()
+        django.app.job(sync if mode == "sync" else asynchronous).enqueue()
         jobs.drain(interrupt_after=4)
         jobs.drain()
         assert jobs.enqueued(state="succeeded")[0].runs > 1
@@ -142,7 +142,7 @@ def test_jobs_outlive_a_restart_of_the_database_and_leak_no_connection(postgres,
         return await sync_to_async(backend_pid)()
 
     database = Database(postgres.create_database(), postgres.host)
-    with closing(DjangoLayer(database, server.url)) as django:
+    with closing(DjangoOrm(database, server.url)) as django:
         connections.settings["default"]["CONN_MAX_AGE"] = max_age
         job, ajob = (
             django.app.job(fn, keep_result=60, retry=0) for fn in (backend_pid, abackend_pid)

@@ -13,7 +13,7 @@ from django.db import DatabaseError, connection, connections, transaction
 from django.test import override_settings
 from django.utils import timezone
 
-from tests.contrib.layers import DjangoLayer
+from tests.contrib.orms import DjangoOrm
 from tests.support.workers import Gate, run_burst
 
 
@@ -47,7 +47,7 @@ def test_one_connection_serves_all_jobs_and_no_transaction_outlasts_one(database
         drivers.append((kind, connection.connection))
         Group.objects.create(name=f"{kind} {how}") if commits else leave_open(how)
 
-    with closing(DjangoLayer(database, server.url)) as django:
+    with closing(DjangoOrm(database, server.url)) as django:
         call_command("migrate", verbosity=0)
         connections.settings["default"]["CONN_MAX_AGE"] = None
         kinds = ["sync", "async", "wrapped"]

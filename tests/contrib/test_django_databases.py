@@ -14,7 +14,7 @@ import sidework
 from sidework.contrib.django.tables import Table
 from sidework.contrib.outbox import Sweeper
 from sidework.testing import Jobs
-from tests.contrib.layers import Database, DjangoLayer, Rollback
+from tests.contrib.orms import Database, DjangoOrm, Rollback
 from tests.contrib.test_outbox import define, failing, left_behind, queued
 
 LISTED = ["default", "orders"]
@@ -27,11 +27,11 @@ def app(server, tmp_path, monkeypatch):
         given = connections.settings["default"] | Database(str(tmp_path / alias)).settings()
         monkeypatch.setitem(connections.settings, alias, given)
     with closing(
-        DjangoLayer(Database(str(tmp_path / "default")), server.url, DATABASES=LISTED)
-    ) as layer:
+        DjangoOrm(Database(str(tmp_path / "default")), server.url, DATABASES=LISTED)
+    ) as orm:
         for alias in LISTED:
             call_command("migrate", "sidework", database=alias, verbosity=0)
-        yield layer.app
+        yield orm.app
         for alias in ALIASES[1:]:
             connections[alias].close()
             del connections[alias]

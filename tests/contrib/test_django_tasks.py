@@ -15,7 +15,7 @@ import sidework
 from sidework.contrib.django import Backend
 from sidework.contrib.django.api import exceptions, signals
 from sidework.testing import Jobs
-from tests.contrib.layers import Rollback
+from tests.contrib.orms import Rollback
 from tests.support import wait_until
 
 

@@ -11,14 +11,14 @@ pytestmark = [pytest.mark.mariadb, pytest.mark.parametrize("database", ["mariadb
 
 
 @pytest.mark.parametrize("swept", [False, True])
-def test_a_delivery_does_not_wait_for_an_open_transaction(layer, redis, swept):
-    job = define(layer.app)
-    with sa.create_engine(layer.database.url(), poolclass=sa.NullPool).connect() as other:
+def test_a_delivery_does_not_wait_for_an_open_transaction(orm, redis, swept):
+    job = define(orm.app)
+    with sa.create_engine(orm.database.url(), poolclass=sa.NullPool).connect() as other:
         for id in ("0", "9"):  # One on each side of the rows to deliver.
             other.exec_driver_sql("INSERT INTO sidework_outbox VALUES (%s, '')", (id,))
-        with left_behind() if swept else nullcontext(), layer.transaction() as options:
+        with left_behind() if swept else nullcontext(), orm.transaction() as options:
             for number in range(20):
                 job.using(**options).enqueue(number)
         if swept:
-            layer.sweeper().sweep()
-        assert (queued(redis), layer.rows()) == (list(range(20)), 0)
+            orm.sweeper().sweep()
+        assert (queued(redis), orm.count_outbox_rows()) == (list(range(20)), 0)

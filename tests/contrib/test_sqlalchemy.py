@@ -18,7 +18,7 @@ import sidework
 from sidework.contrib import outbox
 from sidework.contrib.sqlalchemy import Outbox
 from sidework.testing import Jobs
-from tests.contrib.layers import Database, Rollback, SqlalchemyLayer
+from tests.contrib.orms import Database, Rollback, SqlalchemyOrm
 from tests.contrib.test_outbox import define, left_behind, on_sqlite, queued
 from tests.support import leftovers
 
@@ -33,11 +33,11 @@ class Order(Base):
 
 
 @pytest.fixture
-def layer(database, server):
-    with closing(SqlalchemyLayer(database, server.url)) as layer:
-        layer.migrate()
-        Base.metadata.create_all(layer.engine)
-        yield layer
+def orm(database, server):
+    with closing(SqlalchemyOrm(database, server.url)) as orm:
+        orm.migrate()
+        Base.metadata.create_all(orm.engine)
+        yield orm
 
 
 def test_an_async_session_commits_rolls_back_and_is_swept(
@@ -80,26 +80,26 @@ def test_an_async_session_commits_rolls_back_and_is_swept(
 
 
 @on_sqlite
-def test_a_session_is_followed_from_one_transaction_to_the_next(layer, redis):
-    job, session = define(layer.app), scoped_session(sessionmaker(layer.engine))
+def test_a_session_is_followed_from_one_transaction_to_the_next(orm, redis):
+    job, session = define(orm.app), scoped_session(sessionmaker(orm.engine))
     for number, end in enumerate(
         [session.commit, session.rollback, session.commit, session.close, session.commit]
     ):
         job.using(session=session).enqueue(number)
         end()
     session.commit()
-    assert (queued(redis), layer.rows()) == ([0, 2, 4], 0)
+    assert (queued(redis), orm.count_outbox_rows()) == ([0, 2, 4], 0)
 
 
 @on_sqlite
-def test_a_batch_closes_when_its_session_has_committed_within_the_block(layer):
-    app, job = layer.app, define(layer.app)
-    with Session(layer.engine) as session, app.batch(session=session) as batch:
+def test_a_batch_closes_when_its_session_has_committed_within_the_block(orm):
+    app, job = orm.app, define(orm.app)
+    with Session(orm.engine) as session, app.batch(session=session) as batch:
         batch.add(job.bind(1))
         session.commit()
     assert batch.status().state == "running"
 
-    with Session(layer.engine) as session:
+    with Session(orm.engine) as session:
         with app.batch(session=session) as batch:
             session.commit()
             batch.add(job.bind(2))
@@ -114,11 +114,11 @@ def test_a_batch_closes_when_its_session_has_committed_within_the_block(layer):
 )
 @pytest.mark.parametrize("outage", ["short", "long"])
 def test_a_batch_whose_opening_a_commit_has_left_in_the_outbox_runs_its_callback(
-    layer, redis, then, outage
+    orm, redis, then, outage
 ):
-    app, seen = layer.app, []
+    app, seen = orm.app, []
     job = app.job(name="job")(lambda value: seen.append(value))
-    with Session(layer.engine) as session, ExitStack() as away:
+    with Session(orm.engine) as session, ExitStack() as away:
         with app.batch(on_success=job.bind("done"), session=session) as batch:
             batch.add(job.bind(1))
             away.enter_context(left_behind())
@@ -134,19 +134,19 @@ def test_a_batch_whose_opening_a_commit_has_left_in_the_outbox_runs_its_callback
                     session.commit() if then == "commits" else session.rollback()
         if then == "commits after the block":
             session.commit()
-    assert (layer.rows() == 0) == (outage == "short" or then == "is swept")
+    assert (orm.count_outbox_rows() == 0) == (outage == "short" or then == "is swept")
     sidework.Worker(app, burst=True, concurrency=1).run()
     assert (seen, leftovers(redis)) == ([1, 2, "done"] if "commits" in then else [1, "done"], [])
 
 
 @on_sqlite
-def test_a_batch_waits_for_a_chain_within_it_whose_session_commits_after_its_block(layer, redis):
-    app, seen = layer.app, []
+def test_a_batch_waits_for_a_chain_within_it_whose_session_commits_after_its_block(orm, redis):
+    app, seen = orm.app, []
     job = app.job(name="job")(lambda value: seen.append(value))
-    with layer.transaction() as options:
+    with orm.transaction() as options:
         with app.batch(on_success=job.bind("done")):
             app.chain(job.using(**options).bind("chain")).enqueue()
-        layer.sweeper().sweep()
+        orm.sweeper().sweep()
         assert queued(redis) == []
     sidework.Worker(app, burst=True).run()
     assert (seen, leftovers(redis)) == (["chain", "done"], [])
@@ -175,39 +175,37 @@ def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, data
 @on_sqlite
 @pytest.mark.parametrize("own_workers", [True, False])
 def test_a_hold_is_left_to_the_workers_of_its_own_database_if_it_has_any(
-    layer, server, tmp_path, own_workers
+    orm, server, tmp_path, own_workers
 ):
-    job = define(layer.app)
-    with closing(
-        SqlalchemyLayer(Database(str(tmp_path / "another.sqlite3")), server.url)
-    ) as another:
+    job = define(orm.app)
+    with closing(SqlalchemyOrm(Database(str(tmp_path / "another.sqlite3")), server.url)) as another:
         another.migrate()
         if own_workers:
-            layer.sweeper().sweep()
-        with layer.app.batch() as batch, layer.transaction() as options:
-            layer.app.chain(job.using(**options).bind(1)).enqueue()
+            orm.sweeper().sweep()
+        with orm.app.batch() as batch, orm.transaction() as options:
+            orm.app.chain(job.using(**options).bind(1)).enqueue()
             raise Rollback
         another.sweeper().sweep()
     assert batch.status().state == ("running" if own_workers else "succeeded")
-    layer.sweeper().sweep()
+    orm.sweeper().sweep()
     assert batch.status().state == "succeeded"
 
 
 @on_sqlite
-def test_a_commit_that_fails_enqueues_nothing(layer, redis):
-    with Session(layer.engine) as session:
+def test_a_commit_that_fails_enqueues_nothing(orm, redis):
+    with Session(orm.engine) as session:
         session.execute(sa.insert(Order).values(id=1))
-        define(layer.app).using(session=session).enqueue(1)
+        define(orm.app).using(session=session).enqueue(1)
         session.add(Order(id=1))
         with pytest.raises(sa.exc.IntegrityError):
             session.commit()
-    assert (redis.keys(), layer.rows()) == ([], 0)
+    assert (redis.keys(), orm.count_outbox_rows()) == ([], 0)
 
 
 @on_sqlite
-def test_a_flush_event_can_enqueue(layer, redis):
-    job = define(layer.app)
-    with Session(layer.engine) as session:
+def test_a_flush_event_can_enqueue(orm, redis):
+    job = define(orm.app)
+    with Session(orm.engine) as session:
         sa.event.listen(
             session, "after_flush", lambda *_: job.using(session=session).enqueue(order.id)
         )
@@ -216,10 +214,10 @@ def test_a_flush_event_can_enqueue(layer, redis):
     assert queued(redis) == [7]
 
 
-def test_commits_need_no_second_connection_from_the_pool(layer, redis):
+def test_commits_need_no_second_connection_from_the_pool(orm, redis):
     job, engine = (
-        define(layer.app),
-        sa.create_engine(layer.database.url(), pool_size=1, max_overflow=0, pool_timeout=10),
+        define(orm.app),
+        sa.create_engine(orm.database.url(), pool_size=1, max_overflow=0, pool_timeout=10),
     )
 
     def request(number):
@@ -233,46 +231,46 @@ def test_commits_need_no_second_connection_from_the_pool(layer, redis):
 
 
 @on_sqlite
-def test_a_session_inside_an_outer_transaction_does_not_deliver_before_that_commits(layer, redis):
-    with layer.engine.begin() as connection:
+def test_a_session_inside_an_outer_transaction_does_not_deliver_before_that_commits(orm, redis):
+    with orm.engine.begin() as connection:
         with Session(connection) as session:
-            define(layer.app).using(session=session).enqueue(1)
+            define(orm.app).using(session=session).enqueue(1)
             session.commit()
         assert queued(redis) == []
-    layer.sweeper().sweep()
+    orm.sweeper().sweep()
     assert queued(redis) == [1]
 
 
 @on_sqlite
-def test_mistakes_are_named(layer, app):
-    job = define(layer.app)
+def test_mistakes_are_named(orm, app):
+    job = define(orm.app)
     with pytest.raises(sidework.ArgumentError, match="no outbox for a Engine"):
-        job.using(session=layer.engine).enqueue()
+        job.using(session=orm.engine).enqueue()
     with pytest.raises(sidework.ArgumentError, match=r"Outbox\(app, metadata, engine\)"):
-        define(app).using(session=Session(layer.engine)).enqueue_many([(1,)])
+        define(app).using(session=Session(orm.engine)).enqueue_many([(1,)])
     with pytest.raises(sidework.ArgumentError, match="transactional=False forbids"):
-        job.using(session=Session(layer.engine), transactional=False)
+        job.using(session=Session(orm.engine), transactional=False)
     with pytest.raises(sidework.ArgumentError, match=r"such as Base\.metadata"):
-        Outbox(app, Base, layer.engine)
+        Outbox(app, Base, orm.engine)
     with pytest.raises(sidework.ArgumentError, match="Pass its primary key"):
         job.enqueue(Order(id=1))
 
 
 @on_sqlite
-def test_a_session_within_a_connections_transaction_waits_for_that(layer, redis):
-    job = define(layer.app)
-    with layer.engine.begin() as connection:
+def test_a_session_within_a_connections_transaction_waits_for_that(orm, redis):
+    job = define(orm.app)
+    with orm.engine.begin() as connection:
         with Session(connection) as session, session.begin():
             job.using(session=session).enqueue(1)
         assert redis.keys() == []
-    layer.sweeper().sweep()
+    orm.sweeper().sweep()
     assert queued(redis) == [1]
 
 
 @on_sqlite
-def test_the_recorder_counts_a_sessions_commit_within_the_transaction_of_a_test(layer):
-    job = define(layer.app)
-    with Jobs(layer.app) as jobs, layer.engine.connect() as connection, connection.begin() as outer:
+def test_the_recorder_counts_a_sessions_commit_within_the_transaction_of_a_test(orm):
+    job = define(orm.app)
+    with Jobs(orm.app) as jobs, orm.engine.connect() as connection, connection.begin() as outer:
         with Session(connection, join_transaction_mode="create_savepoint") as session:
             job.using(session=session).enqueue(1)
             session.rollback()

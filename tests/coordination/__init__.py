@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.coordination.grid", "tests.coordination.rig")
+pytest.register_assert_rewrite("tests.coordination.matrix", "tests.coordination.harness")

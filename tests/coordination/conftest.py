@@ -1,21 +1,17 @@
 import pytest
 
-from tests.coordination.rig import Rig
+from tests.coordination.harness import CoordinationHarness
 
 
 @pytest.fixture(params=["sync", "async"])
-def colour(request):
-    return request.param
+def harness(request, app, redis):
+    """A `CoordinationHarness`. The test runs twice: with sync jobs and calls, then async ones."""
+    with CoordinationHarness(app, redis, is_async=request.param == "async") as harness:
+        yield harness
 
 
 @pytest.fixture
-def rig(colour, app, redis):
-    with Rig(app, redis, is_async=colour == "async") as rig:
-        yield rig
-
-
-@pytest.fixture
-def sync(app, redis):
-    """A rig for what does not depend on the colour."""
-    with Rig(app, redis, is_async=False) as rig:
-        yield rig
+def sync_harness(app, redis):
+    """A `CoordinationHarness` for a test in which sync and async would make no difference."""
+    with CoordinationHarness(app, redis, is_async=False) as harness:
+        yield harness

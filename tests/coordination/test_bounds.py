@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sidework import Rate, current
-from tests.moves.hand import Hand
 from tests.support import wait_until
+from tests.support.manual_worker import ManualWorker
 from tests.support.workers import count_claimed
 
 LARGE = "x" * 900_000
@@ -20,7 +20,7 @@ def calls(redis, *names):
 def rate_with_a_line(app, count, argument=""):
     """A worker, and jobs that wait for a rate which has just been raised to let them all in."""
     job = app.job(lambda text: None, name="job", limit=Rate(1, per=300, name="rate"))
-    worker = Hand(app, "hand")
+    worker = ManualWorker(app, "manual")
     job.enqueue_many([(argument,)] * (count + 1))
     while app.admin.jobs("queued").count():
         worker.exchange({}, 1000)
@@ -60,62 +60,68 @@ def test_a_limit_lets_in_and_evicts_a_bounded_part_in_each_call(app, redis, coun
 
 def test_stages_and_callbacks_start_a_bounded_number_of_bytes_in_each_call(app, redis):
     job = app.job(lambda text: None, name="job")
-    large, worker = job.using(queue="large").bind(LARGE), Hand(app, "hand")
+    large, worker = job.using(queue="large").bind(LARGE), ManualWorker(app, "manual")
     for _ in range(4):
         app.chain(job.bind(""), [large] * 3).enqueue()
         with app.batch(on_success=large) as batch:
             batch.add(job.bind(""))
         with app.batch(on_dead=large) as batch:
             batch.add(job.bind("dies"))
-    worker.held = worker.exchange({}, 100)
+    worker.claimed = worker.exchange({}, 100)
     worker.exchange(
-        {claim: "dead" if b"dies" in raw else "succeeded" for claim, raw in worker.held.items()}, 0
+        {claim: "dead" if b"dies" in raw else "succeeded" for claim, raw in worker.claimed.items()},
+        0,
     )
     steps = [redis.llen("queue:large"), *promote_all(worker, redis, "queue:large")]
     assert (sum(steps), max(steps)) == (20, 2)
     worker.close()
 
 
-def test_the_jobs_of_a_stage_share_one_read_of_the_results_before(rig):
-    @rig.job
+def test_the_jobs_of_a_stage_share_one_read_of_the_results_before(harness):
+    @harness.job
     async def make(n: int) -> list[str]:
         return [f"{n:01000}"]
 
-    @rig.job
+    @harness.job
     async def use(n: int) -> None:
-        rig.seen.append(
+        harness.seen.append(
             int(current().previous[n].pop()) == n and len(current().previous[n - 1]) == 1
         )
 
-    rig.app.chain([make.bind(n) for n in range(250)], [use.bind(n) for n in range(250)]).enqueue()
-    before = rig.redis.info("stats")["total_net_output_bytes"]
-    rig.burst(concurrency=50)
-    assert rig.seen == [True] * 250
-    assert rig.redis.info("stats")["total_net_output_bytes"] - before < 3000 * 500
+    harness.app.chain(
+        [make.bind(n) for n in range(250)], [use.bind(n) for n in range(250)]
+    ).enqueue()
+    before = harness.redis.info("stats")["total_net_output_bytes"]
+    harness.run_burst(concurrency=50)
+    assert harness.seen == [True] * 250
+    assert harness.redis.info("stats")["total_net_output_bytes"] - before < 3000 * 500
 
 
-def test_large_results_are_read_one_at_a_time(sync):
-    @sync.job
+def test_large_results_are_read_one_at_a_time(sync_harness):
+    @sync_harness.job
     async def make() -> str:
         return LARGE
 
-    @sync.job
+    @sync_harness.job
     async def use() -> None:
-        before = calls(sync.redis, "hmget")
-        sync.seen += [current().previous == [LARGE] * 5, calls(sync.redis, "hmget") - before >= 5]
+        before = calls(sync_harness.redis, "hmget")
+        sync_harness.seen += [
+            current().previous == [LARGE] * 5,
+            calls(sync_harness.redis, "hmget") - before >= 5,
+        ]
 
-    sync.app.chain([make.bind()] * 5, use.bind()).enqueue()
-    sync.burst()
-    assert sync.seen == [True, True]
+    sync_harness.app.chain([make.bind()] * 5, use.bind()).enqueue()
+    sync_harness.run_burst()
+    assert sync_harness.seen == [True, True]
 
 
-def test_heartbeats_do_not_grow_with_the_schedules_and_limits(sync):
-    app, redis = sync.app, sync.redis
+def test_heartbeats_do_not_grow_with_the_schedules_and_limits(sync_harness):
+    app, redis = sync_harness.app, sync_harness.redis
     for n in range(2000):
-        app.periodic(sync.note.bind(str(n)), "@yearly")
+        app.periodic(sync_harness.recording_job.bind(str(n)), "@yearly")
     for n in range(300):
         app.job(lambda: None, name=f"job {n}", limit=Rate(1))
-    sync.start()
+    sync_harness.start_worker()
     wait_until(lambda: redis.zcard("sidework:schedules") == 2000)
     assert redis.hlen("sidework:limits") == 300
 
@@ -135,49 +141,49 @@ def test_heartbeats_do_not_grow_with_the_schedules_and_limits(sync):
     assert [call.active for call in app.admin.periodic()] == [True] * 2000
 
 
-def test_a_full_server_cancels_and_abandons_batches(rig):
-    batch = rig.batch(rig.note.using(delay=300).bind("member"))
+def test_a_full_server_cancels_and_abandons_batches(harness):
+    batch = harness.make_batch(harness.recording_job.using(delay=300).bind("member"))
     try:
-        with pytest.raises(ZeroDivisionError), rig.app.batch() as failing:
-            rig.redis.config_set("maxmemory", 1)
+        with pytest.raises(ZeroDivisionError), harness.app.batch() as failing:
+            harness.redis.config_set("maxmemory", 1)
             raise ZeroDivisionError
-        rig.call(batch, "cancel")
+        harness.call(batch, "cancel")
     finally:
-        rig.redis.config_set("maxmemory", 0)
-    assert (batch.status().state, failing.status().state, rig.count("scheduled")) == (
+        harness.redis.config_set("maxmemory", 0)
+    assert (batch.status().state, failing.status().state, harness.count_jobs("scheduled")) == (
         "cancelled",
         "abandoned",
         0,
     )
 
 
-def test_a_server_that_evicts_keys_with_a_time_to_live_finds_none_that_a_job_needs(sync):
-    @sync.job(limit=Rate(1, per=300), keep_result=60)
+def test_a_server_that_evicts_keys_with_a_time_to_live_finds_none_that_a_job_needs(sync_harness):
+    @sync_harness.job(limit=Rate(1, per=300), keep_result=60)
     async def job():
-        await sync.hold("run")
+        await sync_harness.record_and_block("run")
 
-    sync.batch(job.bind(), job.bind())
-    sync.start()
-    sync.until(running=1, waiting=1)
+    sync_harness.make_batch(job.bind(), job.bind())
+    sync_harness.start_worker()
+    sync_harness.wait_for_counts(running=1, waiting=1)
     needed = [
         key
         for kind in ("starts", "batch", "result", "line")
-        for key in sync.redis.keys(f"sidework:{kind}:*")
+        for key in sync_harness.redis.keys(f"sidework:{kind}:*")
     ]
-    assert [sync.redis.ttl(key) for key in needed] == [-1] * 5
-    sync.release()
+    assert [sync_harness.redis.ttl(key) for key in needed] == [-1] * 5
+    sync_harness.release()
 
 
 def test_a_claim_sends_a_bounded_number_of_jobs_to_wait_and_keeps_their_order(app, redis):
     job = app.job(lambda number: None, name="job", limit=Rate(1, per=300))
-    worker, steps = Hand(app, "hand"), []
+    worker, steps = ManualWorker(app, "manual"), []
     job.enqueue_many((number,) for number in range(700))
     job.using(queue="other").enqueue_many((number,) for number in range(700, 1000))
     while app.admin.jobs("queued").count():
         before = redis.hlen("sidework:waiting")
-        worker.held |= worker.exchange({}, 1000)
+        worker.claimed |= worker.exchange({}, 1000)
         steps.append(redis.hlen("sidework:waiting") - before)
-    assert (sum(steps), max(steps), count_claimed(redis), len(worker.held)) == (999, 300, 1, 1)
+    assert (sum(steps), max(steps), count_claimed(redis), len(worker.claimed)) == (999, 300, 1, 1)
     tickets = sorted(redis.hgetall("sidework:waiting").items(), key=lambda entry: int(entry[0]))
     numbers = [json.loads(raw)["args"][0] for _, raw in tickets]
     for queue in (range(700), range(700, 1000)):

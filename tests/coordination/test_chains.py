@@ -5,7 +5,7 @@ import pytest
 
 from sidework import ArgumentError, current
 from sidework.storage.recovery import release
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 
 @dataclass
@@ -13,33 +13,33 @@ class Page:
     day: date
 
 
-def test_stages_run_in_turn_and_a_list_side_by_side(rig):
-    a, b, c, d = map(rig.held.bind, "abcd")
-    chain = rig.call(rig.app.chain(a, [b, c], d), "enqueue")
-    rig.start()
+def test_stages_run_in_turn_and_a_list_side_by_side(harness):
+    a, b, c, d = map(harness.blocking_job.bind, "abcd")
+    chain = harness.call(harness.app.chain(a, [b, c], d), "enqueue")
+    harness.start_worker()
     for released, started, stage in [
         ("", "a", 1),
         ("a", "abc", 2),
         ("c", "abc", 2),
         ("b", "abcd", 3),
     ]:
-        rig.release(released)
-        rig.saw(*started)
-        assert (sorted(rig.seen), chain.status().stage) == (list(started), stage)
-    rig.release()
-    rig.finish()
+        harness.release(released)
+        harness.wait_until_seen(*started)
+        assert (sorted(harness.seen), chain.status().stage) == (list(started), stage)
+    harness.release()
+    harness.finish_and_check_keys()
     status = chain.status()
     assert (status.state, status.total, status.stages) == ("succeeded", 4, 3)
 
 
-def test_a_stage_reads_the_results_of_the_one_before_in_their_types(rig):
-    @rig.job
+def test_a_stage_reads_the_results_of_the_one_before_in_their_types(harness):
+    @harness.job
     async def fetch(day: int) -> Page:
-        rig.seen.append(current().previous)
-        await rig.pause(0.02 / day)
+        harness.seen.append(current().previous)
+        await harness.sleep(0.02 / day)
         return Page(date(2026, 1, day))
 
-    rig.app.chain(
+    harness.app.chain(
         fetch.bind(1),
         [fetch.bind(2), fetch.bind(9)],
         [fetch.bind(4)],
@@ -47,112 +47,122 @@ def test_a_stage_reads_the_results_of_the_one_before_in_their_types(rig):
         [],
         fetch.bind(6),
     ).enqueue()
-    rig.burst()
+    harness.run_burst()
     page = {day: Page(date(2026, 1, day)) for day in range(1, 10)}
-    assert rig.seen == [None, page[1], page[1], [page[2], page[9]], [page[4]], []]
-    assert rig.leftovers() == []
+    assert harness.seen == [None, page[1], page[1], [page[2], page[9]], [page[4]], []]
+    assert leftovers(harness.redis) == []
 
 
-def test_a_run_that_the_chain_has_gone_on_without_stops_rather_than_read_nothing(sync):
-    rig, store = sync, sync.app.producer.store
+def test_a_run_that_the_chain_has_gone_on_without_stops_rather_than_read_nothing(sync_harness):
+    harness, store = sync_harness, sync_harness.app.producer.store
 
-    @rig.job
+    @harness.job
     async def first() -> int:
         return 7
 
-    @rig.job
+    @harness.job
     async def second() -> None:
-        if rig.once():
-            rig.seen.append("stalled")
+        if harness.first_time():
+            harness.seen.append("stalled")
             wait_until(lambda: chain.status().state == "succeeded")
-        rig.seen.append(current().previous)
+        harness.seen.append(current().previous)
 
-    chain = rig.app.chain(first.bind(), second.bind()).enqueue()
-    rig.start()
-    rig.saw("stalled")
-    (worker,) = rig.app.admin.processes()
+    chain = harness.app.chain(first.bind(), second.bind()).enqueue()
+    harness.start_worker()
+    harness.wait_until_seen("stalled")
+    (worker,) = harness.app.admin.processes()
     store.run(release(store.keys, worker.identity, {}))
-    rig.saw(7)
-    rig.finish()
-    assert rig.seen == ["stalled", 7]
+    harness.wait_until_seen(7)
+    harness.finish_and_check_keys()
+    assert harness.seen == ["stalled", 7]
 
 
-def test_a_dead_stage_holds_the_chain_and_retrying_it_resumes_it(rig):
-    @rig.job(retry=0)
+def test_a_dead_stage_holds_the_chain_and_retrying_it_resumes_it(harness):
+    @harness.job(retry=0)
     async def add(n: int) -> int:
         if n == 2:
-            rig.fail_once()
-        rig.seen.append(previous := current().previous)
+            harness.fail_once()
+        harness.seen.append(previous := current().previous)
         return n + (previous if isinstance(previous, int) else 0)
 
-    chain = rig.app.chain(add.bind(10), [add.bind(1), add.bind(2)], add.bind(0)).enqueue()
-    rig.burst()
-    assert (rig.seen, chain.status().state) == ([None, 10], "stalled")
-    rig.app.admin.jobs("dead").retry()
-    rig.burst()
-    assert (rig.seen[2:], chain.status().state, rig.leftovers()) == (
+    chain = harness.app.chain(add.bind(10), [add.bind(1), add.bind(2)], add.bind(0)).enqueue()
+    harness.run_burst()
+    assert (harness.seen, chain.status().state) == ([None, 10], "stalled")
+    harness.app.admin.jobs("dead").retry()
+    harness.run_burst()
+    assert (harness.seen[2:], chain.status().state, leftovers(harness.redis)) == (
         [10, [11, 12]],
         "succeeded",
         [],
     )
 
 
-def test_a_result_that_cannot_be_kept_fails_only_a_stage_that_asks_for_it(sync):
-    opaque = sync.app.job(lambda: object(), name="opaque")
-    asks = sync.app.job(lambda: current().previous, name="asks", retry=0)
-    sync.app.chain(opaque.bind(), sync.note.bind("a"), opaque.bind(), asks.bind()).enqueue()
-    sync.burst()
-    assert (sync.seen, sync.count("dead", name="asks", error="could not be kept")) == (["a"], 1)
+def test_a_result_that_cannot_be_kept_fails_only_a_stage_that_asks_for_it(sync_harness):
+    opaque = sync_harness.app.job(lambda: object(), name="opaque")
+    asks = sync_harness.app.job(lambda: current().previous, name="asks", retry=0)
+    sync_harness.app.chain(
+        opaque.bind(), sync_harness.recording_job.bind("a"), opaque.bind(), asks.bind()
+    ).enqueue()
+    sync_harness.run_burst()
+    assert (
+        sync_harness.seen,
+        sync_harness.count_jobs("dead", name="asks", error="could not be kept"),
+    ) == (["a"], 1)
 
 
-def test_a_wide_stage_starts_whole_and_in_order(sync):
-    same = sync.app.job(lambda n: n, name="same")
-    last = sync.app.job(lambda: sync.seen.append(current().previous), name="last")
-    sync.app.chain(sync.note.bind("a"), [same.bind(n) for n in range(1500)], last.bind()).enqueue()
-    sync.burst()
-    assert (sync.seen, sync.leftovers()) == (["a", list(range(1500))], [])
+def test_a_wide_stage_starts_whole_and_in_order(sync_harness):
+    same = sync_harness.app.job(lambda n: n, name="same")
+    last = sync_harness.app.job(lambda: sync_harness.seen.append(current().previous), name="last")
+    sync_harness.app.chain(
+        sync_harness.recording_job.bind("a"), [same.bind(n) for n in range(1500)], last.bind()
+    ).enqueue()
+    sync_harness.run_burst()
+    assert (sync_harness.seen, leftovers(sync_harness.redis)) == (["a", list(range(1500))], [])
 
 
-def test_a_stage_waits_for_what_its_jobs_add(sync):
-    adds = sync.app.job(
-        lambda: current().batch.add(sync.note.using(delay=0.05).bind("added")).id, name="adds"
+def test_a_stage_waits_for_what_its_jobs_add(sync_harness):
+    adds = sync_harness.app.job(
+        lambda: current().batch.add(sync_harness.recording_job.using(delay=0.05).bind("added")).id,
+        name="adds",
     )
-    sync.app.chain(adds.bind(), sync.note.bind("next")).enqueue()
-    sync.start()
-    sync.finish()
-    assert sync.seen == ["added", "next"]
+    sync_harness.app.chain(adds.bind(), sync_harness.recording_job.bind("next")).enqueue()
+    sync_harness.start_worker()
+    sync_harness.finish_and_check_keys()
+    assert sync_harness.seen == ["added", "next"]
 
 
-def test_a_chain_is_one_member_of_a_batch_and_can_be_enqueued_again(rig):
-    chain = rig.app.chain(rig.note.bind("a"), rig.note.bind("b"))
+def test_a_chain_is_one_member_of_a_batch_and_can_be_enqueued_again(harness):
+    chain = harness.app.chain(harness.recording_job.bind("a"), harness.recording_job.bind("b"))
 
-    @rig.job
+    @harness.job
     async def adds():
-        await rig.do(current().batch, "add", chain)
-        await rig.do(chain, "enqueue")
+        await harness.acall(current().batch, "add", chain)
+        await harness.acall(chain, "enqueue")
 
-    batch = rig.batch(chain, adds.bind(), on_complete=None)
-    rig.burst()
-    assert (sorted(rig.seen[:6]), rig.seen[6:]) == (list("aaabbb"), ["success"])
-    assert (batch.status().total, rig.leftovers()) == (4, [])
+    batch = harness.make_batch(chain, adds.bind(), on_complete=None)
+    harness.run_burst()
+    assert (sorted(harness.seen[:6]), harness.seen[6:]) == (list("aaabbb"), ["success"])
+    assert (batch.status().total, leftovers(harness.redis)) == (4, [])
 
 
-def test_a_cancelled_chain_starts_no_further_stage(rig):
-    chain = rig.app.chain(rig.held.bind("a"), rig.note.bind("b")).enqueue()
-    rig.start()
-    rig.saw("a")
-    rig.call(chain, "cancel")
+def test_a_cancelled_chain_starts_no_further_stage(harness):
+    chain = harness.app.chain(
+        harness.blocking_job.bind("a"), harness.recording_job.bind("b")
+    ).enqueue()
+    harness.start_worker()
+    harness.wait_until_seen("a")
+    harness.call(chain, "cancel")
     wait_until(lambda: not chain.status().pending)
-    rig.finish()
-    assert (rig.seen, chain.status().state) == (["a"], "cancelled")
+    harness.finish_and_check_keys()
+    assert (harness.seen, chain.status().state) == (["a"], "cancelled")
 
 
-def test_a_mistake_is_named_where_it_is_made(sync):
-    call = sync.note.bind("a")
+def test_a_mistake_is_named_where_it_is_made(sync_harness):
+    call = sync_harness.recording_job.bind("a")
     for stages, message in [
         ((), "needs a stage"),
-        ((sync.note,), r"job\.bind"),
+        ((sync_harness.recording_job,), r"job\.bind"),
         (([call, [call]],), "not a list"),
     ]:
         with pytest.raises(ArgumentError, match=message):
-            sync.app.chain(*stages)
+            sync_harness.app.chain(*stages)

@@ -9,13 +9,13 @@ import pytest
 
 from sidework import GiveUp, Snooze
 from sidework.storage.features import orphans
-from tests.coordination.grid import ALL, FULL, Grid
+from tests.coordination.matrix import ALL_COMBINATIONS, LARGEST_COMBINATIONS, FeatureMatrix
 from tests.support import wait_until
 
 IN_A_PROCESS = """
 sys.path.append({root!r})
-from tests.coordination.grid import ALL, FULL, Case
-from tests.coordination.rig import Rig
+from tests.coordination.matrix import ALL_COMBINATIONS, LARGEST_COMBINATIONS, FeatureCase
+from tests.coordination.harness import CoordinationHarness
 
 async def act(case):
     record("began")
@@ -23,15 +23,15 @@ async def act(case):
     if {poison}:
         os.kill(os.getpid(), signal.SIGKILL)
 
-rig = Rig(app, None, is_async=False)
-for features in FULL if {poison} else ALL:
-    Case(rig, features, act)
+harness = CoordinationHarness(app, None, is_async=False)
+for features in LARGEST_COMBINATIONS if {poison} else ALL_COMBINATIONS:
+    FeatureCase(harness, features, act)
 """
 
 
 @pytest.fixture
-def grid(rig):
-    return Grid(rig)
+def matrix(harness):
+    return FeatureMatrix(harness)
 
 
 def raising(error):
@@ -45,30 +45,37 @@ def start_process(project, poison):
     project.write(
         IN_A_PROCESS.format(root=str(Path(__file__).parents[2]), poison=poison), load=False
     )
-    return project.start("-q", "subject", "-c", len(ALL))
+    return project.start("-q", "subject", "-c", len(ALL_COMBINATIONS))
 
 
 @pytest.mark.parametrize(
     "act", [None, raising(ValueError), raising(Snooze(0.01))], ids=["at once", "retry", "snooze"]
 )
-def test_success(grid, act):
-    grid.define(act).start().go().check(succeeded=True)
+def test_success(matrix, act):
+    matrix.define(act).run_with_rivals().release_subjects().assert_outcome(succeeded=True)
 
 
-def test_timeout(grid, rig):
+def test_timeout(matrix, harness):
     async def overrun():
         while True:
-            await rig.pause(0.05)
+            await harness.sleep(0.05)
 
-    rig.release("rivals")
-    grid.define(overrun, timeout=0.3).go().enqueue().work().add_rivals().check(succeeded=True)
+    harness.release("rivals")
+    matrix.define(
+        overrun, timeout=0.3
+    ).release_subjects().enqueue().start_worker().enqueue_rivals().assert_outcome(succeeded=True)
 
 
 @pytest.mark.parametrize("then", ["revived", "rescheduled", "deleted", "trimmed"])
-def test_death(grid, rig, then):
-    dead = grid.define(raising(GiveUp("no"))).start().go().all_in("dead")
-    rig.saw(*(f"{case.name} rival" for case in grid.cases))
-    assert not rig.redis.exists("sidework:locks")
+def test_death(matrix, harness, then):
+    dead = (
+        matrix.define(raising(GiveUp("no")))
+        .run_with_rivals()
+        .release_subjects()
+        .wait_for_state("dead")
+    )
+    harness.wait_until_seen(*(f"{case.name} rival" for case in matrix.cases))
+    assert not harness.redis.exists("sidework:locks")
     if then == "revived":
         assert dead.retry().refused == 0
     elif then == "rescheduled":
@@ -76,88 +83,96 @@ def test_death(grid, rig, then):
     elif then == "deleted":
         dead.delete()
     else:
-        rig.redis.zadd("dead", dict.fromkeys(rig.redis.zrange("dead", 0, -1), 1))
-    grid.check(succeeded=then in ("revived", "rescheduled"), died=True)
+        harness.redis.zadd("dead", dict.fromkeys(harness.redis.zrange("dead", 0, -1), 1))
+    matrix.assert_outcome(succeeded=then in ("revived", "rescheduled"), died=True)
 
 
 @pytest.mark.parametrize("then", ["resumed", "cleared", "cancelled", "killed"])
-def test_shutdown(grid, app, then):
-    grid.define().start().worker.stop()
-    queued = grid.all_in("queued")
-    assert not any(case.noted() for case in grid.cases if "concurrency" in case.features), (
+def test_shutdown(matrix, app, then):
+    matrix.define().run_with_rivals().worker.stop()
+    queued = matrix.wait_for_state("queued")
+    assert not any(case.recorded() for case in matrix.cases if "concurrency" in case.features), (
         "they keep their places"
     )
     if then == "resumed":
-        grid.go().work()
+        matrix.release_subjects().start_worker()
     elif then == "cleared":
         app.admin.clear("subject")
     elif then == "cancelled":
-        grid.cancel("queued")
+        matrix.cancel_all("queued")
     else:
         queued.kill()
-        grid.all_in("dead").delete()
-    grid.check(succeeded=then == "resumed", died=then == "killed")
+        matrix.wait_for_state("dead").delete()
+    matrix.assert_outcome(succeeded=then == "resumed", died=then == "killed")
 
 
-def test_cancel_while_running(grid):
-    grid.define().start().cancel("running")
-    grid.check(succeeded=False)
+def test_cancel_while_running(matrix):
+    matrix.define().run_with_rivals().cancel_all("running")
+    matrix.assert_outcome(succeeded=False)
 
 
 @pytest.mark.parametrize("by", ["cancel", "delete"])
 @pytest.mark.parametrize("state", ["queued", "scheduled", "retry", "waiting"])
-def test_removal(sync, state, by):
-    grid = Grid(sync)
+def test_removal(sync_harness, state, by):
+    matrix = FeatureMatrix(sync_harness)
     if state == "queued":
-        grid.define().enqueue().add_rivals()
+        matrix.define().enqueue().enqueue_rivals()
     elif state == "waiting":
-        grid.define(grid=[each for each in ALL if "concurrency" in each]).add_rivals()
-        sync.until(running=len(grid.cases))
-        grid.enqueue().work()
+        matrix.define(
+            combinations=[each for each in ALL_COMBINATIONS if "concurrency" in each]
+        ).enqueue_rivals()
+        sync_harness.wait_for_counts(running=len(matrix.cases))
+        matrix.enqueue().start_worker()
     else:
         error = ValueError if state == "retry" else Snooze(600)
-        grid.define(raising(error), backoff=lambda attempt, error: 600).start().go()
-    grid.cancel(state) if by == "cancel" else grid.all_in(state).delete()
-    grid.check(succeeded=False)
+        matrix.define(
+            raising(error), backoff=lambda attempt, error: 600
+        ).run_with_rivals().release_subjects()
+    matrix.cancel_all(state) if by == "cancel" else matrix.wait_for_state(state).delete()
+    matrix.assert_outcome(succeeded=False)
 
 
-def test_expiry(grid):
-    grid.define().enqueue(expires=1e-6).work().add_rivals().check(succeeded=False)
+def test_expiry(matrix):
+    matrix.define().enqueue(expires=1e-6).start_worker().enqueue_rivals().assert_outcome(
+        succeeded=False
+    )
 
 
-def test_a_killed_worker(sync, project):
-    grid = Grid(sync).define().enqueue()
+def test_a_killed_worker(sync_harness, project):
+    matrix = FeatureMatrix(sync_harness).define().enqueue()
     command = start_process(project, poison=False)
-    project.wait_for("began", len(ALL))
-    grid.contend()
+    project.wait_for("began", len(ALL_COMBINATIONS))
+    matrix.make_rivals_wait()
     command.workers()[0].kill()
-    project.wait_for("began", 2 * len(ALL))
+    project.wait_for("began", 2 * len(ALL_COMBINATIONS))
     project.release()
-    wait_until(lambda: not sync.redis.exists("sidework:tied"))
+    wait_until(lambda: not sync_harness.redis.exists("sidework:tied"))
     command.stop()
-    grid.check(succeeded=True)
+    matrix.assert_outcome(succeeded=True)
 
 
-def test_poison(sync, project):
-    grid = Grid(sync).define(grid=FULL).enqueue()
+def test_poison(sync_harness, project):
+    matrix = FeatureMatrix(sync_harness).define(combinations=LARGEST_COMBINATIONS).enqueue()
     command = start_process(project, poison=True)
-    grid.contend()
+    matrix.make_rivals_wait()
     project.release()
-    grid.all_in("dead").delete()
+    matrix.wait_for_state("dead").delete()
     command.stop()
-    grid.check(succeeded=False, died=True)
+    matrix.assert_outcome(succeeded=False, died=True)
 
 
 @pytest.mark.parametrize("key", ["queue:subject", "sidework:waiting"])
-def test_removal_by_a_foreign_hand(sync, monkeypatch, key):
+def test_removal_by_a_foreign_hand(sync_harness, monkeypatch, key):
     monkeypatch.setattr(orphans, "PAUSE", 0.1)
-    grid = Grid(sync)
+    matrix = FeatureMatrix(sync_harness)
     if key == "queue:subject":
-        grid.define().start().worker.stop()
-        grid.all_in("queued")
+        matrix.define().run_with_rivals().worker.stop()
+        matrix.wait_for_state("queued")
     else:
-        grid.define(grid=[each for each in ALL if "concurrency" in each]).add_rivals()
-        sync.until(running=len(grid.cases))
-        grid.enqueue().work().all_in("waiting")
-    sync.redis.delete(key)
-    grid.check(succeeded=False)
+        matrix.define(
+            combinations=[each for each in ALL_COMBINATIONS if "concurrency" in each]
+        ).enqueue_rivals()
+        sync_harness.wait_for_counts(running=len(matrix.cases))
+        matrix.enqueue().start_worker().wait_for_state("waiting")
+    sync_harness.redis.delete(key)
+    matrix.assert_outcome(succeeded=False)

@@ -61,27 +61,27 @@ def test_a_periodic_call_refuses_what_cannot_hold_for_every_tick(app, option):
         app.periodic(app.bind("job", **{option: value}), 60)
 
 
-def test_a_periodic_call_and_a_callback_keep_their_delay(sync):
-    later = sync.note.using(delay=300)
-    sync.batch(on_success=later.bind("callback"), on_complete=None)
-    assert sync.count("scheduled") == 1
-    sync.app.periodic(later.bind("tick"), 0.05)
-    sync.start()
-    wait_until(lambda: sync.count("scheduled") > 1)
-    assert sync.seen == []
+def test_a_periodic_call_and_a_callback_keep_their_delay(sync_harness):
+    later = sync_harness.recording_job.using(delay=300)
+    sync_harness.make_batch(on_success=later.bind("callback"), on_complete=None)
+    assert sync_harness.count_jobs("scheduled") == 1
+    sync_harness.app.periodic(later.bind("tick"), 0.05)
+    sync_harness.start_worker()
+    wait_until(lambda: sync_harness.count_jobs("scheduled") > 1)
+    assert sync_harness.seen == []
 
 
-def test_a_batch_or_chain_that_is_used_the_wrong_way_says_so(sync):
-    batch, call = sync.app.batch(), sync.note.bind("")
+def test_a_batch_or_chain_that_is_used_the_wrong_way_says_so(sync_harness):
+    batch, call = sync_harness.app.batch(), sync_harness.recording_job.bind("")
     for use in (
         partial(batch.add, call),
-        partial(batch.add_many, sync.note, [("",)]),
+        partial(batch.add_many, sync_harness.recording_job, [("",)]),
         batch.cancel,
     ):
         with pytest.raises(Error, match=r"with app\.batch"):
             use()
     with batch, pytest.raises(ArgumentError, match="detached"):
-        batch.add(sync.app.chain(call, detached=True))
+        batch.add(sync_harness.app.chain(call, detached=True))
 
 
 def test_a_job_that_would_expire_while_it_is_debounced_is_refused(app):
@@ -90,27 +90,27 @@ def test_a_job_that_would_expire_while_it_is_debounced_is_refused(app):
 
 
 @pytest.mark.parametrize("unique", [True, Unique(debounce=0.01, until="finished")])
-def test_a_tick_makes_the_next_attempt_of_a_unique_job_that_waits_for_a_retry(sync, unique):
-    @sync.job(unique=unique, backoff=lambda attempt, error: 3600)
+def test_a_tick_makes_the_next_attempt_of_a_unique_job_that_waits_for_a_retry(sync_harness, unique):
+    @sync_harness.job(unique=unique, backoff=lambda attempt, error: 3600)
     async def job():
-        sync.seen.append(current().attempt)
-        sync.fail_once()
+        sync_harness.seen.append(current().attempt)
+        sync_harness.fail_once()
 
-    sync.app.periodic(job.bind(), 0.05)
-    worker = sync.start()
-    wait_until(lambda: len(sync.seen) > 2)
+    sync_harness.app.periodic(job.bind(), 0.05)
+    worker = sync_harness.start_worker()
+    wait_until(lambda: len(sync_harness.seen) > 2)
     worker.stop()
-    assert (sync.seen[:3], sync.count("retry")) == ([1, 2, 1], 0)
+    assert (sync_harness.seen[:3], sync_harness.count_jobs("retry")) == ([1, 2, 1], 0)
 
 
-def test_the_limit_of_a_job_that_is_defined_after_the_worker_has_started_holds(sync):
-    sync.start()
-    wait_until(sync.app.admin.processes)
+def test_the_limit_of_a_job_that_is_defined_after_the_worker_has_started_holds(sync_harness):
+    sync_harness.start_worker()
+    wait_until(sync_harness.app.admin.processes)
 
-    @sync.job(limit=Rate(1, per=300))
+    @sync_harness.job(limit=Rate(1, per=300))
     async def late(token: str): ...
 
-    wait_until(sync.app.admin.limits)
+    wait_until(sync_harness.app.admin.limits)
     late.enqueue_many([("",)] * 3)
-    sync.until(waiting=2)
-    assert sync.redis.hget("sidework:parameters", "late") == '["token"]'
+    sync_harness.wait_for_counts(waiting=2)
+    assert sync_harness.redis.hget("sidework:parameters", "late") == '["token"]'

@@ -8,7 +8,7 @@ import pytest
 
 from sidework import App, ArgumentError, Concurrency, Worker
 from sidework.features.periodic.schedule import schedule_of
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 PARIS = ZoneInfo("Europe/Paris")
 
@@ -50,28 +50,31 @@ def ticks(when, first_day, days=3):
     return found
 
 
-def test_a_periodic_call_runs_with_its_arguments(rig):
-    rig.app.periodic(rig.note.bind("interval"), timedelta(seconds=0.05))
-    rig.app.periodic(rig.note.bind("cron"), "* * * * * *")
-    rig.start()
-    wait_until(lambda: rig.seen.count("interval") >= 3 and "cron" in rig.seen)
+def test_a_periodic_call_runs_with_its_arguments(harness):
+    harness.app.periodic(harness.recording_job.bind("interval"), timedelta(seconds=0.05))
+    harness.app.periodic(harness.recording_job.bind("cron"), "* * * * * *")
+    harness.start_worker()
+    wait_until(lambda: harness.seen.count("interval") >= 3 and "cron" in harness.seen)
 
 
-def test_any_number_of_workers_fire_each_tick_once_with_old_and_new_schedules_side_by_side(sync):
+def test_any_number_of_workers_fire_each_tick_once_with_old_and_new_schedules_side_by_side(
+    sync_harness,
+):
     workers = [
-        sync.start(scheduling(when), queues=["default"]) for when in (0.125, 0.125, 0.125, 0.25)
+        sync_harness.start_worker(scheduling(when), queues=["default"])
+        for when in (0.125, 0.125, 0.125, 0.25)
     ]
-    wait_until(lambda: len(fired(sync.redis)) >= 4)
+    wait_until(lambda: len(fired(sync_harness.redis)) >= 4)
     workers[0].stop()
-    wait_until(lambda: len(fired(sync.redis)) >= 8)
-    with sync.redis.monitor() as monitor:
-        before, recorded = len(fired(sync.redis)), []
+    wait_until(lambda: len(fired(sync_harness.redis)) >= 8)
+    with sync_harness.redis.monitor() as monitor:
+        before, recorded = len(fired(sync_harness.redis)), []
         while len(recorded) < 6:
             words = monitor.next_command()["command"].split()
             if words[:2] == ["HSET", "sidework:periodic"] and len(words) == 4:
                 recorded.append(float(words[3]))
     assert all(later - earlier >= 0.125 for earlier, later in pairwise(recorded))
-    times = fired(sync.redis)
+    times = fired(sync_harness.redis)
     assert before < len(times) <= (times[-1] - times[0]) / 0.125 + 2
 
 
@@ -108,36 +111,41 @@ def test_a_removed_schedule_stops_and_is_forgotten(redis):
     assert (redis.hlen("sidework:periodic"), redis.zcard("sidework:schedules")) == (2, 1)
 
 
-def test_a_quiet_worker_fires_nothing(sync):
-    worker = sync.start(scheduling(0.05), queues=["default"])
-    wait_until(lambda: fired(sync.redis))
+def test_a_quiet_worker_fires_nothing(sync_harness):
+    worker = sync_harness.start_worker(scheduling(0.05), queues=["default"])
+    wait_until(lambda: fired(sync_harness.redis))
     worker.quiet()
-    wait_until(lambda: sync.app.admin.processes()[0].quiet)
-    before = fired(sync.redis)
+    wait_until(lambda: sync_harness.app.admin.processes()[0].quiet)
+    before = fired(sync_harness.redis)
     time.sleep(0.2)
-    assert fired(sync.redis) == before
+    assert fired(sync_harness.redis) == before
 
 
 @pytest.mark.parametrize(
     "option", [{"unique": True}, {"limit": Concurrency(1)}], ids=["unique", "limit"]
 )
-def test_ticks_do_not_overlap_if_the_job_is_unique_or_limited(sync, option):
-    @sync.job(**option)
+def test_ticks_do_not_overlap_if_the_job_is_unique_or_limited(sync_harness, option):
+    @sync_harness.job(**option)
     async def job():
-        await sync.hold("run")
+        await sync_harness.record_and_block("run")
 
-    sync.app.periodic(job.bind(), 0.05)
-    worker = sync.start()
-    sync.saw("run")
-    time.sleep(0.2) if "unique" in option else wait_until(lambda: sync.count("waiting") > 1)
-    assert sync.seen == ["run"]
-    assert "limit" in option or sync.count("waiting") + sync.count("queued") == 0
-    sync.release()
-    wait_until(lambda: len(sync.seen) > 1)
+    sync_harness.app.periodic(job.bind(), 0.05)
+    worker = sync_harness.start_worker()
+    sync_harness.wait_until_seen("run")
+    time.sleep(0.2) if "unique" in option else wait_until(
+        lambda: sync_harness.count_jobs("waiting") > 1
+    )
+    assert sync_harness.seen == ["run"]
+    assert (
+        "limit" in option
+        or sync_harness.count_jobs("waiting") + sync_harness.count_jobs("queued") == 0
+    )
+    sync_harness.release()
+    wait_until(lambda: len(sync_harness.seen) > 1)
     worker.stop()
-    sync.app.schedules.clear()
-    sync.burst()
-    assert sync.leftovers() == []
+    sync_harness.app.schedules.clear()
+    sync_harness.run_burst()
+    assert leftovers(sync_harness.redis) == []
 
 
 @pytest.mark.parametrize(

@@ -7,25 +7,25 @@ from datetime import timedelta
 import pytest
 
 from sidework import ArgumentError, Concurrency, Unique
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 
-def test_a_duplicate_gives_the_holders_handle_until_the_job_has_finished(rig):
-    @rig.job(unique=True, keep_result=60)
+def test_a_duplicate_gives_the_holders_handle_until_the_job_has_finished(harness):
+    @harness.job(unique=True, keep_result=60)
     async def report(name: str) -> str:
-        await rig.hold(name)
+        await harness.record_and_block(name)
         return name.upper()
 
-    first, second = rig.call(report, "enqueue", "a"), rig.call(report, "enqueue", "a")
+    first, second = harness.call(report, "enqueue", "a"), harness.call(report, "enqueue", "a")
     assert (first.duplicate, second.duplicate, second.id) == (False, True, first.id)
-    rig.start()
-    rig.saw("a")
-    assert rig.call(report, "enqueue", "a").id == first.id
-    rig.release()
+    harness.start_worker()
+    harness.wait_until_seen("a")
+    assert harness.call(report, "enqueue", "a").id == first.id
+    harness.release()
     assert second.result(15) == "A"
-    assert not rig.call(report, "enqueue", "a").duplicate
-    rig.finish()
-    assert rig.seen == ["a", "a"]
+    assert not harness.call(report, "enqueue", "a").duplicate
+    harness.finish_and_check_keys()
+    assert harness.seen == ["a", "a"]
 
 
 def test_arguments_are_the_same_however_they_are_passed(app):
@@ -101,88 +101,92 @@ def test_of_many_producers_at_once_one_wins(app, redis):
     assert redis.llen("queue:default") == 1
 
 
-def test_bulk_enqueues_count_only_new_jobs(rig):
-    job = rig.app.job(lambda n: None, name="job", unique=True)
-    assert rig.call(job, "enqueue_many", [(n % 1200,) for n in range(2500)]) == 1200
-    assert rig.call(rig.app, "enqueue_all", [job.bind(1), job.bind(-1)]) == 1
+def test_bulk_enqueues_count_only_new_jobs(harness):
+    job = harness.app.job(lambda n: None, name="job", unique=True)
+    assert harness.call(job, "enqueue_many", [(n % 1200,) for n in range(2500)]) == 1200
+    assert harness.call(harness.app, "enqueue_all", [job.bind(1), job.bind(-1)]) == 1
 
 
-def test_the_key_is_held_while_the_job_is_scheduled_or_retrying(rig):
-    @rig.job(unique=True, backoff=lambda attempt, error: 600)
+def test_the_key_is_held_while_the_job_is_scheduled_or_retrying(harness):
+    @harness.job(unique=True, backoff=lambda attempt, error: 600)
     async def job(n: int):
         raise ValueError
 
     job.using(delay=600).enqueue(1)
     job.enqueue(2)
-    rig.burst()
-    assert rig.count("retry") == 1
+    harness.run_burst()
+    assert harness.count_jobs("retry") == 1
     assert job.enqueue(1).duplicate and job.enqueue(2).duplicate
 
 
-def test_until_started_lets_one_more_wait_while_one_runs(rig):
-    @rig.job(unique=Unique(until="started"))
+def test_until_started_lets_one_more_wait_while_one_runs(harness):
+    @harness.job(unique=Unique(until="started"))
     async def job():
-        await rig.hold("run")
+        await harness.record_and_block("run")
 
     first = job.enqueue()
     assert job.enqueue().duplicate
-    rig.start(concurrency=1)
-    rig.saw("run")
+    harness.start_worker(concurrency=1)
+    harness.wait_until_seen("run")
     second = job.enqueue()
     assert second.id != first.id
     assert job.enqueue().id == second.id
-    rig.release()
-    rig.finish()
-    assert rig.seen == ["run", "run"]
+    harness.release()
+    harness.finish_and_check_keys()
+    assert harness.seen == ["run", "run"]
 
 
-def test_until_started_holds_while_the_job_waits_for_a_limit_that_its_producer_did_not_know(sync):
+def test_until_started_holds_while_the_job_waits_for_a_limit_that_its_producer_did_not_know(
+    sync_harness,
+):
     unique, limit = Unique(until="started"), Concurrency(1, name="one")
-    old = type(sync.app)().job(lambda: None, name="job", unique=unique)
-    sync.app.job(lambda: None, name="job", unique=unique, limit=limit)
+    old = type(sync_harness.app)().job(lambda: None, name="job", unique=unique)
+    sync_harness.app.job(lambda: None, name="job", unique=unique, limit=limit)
 
-    @sync.job(limit=limit)
+    @sync_harness.job(limit=limit)
     async def holder():
-        await sync.hold("holder")
+        await sync_harness.record_and_block("holder")
 
     holder.enqueue()
     old.enqueue()
-    sync.start()
-    sync.until(waiting=1)
+    sync_harness.start_worker()
+    sync_harness.wait_for_counts(waiting=1)
     assert old.enqueue().duplicate
 
 
-def test_with_debounce_the_last_call_wins_after_a_quiet_time(rig):
-    @rig.job(unique=Unique(key=lambda doc: doc, debounce=0.2), keep_result=60)
+def test_with_debounce_the_last_call_wins_after_a_quiet_time(harness):
+    @harness.job(unique=Unique(key=lambda doc: doc, debounce=0.2), keep_result=60)
     async def index(doc: int, version: int) -> tuple[int, float]:
-        rig.seen.append(version)
+        harness.seen.append(version)
         return version, time.time()
 
-    handles = [rig.call(index, "enqueue", 1, version) for version in range(3)]
+    handles = [harness.call(index, "enqueue", 1, version) for version in range(3)]
     time.sleep(0.1)
     last_call = time.time()
-    handles.append(rig.call(index, "enqueue", 1, 2**70))
+    handles.append(harness.call(index, "enqueue", 1, 2**70))
     assert [(each.id, each.duplicate) for each in handles] == [
         (handles[0].id, n > 0) for n in range(4)
     ]
-    rig.start()
+    harness.start_worker()
     version, ran = handles[0].result(15)
     assert version == 2**70
     assert ran >= last_call + 0.2
-    rig.finish()
-    assert rig.seen == [2**70]
+    harness.finish_and_check_keys()
+    assert harness.seen == [2**70]
 
 
-def test_calls_that_never_pause_do_not_keep_a_debounced_job_from_running(sync):
-    job = sync.app.job(
-        lambda n: sync.seen.append(n), name="job", unique=Unique(key=lambda: 0, debounce=0.1)
+def test_calls_that_never_pause_do_not_keep_a_debounced_job_from_running(sync_harness):
+    job = sync_harness.app.job(
+        lambda n: sync_harness.seen.append(n),
+        name="job",
+        unique=Unique(key=lambda: 0, debounce=0.1),
     )
-    sync.start()
+    sync_harness.start_worker()
     calls = []
-    wait_until(lambda: calls.append(job.enqueue(len(calls))) or len(sync.seen) >= 2)
-    sync.finish()
-    assert max(sync.seen) == len(calls) - 1
-    assert len(sync.seen) == len({each.id for each in calls})
+    wait_until(lambda: calls.append(job.enqueue(len(calls))) or len(sync_harness.seen) >= 2)
+    sync_harness.finish_and_check_keys()
+    assert max(sync_harness.seen) == len(calls) - 1
+    assert len(sync_harness.seen) == len({each.id for each in calls})
 
 
 @pytest.mark.parametrize(("max_wait", "bound"), [(None, 6000), (timedelta(minutes=15), 900)])
@@ -201,75 +205,77 @@ def test_a_debounced_job_is_due_by_its_longest_wait(app, redis, max_wait, bound)
 
 
 @pytest.mark.parametrize(("until", "runs"), [(None, ["old", "new"]), ("finished", ["old"])])
-def test_a_debounced_call_that_comes_once_the_job_is_due(sync, until, runs):
-    @sync.job(unique=Unique(key=lambda: 0, debounce=0.01, until=until))
+def test_a_debounced_call_that_comes_once_the_job_is_due(sync_harness, until, runs):
+    @sync_harness.job(unique=Unique(key=lambda: 0, debounce=0.01, until=until))
     async def job(value: str):
-        await sync.hold(value)
+        await sync_harness.record_and_block(value)
 
     job.enqueue("old")
-    sync.start()
-    sync.saw("old")
+    sync_harness.start_worker()
+    sync_harness.wait_until_seen("old")
     assert job.enqueue("new").duplicate == (until == "finished")
-    sync.release()
-    sync.finish()
-    assert sync.seen == runs
+    sync_harness.release()
+    sync_harness.finish_and_check_keys()
+    assert sync_harness.seen == runs
 
 
-def test_a_debounced_job_can_be_cancelled_after_it_was_replaced(sync):
-    job = sync.app.job(lambda n: None, name="job", unique=Unique(key=lambda: 0, debounce=600))
+def test_a_debounced_job_can_be_cancelled_after_it_was_replaced(sync_harness):
+    job = sync_harness.app.job(
+        lambda n: None, name="job", unique=Unique(key=lambda: 0, debounce=600)
+    )
     handle = job.enqueue(1)
     job.enqueue(2)
     assert handle.cancel() == "cancelled"
-    assert sync.leftovers() == []
+    assert leftovers(sync_harness.redis) == []
 
 
-def test_a_dead_job_that_is_retried_while_its_key_is_held_stays_dead_and_says_why(rig):
-    @rig.job(unique=True, retry=0)
+def test_a_dead_job_that_is_retried_while_its_key_is_held_stays_dead_and_says_why(harness):
+    @harness.job(unique=True, retry=0)
     async def job():
         raise ValueError
 
     dead = job.enqueue()
-    rig.burst()
+    harness.run_burst()
     holder = job.enqueue()
-    outcome = rig.call(rig.app.admin.jobs("dead"), "retry")
-    assert (outcome.moved, rig.count("dead")) == (0, 1)
+    outcome = harness.call(harness.app.admin.jobs("dead"), "retry")
+    assert (outcome.moved, harness.count_jobs("dead")) == (0, 1)
     assert holder.id in outcome.reasons[dead.id]
-    rig.burst()
-    assert rig.app.admin.jobs("dead").retry().moved == 1, "of two with one key"
+    harness.run_burst()
+    assert harness.app.admin.jobs("dead").retry().moved == 1, "of two with one key"
     assert job.enqueue().duplicate
 
 
-def test_deleting_a_dead_job_leaves_its_successors_lock(sync):
-    job = sync.app.job(lambda: 1 / 0, name="job", unique=True, retry=0)
+def test_deleting_a_dead_job_leaves_its_successors_lock(sync_harness):
+    job = sync_harness.app.job(lambda: 1 / 0, name="job", unique=True, retry=0)
     job.enqueue()
-    sync.burst()
+    sync_harness.run_burst()
     holder = job.enqueue()
-    sync.app.admin.jobs("dead").delete()
+    sync_harness.app.admin.jobs("dead").delete()
     assert job.enqueue().id == holder.id
 
 
-def test_a_push_by_name_is_not_unique(sync):
-    job = sync.app.job(lambda: sync.seen.append("run"), name="job", unique=True)
+def test_a_push_by_name_is_not_unique(sync_harness):
+    job = sync_harness.app.job(lambda: sync_harness.seen.append("run"), name="job", unique=True)
     holder = job.using(delay=600).enqueue()
-    assert not sync.app.push("job").duplicate
-    sync.start()
-    wait_until(lambda: sync.seen and not sync.count("running"))
+    assert not sync_harness.app.push("job").duplicate
+    sync_harness.start_worker()
+    wait_until(lambda: sync_harness.seen and not sync_harness.count_jobs("running"))
     assert job.enqueue().id == holder.id
-    assert json.loads(sync.redis.zrange("schedule", 0, 0)[0])["jid"] == holder.id
+    assert json.loads(sync_harness.redis.zrange("schedule", 0, 0)[0])["jid"] == holder.id
 
 
-def test_a_unique_job_is_refused_in_a_batch_or_chain(sync):
-    job = sync.app.job(lambda: None, name="job", unique=True)
-    with sync.app.batch() as batch:
+def test_a_unique_job_is_refused_in_a_batch_or_chain(sync_harness):
+    job = sync_harness.app.job(lambda: None, name="job", unique=True)
+    with sync_harness.app.batch() as batch:
         for attempt in (
             lambda: batch.add(job.bind()),
             lambda: batch.add_many(job, [()]),
-            lambda: sync.app.batch(on_success=job.bind()),
-            lambda: sync.app.chain(sync.note.bind("a"), [job.bind()]),
+            lambda: sync_harness.app.batch(on_success=job.bind()),
+            lambda: sync_harness.app.chain(sync_harness.recording_job.bind("a"), [job.bind()]),
         ):
             with pytest.raises(ArgumentError, match="job is unique"):
                 attempt()
-    assert sync.leftovers() == []
+    assert leftovers(sync_harness.redis) == []
 
 
 @pytest.mark.parametrize(

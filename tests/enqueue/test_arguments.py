@@ -18,7 +18,7 @@ import pytest
 from sidework import App, ArgumentError, UnknownJob, Worker
 from sidework.serialization.arguments import Signature
 from sidework.serialization.codec import MAX_NESTING
-from tests.enqueue import kinds as k
+from tests.enqueue import samples
 from tests.enqueue.serializing import (
     UNANNOTATED,
     dump_arguments,
@@ -45,15 +45,15 @@ INTACT = [
     (UUID, ID),
     (bytes, b"\xff\0"),
     (Path, Path("/a b/c")),
-    (k.Colour, k.Colour.RED),
-    (k.Rights, k.Rights.READ | k.Rights.WRITE),
-    (k.Paper, k.Paper.A4),
+    (samples.Colour, samples.Colour.RED),
+    (samples.Rights, samples.Rights.READ | samples.Rights.WRITE),
+    (samples.Paper, samples.Paper.A4),
     (Literal["a", 1], 1),
-    (Literal[k.Colour.RED, "red"], k.Colour.RED),
-    (Literal[k.Colour.RED, "RED"], k.Colour.RED),
-    (Literal[k.Colour.RED, "RED"], "RED"),
-    (k.UserId, 5),
-    (k.Pet, k.Dog("Rex")),
+    (Literal[samples.Colour.RED, "red"], samples.Colour.RED),
+    (Literal[samples.Colour.RED, "RED"], samples.Colour.RED),
+    (Literal[samples.Colour.RED, "RED"], "RED"),
+    (samples.UserId, 5),
+    (samples.Pet, samples.Dog("Rex")),
     (Annotated[str | UUID, {"doc": "unhashable"}], str(ID)),
     (tuple[int, str], (1, "a")),
     (tuple[int, str | UUID], (1, ID)),
@@ -64,31 +64,31 @@ INTACT = [
     (Counter[str], Counter("aab")),
     (OrderedDict[str, int], OrderedDict(b=1, a=2)),
     (dict[int, Decimal], {1: Decimal(2)}),
-    (dict[UUID, k.Cat | k.Dog], {ID: k.Dog("Rex")}),
-    (k.Tree, k.Tree(ID, [k.Cat("Tom"), k.Tree(str(ID))])),
-    (k.Box[UUID], k.Box([ID])),
-    (k.Box[str | UUID], k.Box([ID, str(ID)])),
-    (k.Point, k.Point(1, 2.5)),
-    (k.Reference, k.Reference("users", ID)),
-    (k.Row, {"id": 1, "price": Decimal("2.50")}),
-    (k.Link, {"source": ID}),
-    (k.Event, k.Event(str(ID))),
-    (k.User | None, k.User(id=1, homes=[k.Address(city="Oslo")])),
-    (k.Aliased, k.Aliased(userId=1, full_name="Ann")),
-    (k.Admin | k.User, k.User(id=1)),
-    (k.Cat | k.Kitten, k.Kitten("Tom")),
-    (k.Cat | dict, {"name": "Tom"}),
-    (k.Cat | dict, MARKER),
-    (k.Cat | dict, {"$type": "os.system", "$value": "true"}),
+    (dict[UUID, samples.Cat | samples.Dog], {ID: samples.Dog("Rex")}),
+    (samples.Tree, samples.Tree(ID, [samples.Cat("Tom"), samples.Tree(str(ID))])),
+    (samples.Box[UUID], samples.Box([ID])),
+    (samples.Box[str | UUID], samples.Box([ID, str(ID)])),
+    (samples.Point, samples.Point(1, 2.5)),
+    (samples.Reference, samples.Reference("users", ID)),
+    (samples.Row, {"id": 1, "price": Decimal("2.50")}),
+    (samples.Link, {"source": ID}),
+    (samples.Event, samples.Event(str(ID))),
+    (samples.User | None, samples.User(id=1, homes=[samples.Address(city="Oslo")])),
+    (samples.Aliased, samples.Aliased(userId=1, full_name="Ann")),
+    (samples.Admin | samples.User, samples.User(id=1)),
+    (samples.Cat | samples.Kitten, samples.Kitten("Tom")),
+    (samples.Cat | dict, {"name": "Tom"}),
+    (samples.Cat | dict, MARKER),
+    (samples.Cat | dict, {"$type": "os.system", "$value": "true"}),
     (date | datetime, datetime(2030, 1, 2)),
-    (int | k.Level, k.Level.LOW),
-    (str | k.Status, "open"),
+    (int | samples.Level, samples.Level.LOW),
+    (str | samples.Status, "open"),
     (bytes | str, b"a"),
     (Path | str, Path("a")),
     (list[int] | tuple[int, ...], (1,)),
     (list[float] | list[int], [1]),
-    (set[k.Level] | set[int], {1}),
-    (dict[k.Status, int] | dict[str, int], {"open": 1}),
+    (set[samples.Level] | set[int], {1}),
+    (dict[samples.Status, int] | dict[str, int], {"open": 1}),
 ]
 
 
@@ -120,8 +120,8 @@ def test_all_of_them_reach_a_real_worker(app):
     ("kind", "value", "arrival"),
     [
         (float, 1, 1.0),
-        (str, k.SafeString("<b>"), "<b>"),
-        (str, k.Status.OPEN, "open"),
+        (str, samples.SafeString("<b>"), "<b>"),
+        (str, samples.Status.OPEN, "open"),
         (dict[str, int], defaultdict(int, a=1), {"a": 1}),
         (Mapping[str, int], MappingProxyType({"a": 1}), {"a": 1}),
         (float | str | UUID, 1, 1.0),
@@ -157,9 +157,9 @@ SECOND_TIME = datetime(2030, 10, 27, 2, 30, fold=1)
         ),
         (dict[datetime, tuple[int, datetime]], {SUMMER: (1, SUMMER)}),
         (frozenset[datetime], frozenset({SUMMER})),
-        (k.Box[datetime], k.Box([SUMMER])),
-        (k.Meeting, k.Meeting(SUMMER)),
-        (k.User, k.User(id=1, seen=SUMMER)),
+        (samples.Box[datetime], samples.Box([SUMMER])),
+        (samples.Meeting, samples.Meeting(SUMMER)),
+        (samples.User, samples.User(id=1, seen=SUMMER)),
     ],
     ids=case_id,
 )
@@ -204,13 +204,13 @@ def test_moment_counts_where_the_workers_rules_for_the_zone_differ():
     ],
 )
 def test_stored_list_of_unset_fields_is_read_wherever_it_stands(text):
-    (user,), _ = load_arguments(Signature("job", function_taking(k.User)), b"[%b]" % text)
+    (user,), _ = load_arguments(Signature("job", function_taking(samples.User)), b"[%b]" % text)
     assert user.model_dump(exclude_unset=True) == {"id": 1, "homes": [{"zip": "1"}]}
 
 
 def test_model_remembers_which_fields_were_set():
-    patch = k.User(id=1, homes=[k.Address(zip=None), k.Address(city="Oslo")])
-    assert round_trip(k.User, patch).model_dump(exclude_unset=True) == {
+    patch = samples.User(id=1, homes=[samples.Address(zip=None), samples.Address(city="Oslo")])
+    assert round_trip(samples.User, patch).model_dump(exclude_unset=True) == {
         "id": 1,
         "homes": [{"zip": None}, {"city": "Oslo"}],
     }
@@ -218,13 +218,13 @@ def test_model_remembers_which_fields_were_set():
 
 def test_model_from_another_producer_may_use_aliases():
     args, _ = load_arguments(
-        Signature("job", function_taking(k.Aliased)), b'[{"userId":1,"full_name":"Ann"}]'
+        Signature("job", function_taking(samples.Aliased)), b'[{"userId":1,"full_name":"Ann"}]'
     )
     assert args[0].user_id == 1
 
 
 def spoilt():
-    value = k.Positive(1)
+    value = samples.Positive(1)
     value.number = 0
     return value
 
@@ -242,12 +242,12 @@ def spoilt():
         ),
         (UNANNOTATED, Decimal(1), "Decimal"),
         (UNANNOTATED, ID, "UUID"),
-        (UNANNOTATED, [k.Level.LOW], "Level would arrive as type int"),
-        (UNANNOTATED, {k.Status.OPEN: 1}, "keys would arrive as another type"),
+        (UNANNOTATED, [samples.Level.LOW], "Level would arrive as type int"),
+        (UNANNOTATED, {samples.Status.OPEN: 1}, "keys would arrive as another type"),
         (UNANNOTATED, object(), "type object"),
         (UNANNOTATED, msgspec.Raw(b'1],"class":"other","x":[1'), "malformed"),
         (UNANNOTATED, [nan], "NaN"),
-        (Annotated[Any, "doc"], k.Status.OPEN, "Status"),
+        (Annotated[Any, "doc"], samples.Status.OPEN, "Status"),
         (float, inf, "infinity"),
         (float | None, nan, "NaN"),
         (float, 2**53 + 1, "int would arrive as type float"),
@@ -262,20 +262,24 @@ def spoilt():
         (Decimal, 0.1, "float would arrive as type Decimal"),
         (Decimal, Decimal("sNaN"), "InvalidOperation"),
         (date, datetime(2030, 1, 2), "date"),
-        (k.Colour, "red", "str would arrive as type Colour"),
-        (k.Paper, (210, 297), "one of A4, ROLL"),
+        (samples.Colour, "red", "str would arrive as type Colour"),
+        (samples.Paper, (210, 297), "one of A4, ROLL"),
         (Literal["a"], "b", "Literal['a']"),
         (Sequence[int], (1,), "tuple would arrive as type list"),
         (list[str | UUID], "abc", "Expected `list`, got `str`"),
         (tuple[int, str | UUID], (1,), "Expected 2 items, got 1"),
         (dict[int | str, int], {1: 1, "1": 2}, "keys would arrive changed"),
-        (k.Cat, k.Kitten("Tom"), "Kitten would arrive as type Cat"),
-        (k.Cat, k.Cat(5), "$.name"),
-        (k.Cat | k.Dog, {"name": "Tom"}, "Expected `Cat | Dog`"),
-        (k.Positive, spoilt(), "AssertionError"),
-        (k.Row, {"id": 1, "extra": 2}, "does not declare"),
-        (k.Link, {"target": ID}, "missing required field `source`"),
-        (k.Login, k.Login(password="hunter2"), "value.password: it would arrive changed"),
+        (samples.Cat, samples.Kitten("Tom"), "Kitten would arrive as type Cat"),
+        (samples.Cat, samples.Cat(5), "$.name"),
+        (samples.Cat | samples.Dog, {"name": "Tom"}, "Expected `Cat | Dog`"),
+        (samples.Positive, spoilt(), "AssertionError"),
+        (samples.Row, {"id": 1, "extra": 2}, "does not declare"),
+        (samples.Link, {"target": ID}, "missing required field `source`"),
+        (
+            samples.Login,
+            samples.Login(password="hunter2"),
+            "value.password: it would arrive changed",
+        ),
     ],
     ids=lambda value: ascii(value) if isinstance(value, str) else case_id(value),
 )
@@ -304,7 +308,7 @@ def changed(value, **fields):
         (int, 1, True),
         (float, 1.0, nan),
         (datetime, datetime.now(UTC), datetime(2030, 1, 2, tzinfo=timezone(timedelta(seconds=7)))),
-        (Any, 1, k.Level.LOW),
+        (Any, 1, samples.Level.LOW),
         (Any, {"a": [1]}, {"a": [(1,)]}),
         (Any, {"a": 1}, {1: 1}),
         (list[float], [1.0], [1.0, inf]),
@@ -314,20 +318,20 @@ def changed(value, **fields):
         (Literal["a"], "a", "b"),
         (Annotated[int, msgspec.Meta(gt=0)], 1, 0),
         (Annotated[list[int], msgspec.Meta(max_length=1)], [1], [1, 2]),
-        (k.Cat, k.Cat("Tom"), k.Cat(5)),
-        (list[k.Cat], [k.Cat("Tom")], [k.Kitten("Tom")]),
-        (k.Positive, k.Positive(1), spoilt()),
-        (k.Row, {"id": 1}, {}),
-        (k.Row, {"id": 1}, {"id": 1, "extra": 2}),
-        (k.User, k.User(id=1), changed(k.User(id=1), id="1")),
-        (k.User, k.User(id=1), k.User(id=10**5000)),
-        (k.User, k.User(id=1), changed(k.User(id=1), homes=[{"city": "Oslo"}])),
-        (k.User, k.User(id=1), k.User.model_construct()),
-        (k.Stock, k.Stock(), changed(k.Stock(), count=0)),
-        (k.Stock, k.Stock(), changed(k.Stock(), code="long")),
-        (k.Stock, k.Stock(), k.Stock(price=nan)),
-        (k.Stock, k.Stock(), k.Stock(extra={"at": date.min})),
-        (k.Shouted, k.Shouted(word="a"), changed(k.Shouted(word="a"), word="a")),
+        (samples.Cat, samples.Cat("Tom"), samples.Cat(5)),
+        (list[samples.Cat], [samples.Cat("Tom")], [samples.Kitten("Tom")]),
+        (samples.Positive, samples.Positive(1), spoilt()),
+        (samples.Row, {"id": 1}, {}),
+        (samples.Row, {"id": 1}, {"id": 1, "extra": 2}),
+        (samples.User, samples.User(id=1), changed(samples.User(id=1), id="1")),
+        (samples.User, samples.User(id=1), samples.User(id=10**5000)),
+        (samples.User, samples.User(id=1), changed(samples.User(id=1), homes=[{"city": "Oslo"}])),
+        (samples.User, samples.User(id=1), samples.User.model_construct()),
+        (samples.Stock, samples.Stock(), changed(samples.Stock(), count=0)),
+        (samples.Stock, samples.Stock(), changed(samples.Stock(), code="long")),
+        (samples.Stock, samples.Stock(), samples.Stock(price=nan)),
+        (samples.Stock, samples.Stock(), samples.Stock(extra={"at": date.min})),
+        (samples.Shouted, samples.Shouted(word="a"), changed(samples.Shouted(word="a"), word="a")),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -357,48 +361,52 @@ def test_deeper_nesting_is_refused(depth):
 
 
 def test_value_that_contains_itself_is_refused():
-    loop, tree = [], k.Tree("root")
+    loop, tree = [], samples.Tree("root")
     loop.append(loop)
     tree.children.append(tree)
-    for kind, value in ((UNANNOTATED, loop), (k.Tree, tree)):
+    for kind, value in ((UNANNOTATED, loop), (samples.Tree, tree)):
         with pytest.raises(ArgumentError, match="contains itself"):
             dump_arguments(function_taking(kind), value)
 
 
 def test_bad_leaf_of_a_deep_union_is_refused_without_trying_every_path():
-    tree = k.Tree(5)
+    tree = samples.Tree(5)
     for _ in range(40):
-        tree = k.Tree("branch", [tree])
+        tree = samples.Tree("branch", [tree])
     with pytest.raises(ArgumentError):
-        dump_arguments(function_taking(k.Tree), tree)
+        dump_arguments(function_taking(samples.Tree), tree)
 
 
-@pytest.mark.parametrize("value", [k.Cat("Tom"), k.Dog("Rex")])
+@pytest.mark.parametrize("value", [samples.Cat("Tom"), samples.Dog("Rex")])
 def test_order_of_a_unions_members_does_not_matter(value):
-    assert round_trip(k.Cat | k.Dog, value, arriving_as=k.Dog | k.Cat) == value
+    assert (
+        round_trip(samples.Cat | samples.Dog, value, arriving_as=samples.Dog | samples.Cat) == value
+    )
 
 
 def test_union_member_is_found_when_its_module_has_another_name_in_the_worker():
     in_script, imported = (make_dataclass("Dog", [("name", str)]) for _ in range(2))
     in_script.__module__, imported.__module__ = "__main__", "jobs"
     arrival = round_trip(
-        list[k.Cat] | list[in_script], [in_script("Rex")], arriving_as=list[k.Cat] | list[imported]
+        list[samples.Cat] | list[in_script],
+        [in_script("Rex")],
+        arriving_as=list[samples.Cat] | list[imported],
     )
     assert arrival == [imported("Rex")]
 
 
 def test_union_member_that_the_worker_lacks_is_not_read_as_another():
-    body = dump_arguments(function_taking(k.Cat | k.Dog), k.Dog("Rex"))
+    body = dump_arguments(function_taking(samples.Cat | samples.Dog), samples.Dog("Rex"))
     with pytest.raises(UnknownJob):
-        load_arguments(Signature("job", function_taking(k.Cat | k.Address)), body)
+        load_arguments(Signature("job", function_taking(samples.Cat | samples.Address)), body)
 
 
 def test_every_kind_of_parameter_is_typed():
-    def job(a: UUID, /, b: date = None, *rest: Decimal, self: Path, **others: k.Colour): ...  # noqa: RUF013
+    def job(a: UUID, /, b: date = None, *rest: Decimal, self: Path, **others: samples.Colour): ...  # noqa: RUF013
 
     args, kwargs = (
         (ID, None, Decimal(1), Decimal(2)),
-        {"self": Path("p"), "a": k.Colour.RED, "x-y": k.Colour.GREEN},
+        {"self": Path("p"), "a": samples.Colour.RED, "x-y": samples.Colour.GREEN},
     )
     assert load_arguments(Signature("job", job), Signature("job", job).dump(args, kwargs)) == (
         args,
@@ -409,7 +417,7 @@ def test_every_kind_of_parameter_is_typed():
     with pytest.raises(ArgumentError, match="argument shade"):
         dump_arguments(job, ID, self=Path(), shade=1)
     with pytest.raises(ArgumentError, match="keyword"):
-        dump_arguments(job, ID, self=Path(), **{"\ud800": k.Colour.RED})
+        dump_arguments(job, ID, self=Path(), **{"\ud800": samples.Colour.RED})
 
 
 def test_worker_reads_each_way_to_call_a_job_after_each_other():
@@ -453,9 +461,9 @@ def test_call_that_does_not_fit_is_refused(args, kwargs, message):
     ("kind", "body"),
     [
         (int, b'["secret"]'),
-        (k.Colour, b'["secret"]'),
-        (k.User, b'[{"id":"secret"}]'),
-        (k.Positive, b'[{"number":0}]'),
+        (samples.Colour, b'["secret"]'),
+        (samples.User, b'[{"id":"secret"}]'),
+        (samples.Positive, b'[{"number":0}]'),
     ],
 )
 def test_worker_names_an_argument_that_does_not_fit_and_does_not_quote_it(kind, body):
@@ -512,9 +520,9 @@ def test_annotation_that_is_never_defined_is_refused_at_enqueue():
 
 
 def test_ordinary_values_are_plain_json_for_other_languages():
-    def job(a: datetime, b: Decimal, c: bytes, d: k.Cat, e: str | UUID): ...
+    def job(a: datetime, b: Decimal, c: bytes, d: samples.Cat, e: str | UUID): ...
 
     body = dump_arguments(
-        job, datetime(2030, 1, 2, tzinfo=UTC), Decimal("1.5"), b"a", k.Cat("Tom"), ID
+        job, datetime(2030, 1, 2, tzinfo=UTC), Decimal("1.5"), b"a", samples.Cat("Tom"), ID
     )
     assert json.loads(body) == ["2030-01-02T00:00:00Z", "1.5", "YQ==", {"name": "Tom"}, str(ID)]

@@ -7,7 +7,7 @@ import pytest
 
 from sidework.core.key_functions import adapt, digest
 from sidework.serialization.arguments import Signature
-from tests.enqueue import kinds as k
+from tests.enqueue import samples
 
 DIGESTS = [
     (7, "2789a05d529f7953586c0803"),
@@ -15,10 +15,13 @@ DIGESTS = [
     (("job", {"b": [1.5, None], "a": {"y": True, "x": 2**70}}), "50b097276cadc4c3b25880d4"),
     (("job", {10: 1, 9: {"b", "a"}}), "ec782667e8eb2792972ee018"),
     (
-        ("job", (UUID(int=7), date(2030, 1, 2), k.Cat("Tom"), k.Level.LOW)),
+        ("job", (UUID(int=7), date(2030, 1, 2), samples.Cat("Tom"), samples.Level.LOW)),
         "fa8377dfd3f5c1a840db9a79",
     ),
-    (("job", {"user": k.User(id=1, homes=[k.Address(city="Oslo")])}), "9a446280c2ec84f2de8566a5"),
+    (
+        ("job", {"user": samples.User(id=1, homes=[samples.Address(city="Oslo")])}),
+        "9a446280c2ec84f2de8566a5",
+    ),
 ]
 
 

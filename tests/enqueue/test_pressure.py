@@ -64,13 +64,13 @@ def test_a_crowd_of_threads_leaves_few_connections_open(server, redis):
     wait_until(lambda: redis.info("clients")["connected_clients"] == MAX_IDLE + 1)
 
 
-@pytest.mark.parametrize("colour", ["sync", "async"])
-def test_running_out_of_descriptors_is_named_and_passes(project, redis, colour):
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_running_out_of_descriptors_is_named_and_passes(project, redis, mode):
     source = f"""
         import contextlib, resource
 
         def push(app):
-            if {colour == "sync"}:
+            if {mode == "sync"}:
                 return app.push("job", [1])
             return runner.run(app.apush("job", [1]))
 

@@ -17,7 +17,7 @@ from sidework import ArgumentError
 from sidework.serialization.arguments import Signature
 from sidework.serialization.codec import MAX_NESTING
 from sidework.serialization.equality import difference
-from tests.enqueue import kinds as k
+from tests.enqueue import samples
 from tests.enqueue.serializing import (
     UNANNOTATED,
     dump_arguments,
@@ -57,7 +57,7 @@ repeated_hour = st.builds(
     datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Berlin")).replace, fold=st.integers(0, 1)
 )
 datetimes = repeated_hour | st.datetimes(timezones=st.sampled_from([None, UTC]))
-cats = st.builds(k.Cat, texts)
+cats = st.builds(samples.Cat, texts)
 
 
 def json_containers(inner):
@@ -80,7 +80,7 @@ KEYS = {
     int: integers,
     UUID: st.uuids(),
     date: st.dates(),
-    k.Colour: st.sampled_from(k.Colour),
+    samples.Colour: st.sampled_from(samples.Colour),
 }
 HASHABLE = {
     **KEYS,
@@ -91,29 +91,32 @@ HASHABLE = {
     Decimal: decimals,
     timedelta: st.timedeltas(),
     Path: st.builds(Path, texts),
-    k.Status: st.sampled_from(k.Status),
-    k.Level: st.sampled_from(k.Level),
-    k.Paper: st.sampled_from(k.Paper),
-    k.UserId: integers,
+    samples.Status: st.sampled_from(samples.Status),
+    samples.Level: st.sampled_from(samples.Level),
+    samples.Paper: st.sampled_from(samples.Paper),
+    samples.UserId: integers,
     Literal["red", 1]: st.sampled_from(["red", 1]),
-    k.Cat: cats,
-    k.Dog: st.builds(k.Dog, texts),
-    k.Kitten: st.builds(k.Kitten, texts),
-    k.Point: st.builds(k.Point, integers, floats),
-    k.Reference: st.builds(k.Reference, texts, keys),
+    samples.Cat: cats,
+    samples.Dog: st.builds(samples.Dog, texts),
+    samples.Kitten: st.builds(samples.Kitten, texts),
+    samples.Point: st.builds(samples.Point, integers, floats),
+    samples.Reference: st.builds(samples.Reference, texts, keys),
 }
 LEAVES = {
     **HASHABLE,
     datetime: datetimes,
     dict[str, Any]: json_containers(plain_json).filter(lambda value: isinstance(value, dict)),
-    k.Row: st.fixed_dictionaries({"id": integers}, optional={"price": decimals}),
-    k.Link: st.fixed_dictionaries({"source": keys}, optional={"target": keys}),
-    k.Tree: st.recursive(
-        st.builds(k.Tree, keys), lambda t: st.builds(k.Tree, keys, st.lists(t | cats)), max_leaves=3
+    samples.Row: st.fixed_dictionaries({"id": integers}, optional={"price": decimals}),
+    samples.Link: st.fixed_dictionaries({"source": keys}, optional={"target": keys}),
+    samples.Tree: st.recursive(
+        st.builds(samples.Tree, keys),
+        lambda t: st.builds(samples.Tree, keys, st.lists(t | cats)),
+        max_leaves=3,
     ),
-    k.Stock: st.builds(k.Stock, count=st.integers(1), price=floats, extra=plain_json),
-    k.Admin: st.builds(k.Admin, id=integers),
-    k.User: st.builds(k.User, id=integers) | st.builds(k.User, id=integers, seen=datetimes),
+    samples.Stock: st.builds(samples.Stock, count=st.integers(1), price=floats, extra=plain_json),
+    samples.Admin: st.builds(samples.Admin, id=integers),
+    samples.User: st.builds(samples.User, id=integers)
+    | st.builds(samples.User, id=integers, seen=datetimes),
 }
 
 
@@ -134,7 +137,9 @@ def containers(inner):
         unions(inner),
         inner.map(lambda a: (list[a[0]], st.lists(a[1], max_size=3))),
         inner.map(lambda a: (tuple[a[0], ...], st.lists(a[1], max_size=3).map(tuple))),
-        inner.map(lambda a: (k.Box[a[0]], st.builds(k.Box, st.lists(a[1], max_size=2)))),
+        inner.map(
+            lambda a: (samples.Box[a[0]], st.builds(samples.Box, st.lists(a[1], max_size=2)))
+        ),
         st.builds(lambda a, b: (tuple[a[0], b[0]], st.tuples(a[1], b[1])), inner, inner),
         st.builds(
             lambda a, b: (dict[a[0], b[0]], st.dictionaries(a[1], b[1], max_size=3)),

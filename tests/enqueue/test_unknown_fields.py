@@ -13,7 +13,7 @@ import pytest
 from sidework import App, UnknownJob, Worker
 from sidework.serialization.arguments import Signature
 from sidework.serialization.values import ValueCodec
-from tests.enqueue import kinds as k
+from tests.enqueue import samples
 from tests.enqueue.serializing import function_taking, load_arguments, round_trip
 from tests.support.payloads import make_due, payloads_in
 
@@ -31,12 +31,12 @@ class Closed(msgspec.Struct, tag=True):
 
 
 class Packed(msgspec.Struct, array_like=True):
-    cat: k.Cat
+    cat: samples.Cat
     count: int = 0
 
 
 class Pair(NamedTuple):
-    cat: k.Cat
+    cat: samples.Cat
     count: int
 
 
@@ -49,24 +49,24 @@ class Derived:
 @dataclass
 class Lenient:
     __pydantic_config__ = pydantic.ConfigDict(extra="ignore")
-    cat: k.Cat | None = None
+    cat: samples.Cat | None = None
 
 
 class Ignoring(pydantic.BaseModel, extra="ignore"):
-    home: k.Address | None = None
-    cat: k.Cat | None = None
+    home: samples.Address | None = None
+    cat: samples.Cat | None = None
 
 
 class Allowing(pydantic.BaseModel, extra="allow"):
-    home: k.Address | None = None
+    home: samples.Address | None = None
 
 
 class Mixed(pydantic.BaseModel):
     loose: dict[int, Ignoring] = {}
-    either: k.Address | k.Admin | None = None
-    cats: frozenset[k.Cat] = frozenset()
+    either: samples.Address | samples.Admin | None = None
+    cats: frozenset[samples.Cat] = frozenset()
     aliased: Ignoring | None = pydantic.Field(None, alias="Aliased")
-    kept: list[pydantic.OnErrorOmit[k.Admin]] = []
+    kept: list[pydantic.OnErrorOmit[samples.Admin]] = []
 
 
 class Migrating(pydantic.BaseModel):
@@ -94,38 +94,38 @@ NEW = {"new": "secret"}
 CAT = {"name": "Tom"}
 # Each has the data, given what to add to one of its objects.
 CLOSED = [
-    (k.Cat, lambda new: CAT | new),
-    (k.Cat | None, lambda new: CAT | new),
-    (k.Cat | str | list[int], lambda new: CAT | new),
-    (Annotated[k.Cat, msgspec.Meta(title="cat")], lambda new: CAT | new),
-    (dict[int, list[k.Cat]], lambda new: {"1": [CAT, CAT | new]}),
-    (frozenset[k.Cat], lambda new: [CAT | new]),
-    (tuple[int, k.Cat], lambda new: [1, CAT | new]),
-    (Pair | k.Dog, lambda new: [CAT | new, 1]),
-    (Packed | k.Dog, lambda new: [CAT | new]),
+    (samples.Cat, lambda new: CAT | new),
+    (samples.Cat | None, lambda new: CAT | new),
+    (samples.Cat | str | list[int], lambda new: CAT | new),
+    (Annotated[samples.Cat, msgspec.Meta(title="cat")], lambda new: CAT | new),
+    (dict[int, list[samples.Cat]], lambda new: {"1": [CAT, CAT | new]}),
+    (frozenset[samples.Cat], lambda new: [CAT | new]),
+    (tuple[int, samples.Cat], lambda new: [1, CAT | new]),
+    (Pair | samples.Dog, lambda new: [CAT | new, 1]),
+    (Packed | samples.Dog, lambda new: [CAT | new]),
     (Pair, lambda new: [CAT | new, 1]),
-    (k.Box[k.Cat], lambda new: {"items": [CAT | new]}),
-    (k.Row, lambda new: {"id": 1} | new),
+    (samples.Box[samples.Cat], lambda new: {"items": [CAT | new]}),
+    (samples.Row, lambda new: {"id": 1} | new),
     (Node, lambda new: {"nextNode": {"nextNode": new}}),
     (Opened | Closed, lambda new: {"type": "Closed", "id": 1} | new),
     (Lenient, lambda new: {"cat": CAT | new}),
-    (deque[k.Cat], lambda new: [CAT | new]),
+    (deque[samples.Cat], lambda new: [CAT | new]),
     (Derived, lambda new: {"key": "a", "size": 0} | new),
-    (k.Link, lambda new: {"source": "a"} | new),
-    (k.Cat | dict, lambda new: CAT | new),
-    (k.Cat | k.Dog, lambda new: {"$type": "Dog", "$value": CAT | new}),
-    (k.Tree, lambda new: {"label": "a", "children": [{"label": "b"} | new]}),
-    (k.User, lambda new: {"id": 1} | new),
-    (k.User | None, lambda new: {"id": 1, "homes": [new], "$unset": ["seen"]}),
-    (list[k.User], lambda new: [{"id": 1} | new]),
-    (k.Box[k.User], lambda new: {"items": [{"id": 1} | new]}),
-    (k.User | k.Cat | k.Dog, lambda new: {"id": 1} | new),
+    (samples.Link, lambda new: {"source": "a"} | new),
+    (samples.Cat | dict, lambda new: CAT | new),
+    (samples.Cat | samples.Dog, lambda new: {"$type": "Dog", "$value": CAT | new}),
+    (samples.Tree, lambda new: {"label": "a", "children": [{"label": "b"} | new]}),
+    (samples.User, lambda new: {"id": 1} | new),
+    (samples.User | None, lambda new: {"id": 1, "homes": [new], "$unset": ["seen"]}),
+    (list[samples.User], lambda new: [{"id": 1} | new]),
+    (samples.Box[samples.User], lambda new: {"items": [{"id": 1} | new]}),
+    (samples.User | samples.Cat | samples.Dog, lambda new: {"id": 1} | new),
     (Ignoring, lambda new: {"home": new}),
     (Allowing, lambda new: {"home": new}),
     (Mixed, lambda new: {"loose": {"1": {"home": new}}}),
     (Mixed, lambda new: {"either": {"id": 1} | new}),
     (Mixed, lambda new: {"cats": [CAT | new]}),
-    (pydantic.RootModel[list[k.Admin]], lambda new: [{"id": 1} | new]),
+    (pydantic.RootModel[list[samples.Admin]], lambda new: [{"id": 1} | new]),
     (Migrating, lambda new: CAT | new),
 ]
 
@@ -165,16 +165,16 @@ def test_stored_result_opens_without_a_field_that_its_type_has_lost(kind, data):
     [
         (Lenient, NEW, Lenient()),
         (Ignoring, NEW, Ignoring()),
-        (Ignoring, {"cat": CAT | NEW}, Ignoring(cat=k.Cat("Tom"))),
+        (Ignoring, {"cat": CAT | NEW}, Ignoring(cat=samples.Cat("Tom"))),
         (Allowing, NEW, Allowing(**NEW)),
         (
             Mixed,
             {"loose": {"1": NEW}, "Aliased": NEW},
             Mixed(loose={1: Ignoring()}, Aliased=Ignoring()),
         ),
-        (Mixed, {"kept": [{"id": 1}, {}]}, Mixed(kept=[k.Admin(id=1)])),
+        (Mixed, {"kept": [{"id": 1}, {}]}, Mixed(kept=[samples.Admin(id=1)])),
         (Migrating, {"title": "a"}, Migrating(name="a")),
-        (k.Box[dict[str, Any]], {"items": [NEW]}, k.Box([NEW])),
+        (samples.Box[dict[str, Any]], {"items": [NEW]}, samples.Box([NEW])),
         (TypedDict("Odd", {'"': int}), {'"': 1}, {'"': 1}),
     ],
 )
@@ -194,18 +194,18 @@ def test_job_with_a_new_field_waits_for_a_new_worker_at_no_cost(server, redis):
     old, new, arrived = App(), App(), []
 
     @old.job(name="adopt")
-    def before(cat: k.Cat):
+    def before(cat: samples.Cat):
         arrived.append(cat)
 
     @new.job(name="adopt", retry=0)
-    def after(cat: k.Kitten):
+    def after(cat: samples.Kitten):
         arrived.append(cat)
 
-    after.enqueue(k.Kitten("Tom", weeks=9))
+    after.enqueue(samples.Kitten("Tom", weeks=9))
     Worker(old, burst=True).run()
     assert [entry["error_class"] for entry in payloads_in(redis, "retry")] == [
         "sidework.UnknownJob"
     ]
     make_due(redis, "retry")
     Worker(new, burst=True).run()
-    assert arrived == [k.Kitten("Tom", weeks=9)]
+    assert arrived == [samples.Kitten("Tom", weeks=9)]

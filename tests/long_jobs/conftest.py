@@ -1,9 +1,10 @@
 import pytest
 
-from tests.long_jobs.rig import Rig
+from tests.long_jobs.harness import LongJobHarness
 
 
 @pytest.fixture(params=["sync", "async"])
-def rig(request, app, redis):
-    with Rig(app, redis, is_async=request.param == "async") as rig:
-        yield rig
+def harness(request, app, redis):
+    """A `LongJobHarness`. The test runs twice: with sync jobs and calls, then async ones."""
+    with LongJobHarness(app, redis, is_async=request.param == "async") as harness:
+        yield harness

@@ -6,28 +6,28 @@ import time
 import pytest
 
 import sidework
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 
 @pytest.mark.parametrize("keep", [60, None])
 @pytest.mark.parametrize("place", ["queue", "landing", "schedule", "retry", "put back"])
-def test_a_waiting_job_is_cancelled_and_leaves_nothing(rig, place, keep):
-    @rig.job(keep_result=keep, backoff=lambda attempt, error: 3600)
+def test_a_waiting_job_is_cancelled_and_leaves_nothing(harness, place, keep):
+    @harness.job(keep_result=keep, backoff=lambda attempt, error: 3600)
     async def work():
-        rig.seen.append("started")
+        harness.seen.append("started")
         if place == "put back":
-            await rig.deploy()
-        rig.current().checkpoint(1)
+            await harness.simulate_deploy()
+        harness.current().checkpoint(1)
         raise RuntimeError
 
     handle = work.using(delay=3600 if place == "schedule" else 0).enqueue()
     if place == "landing":
-        rig.redis.lmove("queue:default", "sidework:landing:default")
+        harness.redis.lmove("queue:default", "sidework:landing:default")
     elif place in ("retry", "put back"):
-        rig.burst()
-        assert rig.redis.exists(f"it-{handle.id}")
-    assert rig.ask(handle, "cancel") == "cancelled"
-    assert rig.leftovers() == []
+        harness.run_burst()
+        assert harness.redis.exists(f"it-{handle.id}")
+    assert harness.call(handle, "cancel") == "cancelled"
+    assert leftovers(harness.redis) == []
     assert (handle.status(), handle.cancel()) == (
         ("cancelled", "finished") if keep else ("unknown", "unknown")
     )
@@ -44,12 +44,12 @@ def test_only_that_job_is_cancelled_in_a_long_queue(app, redis):
 
 
 @pytest.mark.parametrize("stop_at", ["checkpoint", "item", "step", "stopping"])
-def test_a_running_job_stops_where_it_next_looks(rig, stop_at):
-    @rig.job
+def test_a_running_job_stops_where_it_next_looks(harness, stop_at):
+    @harness.job
     async def work():
-        job = rig.current()
+        job = harness.current()
         async for n in job.aeach(range(10**9)) if stop_at == "item" else counting():
-            rig.seen.append(n)
+            harness.seen.append(n)
             time.sleep(0.001)  # Even the async job never awaits.
             if stop_at == "checkpoint":
                 job.checkpoint(n)
@@ -62,14 +62,14 @@ def test_a_running_job_stops_where_it_next_looks(rig, stop_at):
         for n in range(10**9):
             yield n
 
-    worker = rig.start()
+    worker = harness.start_worker()
     handle = work.enqueue()
-    wait_until(lambda: rig.seen)
-    assert rig.ask(handle, "cancel") == "stopping"
+    wait_until(lambda: harness.seen)
+    assert harness.call(handle, "cancel") == "stopping"
     with pytest.raises(sidework.JobFailed, match="cancelled"):
-        rig.ask(handle, "result", timeout=15)
+        harness.call(handle, "result", timeout=15)
     worker.stop()
-    assert (rig.seen.count(0), rig.leftovers(), handle.cancel()) == (1, [], "finished")
+    assert (harness.seen.count(0), leftovers(harness.redis), handle.cancel()) == (1, [], "finished")
 
 
 def test_a_running_async_job_is_cancelled(app):
@@ -92,14 +92,18 @@ def test_a_running_async_job_is_cancelled(app):
     assert seen == ["started", "cancelled"]
 
 
-def test_a_job_that_is_cancelled_during_a_step_does_not_go_on(rig):
-    @rig.job
+def test_a_job_that_is_cancelled_during_a_step_does_not_go_on(harness):
+    @harness.job
     async def work():
-        job = rig.current()
-        await job.astep("cancel", rig.app.handle(job.id).cancel)
-        rig.seen.append("went on")
+        job = harness.current()
+        await job.astep("cancel", harness.app.handle(job.id).cancel)
+        harness.seen.append("went on")
 
-    assert (rig.finish(work.enqueue()), rig.seen, rig.leftovers()) == ("cancelled", [], [])
+    assert (harness.run_to_end(work.enqueue()), harness.seen, leftovers(harness.redis)) == (
+        "cancelled",
+        [],
+        [],
+    )
 
 
 @pytest.mark.parametrize(("fails", "status"), [(False, "succeeded"), (True, "cancelled")])
@@ -115,24 +119,24 @@ def test_a_sync_job_that_never_looks_ends_as_it_would_but_is_not_retried(app, re
     assert not redis.exists("retry", "dead")
 
 
-def test_a_job_that_has_ended_is_left_as_it_is(rig):
-    @rig.job(retry=0)
+def test_a_job_that_has_ended_is_left_as_it_is(harness):
+    @harness.job(retry=0)
     async def work(fails: bool):
         assert not fails
 
     for fails, status in [(False, "succeeded"), (True, "dead")]:
-        rig.finish(handle := work.enqueue(fails))
-        assert (rig.ask(handle, "cancel"), handle.status()) == ("finished", status)
-    rig.revive()
-    assert (handle.cancel(), rig.leftovers()) == ("cancelled", [])
+        harness.run_to_end(handle := work.enqueue(fails))
+        assert (harness.call(handle, "cancel"), handle.status()) == ("finished", status)
+    harness.retry_dead_jobs()
+    assert (handle.cancel(), leftovers(harness.redis)) == ("cancelled", [])
 
 
-def test_cancel_never_claims_to_have_prevented_a_start_that_happened(rig):
+def test_cancel_never_claims_to_have_prevented_a_start_that_happened(harness):
     rng, outcomes = random.Random(1), {}
 
-    @rig.job
+    @harness.job
     async def work():
-        rig.seen.append(rig.current().id)
+        harness.seen.append(harness.current().id)
         time.sleep(0.001)
 
     def race():
@@ -141,13 +145,13 @@ def test_cancel_never_claims_to_have_prevented_a_start_that_happened(rig):
             time.sleep(rng.random() * 0.003)
             outcomes[handle.id] = handle.cancel()
 
-    worker = rig.start(concurrency=2)
+    worker = harness.start_worker(concurrency=2)
     threads = [threading.Thread(target=race) for _ in range(3)]
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
     worker.stop()
     assert len(outcomes) == 180
     assert {"cancelled"} < set(outcomes.values()) <= {"cancelled", "stopping", "finished"}
-    assert [jid for jid in rig.seen if outcomes[jid] == "cancelled"] == []
-    assert {jid for jid, outcome in outcomes.items() if outcome == "finished"} <= set(rig.seen)
-    assert rig.leftovers() == []
+    assert [jid for jid in harness.seen if outcomes[jid] == "cancelled"] == []
+    assert {jid for jid, outcome in outcomes.items() if outcome == "finished"} <= set(harness.seen)
+    assert leftovers(harness.redis) == []

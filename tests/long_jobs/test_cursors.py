@@ -12,7 +12,7 @@ import pytest
 
 import sidework
 from sidework.features.resumable.progress import SavedProgress
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 
 def after(rows):
@@ -26,78 +26,78 @@ def itself(item):
 @pytest.mark.parametrize(
     "items", [range(6), list("abcdef"), [{"n": n} for n in range(6)]], ids=type
 )
-def test_a_deploy_puts_the_job_back_at_no_cost_and_it_goes_on(rig, items):
-    @rig.job(retry=0)
+def test_a_deploy_puts_the_job_back_at_no_cost_and_it_goes_on(harness, items):
+    @harness.job(retry=0)
     async def walk():
-        job = rig.current()
+        job = harness.current()
         async for item in job.aeach(items):
-            rig.seen.append(item)
+            harness.seen.append(item)
             if item == items[2]:
-                await rig.deploy()
+                await harness.simulate_deploy()
         return job.attempt
 
     handle = walk.enqueue()
-    rig.burst()
-    assert rig.seen == list(items[:3])
+    harness.run_burst()
+    assert harness.seen == list(items[:3])
     assert (handle.status(), handle.progress()) == ("queued", (3, 6))
-    state = rig.redis.hgetall(f"it-{handle.id}")
+    state = harness.redis.hgetall(f"it-{handle.id}")
     assert (state["c"], state["ex"], state["rt"].isdigit()) == ("3", "1", True)
-    rig.burst()
-    assert (rig.seen, handle.result(0)) == (list(items), 1)
-    assert rig.leftovers() == []
+    harness.run_burst()
+    assert (harness.seen, handle.result(0)) == (list(items), 1)
+    assert leftovers(harness.redis) == []
 
 
-def test_except_exception_does_not_swallow_the_stop(rig):
-    @rig.job
+def test_except_exception_does_not_swallow_the_stop(harness):
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         for n in range(job.cursor or 0, 4):
             try:
-                rig.seen.append(n)
+                harness.seen.append(n)
                 if n == 1:
-                    await rig.deploy()
+                    await harness.simulate_deploy()
                 job.checkpoint(n + 1)
             except Exception:
-                rig.seen.append("swallowed")
+                harness.seen.append("swallowed")
 
     handle = walk.enqueue()
-    rig.burst()
-    assert (rig.seen, handle.status()) == ([0, 1], "queued")
-    assert (rig.finish(handle), rig.seen) == ("succeeded", [0, 1, 2, 3])
+    harness.run_burst()
+    assert (harness.seen, handle.status()) == ([0, 1], "queued")
+    assert (harness.run_to_end(handle), harness.seen) == ("succeeded", [0, 1, 2, 3])
 
 
-def test_a_job_that_swallows_even_the_stop_is_not_taken_for_done(rig):
-    @rig.job
+def test_a_job_that_swallows_even_the_stop_is_not_taken_for_done(harness):
+    @harness.job
     async def walk():
         try:
-            async for n in rig.current().aeach(range(3)):
-                rig.seen.append(n)
+            async for n in harness.current().aeach(range(3)):
+                harness.seen.append(n)
                 if n == 0:
-                    await rig.deploy()
+                    await harness.simulate_deploy()
         except BaseException:
             pass
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, 2])
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("succeeded", [0, 1, 2])
 
 
-def test_a_failure_resumes_a_keyed_source_without_reading_again(rig):
+def test_a_failure_resumes_a_keyed_source_without_reading_again(harness):
     opened = []
 
     def rows(cursor):
         opened.append(cursor)
         yield from after([10, 20, 30, 40])(cursor)
 
-    @rig.job
+    @harness.job
     async def walk():
-        async for row in rig.current().aeach(rows, cursor=itself):
+        async for row in harness.current().aeach(rows, cursor=itself):
             if row == 30:
-                rig.fail_once()
-            rig.seen.append(row)
-        rig.fail_once("after the loop")
-        rig.seen.append("after")
+                harness.fail_once()
+            harness.seen.append(row)
+        harness.fail_once("after the loop")
+        harness.seen.append("after")
 
-    assert rig.finish(walk.enqueue()) == "succeeded"
-    assert (rig.seen, opened) == ([10, 20, 30, 40, "after"], [None, 20])
+    assert harness.run_to_end(walk.enqueue()) == "succeeded"
+    assert (harness.seen, opened) == ([10, 20, 30, 40, "after"], [None, 20])
 
 
 @pytest.mark.parametrize("form", ["generator", "coroutine"])
@@ -124,7 +124,7 @@ def test_an_async_source(app, form):
     assert seen == [0, 1, 2, 3]
 
 
-def test_a_csv_file_resumes_at_its_offset(rig, tmp_path):
+def test_a_csv_file_resumes_at_its_offset(harness, tmp_path):
     (path := tmp_path / "rows.csv").write_bytes(b"a,1\nb,2\nc,3\n")
     read = []
 
@@ -135,39 +135,39 @@ def test_a_csv_file_resumes_at_its_offset(rig, tmp_path):
                 read.append(line[:1])
                 yield file.tell(), line
 
-    @rig.job
+    @harness.job
     async def load():
-        async for _, line in rig.current().aeach(lines, cursor=lambda pair: pair[0]):
+        async for _, line in harness.current().aeach(lines, cursor=lambda pair: pair[0]):
             if line.startswith(b"b"):
-                await rig.deploy()
+                await harness.simulate_deploy()
 
-    assert (rig.finish(load.enqueue()), read) == ("succeeded", [b"a", b"b", b"c"])
+    assert (harness.run_to_end(load.enqueue()), read) == ("succeeded", [b"a", b"b", b"c"])
 
 
-def test_a_deploy_during_the_last_item_lets_the_job_finish(rig):
-    @rig.job
+def test_a_deploy_during_the_last_item_lets_the_job_finish(harness):
+    @harness.job
     async def walk():
-        async for n in rig.current().aeach(range(2)):
+        async for n in harness.current().aeach(range(2)):
             if n == 1:
-                await rig.deploy()
+                await harness.simulate_deploy()
 
     handle = walk.enqueue()
-    rig.burst()
+    harness.run_burst()
     assert handle.status() == "succeeded"
 
 
 @pytest.mark.parametrize("later", [[2, 3, 4], [0, 1, 2, 3, 4], [1], []], ids=str)
-def test_a_changed_list_sends_the_job_to_dead_and_names_the_keyed_form(rig, later):
-    @rig.job
+def test_a_changed_list_sends_the_job_to_dead_and_names_the_keyed_form(harness, later):
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         async for n in job.aeach([1, 2, 3, 4] if job.attempt == 1 else later):
             if n == 3:
-                rig.fail_once()
-            rig.seen.append(n)
+                harness.fail_once()
+            harness.seen.append(n)
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [1, 2])
-    assert "cursor=" in rig.dead()[0]["error_message"]
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("dead", [1, 2])
+    assert "cursor=" in harness.dead_payloads()[0]["error_message"]
 
 
 @dataclass
@@ -190,104 +190,107 @@ class Plain:
     ],
     ids=["dataclass", "namedtuple", "dict", "object"],
 )
-def test_rows_that_the_job_has_updated_are_still_the_same_rows(rig, make):
-    @rig.job
+def test_rows_that_the_job_has_updated_are_still_the_same_rows(harness, make):
+    @harness.job
     async def walk():
-        async for _ in rig.current().aeach([make(n, n in rig.seen) for n in range(4)]):
-            if len(rig.seen) == 2:
-                rig.fail_once()
-            rig.seen.append(len(rig.seen))
+        async for _ in harness.current().aeach([make(n, n in harness.seen) for n in range(4)]):
+            if len(harness.seen) == 2:
+                harness.fail_once()
+            harness.seen.append(len(harness.seen))
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, 2, 3])
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("succeeded", [0, 1, 2, 3])
 
 
 @pytest.mark.parametrize("source", [{1, 2}, {1: 2}, {1: 2}.keys(), iter([1]), after([1])], ids=type)
-def test_what_has_no_order_is_refused(rig, source):
-    @rig.job(retry=0)
+def test_what_has_no_order_is_refused(harness, source):
+    @harness.job(retry=0)
     async def walk():
-        async for item in rig.current().aeach(source):
-            rig.seen.append(item)
+        async for item in harness.current().aeach(source):
+            harness.seen.append(item)
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [])
-    assert "no fixed order" in rig.dead()[0]["error_message"]
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("dead", [])
+    assert "no fixed order" in harness.dead_payloads()[0]["error_message"]
 
 
 @pytest.mark.parametrize("keys", [[1, 2, 2, 3], [1, 2, None]], ids=str)
-def test_keys_that_could_not_be_resumed_from_are_refused(rig, keys):
-    @rig.job
+def test_keys_that_could_not_be_resumed_from_are_refused(harness, keys):
+    @harness.job
     async def walk():
-        async for key in rig.current().aeach(lambda cursor: keys, cursor=itself):
-            rig.seen.append(key)
+        async for key in harness.current().aeach(lambda cursor: keys, cursor=itself):
+            harness.seen.append(key)
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("dead", [1, 2])
-    assert "a key of its own" in rig.dead()[0]["error_message"]
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("dead", [1, 2])
+    assert "a key of its own" in harness.dead_payloads()[0]["error_message"]
 
 
-def test_an_inner_loop_does_not_inherit_the_progress_of_an_outer_item_that_is_gone(rig):
+def test_an_inner_loop_does_not_inherit_the_progress_of_an_outer_item_that_is_gone(harness):
     customers = ["ann", "bob"]
 
-    @rig.job
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         async for customer in job.aeach(after(customers), cursor=itself):
             async for order in job.aeach(after([1, 2, 3]), cursor=itself):
-                rig.seen.append((customer, order))
+                harness.seen.append((customer, order))
                 if (customer, order) == ("ann", 2):
                     customers.remove("ann")
-                    await rig.deploy()
+                    await harness.simulate_deploy()
 
-    assert rig.finish(walk.enqueue()) == "succeeded"
-    assert rig.seen == [("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2), ("bob", 3)]
+    assert harness.run_to_end(walk.enqueue()) == "succeeded"
+    assert harness.seen == [("ann", 1), ("ann", 2), ("bob", 1), ("bob", 2), ("bob", 3)]
 
 
-def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(rig):
-    @rig.job
+def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(harness):
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         if job.attempt == 1:
             async for _ in job.aeach(range(2)):
                 pass
         async for n in job.aeach(range(2)):
-            rig.fail_once()
-            rig.seen.append(n)
+            harness.fail_once()
+            harness.seen.append(n)
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1])
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("succeeded", [0, 1])
 
 
-def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(rig):
-    @rig.job
+def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(harness):
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         cursors.append(job.cursor)
         async for n in job.aeach([1, 2, 3]):
             if n == 3:
-                rig.fail_once()
+                harness.fail_once()
             job.checkpoint(n)
         async for n in job.aeach([4, 5]):
             if n == 5:
-                rig.fail_once("later")
-            rig.seen.append(n)
+                harness.fail_once("later")
+            harness.seen.append(n)
 
     cursors = []
-    rig.start()
+    harness.start_worker()
     walk.enqueue().result(15)
-    assert (cursors, rig.seen) == ([None, 2, 3], [4, 5])
+    assert (cursors, harness.seen) == ([None, 2, 3], [4, 5])
 
 
-def test_a_loop_that_was_left_by_break_does_not_hold_up_the_next(rig):
-    @rig.job
+def test_a_loop_that_was_left_by_break_does_not_hold_up_the_next(harness):
+    @harness.job
     async def walk():
-        job = rig.current()
+        job = harness.current()
         async for n in job.aeach(range(5)):
             if n == 2:
                 break
-            rig.seen.append(n)
+            harness.seen.append(n)
         async for letter in job.aeach("abc"):
-            rig.seen.append(letter)
+            harness.seen.append(letter)
             if letter == "b":
-                await rig.deploy()
+                await harness.simulate_deploy()
 
-    assert (rig.finish(walk.enqueue()), rig.seen) == ("succeeded", [0, 1, "a", "b", "c"])
+    assert (harness.run_to_end(walk.enqueue()), harness.seen) == (
+        "succeeded",
+        [0, 1, "a", "b", "c"],
+    )
 
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -335,46 +338,46 @@ UNSTORABLE = [
 ]
 
 
-def test_a_cursor_comes_back_as_it_was(rig):
-    @rig.job
+def test_a_cursor_comes_back_as_it_was(harness):
+    @harness.job
     async def keep(index: int):
-        job = rig.current()
+        job = harness.current()
         if job.attempt == 1:
             job.checkpoint(CURSORS[index])
             raise RuntimeError
-        rig.seen.append((index, job.cursor))
+        harness.seen.append((index, job.cursor))
 
     keep.enqueue_many((index,) for index in range(len(CURSORS)))
-    rig.start()
-    wait_until(lambda: len(rig.seen) == len(CURSORS))
-    assert [(type(got), got) for _, got in sorted(rig.seen)] == [
+    harness.start_worker()
+    wait_until(lambda: len(harness.seen) == len(CURSORS))
+    assert [(type(got), got) for _, got in sorted(harness.seen)] == [
         (type(sent), sent) for sent in CURSORS
     ]
 
 
-def test_a_cursor_and_a_steps_result_keep_their_zone(rig):
+def test_a_cursor_and_a_steps_result_keep_their_zone(harness):
     noon = datetime(2030, 10, 26, 12, tzinfo=BERLIN)
 
     def typed() -> list[datetime]:
         return [noon]
 
-    @rig.job
+    @harness.job
     async def keep():
-        job = rig.current()
-        rig.seen.append(
+        job = harness.current()
+        harness.seen.append(
             (job.cursor, await job.astep("typed", typed), await job.astep("untyped", lambda: noon))
         )
         job.checkpoint((noon, 1))
-        rig.fail_once()
+        harness.fail_once()
 
-    assert rig.finish(keep.enqueue()) == "succeeded"
-    assert repr(rig.seen[1]) == repr(((noon, 1), [noon], noon))
+    assert harness.run_to_end(keep.enqueue()) == "succeeded"
+    assert repr(harness.seen[1]) == repr(((noon, 1), [noon], noon))
 
 
-def test_a_cursor_that_cannot_be_stored_is_refused_at_the_call(rig):
-    @rig.job(retry=1)
+def test_a_cursor_that_cannot_be_stored_is_refused_at_the_call(harness):
+    @harness.job(retry=1)
     async def keep():
-        job = rig.current()
+        job = harness.current()
         if job.attempt > 1:
             return job.cursor
         job.checkpoint(cursor := {"page": 1})
@@ -383,55 +386,59 @@ def test_a_cursor_that_cannot_be_stored_is_refused_at_the_call(rig):
             try:
                 job.checkpoint(bad)
             except sidework.ArgumentError:
-                rig.seen.append(index)
+                harness.seen.append(index)
         raise RuntimeError
 
     handle = keep.enqueue()
-    rig.finish(handle)
-    assert (rig.seen, handle.result(0)) == (list(range(len(UNSTORABLE))), {"page": 1})
+    harness.run_to_end(handle)
+    assert (harness.seen, handle.result(0)) == (list(range(len(UNSTORABLE))), {"page": 1})
 
 
-def test_state_stays_with_a_dead_job_which_resumes_when_brought_back(rig):
-    @rig.job(retry=0)
+def test_state_stays_with_a_dead_job_which_resumes_when_brought_back(harness):
+    @harness.job(retry=0)
     async def walk():
-        async for n in rig.current().aeach(range(4)):
+        async for n in harness.current().aeach(range(4)):
             if n == 2:
-                rig.fail_once()
-            rig.seen.append(n)
+                harness.fail_once()
+            harness.seen.append(n)
 
     handle = walk.enqueue()
-    assert rig.finish(handle) == "dead"
-    assert rig.redis.ttl(f"it-{handle.id}") == -1
-    rig.revive()
-    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("succeeded", [0, 1, 2, 3], [])
+    assert harness.run_to_end(handle) == "dead"
+    assert harness.redis.ttl(f"it-{handle.id}") == -1
+    harness.retry_dead_jobs()
+    assert (harness.run_to_end(handle), harness.seen, leftovers(harness.redis)) == (
+        "succeeded",
+        [0, 1, 2, 3],
+        [],
+    )
 
 
-def test_a_job_that_has_begun_does_not_expire_half_done(rig):
-    @rig.job
+def test_a_job_that_has_begun_does_not_expire_half_done(harness):
+    @harness.job
     async def walk():
-        async for n in rig.current().aeach(range(3)):
-            rig.seen.append(n)
+        async for n in harness.current().aeach(range(3)):
+            harness.seen.append(n)
             if n == 0:
-                await rig.deploy()
+                await harness.simulate_deploy()
 
     handle = walk.using(expires=3600).enqueue()
-    rig.burst()
-    payload = json.loads(rig.redis.lindex("queue:default", 0))
-    rig.redis.lset("queue:default", 0, json.dumps(payload | {"expires_at": 1.0}))
-    assert (rig.finish(handle), rig.seen) == ("succeeded", [0, 1, 2])
+    harness.run_burst()
+    payload = json.loads(harness.redis.lindex("queue:default", 0))
+    harness.redis.lset("queue:default", 0, json.dumps(payload | {"expires_at": 1.0}))
+    assert (harness.run_to_end(handle), harness.seen) == ("succeeded", [0, 1, 2])
 
 
-def test_a_job_that_sidekiq_began_goes_on_from_its_cursor(rig):
-    @rig.job(keep_result=None)
+def test_a_job_that_sidekiq_began_goes_on_from_its_cursor(harness):
+    @harness.job(keep_result=None)
     async def walk():
-        async for n in rig.current().aeach(range(4)):
-            rig.seen.append(n)
+        async for n in harness.current().aeach(range(4)):
+            harness.seen.append(n)
 
-    rig.redis.hset("it-abc", mapping={"ex": 1, "c": 2, "rt": 9})
-    rig.redis.lpush("queue:default", json.dumps({"class": "walk", "args": [], "jid": "abc"}))
-    rig.start()
-    wait_until(lambda: len(rig.seen) == 2 and not rig.redis.exists("it-abc"))
-    assert rig.seen == [2, 3]
+    harness.redis.hset("it-abc", mapping={"ex": 1, "c": 2, "rt": 9})
+    harness.redis.lpush("queue:default", json.dumps({"class": "walk", "args": [], "jid": "abc"}))
+    harness.start_worker()
+    wait_until(lambda: len(harness.seen) == 2 and not harness.redis.exists("it-abc"))
+    assert harness.seen == [2, 3]
 
 
 def test_a_new_loop_does_not_search_the_positions_of_those_before_it(app, monkeypatch):

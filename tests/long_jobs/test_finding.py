@@ -98,24 +98,26 @@ def rubys_cancel(redis, jid):
 
 
 @pytest.mark.parametrize("when", ["queued", "retrying", "in a loop", "in a step"])
-def test_sidekiqs_cancel_stops_our_job(rig, when):
-    @rig.job
+def test_sidekiqs_cancel_stops_our_job(harness, when):
+    @harness.job
     async def work():
-        job = rig.current()
+        job = harness.current()
         if when == "in a step":
-            await job.astep("one", rubys_cancel, rig.redis, job.id)
+            await job.astep("one", rubys_cancel, harness.redis, job.id)
         async for n in job.aeach(range(10**9)):
-            rig.seen.append(n)
+            harness.seen.append(n)
             if n == 1:
-                rubys_cancel(rig.redis, job.id)
+                rubys_cancel(harness.redis, job.id)
                 assert when == "in a loop"
             time.sleep(0.001)
 
     handle = work.enqueue()
     if when == "queued":
-        rubys_cancel(rig.redis, handle.id)
-    assert (rig.finish(handle), rig.redis.keys("it-*")) == ("cancelled", [])
-    assert rig.seen == {"queued": [], "retrying": [0, 1], "in a step": []}.get(when, rig.seen)
+        rubys_cancel(harness.redis, handle.id)
+    assert (harness.run_to_end(handle), harness.redis.keys("it-*")) == ("cancelled", [])
+    assert harness.seen == {"queued": [], "retrying": [0, 1], "in a step": []}.get(
+        when, harness.seen
+    )
 
 
 @pytest.mark.parametrize(

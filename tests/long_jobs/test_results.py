@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import sidework
-from tests.support import wait_until
+from tests.support import leftovers, wait_until
 
 
 @dataclass
@@ -21,80 +21,86 @@ class Report:
     rows: tuple[int, ...]
 
 
-def test_a_result_has_the_type_of_the_return_annotation(rig):
-    @rig.job
+def test_a_result_has_the_type_of_the_return_annotation(harness):
+    @harness.job
     async def report() -> Report:
         return Report(date(2024, 1, 1), (1, 2**70))
 
-    rig.start()
+    harness.start_worker()
     handle = report.enqueue()
-    assert rig.ask(handle, "result", timeout=15) == Report(date(2024, 1, 1), (1, 2**70))
-    assert rig.app.handle(handle.id).result(0) == handle.result(0)
+    assert harness.call(handle, "result", timeout=15) == Report(date(2024, 1, 1), (1, 2**70))
+    assert harness.app.handle(handle.id).result(0) == handle.result(0)
     assert sidework.App().handle(handle.id).result(0) == {"day": "2024-01-01", "rows": [1, 2**70]}
 
 
 @pytest.mark.parametrize("kind", [list[datetime], Any])
-def test_a_time_keeps_its_zone_as_a_result_a_step_and_a_stage(rig, kind):
+def test_a_time_keeps_its_zone_as_a_result_a_step_and_a_stage(harness, kind):
     times = [datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"), fold=1)]
 
     def made() -> kind:
         return times
 
-    @rig.job
+    @harness.job
     async def work() -> kind:
-        job = rig.current()
-        rig.seen.append(await job.astep("it", made))
-        rig.seen.append(list(rig.app.admin.dossier(job.id).steps))
-        rig.fail_once()
+        job = harness.current()
+        harness.seen.append(await job.astep("it", made))
+        harness.seen.append(list(harness.app.admin.dossier(job.id).steps))
+        harness.fail_once()
         return times
 
-    after = rig.app.job(lambda: rig.seen.append(sidework.current().previous), name="after")
-    rig.start()
+    after = harness.app.job(lambda: harness.seen.append(sidework.current().previous), name="after")
+    harness.start_worker()
     assert repr(work.enqueue().result(15)) == repr(times)
-    assert repr(rig.seen) == repr([times, ["it"]] * 2)
-    rig.app.chain(work.bind(), after.bind()).enqueue()
-    wait_until(lambda: len(rig.seen) == 7)
-    assert repr(rig.seen[-1]) == repr(times)
+    assert repr(harness.seen) == repr([times, ["it"]] * 2)
+    harness.app.chain(work.bind(), after.bind()).enqueue()
+    wait_until(lambda: len(harness.seen) == 7)
+    assert repr(harness.seen[-1]) == repr(times)
 
 
-def test_status_follows_the_job(rig):
-    @rig.job(backoff=lambda attempt, error: 3600)
+def test_status_follows_the_job(harness):
+    @harness.job(backoff=lambda attempt, error: 3600)
     async def work():
-        rig.seen.append(await asyncio.to_thread(handle.status) if rig.is_async else handle.status())
-        rig.fail_once()
+        harness.seen.append(
+            await asyncio.to_thread(handle.status) if harness.is_async else handle.status()
+        )
+        harness.fail_once()
 
     def make_due(name):
-        rig.redis.zadd(name, {rig.redis.zrange(name, 0, 0)[0]: 1})
+        harness.redis.zadd(name, {harness.redis.zrange(name, 0, 0)[0]: 1})
 
-    assert rig.ask(work.using(queue="other").enqueue(), "status") == "queued"
+    assert harness.call(work.using(queue="other").enqueue(), "status") == "queued"
     handle = work.using(delay=3600).enqueue()
-    assert rig.ask(handle, "status") == "scheduled"
+    assert harness.call(handle, "status") == "scheduled"
     make_due("schedule")
-    rig.burst()
-    assert rig.ask(handle, "status") == "retrying"
+    harness.run_burst()
+    assert harness.call(handle, "status") == "retrying"
     make_due("retry")
-    rig.burst()
-    assert (rig.ask(handle, "status"), rig.seen) == ("succeeded", ["running", "running"])
-    assert rig.ask(rig.app.handle("0" * 24), "status") == "unknown"
+    harness.run_burst()
+    assert (harness.call(handle, "status"), harness.seen) == ("succeeded", ["running", "running"])
+    assert harness.call(harness.app.handle("0" * 24), "status") == "unknown"
 
 
-def test_an_expired_job_says_so(rig):
-    @rig.job
+def test_an_expired_job_says_so(harness):
+    @harness.job
     async def work():
-        rig.seen.append("ran")
+        harness.seen.append("ran")
 
     handle = work.using(expires=0.000_001).enqueue()
-    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("expired", [], [])
+    assert (harness.run_to_end(handle), harness.seen, leftovers(harness.redis)) == (
+        "expired",
+        [],
+        [],
+    )
     with pytest.raises(sidework.JobFailed, match="expired"):
-        rig.ask(handle, "result")
+        harness.call(handle, "result")
 
 
-def test_progress_shows_while_the_job_runs(rig):
-    @rig.job
+def test_progress_shows_while_the_job_runs(harness):
+    @harness.job
     async def work():
-        job = rig.current()
+        job = harness.current()
         job.progress(1, 10)
-        await rig.until(lambda: rig.seen)
+        await harness.wait_in_job(lambda: harness.seen)
         for bad in (math.nan, math.inf, "1"):
             with pytest.raises(sidework.ArgumentError):
                 job.progress(bad)
@@ -103,10 +109,10 @@ def test_progress_shows_while_the_job_runs(rig):
             pass
 
     handle = work.enqueue()
-    assert rig.ask(handle, "progress") is None
-    rig.start()
-    assert wait_until(lambda: rig.ask(handle, "progress")) == (1, 10)
-    rig.seen.append("go")
+    assert harness.call(handle, "progress") is None
+    harness.start_worker()
+    assert wait_until(lambda: harness.call(handle, "progress")) == (1, 10)
+    harness.seen.append("go")
     handle.result(15)
     assert (handle.progress().done, handle.progress().total) == (2.5, None)
 
@@ -114,18 +120,18 @@ def test_progress_shows_while_the_job_runs(rig):
 @pytest.mark.parametrize(
     "fields", [{"retry": 1}, {"retry": False}, {"retry": 0, "dead": False}], ids=str
 )
-def test_a_failure_is_raised_with_its_traceback(rig, fields):
-    @rig.job
+def test_a_failure_is_raised_with_its_traceback(harness, fields):
+    @harness.job
     async def work():
         raise KeyError("the cause")
 
     handle = work.enqueue()
-    rig.redis.lpush(
-        "queue:default", json.dumps(json.loads(rig.redis.rpop("queue:default")) | fields)
+    harness.redis.lpush(
+        "queue:default", json.dumps(json.loads(harness.redis.rpop("queue:default")) | fields)
     )
-    rig.start()
+    harness.start_worker()
     with pytest.raises(sidework.JobFailed) as caught:
-        rig.ask(handle, "result", timeout=15)
+        harness.call(handle, "result", timeout=15)
     failure = caught.value
     assert (failure.status, failure.error_class, failure.error_message) == (
         "dead",
@@ -136,30 +142,30 @@ def test_a_failure_is_raised_with_its_traceback(rig, fields):
     assert failure.traceback in str(failure)
 
 
-def test_a_timeout_leaves_the_job_alone(rig):
-    handle = rig.app.push("elsewhere", keep_result=60)
+def test_a_timeout_leaves_the_job_alone(harness):
+    handle = harness.app.push("elsewhere", keep_result=60)
     for timeout in (0, 0.05):
         with pytest.raises(TimeoutError, match="has not ended"):
-            rig.ask(handle, "result", timeout=timeout)
+            harness.call(handle, "result", timeout=timeout)
     with pytest.raises(sidework.ArgumentError):
-        rig.ask(handle, "result", timeout=math.nan)
+        harness.call(handle, "result", timeout=math.nan)
     assert handle.status() == "queued"
 
 
-def test_a_result_that_is_not_kept_is_a_clear_error(rig):
+def test_a_result_that_is_not_kept_is_a_clear_error(harness):
     with pytest.raises(sidework.Error, match="keep_result"):
-        rig.ask(rig.app.push("elsewhere"), "result")
+        harness.call(harness.app.push("elsewhere"), "result")
 
 
-def test_a_result_goes_when_its_time_has_passed(rig):
-    @rig.job(keep_result=0.05)
+def test_a_result_goes_when_its_time_has_passed(harness):
+    @harness.job(keep_result=0.05)
     async def work():
         pass
 
-    rig.start()
+    harness.start_worker()
     handle = work.enqueue()
     wait_until(lambda: handle.status() == "unknown")
-    assert rig.redis.keys("*result*") == []
+    assert harness.redis.keys("*result*") == []
 
 
 @pytest.mark.parametrize(
@@ -167,18 +173,22 @@ def test_a_result_goes_when_its_time_has_passed(rig):
     [math.nan, [math.inf], "\ud800", object(), "x" * 2000],
     ids=["nan", "inf", "surrogate", "object", "big"],
 )
-def test_a_result_that_cannot_be_stored_does_not_make_the_job_run_again(rig, result):
-    rig.app = sidework.App(max_payload=1000)
+def test_a_result_that_cannot_be_stored_does_not_make_the_job_run_again(harness, result):
+    harness.app = sidework.App(max_payload=1000)
 
-    @rig.job
+    @harness.job
     async def work():
-        rig.seen.append("ran")
+        harness.seen.append("ran")
         return result
 
     handle = work.enqueue()
-    assert (rig.finish(handle), rig.seen, rig.leftovers()) == ("succeeded", ["ran"], [])
+    assert (harness.run_to_end(handle), harness.seen, leftovers(harness.redis)) == (
+        "succeeded",
+        ["ran"],
+        [],
+    )
     with pytest.raises(sidework.Error, match="succeeded, but its result could not be kept"):
-        rig.ask(handle, "result")
+        harness.call(handle, "result")
 
 
 def test_a_return_annotation_that_cannot_be_served_is_refused_at_once(app):
@@ -188,30 +198,34 @@ def test_a_return_annotation_that_cannot_be_served_is_refused_at_once(app):
         app.job(work, keep_result=60)
 
 
-def test_a_foreign_job_has_its_result_kept_too(rig):
-    @rig.job
+def test_a_foreign_job_has_its_result_kept_too(harness):
+    @harness.job
     async def work() -> date:
         return date.min
 
-    rig.redis.lpush("queue:default", json.dumps({"class": "work", "args": [], "jid": "abc"}))
-    handle = rig.app.handle("abc")
-    assert (rig.finish(handle), handle.result(0), rig.leftovers()) == ("succeeded", date.min, [])
+    harness.redis.lpush("queue:default", json.dumps({"class": "work", "args": [], "jid": "abc"}))
+    handle = harness.app.handle("abc")
+    assert (harness.run_to_end(handle), handle.result(0), leftovers(harness.redis)) == (
+        "succeeded",
+        date.min,
+        [],
+    )
 
 
-def test_a_waiter_sends_nothing_while_it_waits_and_is_woken(rig, proxy):
-    @rig.job
+def test_a_waiter_sends_nothing_while_it_waits_and_is_woken(harness, proxy):
+    @harness.job
     async def work():
         return 5
 
     handle = sidework.App(proxy.url).handle(work.enqueue().id)
     with pytest.raises(TimeoutError):
-        rig.ask(handle, "result", timeout=0.5)
+        harness.call(handle, "result", timeout=0.5)
     assert proxy.round_trips <= 6
     with ThreadPoolExecutor() as pool:
-        waiter = pool.submit(rig.ask, handle, "result", timeout=15)
-        wait_until(lambda: rig.redis.info("clients")["blocked_clients"])
+        waiter = pool.submit(harness.call, handle, "result", timeout=15)
+        wait_until(lambda: harness.redis.info("clients")["blocked_clients"])
         proxy.cut()
-        rig.start()
+        harness.start_worker()
         assert waiter.result() == 5
 
 
@@ -232,31 +246,35 @@ def test_many_tasks_wait_on_few_connections(app, proxy):
     assert proxy.connections < 40
 
 
-def test_a_job_that_is_back_from_dead_keeps_its_record(rig):
-    @rig.job(retry=0)
+def test_a_job_that_is_back_from_dead_keeps_its_record(harness):
+    @harness.job(retry=0)
     async def work() -> date:
-        rig.fail_once()
-        rig.seen.append(rig.redis.ttl(f"sidework:result:{handle.id}"))
+        harness.fail_once()
+        harness.seen.append(harness.redis.ttl(f"sidework:result:{handle.id}"))
         return date.min
 
     handle = work.enqueue()
-    assert rig.finish(handle) == "dead"
-    rig.revive()
-    assert (rig.finish(handle), handle.result(0), rig.seen) == ("succeeded", date.min, [-1])
+    assert harness.run_to_end(handle) == "dead"
+    harness.retry_dead_jobs()
+    assert (harness.run_to_end(handle), handle.result(0), harness.seen) == (
+        "succeeded",
+        date.min,
+        [-1],
+    )
 
 
-def test_a_dead_job_that_is_trimmed_leaves_only_its_failure(rig):
-    rig.app = sidework.App(keep_dead=0.001)
+def test_a_dead_job_that_is_trimmed_leaves_only_its_failure(harness):
+    harness.app = sidework.App(keep_dead=0.001)
 
-    @rig.job(retry=0)
+    @harness.job(retry=0)
     async def work():
-        rig.current().checkpoint(1)
+        harness.current().checkpoint(1)
         raise KeyError
 
     handle = work.enqueue()
-    rig.finish(handle)
-    wait_until(lambda: rig.burst() or not rig.dead())
-    assert rig.leftovers() == []
+    harness.run_to_end(handle)
+    wait_until(lambda: harness.run_burst() or not harness.dead_payloads())
+    assert leftovers(harness.redis) == []
     with pytest.raises(sidework.JobFailed, match="KeyError"):
         handle.result(0)
 

@@ -5,6 +5,8 @@ from itertools import count
 
 import pytest
 
+from tests.support import leftovers
+
 
 def program(rng, depth, top=False):
     """A list of parts. A job has one cursor of its own, so only the last part may use it."""
@@ -46,30 +48,30 @@ def expected(parts, path=()):
             yield from expected(body, inner)
 
 
-def test_a_failure_before_every_item_repeats_and_skips_nothing(rig):
+def test_a_failure_before_every_item_repeats_and_skips_nothing(harness):
     programs = [program(random.Random(seed), 3, top=True) for seed in range(25)]
     done = [[] for _ in programs]
 
-    @rig.job(retry=10_000)
+    @harness.job(retry=10_000)
     async def run(seed: int):
         async def work(path):
-            rig.fail_once((seed, path))
+            harness.fail_once((seed, path))
             done[seed].append(path)
 
-        await perform(rig.current(), programs[seed], work)
-        rig.fail_once(seed)
+        await perform(harness.current(), programs[seed], work)
+        harness.fail_once(seed)
 
-    worker = rig.start()
+    worker = harness.start_worker()
     for handle in [run.enqueue(seed) for seed in range(len(programs))]:
         handle.result(60)
     worker.stop()
     assert done == [list(expected(parts)) for parts in programs]
     assert sum(map(len, done)) > 200
-    assert rig.leftovers() == []
+    assert leftovers(harness.redis) == []
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_deploys_and_failures_at_any_item_repeat_and_skip_nothing(rig, seed):
+def test_deploys_and_failures_at_any_item_repeat_and_skip_nothing(harness, seed):
     rng = random.Random(seed)
     parts = next(
         parts
@@ -80,18 +82,18 @@ def test_deploys_and_failures_at_any_item_repeat_and_skip_nothing(rig, seed):
 
     async def work(path):
         if fates[path] == "failure":
-            rig.fail_once(path)
-        rig.seen.append(path)
+            harness.fail_once(path)
+        harness.seen.append(path)
         if fates[path] == "deploy":
-            await rig.deploy()
+            await harness.simulate_deploy()
 
-    @rig.job
+    @harness.job
     async def run():
-        await perform(rig.current(), parts, work)
-        return rig.current().attempt
+        await perform(harness.current(), parts, work)
+        return harness.current().attempt
 
     handle = run.enqueue()
-    rig.finish(handle)
-    assert rig.seen == list(fates)
+    harness.run_to_end(handle)
+    assert harness.seen == list(fates)
     assert handle.result(0) == 1 + list(fates.values()).count("failure")
-    assert rig.leftovers() == []
+    assert leftovers(harness.redis) == []

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 import sidework
+from tests.support import leftovers
 
 
 @dataclass
@@ -19,19 +20,23 @@ class Receipt:
 RECEIPT = Receipt(Decimal("9.90"), datetime(2024, 1, 1, tzinfo=UTC))
 
 
-def test_a_finished_step_gives_its_typed_result_without_running(rig):
+def test_a_finished_step_gives_its_typed_result_without_running(harness):
     async def charge(order: int, *, name: str) -> Receipt:
-        rig.seen.append((order, name))
+        harness.seen.append((order, name))
         return RECEIPT
 
-    @rig.job
+    @harness.job
     async def order():
-        receipts.append(await rig.current().astep("charge", charge, 7, name="Ann"))
-        rig.fail_once()
+        receipts.append(await harness.current().astep("charge", charge, 7, name="Ann"))
+        harness.fail_once()
 
     receipts = []
-    assert rig.finish(order.enqueue()) == "succeeded"
-    assert (rig.seen, receipts, rig.leftovers()) == ([(7, "Ann")], [RECEIPT, RECEIPT], [])
+    assert harness.run_to_end(order.enqueue()) == "succeeded"
+    assert (harness.seen, receipts, leftovers(harness.redis)) == (
+        [(7, "Ann")],
+        [RECEIPT, RECEIPT],
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,109 +51,109 @@ def test_a_finished_step_gives_its_typed_result_without_running(rig):
     ],
     ids=["lambda", "builtin", "class", "partial", "method", "none"],
 )
-def test_any_callable_can_be_a_step(rig, fn, args, result):
-    @rig.job
+def test_any_callable_can_be_a_step(harness, fn, args, result):
+    @harness.job
     async def work():
-        rig.seen.append(await rig.current().astep("it", fn, *args))
-        rig.fail_once()
+        harness.seen.append(await harness.current().astep("it", fn, *args))
+        harness.fail_once()
 
-    assert (rig.finish(work.enqueue()), rig.seen) == ("succeeded", [result, result])
+    assert (harness.run_to_end(work.enqueue()), harness.seen) == ("succeeded", [result, result])
 
 
-def test_a_step_is_in_redis_before_it_returns_at_the_cost_of_one_round_trip(rig, proxy):
-    rig.app = sidework.App(proxy.url)
+def test_a_step_is_in_redis_before_it_returns_at_the_cost_of_one_round_trip(harness, proxy):
+    harness.app = sidework.App(proxy.url)
 
-    @rig.job
+    @harness.job
     async def work():
-        job = rig.current()
+        job = harness.current()
         await job.astep("load the script", int)
         before = proxy.round_trips
         for n in range(200):
             await job.astep(f"step {n}", int, n)
-            assert rig.redis.hget(f"it-{job.id}", f"step:step {n}") == str(n)
+            assert harness.redis.hget(f"it-{job.id}", f"step:step {n}") == str(n)
         return proxy.round_trips - before
 
-    rig.start()
+    harness.start_worker()
     assert (
         200 <= work.using(retry=0).enqueue().result(30) < 300
     )  # The rest are the worker's heartbeats.
 
 
-def test_a_step_whose_reply_is_lost_does_not_run_again(rig, proxy):
-    rig.app = sidework.App(proxy.url)
+def test_a_step_whose_reply_is_lost_does_not_run_again(harness, proxy):
+    harness.app = sidework.App(proxy.url)
     swallowed = proxy.swallow_reply(b"step:charge")
 
-    @rig.job(retry=0)
+    @harness.job(retry=0)
     async def order():
-        await rig.current().astep("charge", rig.seen.append, "charged")
+        await harness.current().astep("charge", harness.seen.append, "charged")
 
-    assert (rig.finish(order.enqueue()), rig.seen, swallowed.is_set()) == (
+    assert (harness.run_to_end(order.enqueue()), harness.seen, swallowed.is_set()) == (
         "succeeded",
         ["charged"],
         True,
     )
 
 
-def test_a_step_that_ends_while_redis_is_away_does_not_run_again(rig, proxy):
-    rig.app = sidework.App(proxy.url)
+def test_a_step_that_ends_while_redis_is_away_does_not_run_again(harness, proxy):
+    harness.app = sidework.App(proxy.url)
 
     def charge():
-        rig.seen.append("charged")
+        harness.seen.append("charged")
         proxy.refuse()
 
-    @rig.job
+    @harness.job
     async def order():
         try:
-            await rig.current().astep("charge", charge)
+            await harness.current().astep("charge", charge)
         finally:
             proxy.restore()
-        return rig.current().attempt
+        return harness.current().attempt
 
     handle = sidework.App().handle(order.enqueue().id)
-    rig.start()
-    assert (handle.result(15), rig.seen) == (2, ["charged"])
+    harness.start_worker()
+    assert (handle.result(15), harness.seen) == (2, ["charged"])
 
 
-def test_a_step_key_is_the_same_on_every_attempt_and_differs_by_job_and_step(rig):
-    @rig.job
+def test_a_step_key_is_the_same_on_every_attempt_and_differs_by_job_and_step(harness):
+    @harness.job
     async def order():
-        job = rig.current()
-        rig.seen.extend([job.step_key("charge"), job.step_key("refund")])
-        rig.fail_once(job.id)
+        job = harness.current()
+        harness.seen.extend([job.step_key("charge"), job.step_key("refund")])
+        harness.fail_once(job.id)
 
-    rig.finish(order.enqueue())
-    rig.finish(order.enqueue())
-    assert sorted(map(rig.seen.count, set(rig.seen))) == [2, 2, 2, 2]
+    harness.run_to_end(order.enqueue())
+    harness.run_to_end(order.enqueue())
+    assert sorted(map(harness.seen.count, set(harness.seen))) == [2, 2, 2, 2]
 
 
-def test_a_name_used_twice_is_an_error_on_every_attempt(rig):
-    @rig.job(retry=1)
+def test_a_name_used_twice_is_an_error_on_every_attempt(harness):
+    @harness.job(retry=1)
     async def work():
         for n in range(2):
-            await rig.current().astep("send", rig.seen.append, n)
+            await harness.current().astep("send", harness.seen.append, n)
 
-    assert (rig.finish(work.enqueue()), rig.seen) == ("dead", [0])
-    assert "'send' is used twice" in rig.dead()[0]["error_message"]
+    assert (harness.run_to_end(work.enqueue()), harness.seen) == ("dead", [0])
+    assert "'send' is used twice" in harness.dead_payloads()[0]["error_message"]
 
 
-def test_a_step_that_has_failed_can_be_tried_again_in_the_same_run(rig):
-    @rig.job(retry=0)
+def test_a_step_that_has_failed_can_be_tried_again_in_the_same_run(harness):
+    @harness.job(retry=0)
     async def work():
         with pytest.raises(RuntimeError):
-            await rig.current().astep("flaky", rig.fail_once)
-        await rig.current().astep("flaky", rig.fail_once)
+            await harness.current().astep("flaky", harness.fail_once)
+        await harness.current().astep("flaky", harness.fail_once)
 
-    assert rig.finish(work.enqueue()) == "succeeded"
+    assert harness.run_to_end(work.enqueue()) == "succeeded"
 
 
 @pytest.mark.parametrize("result", [object(), math.nan, "\ud800"], ids=type)
-def test_a_step_that_cannot_be_saved_is_not_repeated(rig, result):
-    @rig.job
+def test_a_step_that_cannot_be_saved_is_not_repeated(harness, result):
+    @harness.job
     async def order():
-        await rig.current().astep("charge", lambda: rig.seen.append("charged") or result)
+        await harness.current().astep("charge", lambda: harness.seen.append("charged") or result)
 
-    assert (rig.finish(order.enqueue()), rig.seen) == ("dead", ["charged"])
-    assert "'charge' has run and cannot be saved" in rig.dead()[0]["error_message"]
+    assert (harness.run_to_end(order.enqueue()), harness.seen) == ("dead", ["charged"])
+    assert "'charge' has run and cannot be saved" in harness.dead_payloads()[0]["error_message"]
 
 
 def test_a_step_given_a_result_or_a_coroutine_says_what_to_write(app):

@@ -18,8 +18,8 @@ from hypothesis.stateful import (
 
 from sidework import App, Concurrency, Unique
 from sidework.storage.session import SessionLost
-from tests.moves.hand import QUEUES, Hand
 from tests.support.keys import leftovers
+from tests.support.manual_worker import QUEUES, ManualWorker
 
 
 def by_key(number, key):
@@ -72,7 +72,7 @@ class Job:
 
 @dataclass(eq=False)
 class Worker:
-    hand: Hand
+    manual: ManualWorker
     owed: dict | None = (
         None  # Set while it has to join again: the endings that it has not seen confirmed.
     )
@@ -89,7 +89,7 @@ class Moves(RuleBasedStateMachine):
             kind: self.app.job(lambda number, key: None, name=kind, **KINDS[kind]) for kind in KINDS
         }
         self.workers = [
-            Worker(Hand(self.app, name, alone=name == "alone"))
+            Worker(ManualWorker(self.app, name, isolated=name == "alone"))
             for name in ("ash", "birch", "alone")
         ]
 
@@ -125,7 +125,9 @@ class Moves(RuleBasedStateMachine):
 
     def claims_of(self, worker):
         return {
-            job.claim[1]: job for job in self.jobs if job.claim and job.claim[0] == worker.hand.name
+            job.claim[1]: job
+            for job in self.jobs
+            if job.claim and job.claim[0] == worker.manual.name
         }
 
     @rule(picks=st.lists(PICK, min_size=1, max_size=4), delay=st.sampled_from([None, None, 1e6]))
@@ -183,10 +185,10 @@ class Moves(RuleBasedStateMachine):
         worker = self.workers[2 if pick == 30 else pick % 2]
         if worker.owed is not None:
             return self.rejoin(worker)
-        endings = dict(zip(sorted(worker.hand.held, reverse=pick > 15), states, strict=False))
+        endings = dict(zip(sorted(worker.manual.claimed, reverse=pick > 15), states, strict=False))
         if worker.recovered:
             with pytest.raises(SessionLost):
-                worker.hand.exchange(endings, want)
+                worker.manual.exchange(endings, want)
             worker.owed = endings
         elif reply_is_lost:
             self.send(worker, endings, want)
@@ -195,33 +197,33 @@ class Moves(RuleBasedStateMachine):
             self.confirm(worker, endings, self.send(worker, endings, want))
 
     def send(self, worker, endings, want):
-        claims, own = worker.hand.exchange(endings, want), self.claims_of(worker)
+        claims, own = worker.manual.exchange(endings, want), self.claims_of(worker)
         for number in endings.keys() & own.keys():
             own[number].move(endings[number])
         self.start_what_is_due()
         for number, raw in claims.items():
             job = self.jobs[json.loads(raw)["args"][0]]
             assert job.state == "queued"
-            job.state, job.claim = "running", (worker.hand.name, number)
+            job.state, job.claim = "running", (worker.manual.name, number)
         return claims
 
     def confirm(self, worker, endings, claims):
         kept = {
             number: raw
-            for number, raw in worker.hand.held.items()
+            for number, raw in worker.manual.claimed.items()
             if endings.get(number, "running") == "running"
         }
-        worker.hand.held = kept | claims
+        worker.manual.claimed = kept | claims
 
     def rejoin(self, worker):
         """Claims that the worker never heard of are requeued.
 
         It sends its pending acknowledgements again, even for claims that it has lost.
         """
-        hand, own, owed = worker.hand, self.claims_of(worker), worker.owed or {}
-        worker.late_calls.append(hand.call_for_later())
-        assert hand.join() == hand.held.keys() - own.keys()
-        for number in own.keys() - hand.held.keys():
+        manual, own, owed = worker.manual, self.claims_of(worker), worker.owed or {}
+        worker.late_calls.append(manual.unsent_exchange())
+        assert manual.register() == manual.claimed.keys() - own.keys()
+        for number in own.keys() - manual.claimed.keys():
             own[number].move("queued")
         worker.owed, worker.recovered = None, False
         self.confirm(worker, owed, self.send(worker, owed, 0))
@@ -229,7 +231,7 @@ class Moves(RuleBasedStateMachine):
     @rule(pick=PICK, blamed=st.booleans())
     def recover(self, pick, blamed):
         worker = self.workers[pick % 3]
-        worker.hand.recover(self.claims_of(worker) if blamed else ())
+        worker.manual.recover(self.claims_of(worker) if blamed else ())
         for job in self.claims_of(worker).values():
             job.move("queued")
         worker.recovered = True
@@ -249,14 +251,14 @@ class Moves(RuleBasedStateMachine):
         """As if the limits' timers had run down."""
         for timer in self.redis.zrange("sidework:timers", 0, -1):
             self.redis.zadd("sidework:timers", {timer: 0}, xx=True)
-        self.workers[0].hand.promote()
+        self.workers[0].manual.promote()
 
     @rule(state=st.sampled_from(["scheduled", "retrying"]))
     def promote(self, state):
         key = {"scheduled": "schedule", "retrying": "retry"}[state]
         for raw in self.redis.zrange(key, 0, -1):
             self.redis.zadd(key, {raw: 1})
-        self.workers[0].hand.promote()
+        self.workers[0].manual.promote()
         for job in self.having(state):
             job.move("queued")
 
@@ -281,7 +283,7 @@ class Moves(RuleBasedStateMachine):
         ]
         if (worker := self.workers[2]).recovered:
             self.rejoin(worker)
-        worker.hand.tick(max_dead=keep)
+        worker.manual.heartbeat(max_dead=keep)
         for job in oldest_first[: max(len(oldest_first) - keep, 0)]:
             job.move("dropped")
 
@@ -407,7 +409,7 @@ class Moves(RuleBasedStateMachine):
             self.promote("retrying")
             for worker in self.workers:
                 self.rejoin(worker)
-                endings = dict.fromkeys(worker.hand.held, "succeeded")
+                endings = dict.fromkeys(worker.manual.claimed, "succeeded")
                 self.confirm(worker, endings, self.send(worker, endings, 50))
             if not self.having("queued", "running"):
                 break
@@ -422,7 +424,7 @@ class Moves(RuleBasedStateMachine):
 
     def teardown(self):
         for worker in self.workers:
-            worker.hand.close()
+            worker.manual.close()
 
 
 def test_after_any_sequence_of_moves_each_job_is_in_one_place_and_its_ties_agree(server, redis):

@@ -11,8 +11,8 @@ from sidework.core.settings import Settings
 from sidework.storage.client.connection import Connection
 from sidework.worker.process_info import ProcessInfo
 from sidework.worker.shard import InFlight
-from tests.moves.hand import Hand
 from tests.support import leftovers
+from tests.support.manual_worker import ManualWorker
 from tests.support.payloads import make_due, raw_payload
 from tests.support.workers import count_claimed
 
@@ -29,70 +29,70 @@ def numbers(raws):
 
 
 @pytest.fixture
-def hand(app):
-    hand = Hand(app, "worker")
-    yield hand
-    hand.close()
+def worker(app):
+    worker = ManualWorker(app, "worker")
+    yield worker
+    worker.close()
 
 
-def claim_all(hand):
-    while claims := hand.exchange({}, want=1000):
-        hand.held |= claims
+def claim_all(worker):
+    while claims := worker.exchange({}, want=1000):
+        worker.claimed |= claims
 
 
 @pytest.mark.parametrize("before", ["x", "x" * 20_000])
 @pytest.mark.parametrize("fields", [{}, {"ties": {"later": 1}}])
-def test_a_claim_is_bounded_whatever_came_before(hand, redis, before, fields):
+def test_a_claim_is_bounded_whatever_came_before(worker, redis, before, fields):
     redis.lpush("queue:default", *(payload(number, before) for number in range(16)))
-    order = numbers(hand.exchange({}, want=1).values())
+    order = numbers(worker.exchange({}, want=1).values())
     redis.lpush("queue:default", *(payload(number, **fields) for number in range(16, 28)))
     while redis.llen("queue:default"):
-        raws = hand.exchange({}, want=100).values()
+        raws = worker.exchange({}, want=100).values()
         assert sum(map(len, raws)) < 5.5 * MB
         order += numbers(raws)
     assert order == list(range(28))
 
 
-def test_queues_share_the_bound_and_take_turns(hand, redis):
+def test_queues_share_the_bound_and_take_turns(worker, redis):
     for queue, first in (("default", 0), ("other", 100)):
         redis.lpush(f"queue:{queue}", *(payload(first + n, ties={"later": 1}) for n in range(12)))
-    claims = [numbers(hand.exchange({}, want=100).values()) for _ in range(6)]
+    claims = [numbers(worker.exchange({}, want=100).values()) for _ in range(6)]
     assert [len(each) for each in claims] == [2] * 6
     assert 2 <= sum(each[0] >= 100 for each in claims) <= 4
 
 
-def test_promotion_and_trimming_go_in_steps(hand, redis):
+def test_promotion_and_trimming_go_in_steps(worker, redis):
     for key in ("schedule", "retry", "dead"):
         redis.zadd(key, {payload(n, "x" if n < 16 else LARGE, key=key): 1 + n for n in range(22)})
     while left := redis.zcard("schedule") + redis.zcard("retry"):
         before = redis.memory_usage("queue:default", samples=0) or 0
-        hand.promote()
+        worker.promote()
         assert redis.zcard("schedule") + redis.zcard("retry") < left
         assert redis.memory_usage("queue:default", samples=0) - before < 3 * MB
     assert redis.llen("queue:default") == 44
     for left in (4, 2, 0):
-        hand.tick()
+        worker.heartbeat()
         assert redis.zcard("dead") == left
 
 
 @pytest.mark.parametrize("how", ["recovery", "lost reply"])
 @pytest.mark.parametrize(("count", "text"), [(8, LARGE), (2000, "x")], ids=["large", "many"])
-def test_claims_go_back_in_steps_and_in_order(hand, redis, how, count, text):
+def test_claims_go_back_in_steps_and_in_order(worker, redis, how, count, text):
     redis.lpush("queue:default", *(payload(number, text) for number in range(count)))
-    claim_all(hand)
-    hand.held = {}
+    claim_all(worker)
+    worker.claimed = {}
     redis.config_resetstat()
-    hand.recover([]) if how == "recovery" else hand.join()
+    worker.recover([]) if how == "recovery" else worker.register()
     assert redis.info("commandstats")["cmdstat_evalsha"]["calls"] >= 4
     assert numbers(reversed(redis.lrange("queue:default", 0, -1))) == list(range(count))
     assert count_claimed(redis) == 0
 
 
-def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, hand, redis):
+def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, worker, redis):
     redis.lpush("queue:default", *(payload(number, "x") for number in range(1500)))
-    claim_all(hand)
+    claim_all(worker)
     redis.zadd("sidework:workers", {"worker": 1})
-    judge = Hand(app, "judge")
+    judge = ManualWorker(app, "judge")
     redis.hset("sidework:worker:judge", "judges_from", 0)
     lengths, reported = [0], []
     while redis.exists("sidework:worker:worker"):
@@ -199,8 +199,8 @@ def test_a_heartbeat_reports_a_bounded_share_of_the_running_jobs(app):
     assert info.report(runs[1:], False, 0, 0).ended == ["0"]
 
 
-def test_a_call_that_has_moved_a_large_job_leaves_claiming_to_the_next(hand, redis):
+def test_a_call_that_has_moved_a_large_job_leaves_claiming_to_the_next(worker, redis):
     redis.lpush("queue:default", *(payload(n, LARGE * 3, ties={"later": 1}) for n in range(2)))
-    hand.held = hand.exchange({}, want=1)
-    assert hand.exchange(dict.fromkeys(hand.held, "retrying"), want=1) == {}
-    assert (redis.zcard("retry"), numbers(hand.exchange({}, want=1).values())) == (1, [1])
+    worker.claimed = worker.exchange({}, want=1)
+    assert worker.exchange(dict.fromkeys(worker.claimed, "retrying"), want=1) == {}
+    assert (redis.zcard("retry"), numbers(worker.exchange({}, want=1).values())) == (1, [1])

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sidework import Concurrency, Worker
-from tests.moves.hand import Hand
 from tests.support import leftovers
+from tests.support.manual_worker import ManualWorker
 
 TEXT = 'a "line"\n' * 4000
 
@@ -27,30 +27,30 @@ def job(app):
 
 
 @pytest.fixture
-def hand(app, job):
+def worker(app, job):
     """It has run one large job, so it expects more."""
-    hand = Hand(app, "worker")
+    worker = ManualWorker(app, "worker")
     job.enqueue(0, TEXT)
-    hand.held = hand.exchange({}, want=1)
-    hand.held = hand.exchange(dict.fromkeys(hand.held, "succeeded"), want=0)
-    yield hand
-    hand.close()
+    worker.claimed = worker.exchange({}, want=1)
+    worker.claimed = worker.exchange(dict.fromkeys(worker.claimed, "succeeded"), want=0)
+    yield worker
+    worker.close()
 
 
 @pytest.fixture
-def handles(job, hand, redis):
-    """Of three jobs that the hand has claimed unread."""
+def handles(job, worker, redis):
+    """Of three jobs that the worker has claimed unread."""
     handles = [job.enqueue(number, TEXT) for number in (1, 2, 3)]
-    hand.held = hand.exchange({}, want=5)
-    assert (numbers(hand.held.values()), len(redis.keys("sidework:aside:*"))) == ([1, 2, 3], 3)
+    worker.claimed = worker.exchange({}, want=5)
+    assert (numbers(worker.claimed.values()), len(redis.keys("sidework:aside:*"))) == ([1, 2, 3], 3)
     return handles
 
 
 @pytest.mark.parametrize(
     "ending", ["succeeded", "retrying", "scheduled", "dead", "queued", "unstarted", "expired"]
 )
-def test_every_end_moves_the_payload_itself(hand, handles, redis, ending):
-    hand.exchange(dict.fromkeys(hand.held, ending), want=0)
+def test_every_end_moves_the_payload_itself(worker, handles, redis, ending):
+    worker.exchange(dict.fromkeys(worker.claimed, ending), want=0)
     places = [
         redis.lrange("queue:default", 0, -1),
         *(redis.zrange(key, 0, -1) for key in ("retry", "schedule", "dead")),
@@ -61,45 +61,45 @@ def test_every_end_moves_the_payload_itself(hand, handles, redis, ending):
 
 
 @pytest.mark.parametrize("how", ["recovery", "lost reply"])
-def test_claims_that_are_taken_away_go_back_in_order(hand, handles, redis, how):
-    hand.held = {}
-    hand.recover([]) if how == "recovery" else hand.join()
+def test_claims_that_are_taken_away_go_back_in_order(worker, handles, redis, how):
+    worker.claimed = {}
+    worker.recover([]) if how == "recovery" else worker.register()
     assert (queued(redis), redis.keys("sidework:aside:*")) == ([1, 2, 3], [])
 
 
-def test_an_operator_sees_and_cancels_the_job_itself(app, hand, handles, redis):
+def test_an_operator_sees_and_cancels_the_job_itself(app, worker, handles, redis):
     assert sorted(entry.id for entry in app.admin.jobs("running").page().entries) == sorted(
         h.id for h in handles
     )
     assert handles[1].cancel() == "stopping"
-    hand.exchange(dict.fromkeys(reversed(hand.held), "queued"), want=0)
+    worker.exchange(dict.fromkeys(reversed(worker.claimed), "queued"), want=0)
     assert (queued(redis), redis.keys("sidework:aside:*")) == ([1, 3], [])
 
 
-def test_a_job_with_ties_is_claimed_in_plain_sight(job, hand, redis):
+def test_a_job_with_ties_is_claimed_in_plain_sight(job, worker, redis):
     job.enqueue(1, TEXT)
     handle = job.using(keep_result=60).enqueue(2, TEXT)
-    assert (hand.exchange({}, want=5), queued(redis)) == ({}, [1, 2])
-    assert (numbers(hand.exchange({}, want=5).values()), handle.status()) == ([1, 2], "running")
+    assert (worker.exchange({}, want=5), queued(redis)) == ({}, [1, 2])
+    assert (numbers(worker.exchange({}, want=5).values()), handle.status()) == ([1, 2], "running")
 
 
-def test_a_limit_sees_each_job_as_it_is_claimed(app, hand):
+def test_a_limit_sees_each_job_as_it_is_claimed(app, worker):
     limited = app.job(name="limited", limit=Concurrency(1))(lambda number, text: None)
-    hand.tick()
+    worker.heartbeat()
     limited.enqueue_many([(1, TEXT), (2, TEXT)])
-    assert numbers(hand.exchange({}, want=5).values()) == [1]
+    assert numbers(worker.exchange({}, want=5).values()) == [1]
 
 
-def test_a_user_who_may_not_sort_claims_as_usual(job, hand, redis):
+def test_a_user_who_may_not_sort_claims_as_usual(job, worker, redis):
     redis.execute_command("ACL", "SETUSER", "default", "-sort")
     job.enqueue(1, TEXT)
-    assert (numbers(hand.exchange({}, want=5).values()), redis.keys("sidework:aside:*")) == (
+    assert (numbers(worker.exchange({}, want=5).values()), redis.keys("sidework:aside:*")) == (
         [1],
         [],
     )
 
 
-def test_a_stub_that_is_put_back_unopened_still_runs_its_job(app, hand, handles, redis):
+def test_a_stub_that_is_put_back_unopened_still_runs_its_job(app, worker, handles, redis):
     stubs = [raw for name, raw in redis.hgetall("sidework:worker:worker").items() if name.isdigit()]
     redis.delete("sidework:worker:worker", "sidework:workers")
     redis.rpush("queue:default", *stubs)

@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 
 from sidework import Concurrency
-from tests.moves.hand import QUEUES, Hand
 from tests.support import leftovers
+from tests.support.manual_worker import QUEUES, ManualWorker
 
 EACH = Concurrency(1, key=lambda key: key, name="each")
 FEW, ONE = Concurrency(2, name="few"), Concurrency(1, name="one")
@@ -41,11 +41,11 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
     def exchange(endings, want):
         for claim, state in endings.items():
             if state == "succeeded":
-                line, number = line_of(hand.held[claim])
+                line, number = line_of(worker.claimed[claim])
                 line.remove(number)
-        claims = hand.exchange(endings, want)
-        hand.held = {
-            claim: raw for claim, raw in hand.held.items() if claim not in endings
+        claims = worker.exchange(endings, want)
+        worker.claimed = {
+            claim: raw for claim, raw in worker.claimed.items() if claim not in endings
         } | claims
         for raw in claims.values():
             line, number = line_of(raw)
@@ -54,9 +54,9 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
     def look_again():
         for timer in redis.zrange("sidework:timers", 0, -1):
             redis.zadd("sidework:timers", {timer: 0}, xx=True)
-        hand.promote()
+        worker.promote()
 
-    with closing(Hand(app, "ash")) as hand:
+    with closing(ManualWorker(app, "ash")) as worker:
         for number in range(400):
             step = chance.randrange(10)
             if step < 3:
@@ -64,7 +64,7 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
                 jobs[kind].using(queue=queue).enqueue(number, key)
                 due[kind, key, queue].append(number)
             elif step < 8:
-                ending = [claim for claim in hand.held if chance.random() < 0.5]
+                ending = [claim for claim in worker.claimed if chance.random() < 0.5]
                 exchange(
                     {claim: chance.choice(["succeeded", "queued"]) for claim in ending},
                     chance.randrange(5),
@@ -77,8 +77,8 @@ def test_jobs_with_the_same_limits_key_and_queue_start_in_order_and_all_end(app,
             app.admin.resume(queue)
         look_again()
         for _ in range(2 * sum(map(len, due.values())) + 1):
-            exchange(dict.fromkeys(hand.held, "succeeded"), 50)
-            hand.promote()
+            exchange(dict.fromkeys(worker.claimed, "succeeded"), 50)
+            worker.promote()
         assert not any(due.values())
-        hand.recover(())
+        worker.recover(())
     assert leftovers(redis) == []

@@ -72,9 +72,9 @@ def test_async_with_runs_async_jobs_on_the_callers_loop(app):
     asyncio.run(main())
 
 
-def test_arun_ends_with_a_burst_or_when_cancelled(app, redis, colour):
+def test_arun_ends_with_a_burst_or_when_cancelled(app, redis, mode):
     ran = []
-    define_job(app, colour, lambda: ran.append(True)).enqueue()
+    define_job(app, mode, lambda: ran.append(True)).enqueue()
 
     async def main():
         await Worker(app, burst=True).arun()
@@ -97,9 +97,9 @@ def test_run_obeys_term_and_restores_the_handler(app, redis):
     assert redis.get("stat:processed") == "1"
 
 
-def test_a_job_can_stop_its_own_worker(app, redis, colour):
+def test_a_job_can_stop_its_own_worker(app, redis, mode):
     worker = Worker(app, timeout=5)
-    define_job(app, colour, lambda: worker.stop()).enqueue()
+    define_job(app, mode, lambda: worker.stop()).enqueue()
     worker.run()
     assert redis.get("stat:processed") == "1"
 
@@ -133,7 +133,7 @@ def test_a_burst_runs_the_jobs_that_are_suspected_of_crashes(app, redis):
 
 
 def test_a_worker_leaves_no_thread_or_descriptor_behind(app):
-    jobs = [define_job(app, colour, lambda: None, name=colour) for colour in ("sync", "async")]
+    jobs = [define_job(app, mode, lambda: None, name=mode) for mode in ("sync", "async")]
 
     def cycle():
         app.enqueue_all(job.bind() for job in jobs * 20)

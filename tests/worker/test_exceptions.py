@@ -54,7 +54,7 @@ def odd_errors():
 
 
 @pytest.mark.parametrize("wrapped", [False, True], ids=["bare", "in middleware"])
-def test_anything_raised_is_an_ordinary_failure(app, redis, colour, wrapped):
+def test_anything_raised_is_an_ordinary_failure(app, redis, mode, wrapped):
     errors = odd_errors()
 
     def body(index):
@@ -65,11 +65,11 @@ def test_anything_raised_is_an_ordinary_failure(app, redis, colour, wrapped):
 
     if wrapped:
         app.around_run(middleware)
-    define_job(app, colour, body).enqueue_many((index,) for index in range(len(errors)))
+    define_job(app, mode, body).enqueue_many((index,) for index in range(len(errors)))
     run_burst(app, concurrency=1)
     stored = sorted(payloads_in(redis, "retry"), key=lambda entry: entry["args"])
     expected = [type(error).__name__ for error in errors]
-    if colour == "async":
+    if mode == "async":
         expected[-1] = "RuntimeError"  # Python's own doing
     assert [entry["error_class"].rpartition(".")[2] for entry in stored] == expected
     assert redis.get("stat:failed") == str(len(errors))

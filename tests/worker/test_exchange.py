@@ -109,9 +109,9 @@ def test_an_urgent_job_overtakes_a_prefetched_batch(app):
     assert (ran.index(-1) - 5000) * 0.02 <= 0.2
 
 
-def test_quick_jobs_travel_in_batches(proxy, redis, colour):
+def test_quick_jobs_travel_in_batches(proxy, redis, mode):
     app = sidework.App(proxy.url)
-    define_job(app, colour, lambda: None).enqueue_many([()] * 10_000)
+    define_job(app, mode, lambda: None).enqueue_many([()] * 10_000)
     proxy.round_trips, proxy.delay = 0, 0.001
     run_burst(app)
     assert redis.get("stat:processed") == "10000"

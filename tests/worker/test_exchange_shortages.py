@@ -9,8 +9,8 @@ from sidework import Worker
 from sidework.storage.recovery import release
 from sidework.storage.session import WorkerSession
 from sidework.worker.metrics import Metrics
-from tests.moves.hand import Hand
 from tests.support import leftovers, wait_until
+from tests.support.manual_worker import ManualWorker
 from tests.support.payloads import payloads_in, raw_payload
 from tests.support.workers import Gate, count_claimed
 
@@ -74,10 +74,12 @@ def test_a_job_that_no_worker_lives_to_read_ends_in_dead(app, redis):
     redis.lpush("queue:default", raw_payload("job", 1))
     store, deaths = app.producer.store, 0
     while not redis.exists("dead"):
-        hand = Hand(app, f"worker-{deaths}", alone=bool(redis.exists("sidework:suspects:default")))
-        assert hand.exchange({}, want=1) and deaths < 10
-        hand.close()
-        store.run(release(store.keys, hand.name, {}, blame_rest=True))
+        worker = ManualWorker(
+            app, f"worker-{deaths}", isolated=bool(redis.exists("sidework:suspects:default"))
+        )
+        assert worker.exchange({}, want=1) and deaths < 10
+        worker.close()
+        store.run(release(store.keys, worker.name, {}, blame_rest=True))
         deaths += 1
     (job,) = payloads_in(redis, "dead")
     assert (job["args"], job["error_class"], "verdict" in job) == (

@@ -14,7 +14,7 @@ def fail():
     raise ValueError("no luck")
 
 
-def test_middleware_nests_in_order_and_sees_the_result(app, colour):
+def test_middleware_nests_in_order_and_sees_the_result(app, mode):
     events = []
     for name in ("outer", "inner"):
 
@@ -23,12 +23,12 @@ def test_middleware_nests_in_order_and_sees_the_result(app, colour):
             events.append((name, job.args))
             events.append((name, (yield)))
 
-    define_job(app, colour, lambda number: number * 2).enqueue(21)
+    define_job(app, mode, lambda number: number * 2).enqueue(21)
     run_burst(app)
     assert events == [("outer", (21,)), ("inner", (21,)), ("inner", 42), ("outer", 42)]
 
 
-def test_returning_before_the_yield_skips_the_job(app, redis, colour):
+def test_returning_before_the_yield_skips_the_job(app, redis, mode):
     events = []
 
     @app.around_run
@@ -41,13 +41,13 @@ def test_returning_before_the_yield_skips_the_job(app, redis, colour):
         return
         yield
 
-    define_job(app, colour, lambda: events.append("ran")).enqueue()
+    define_job(app, mode, lambda: events.append("ran")).enqueue()
     run_burst(app)
     assert events == ["outer ended"]
     assert not redis.exists("queue:default", "retry", "dead")
 
 
-def test_middleware_can_swallow_replace_or_raise_an_error(app, redis, colour):
+def test_middleware_can_swallow_replace_or_raise_an_error(app, redis, mode):
     @app.around_run
     def steer(job):
         if job.args == ("snooze",):
@@ -58,7 +58,7 @@ def test_middleware_can_swallow_replace_or_raise_an_error(app, redis, colour):
             if job.args == ("replace",):
                 raise sidework.GiveUp("replaced") from None
 
-    define_job(app, colour, lambda word: fail()).enqueue_many(
+    define_job(app, mode, lambda word: fail()).enqueue_many(
         [("snooze",), ("replace",), ("swallow",)]
     )
     run_burst(app)
@@ -106,7 +106,7 @@ def test_what_cannot_be_middleware_or_a_hook_is_refused_where_it_is_written():
         app.on("error")(lambda: None)
 
 
-def test_meta_travels_from_the_enqueue_and_across_retries(app, colour):
+def test_meta_travels_from_the_enqueue_and_across_retries(app, mode):
     seen = []
 
     @app.around_enqueue
@@ -120,12 +120,12 @@ def test_meta_travels_from_the_enqueue_and_across_retries(app, colour):
         meta["tried"] = True
         fail()
 
-    define_job(app, colour, body, retry=1, backoff=lambda *_: 0).enqueue()
+    define_job(app, mode, body, retry=1, backoff=lambda *_: 0).enqueue()
     run_burst(app)
     assert seen == [{"tenant": "acme"}, {"tenant": "acme", "tried": True}]
 
 
-def test_current_describes_the_job_and_only_inside_it(app, colour):
+def test_current_describes_the_job_and_only_inside_it(app, mode):
     seen = []
 
     def body(*args, **kwargs):
@@ -134,7 +134,7 @@ def test_current_describes_the_job_and_only_inside_it(app, colour):
             (job.id, job.name, job.queue, job.args, job.kwargs, job.attempt, job.meta, job.stopping)
         )
 
-    job = define_job(app, colour, body, queue="mail")
+    job = define_job(app, mode, body, queue="mail")
     handle = job.enqueue(1, to="me")
     run_burst(app)
     assert seen == [(handle.id, "job", "mail", (1,), {"to": "me"}, 1, {}, False)]
@@ -164,7 +164,7 @@ def test_concurrent_async_jobs_and_their_helpers_each_see_their_own_job(app):
     assert sorted(seen) == [(index,) * 3 for index in range(30)]
 
 
-def test_context_variables_reach_the_job_from_middleware_and_never_the_next_job(app, colour):
+def test_context_variables_reach_the_job_from_middleware_and_never_the_next_job(app, mode):
     tenant, leak, seen = (
         contextvars.ContextVar("tenant"),
         contextvars.ContextVar("leak", default=None),
@@ -181,7 +181,7 @@ def test_context_variables_reach_the_job_from_middleware_and_never_the_next_job(
         seen.append((tenant.get(), leak.get()))
         leak.set(index)
 
-    define_job(app, colour, body).enqueue_many((index,) for index in range(200))
+    define_job(app, mode, body).enqueue_many((index,) for index in range(200))
     run_burst(app, concurrency=1)
     assert seen == [(index, None) for index in range(200)]
 
@@ -199,7 +199,7 @@ def test_an_async_def_under_a_sync_decorator_is_awaited(app):
 
 
 @pytest.mark.parametrize("hook_colour", ["sync", "async"])
-def test_hooks_run_once_each_in_order(app, colour, hook_colour):
+def test_hooks_run_once_each_in_order(app, mode, hook_colour):
     events = []
 
     def hook(event):
@@ -214,7 +214,7 @@ def test_hooks_run_once_each_in_order(app, colour, hook_colour):
 
     for event in ("startup", "quiet", "shutdown", "error", "dead"):
         app.on(event)(hook(event))
-    job = define_job(app, colour, fail, retry=1, backoff=lambda *_: 0)
+    job = define_job(app, mode, fail, retry=1, backoff=lambda *_: 0)
     job.on_dead(hook("on_dead"))
     job.enqueue()
     run_burst(app)
@@ -228,7 +228,7 @@ def test_hooks_run_once_each_in_order(app, colour, hook_colour):
 
 
 @pytest.mark.parametrize("event", ["error", "dead", "quiet", "shutdown"])
-def test_a_hook_that_raises_is_logged_and_changes_nothing(app, redis, caplog, colour, event):
+def test_a_hook_that_raises_is_logged_and_changes_nothing(app, redis, caplog, mode, event):
     called = []
 
     @app.on(event)
@@ -236,7 +236,7 @@ def test_a_hook_that_raises_is_logged_and_changes_nothing(app, redis, caplog, co
         raise SystemExit
 
     app.on(event)(lambda *args: called.append(event))
-    define_job(app, colour, fail, retry=0).enqueue()
+    define_job(app, mode, fail, retry=0).enqueue()
     run_burst(app)
     assert called == [event] and "broken failed" in caplog.text
     assert payloads_in(redis, "dead")[0]["error_message"] == "no luck"

@@ -82,14 +82,14 @@ def test_errors_in_structlogs_events_are_masked(project, processor):
     assert output.count("refused ***") == 3
 
 
-def test_only_the_log_gets_a_masked_copy(app, redis, caplog, colour):
+def test_only_the_log_gets_a_masked_copy(app, redis, caplog, mode):
     errors = []
 
     def body(*, token):
         raise LookupError(f"no {token}" if token else "nothing")
 
     app.on("error")(lambda job, error: errors.append(error))
-    job = define_job(app, colour, body, retry=0)
+    job = define_job(app, mode, body, retry=0)
     job.enqueue(token="abcdef123")
     job.enqueue(token="")
     run_burst(app, concurrency=1)

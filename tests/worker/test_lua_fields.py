@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sidework import JobFailed
 from sidework.storage.recovery import release
 from sidework.storage.scripts import Script
-from tests.moves.hand import Hand
+from tests.support.manual_worker import ManualWorker
 from tests.support.payloads import raw_payload
 from tests.support.workers import count_claimed, run_burst
 
@@ -127,9 +127,9 @@ def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app,
 
 def test_a_cancel_holds_for_a_job_that_is_stuck_in_a_deep_stack(app, redis):
     handle = app.job(lambda: None, name="job").enqueue()
-    worker, store = Hand(app, "hand"), app.producer.store
+    worker, store = ManualWorker(app, "manual"), app.producer.store
     (claim,) = worker.exchange({}, 1)
     assert handle.cancel() == "stopping"
-    store.run(release(store.keys, "hand", {claim: {"kind": "timeout", "stack": ["frame"] * 400}}))
+    store.run(release(store.keys, "manual", {claim: {"kind": "timeout", "stack": ["frame"] * 400}}))
     assert (redis.llen("queue:default"), count_claimed(redis)) == (0, 0)
     worker.close()

@@ -12,7 +12,7 @@ from tests.support import wait_until
 from tests.support.workers import Gate, count_claimed, define_job, run_burst
 
 
-def fill(app, counts, colour="sync", pause=0):
+def fill(app, counts, mode="sync", pause=0):
     """Fills the queues. Gives the list to which each job adds (queue, index) as it starts."""
     started = []
 
@@ -21,7 +21,7 @@ def fill(app, counts, colour="sync", pause=0):
         if pause:
             time.sleep(pause)
 
-    job = define_job(app, colour, body)
+    job = define_job(app, mode, body)
     for queue, count in counts.items():
         job.using(queue=queue).enqueue_many((queue, index) for index in range(count))
     return started
@@ -34,8 +34,8 @@ def shares(started):
     }
 
 
-def test_queues_without_weights_run_in_strict_order_oldest_first(app, colour):
-    started = fill(app, {"low": 3000, "high": 3000, "other": 1}, colour)
+def test_queues_without_weights_run_in_strict_order_oldest_first(app, mode):
+    started = fill(app, {"low": 3000, "high": 3000, "other": 1}, mode)
     run_burst(app, queues=["high", "empty", "low"], concurrency=1)
     assert started == [(queue, index) for queue in ("high", "low") for index in range(3000)]
 

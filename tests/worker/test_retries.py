@@ -20,8 +20,8 @@ def fail(*args):
     raise ValueError("no luck")
 
 
-def test_a_failure_waits_in_retry_with_sidekiqs_fields(app, redis, colour):
-    handle = define_job(app, colour, fail, queue="mail").enqueue(1)
+def test_a_failure_waits_in_retry_with_sidekiqs_fields(app, redis, mode):
+    handle = define_job(app, mode, fail, queue="mail").enqueue(1)
     run_burst(app)
     (first,) = payloads_in(redis, "retry")
     expected = {"jid": handle.id, "queue": "mail", "args": [1], "retry_count": 0}
@@ -61,7 +61,7 @@ def test_delays_are_sidekiqs_and_end_after_25_retries(app, redis):
 
 
 @pytest.mark.parametrize("retry", [0, 3])
-def test_a_job_runs_once_more_than_its_retries_and_then_is_dead(app, redis, colour, retry):
+def test_a_job_runs_once_more_than_its_retries_and_then_is_dead(app, redis, mode, retry):
     attempts, asked, deaths = [], [], []
 
     def body():
@@ -70,7 +70,7 @@ def test_a_job_runs_once_more_than_its_retries_and_then_is_dead(app, redis, colo
 
     job = define_job(
         app,
-        colour,
+        mode,
         body,
         retry=retry,
         backoff=lambda attempt, error: asked.append((attempt, str(error))) or 0,
@@ -103,7 +103,7 @@ def test_a_broken_backoff_is_logged_and_the_default_applies(app, redis, caplog, 
     assert "backoff failed" in caplog.text
 
 
-def test_snooze_costs_no_attempt_and_is_no_failure(app, redis, colour):
+def test_snooze_costs_no_attempt_and_is_no_failure(app, redis, mode):
     attempts, errors = [], []
 
     def body():
@@ -112,7 +112,7 @@ def test_snooze_costs_no_attempt_and_is_no_failure(app, redis, colour):
             raise sidework.Snooze(0 if len(attempts) == 1 else timedelta(minutes=5))
 
     app.on("error")(lambda context, error: errors.append(error))
-    define_job(app, colour, body, retry=0).enqueue()
+    define_job(app, mode, body, retry=0).enqueue()
     run_burst(app)
     assert 290 < seconds_until_due(redis, "schedule")[0] <= 300
     assert (
@@ -124,23 +124,23 @@ def test_snooze_costs_no_attempt_and_is_no_failure(app, redis, colour):
     assert not redis.exists("schedule", "retry", "dead", "stat:failed")
 
 
-def test_give_up_goes_to_dead_at_once_with_its_cause(app, redis, colour):
+def test_give_up_goes_to_dead_at_once_with_its_cause(app, redis, mode):
     def body():
         try:
             fail()
         except ValueError as error:
             raise sidework.GiveUp("card is stolen") from error
 
-    define_job(app, colour, body).enqueue()
+    define_job(app, mode, body).enqueue()
     run_burst(app)
     (entry,) = payloads_in(redis, "dead")
     assert (entry["error_class"], entry["error_message"]) == ("sidework.GiveUp", "card is stolen")
     assert "Caused by ValueError: no luck" in backtrace_lines(entry)
 
 
-def test_an_expired_job_is_dropped_unrun(app, redis, colour):
+def test_an_expired_job_is_dropped_unrun(app, redis, mode):
     ran = []
-    job = define_job(app, colour, lambda word: ran.append(word))
+    job = define_job(app, mode, lambda word: ran.append(word))
     job.using(expires=0.01).enqueue("stale")
     job.using(expires=datetime.now(UTC) + timedelta(seconds=0.2)).enqueue("stale too")
     job.using(expires=60).enqueue("fresh")

@@ -179,7 +179,7 @@ def test_a_job_that_cancels_all_tasks_cancels_only_its_own(app, redis):
 
 
 @pytest.mark.parametrize("hook_colour", ["sync", "async"])
-def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour, hook_colour):
+def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, mode, hook_colour):
     monkeypatch.setattr(failure_hooks, "HOOK_SECONDS", 0.1)
     called = []
 
@@ -188,7 +188,7 @@ def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour
 
     app.on("error")(hang if hook_colour == "async" else lambda job, error: gate.wait())
     app.on("dead")(lambda job, error: called.append(job.id))
-    define_job(app, colour, fail, retry=0).enqueue_many([(), ()])
+    define_job(app, mode, fail, retry=0).enqueue_many([(), ()])
     with Gate() as gate:
         run_burst(app, concurrency=1)
     assert redis.zcard("dead") == len(set(called)) == len(called) == 2
@@ -196,13 +196,11 @@ def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, colour
 
 
 @pytest.mark.parametrize(("module", "name"), [(executor, "_fail"), (pool, "parse")])
-def test_an_internal_error_sends_the_job_to_dead_whole(
-    app, redis, monkeypatch, colour, module, name
-):
+def test_an_internal_error_sends_the_job_to_dead_whole(app, redis, monkeypatch, mode, module, name):
     def out_of_memory(*args):
         raise MemoryError
 
-    define_job(app, colour, fail).enqueue_many([()] * 3)
+    define_job(app, mode, fail).enqueue_many([()] * 3)
     stored = redis.lrange("queue:default", 0, -1)
     monkeypatch.setattr(module, name, out_of_memory)
     run_burst(app, concurrency=1)

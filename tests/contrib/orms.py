@@ -1,4 +1,4 @@
-"""Django and SQLAlchemy behind one face, so that one suite covers both."""
+"""Django and SQLAlchemy behind one interface, so that one suite covers both."""
 
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from django.db import connection, connections, transaction
 from sqlalchemy.orm import Session
 
 import sidework
-from sidework.contrib import sqlalchemy as ours
+from sidework.contrib import sqlalchemy as sidework_sqlalchemy
 from sidework.contrib.django import project, tables
 from sidework.contrib.outbox import Sweeper
 
@@ -21,18 +21,23 @@ BACKEND = "sidework.contrib.django.Backend"
 
 @dataclass
 class Database:
+    """The address of a database: PostgreSQL with a host, MariaDB with a port, or else SQLite."""
+
     name: str
     host: str = ""  # For PostgreSQL.
     port: int = 0  # For MariaDB.
 
     def url(self, asynchronous=False):
+        """Returns the URL for SQLAlchemy."""
         if self.port:
             return f"mysql+pymysql://root@127.0.0.1:{self.port}/{self.name}"
         if self.host:
             return f"postgresql+psycopg://tester@/{self.name}?host={self.host}"
-        return f"sqlite{'+aiosqlite' * asynchronous}:///{self.name}"
+        scheme = "sqlite+aiosqlite" if asynchronous else "sqlite"
+        return f"{scheme}:///{self.name}"
 
     def settings(self):
+        """Returns the entry for Django's DATABASES."""
         if self.port:
             address = {"NAME": self.name, "HOST": "127.0.0.1", "PORT": self.port, "USER": "root"}
             return {"ENGINE": "django.db.backends.mysql", **address}
@@ -47,6 +52,7 @@ class Database:
 
 
 def set_up_django():
+    """Configures Django for this process, unless that has been done."""
     if not settings.configured:
         settings.configure(
             INSTALLED_APPS=[
@@ -65,18 +71,23 @@ def set_up_django():
 
 
 class Rollback(Exception):
-    """Ends a layer's `transaction()` or `savepoint()`, and goes no further."""
+    """Rolls back the nearest `transaction()` or `savepoint()` of an `Orm`, which swallows it."""
 
 
-class Layer:
-    def rows(self):
+class Orm:
+    """An app and its outbox table in one database. A subclass opens the transactions."""
+
+    def count_outbox_rows(self):
         return len(self.table.ids(10**6))
 
     def sweeper(self):
+        """Returns a sweeper, which delivers the rows that are left in the outbox."""
         return Sweeper(self.app.producer.store, self.table)
 
 
-class DjangoLayer(Layer):
+class DjangoOrm(Orm):
+    """Django's ORM, with its default database and its app pointed at the test's own."""
+
     def __init__(self, database, url, **options):
         set_up_django()
         self.database, self.table = database, tables.Table("default")
@@ -92,7 +103,7 @@ class DjangoLayer(Layer):
 
     @contextmanager
     def transaction(self):
-        """Gives the options that make a job part of it."""
+        """Opens a transaction, and yields the `using` options that make a job part of it."""
         with suppress(Rollback), transaction.atomic():
             yield {}
 
@@ -103,16 +114,17 @@ class DjangoLayer(Layer):
         del connections["default"]
 
 
-class SqlalchemyLayer(Layer):
+class SqlalchemyOrm(Orm):
+    """A SQLAlchemy engine with an outbox."""
+
     def __init__(self, database, url):
         self.database, self.app, self.metadata = database, sidework.App(url), sa.MetaData()
         self.engine = sa.create_engine(database.url())
-        self.table = ours._Table(
-            ours.Outbox(self.app, self.metadata, self.engine).table, self.engine
+        self.table = sidework_sqlalchemy._Table(
+            sidework_sqlalchemy.Outbox(self.app, self.metadata, self.engine).table, self.engine
         )
-        if not (
-            database.host or database.port
-        ):  # Python's driver begins no transaction for a savepoint.
+        if not (database.host or database.port):
+            # Python's SQLite driver begins no transaction for a savepoint.
             sa.event.listen(self.engine, "savepoint", self._begin)
 
     @staticmethod
@@ -125,6 +137,7 @@ class SqlalchemyLayer(Layer):
 
     @contextmanager
     def transaction(self):
+        """Opens a transaction, and yields the `using` options that make a job part of it."""
         with suppress(Rollback), Session(self.engine) as self._session, self._session.begin():
             yield {"session": self._session}
 
