@@ -14,7 +14,7 @@ from ..context import Context
 from ..core.errors import UnknownJob
 from ..core.payload import Fields
 from ..core.run import Run, WorkerInfo
-from ..features.resumable.cursors import Position
+from ..features.resumable.cursors import LoopPosition
 from ..features.resumable.progress import SavedProgress
 from ..ipc.shared_state import SharedState
 from ..worker.event_loop import EventLoop
@@ -91,10 +91,9 @@ class Attempt:
         """Wrap `progress.advance`, so that the worker goes quiet after the last allowed item."""
         advance = progress.advance
 
-        def advance_and_count(path: str, position: Position) -> None:
+        def advance_and_count(path: str, position: LoopPosition) -> None:
             advance(path, position)
-            _, _, loop_finished, _ = position
-            if self._items_left and not loop_finished:
+            if self._items_left and not position.finished:
                 self._items_left -= 1
                 self.run.worker.stopping = self._items_left == 0
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from .base import Outcome as Outcome
 from .base import Transaction as Transaction
 
 Finder = Callable[[Any], list[Transaction]]

@@ -1,11 +1,11 @@
-"""Where in the code a loop begins, described so that a later version of the code can recognise it.
+"""Identifies the place in the code where a loop begins, in a way that survives most edits.
 
-A call is described by the names and constants in its bytecode, so comments, layout and the code
-around it make no difference. The source text is not used: a deploy may already have replaced it.
+A call is described by the names and constants in its bytecode, so comments, formatting and the
+code around it make no difference. The source text is not used, because a deploy may already have
+replaced it. The digests made here are stored with each cursor, so their inputs must not change.
 """
 
 import dis
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -14,182 +14,250 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from .read_ahead import bound_by
+from .bytecode import instructions_of, is_standard_library, loop_variables, module_of
 
-_NONLOCAL = frozenset({*dis.hasname, *dis.hasfree})
-_NAMED = _NONLOCAL | frozenset(dis.haslocal)
-_OURS = __name__.partition(".")[0] + "."
+_NONLOCAL_OPCODES = frozenset({*dis.hasname, *dis.hasfree})
+_NAME_OPCODES = _NONLOCAL_OPCODES | frozenset(dis.haslocal)
+_OWN_PACKAGE = __name__.partition(".")[0] + "."
+# A site's details are "<digest of the body> <bit set of the names in it>", or use these.
+_AMBIGUOUS = "?"  # In place of both parts: after an edit, the loop cannot be recognised.
+_DUPLICATED = "twin"  # In place of the bit set: only an identical body identifies the loop.
 
 
 class CallSite(NamedTuple):
-    """The place of a loop."""
+    """The place in the code where a loop begins."""
 
-    name: str  # The calls that lead to it, and the items of the plain loops around those.
-    version: str  # The same only while all those functions are unchanged.
-    details: str  # What `is_same_loop` compares once they have changed.
-    is_only_loop: bool  # In its function.
+    name: str  # A digest of the calls that lead to it, and of the items of plain loops around them.
+    version: str  # A digest that changes when any of those functions does.
+    details: str  # What `is_same_loop` compares once the version has changed.
+    is_only_loop: bool  # Whether its function has no other resumable loop.
+
+
+class _Variable(NamedTuple):
+    """A variable of a plain `for` statement around a call."""
+
+    name: str
+    is_used: bool  # Whether the call may depend on it.
 
 
 class _Call(NamedTuple):
     """One call in one function."""
 
-    name: str
-    version: str
-    body: str  # Of the `for` statement that loops over it, if any.
-    uses: int  # A bit for each global and attribute in that body.
-    has_twin: bool  # Whether the function makes the same call elsewhere.
-    is_ambiguous: bool  # Whether such a twin has the same body too.
+    name: str  # A digest of the call's own names and constants.
+    version: str  # A digest of the whole function.
+    body: str  # A digest of the body of the `for` statement that loops over it, if any.
+    body_names: int  # A bit for each global and attribute in that body.
+    has_duplicate: bool  # Whether the function makes the same call elsewhere.
+    is_ambiguous: bool  # Whether such a duplicate has the same body too.
     is_only_loop: bool
-    variables: tuple[tuple[str, bool], ...]  # Of the loops around it, and whether it may use each.
+    variables: tuple[_Variable, ...]
 
 
-def site_of(frame: FrameType, job: CodeType | None, label: str) -> CallSite:
-    """The site of the loop that this frame begins, in the job whose function has that code."""
+class _SourceRange(NamedTuple):
+    """The line and column at which an instruction's source starts, and those at which it ends."""
+
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+
+def site_of(frame: FrameType, job_code: CodeType | None, label: str) -> CallSite:
+    """Return the site of the loop that `frame` begins, from the calls between it and the job."""
     calls: list[_Call] = []
-    items, is_detached = [label], True
+    labels = [label]
+    has_reached_job = False
     caller: FrameType | None = frame
-    while caller is not None and is_detached:
-        module = str(caller.f_globals.get("__name__"))
-        if calls and module.startswith(_OURS):  # The job or the step was called from here.
-            is_detached = not module.endswith((".executor", ".steps"))
+    while caller is not None and not has_reached_job:
+        module = module_of(caller)
+        if calls and module.startswith(_OWN_PACKAGE):
+            # These two modules call a job's function and a step's function.
+            has_reached_job = module.endswith((".executor", ".steps"))
             break
-        if not calls or module.partition(".")[0] not in sys.stdlib_module_names:
-            calls.append(call := _call_at(caller.f_code, caller.f_lasti))
-            if caller.f_code is not job:  # A job's function may be renamed.
-                items.append(caller.f_code.co_qualname.rpartition("<locals>.")[2])
+        if not calls or not is_standard_library(module):
+            call = _call_at(caller.f_code, caller.f_lasti)
+            calls.append(call)
+            if caller.f_code is not job_code:  # A job's function may be renamed.
+                labels.append(caller.f_code.co_qualname.rpartition("<locals>.")[2])
             if call.variables:
                 values = caller.f_locals
-                items += [_label(values.get(name), is_used) for name, is_used in call.variables]
-        is_detached, caller = caller.f_code is not job, caller.f_back
-    return _site(tuple(calls), tuple(items), job if is_detached else None)
+                for name, is_used in call.variables:
+                    labels.append(_item_label(values.get(name), is_used))
+        has_reached_job = caller.f_code is job_code
+        caller = caller.f_back
+    return _site(tuple(calls), tuple(labels), None if has_reached_job else job_code)
 
 
 @lru_cache(256)
-def _site(calls: tuple[_Call, ...], items: tuple[str, ...], job: CodeType | None) -> CallSite:
-    """With `job`, the loop is in a task or thread, and the call that started that is unknown."""
+def _site(
+    calls: tuple[_Call, ...], labels: tuple[str, ...], unreached_job: CodeType | None
+) -> CallSite:
+    """Combine the calls that lead to a loop, innermost first, into its site.
+
+    `unreached_job` is given for a loop in a task or thread, where the call that started it is
+    not on the stack. Then any edit to the job changes the site's version.
+    """
     loop, *callers = calls
-    is_ambiguous = job or loop.is_ambiguous or any(call.has_twin for call in callers)
-    versions = [call.version for call in calls] + list(_words_of(job) if job else ())
+    versions = [call.version for call in calls]
+    if unreached_job:
+        versions += _code_tokens(unreached_job)
+    if unreached_job or loop.is_ambiguous or any(call.has_duplicate for call in callers):
+        details = _AMBIGUOUS
+    elif loop.has_duplicate:
+        details = f"{loop.body} {_DUPLICATED}"
+    else:
+        details = f"{loop.body} {loop.body_names:x}"
     return CallSite(
-        _digest([*(call.name for call in calls), *items]),
-        _digest(versions),
-        "?"
-        if is_ambiguous
-        else f"{loop.body} {'twin' if loop.has_twin else format(loop.uses, 'x')}",
-        loop.is_only_loop,
+        name=_digest([*(call.name for call in calls), *labels]),
+        version=_digest(versions),
+        details=details,
+        is_only_loop=loop.is_only_loop,
     )
 
 
-def is_same_loop(details: str, other: str) -> bool:
-    """Whether two sites of one name, in two versions of the code, have the same body or nearly."""
-    if "?" in (details, other):
+def is_same_loop(old_details: str, new_details: str) -> bool:
+    """Return whether two sites of one name, in two versions of the code, are the same loop."""
+    if _AMBIGUOUS in (old_details, new_details):
         return False
-    (body, uses), (other_body, other_uses) = details.split(), other.split()
-    if body == other_body:
+    old_body, old_names = old_details.split()
+    new_body, new_names = new_details.split()
+    if old_body == new_body:
         return True
-    if "twin" in (uses, other_uses):
+    if _DUPLICATED in (old_names, new_names):
         return False
-    # The body may have gained or lost calls. With both, it may be another loop.
-    old, new = int(uses, 16), int(other_uses, 16)
-    return old | new in (old, new)
+    # The body may have gained calls or lost calls. If it has done both, it may be another loop.
+    old_bits, new_bits = int(old_names, 16), int(new_names, 16)
+    return (old_bits | new_bits) in (old_bits, new_bits)
 
 
-def _label(value: Any, is_used: bool) -> str:
-    """The item of a plain loop, if it is the same in any process. Unused counters are left out."""
-    if isinstance(value, type | FunctionType):
-        return value.__qualname__
-    if isinstance(value, str):
-        return value
+def _item_label(item: Any, is_used: bool) -> str:
+    """Return text for the item of a plain loop that is the same in any process, or "".
+
+    A number or a row that the call does not use, such as a retry counter, is left out.
+    """
+    if isinstance(item, type | FunctionType):
+        return item.__qualname__
+    if isinstance(item, str):
+        return item
     if not is_used:
         return ""
-    if type(value) in (int, UUID):
-        return ascii(value)
+    if type(item) in (int, UUID):
+        return ascii(item)
     for name in ("pk", "id"):
         with suppress(Exception):  # The item is the user's, and its attributes may raise anything.
-            if type(key := getattr(value, name)) in (int, str, UUID):
+            key = getattr(item, name)
+            if type(key) in (int, str, UUID):
                 return ascii(key)
     return ""
 
 
 @lru_cache(1024)
 def _call_at(code: CodeType, offset: int) -> _Call:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    own = [step for step in steps if step.offset <= offset][-1]
-    loops = list(_loops(steps))
+    """Describe the call that a function makes at this offset in its bytecode."""
+    instructions = instructions_of(code)
+    loops = list(_for_statements(instructions))
 
-    def words(chosen: Iterable[dis.Instruction]) -> list[str]:
-        return [word for step in chosen for word in _words(code, step)]
+    def tokens(chosen: Iterable[dis.Instruction]) -> list[str]:
+        return [token for instruction in chosen for token in _tokens(code, instruction)]
 
-    def text(call: dis.Instruction) -> list[str]:
-        first, last = _span(call)
-        return words(step for step in steps if first <= _span(step)[0] and _span(step)[1] <= last)
+    def expression_of(call: dis.Instruction) -> list[str]:
+        outer = _source_range(call)
+        return tokens(each for each in instructions if _contains(outer, _source_range(each)))
 
-    def body(call: dis.Instruction) -> list[dis.Instruction]:
-        later = (loop for loop in loops if loop[0].offset > call.offset)
-        return next((loop for loop in later if _span(loop[0])[0][0] <= _span(call)[1][0]), [])
+    def body_of(call: dis.Instruction) -> list[dis.Instruction]:
+        last_line, _ = _source_range(call).end
+        for loop in loops:
+            first_line, _ = _source_range(loop[0]).start
+            if loop[0].offset > call.offset and first_line <= last_line:
+                return loop
+        return []
 
-    own_text, own_body = text(own), body(own)
-    calls = {_span(step): step for step in steps if step.opname == own.opname}
-    twins = [span for span, step in calls.items() if text(step) == own_text]
-    same_bodies = [span for span in twins if words(body(calls[span])) == words(own_body)]
-    used = {int(_digest([step.argval]), 16) % 128 for step in own_body if step.opcode in _NONLOCAL}
-    around = [loop for loop in loops if loop[0].offset < own.offset <= loop[-1].offset]
-    variables = [name for loop in around for name in _variables(loop)]
+    call = [each for each in instructions if each.offset <= offset][-1]
+    expression = expression_of(call)
+    body = body_of(call)
+    # By source range, because the compiler may emit one call several times.
+    all_calls = {_source_range(each): each for each in instructions if each.opname == call.opname}
+    same_calls = [place for place, each in all_calls.items() if expression_of(each) == expression]
+    same_loops = [
+        place for place in same_calls if tokens(body_of(all_calls[place])) == tokens(body)
+    ]
+    occurrence = same_calls.index(_source_range(call))
+
+    variables = []
+    for loop in loops:
+        if loop[0].offset < call.offset <= loop[-1].offset:
+            for name in loop_variables(loop):
+                variables.append(_Variable(name, name in expression or name in code.co_cellvars))
+
     return _Call(
-        name=_digest(own_text),
-        version=_digest([*_words_of(code), str(twins.index(_span(own)))]),
-        body=_digest(words(own_body)),
-        uses=sum(1 << bit for bit in used),
-        has_twin=len(twins) > 1,
-        is_ambiguous=len(same_bodies) > 1,
-        is_only_loop=sum(word in ("each", "aeach") for word in words(steps)) <= 1,
-        variables=tuple((name, name in own_text or name in code.co_cellvars) for name in variables),
+        name=_digest(expression),
+        version=_digest([*_code_tokens(code), str(occurrence)]),
+        body=_digest(tokens(body)),
+        body_names=_name_bits(body),
+        has_duplicate=len(same_calls) > 1,
+        is_ambiguous=len(same_loops) > 1,
+        is_only_loop=sum(token in ("each", "aeach") for token in tokens(instructions)) <= 1,
+        variables=tuple(variables),
     )
 
 
-def _loops(steps: list[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
-    """The instructions of each `for` statement, from its request for the next item."""
-    for start, head in enumerate(steps):
+def _for_statements(instructions: list[dis.Instruction]) -> Iterator[list[dis.Instruction]]:
+    """Yield the instructions of each `for` statement, from its request for the next item."""
+    for start, head in enumerate(instructions):
         if head.opname == "FOR_ITER":
-            yield [step for step in steps[start:] if step.offset < head.argval]
+            yield [each for each in instructions[start:] if each.offset < head.argval]
         elif head.opname == "GET_ANEXT":
-            jumps = [
-                step for step in steps if step.opcode in dis.hasjrel and step.argval == head.offset
+            jumps_back = [
+                each
+                for each in instructions
+                if each.opcode in dis.hasjrel and each.argval == head.offset
             ]
-            end = jumps[-1].offset if jumps else steps[-1].offset
-            yield [step for step in steps[start:] if step.offset <= end]
+            last = jumps_back[-1] if jumps_back else instructions[-1]
+            yield [each for each in instructions[start:] if each.offset <= last.offset]
 
 
-def _variables(loop: list[dis.Instruction]) -> list[str]:
-    stores = (
-        index for index, step in enumerate(loop) if step.opname.startswith(("STORE", "UNPACK"))
+def _name_bits(instructions: list[dis.Instruction]) -> int:
+    """Return a set of 128 bits, with one set for each global or attribute that is used."""
+    bits = 0
+    for instruction in instructions:
+        if instruction.opcode in _NONLOCAL_OPCODES:
+            bits |= 1 << (int(_digest([instruction.argval]), 16) % 128)
+    return bits
+
+
+def _source_range(instruction: dis.Instruction) -> _SourceRange:
+    source = instruction.positions or dis.Positions()
+    return _SourceRange(
+        start=(source.lineno or 0, source.col_offset or 0),
+        end=(source.end_lineno or 0, source.end_col_offset or 0),
     )
-    return bound_by(loop[next(stores, len(loop)) :])
 
 
-def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The line and column at which an instruction's source starts and ends."""
-    line, end_line, column, end_column = step.positions or (None,) * 4
-    return (line or 0, column or 0), (end_line or 0, end_column or 0)
+def _contains(outer: _SourceRange, inner: _SourceRange) -> bool:
+    return outer.start <= inner.start and inner.end <= outer.end
 
 
-def _words_of(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        yield from _words(code, step)
+def _code_tokens(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        yield from _tokens(code, instruction)
 
 
-def _words(code: CodeType, step: dis.Instruction) -> Iterator[str]:
-    """The names and constants that an instruction refers to."""
-    if step.opcode in _NAMED:
-        yield from step.argval if isinstance(step.argval, tuple) else [step.argval]
-    elif step.opname == "LOAD_SMALL_INT":
-        yield str(step.arg)
-    elif step.opcode in dis.hasconst and (value := code.co_consts[step.arg or 0]) is not None:
-        if isinstance(value, CodeType):
-            yield from _words_of(value)
+def _tokens(code: CodeType, instruction: dis.Instruction) -> Iterator[str]:
+    """Yield the names and constants that an instruction refers to."""
+    if instruction.opcode in _NAME_OPCODES:
+        if isinstance(instruction.argval, tuple):
+            yield from instruction.argval
         else:
-            yield ascii(sorted(map(ascii, value)) if isinstance(value, frozenset) else value)
+            yield instruction.argval
+    elif instruction.opname == "LOAD_SMALL_INT":
+        yield str(instruction.arg)
+    elif instruction.opcode in dis.hasconst:
+        constant = code.co_consts[instruction.arg or 0]
+        if isinstance(constant, CodeType):
+            yield from _code_tokens(constant)
+        elif isinstance(constant, frozenset):  # Its order differs between processes.
+            yield ascii(sorted(map(ascii, constant)))
+        elif constant is not None:
+            yield ascii(constant)
 
 
-def _digest(words: list[str]) -> str:
-    return blake2b(ascii(words).encode(), digest_size=6).hexdigest()
+def _digest(tokens: list[str]) -> str:
+    return blake2b(ascii(tokens).encode(), digest_size=6).hexdigest()

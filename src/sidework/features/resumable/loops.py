@@ -1,181 +1,196 @@
-"""`job.each` and `job.aeach`. An item is done when the loop comes back for the next."""
+"""Resumable loops: `job.each` and `job.aeach`.
+
+An item counts as done when the loop is asked for the next one.
+"""
 
 import inspect
 import sys
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from ...core.callables import is_async, plain_function
 from ...core.errors import ArgumentError, GiveUp
 from ...core.logs import log
 from . import foreign_cursors
 from .call_sites import site_of
-from .cursors import Position, fingerprint, freeze, snapshot, thaw
+from .cursors import LoopPosition, fingerprint, freeze, snapshot, unfreeze
 from .progress import SavedProgress
 from .read_ahead import ReadAheadDetector, is_looped_over
-from .scopes import Scope, innermost
+from .scopes import current_scope
 
-G = TypeVar("G")
-
-_KEYED = "job.each(open_after_cursor, cursor=key_of_item)"
+_KEYED_FORM = "job.each(open_after_cursor, cursor=key_of_item)"
 _ASYNC_SOURCE = "This loop's source is async. Write: async for item in job.aeach(...)."
 
 
 class Loop:
-    """One loop of a job, over a sequence by position or over a source by key."""
+    """One resumable loop of a job.
+
+    Without `key`, the source is a sequence and the cursor counts the items done. With `key`, the
+    cursor is the key of the last item done, and the source is a function from a cursor to the
+    items after it. `label` names the source, for a call site that serves several.
+
+    It must be created directly in the function that the job calls, such as `job.each`.
+    """
 
     def __init__(
-        self, journal: SavedProgress, source: Any, key: Callable[[Any], Any] | None, label: str = ""
+        self,
+        progress: SavedProgress,
+        source: Any,
+        key: Callable[[Any], Any] | None,
+        label: str = "",
     ) -> None:
-        """`label` names the source, where the code that begins the loop may not."""
-        if key is not None and not (callable(source) and callable(key)):
-            raise ArgumentError(f"With cursor=, both arguments are functions: {_KEYED}.")
-        if key is not None:
-            plain_function("cursor=", key)
-        ordered = getattr(source, "ordered", True) and not isinstance(source, Mapping)
-        if key is None and not (
-            ordered and hasattr(source, "__len__") and hasattr(source, "__getitem__")
-        ):
-            raise ArgumentError(
-                f"A {type(source).__name__} has no fixed order to resume in. "
-                f"Pass a list, such as sorted(...), or use {_KEYED}."
-            )
-        self._journal, self._source, self._key = journal, source, key
-        caller = sys._getframe(2)  # Of `each`.
-        self._place = caller.f_code.co_filename, caller.f_lineno
-        self._site = site = site_of(caller, journal.job_code, label)
-        self._numbered_site = foreign_cursors.numbered_site(caller) if journal.has_numbered else ""
-        outer = innermost() or journal.root
-        prefix, name = outer.item_prefix(), f"{site.name}-{site.version}"
-        repeats = outer.sites[name] = outer.sites.get(name, 0) + 1
-        self._scope = Scope(f"{outer.path}{prefix}{name}-{repeats}")
-        self._scope.numbered_path = f"{outer.numbered_path}{prefix}{outer.loops}"
-        outer.loops += 1
-        self._direct = is_looped_over(caller)
-        self._ahead = False  # Whether items have been taken before those before them were done.
-        self._nested = True  # Whether loops within this one may have stored positions.
+        _check_source(source, key)
+        self._progress = progress
+        self._source = source
+        self._key = key
+
+        caller = sys._getframe(2)  # The frame that has called `each`.
+        self._file, self._line = caller.f_code.co_filename, caller.f_lineno
+        self._site = site_of(caller, progress.job_code, label)
+        self._numbered_site = ""
+        if progress.has_numbered_paths:
+            self._numbered_site = foreign_cursors.numbered_site(caller)
+        outer = current_scope() or progress.root
+        self._scope = outer.begin_loop(self._site.name, self._site.version)
+
+        self._is_looped_over = is_looped_over(caller)
+        # Whether an item has been taken before the previous one was done.
+        self._has_read_ahead = False
+        # Whether an earlier attempt may have stored positions for loops within this one.
+        self._may_have_inner_positions = True
 
     def iterator(self) -> Iterator[Any]:
+        """Return an iterator over the items that are not done yet."""
         if self._key and is_async(self._source):
             raise ArgumentError(_ASYNC_SOURCE)
-        return self._tracked(self._iterate() if self._direct else self._watch())
+        items = self._iterate() if self._is_looped_over else self._iterate_checked()
+        self._close_scope_with(items)
+        return items
 
     def async_iterator(self) -> AsyncIterator[Any]:
-        return self._tracked(self._iterate_async() if self._direct else self._watch_async())
+        """Return an async iterator over the items that are not done yet."""
+        items = self._aiterate() if self._is_looped_over else self._aiterate_checked()
+        self._close_scope_with(items)
+        return items
 
-    def _tracked(self, generator: G) -> G:
-        # After a `break`, an async generator is closed at some later time. It is dropped at once, though.
+    def _close_scope_with(self, generator: object) -> None:
+        # After a `break`, an async generator is only closed at some later time. It is dropped at
+        # once, though, which a weak reference shows.
         self._scope.is_open = weakref.ref(generator)
-        return generator
-
-    def _watch(self) -> Iterator[Any]:
-        pace = None
-        for item in self._iterate():
-            pace = pace or ReadAheadDetector()
-            yield item
-            self._ahead = self._ahead or not pace.has_done(item)
-
-    async def _watch_async(self) -> AsyncIterator[Any]:
-        pace = None
-        async for item in self._iterate_async():
-            pace = pace or ReadAheadDetector()
-            yield item
-            self._ahead = self._ahead or not pace.has_done(item)
 
     def _iterate(self) -> Iterator[Any]:
-        self._journal.load_foreign()
-        cursor, last, finished = self._begin()
-        if not finished:
-            yield from (
-                self._by_key(self._source(cursor))
-                if self._key
-                else self._by_position(cursor or 0, last)
-            )
+        self._progress.load_sidekiq_state()
+        start = self._begin()
+        if not start.finished:
+            if self._key:
+                yield from self._by_key(self._source(unfreeze(start.cursor)))
+            else:
+                yield from self._by_index(start)
         self._finish()
 
-    async def _iterate_async(self) -> AsyncIterator[Any]:
-        await self._journal.run.worker.store.arun(self._journal.load())
-        cursor, last, finished = self._begin()
-        if not finished:
-            items = self._source(cursor) if self._key else self._by_position(cursor or 0, last)
+    async def _aiterate(self) -> AsyncIterator[Any]:
+        await self._progress.run.worker.store.arun(self._progress.load())
+        start = self._begin()
+        if not start.finished:
+            items = self._source(unfreeze(start.cursor)) if self._key else self._by_index(start)
             if isinstance(items, Awaitable) and not isinstance(items, AsyncIterable):
                 items = await items
             if isinstance(items, AsyncIterable):
                 async for item in items:
                     position = self._position_after(item)
                     yield item
-                    self._done(position)
+                    self._item_done(position)
             else:
-                for item in self._by_key(items) if self._key else items:
+                if self._key:
+                    items = self._by_key(items)
+                for item in items:
                     yield item
         self._finish()
 
-    def _begin(self) -> tuple[Any, Any, bool]:
-        self._scope.enter()
-        journal, scope, site = self._journal, self._scope, self._site
-        position = journal.position(scope.path) or self._inherit()
-        cursor, last, finished, _ = position or (None, None, False, "")
-        self._nested = position is not None or journal.has_numbered
-        # Even with no item done it needs an entry, by which edited code finds the loops within it.
-        journal.positions[scope.path] = cursor, last, finished, site.details
-        return thaw(cursor), last, finished
+    def _iterate_checked(self) -> Iterator[Any]:
+        """Like `_iterate`, for a consumer that might read ahead."""
+        detector = None
+        for item in self._iterate():
+            if detector is None:
+                detector = ReadAheadDetector()
+            yield item
+            if not self._has_read_ahead and not detector.is_done(item):
+                self._has_read_ahead = True
 
-    def _inherit(self) -> Position | None:
-        """This loop's position as other code stored it, if it is surely this loop's."""
-        journal, scope, site = self._journal, self._scope, self._site
-        if position := journal.take_over(scope.path, site.details):
+    async def _aiterate_checked(self) -> AsyncIterator[Any]:
+        """Like `_aiterate`, for a consumer that might read ahead."""
+        detector = None
+        async for item in self._aiterate():
+            if detector is None:
+                detector = ReadAheadDetector()
+            yield item
+            if not self._has_read_ahead and not detector.is_done(item):
+                self._has_read_ahead = True
+
+    def _begin(self) -> LoopPosition:
+        """Enter the loop's scope, and return the position to start from."""
+        progress, path = self._progress, self._scope.path
+        self._scope.enter()
+        stored = progress.position(path) or self._inherited_position()
+        self._may_have_inner_positions = stored is not None or progress.has_numbered_paths
+        start = stored or LoopPosition()
+        # Even with no item done, the loop needs an entry, by which edited code finds the loops
+        # within it.
+        progress.positions[path] = LoopPosition(
+            start.cursor, start.last_item, start.finished, self._site.details
+        )
+        return start
+
+    def _inherited_position(self) -> LoopPosition | None:
+        """Return a position that other code has stored, if it is certainly this loop's."""
+        progress, scope, site = self._progress, self._scope, self._site
+        if position := progress.take_from_other_version(scope.path, site.details):
             return position
-        if self._numbered_site and (position := journal.positions.pop(scope.numbered_path, None)):
-            if foreign_cursors.fits_numbered(position, self._numbered_site, site.is_only_loop):
+
+        if self._numbered_site and (position := progress.positions.pop(scope.numbered_path, None)):
+            if foreign_cursors.matches_numbered(position, self._numbered_site, site.is_only_loop):
                 return position
-        elif (
-            journal.sidekiq_cursor
-            and scope.numbered_path == "/0"
-            and site.is_only_loop
-            and not self._key
-        ):
-            args, kwargs = journal.run.arguments()
+            return None
+
+        is_sole_loop = scope.numbered_path == foreign_cursors.FIRST_LOOP and site.is_only_loop
+        if progress.sidekiq_cursor and is_sole_loop and not self._key:
+            args, kwargs = progress.run.arguments()
             arguments = [*args, *(kwargs or {}).values()]
-            start = foreign_cursors.start_from_sidekiq(
-                journal.sidekiq_cursor, self._source, arguments
+            done = foreign_cursors.start_from_sidekiq(
+                progress.sidekiq_cursor, self._source, arguments
             )
-            return start, None, False, ""
+            return LoopPosition(cursor=done)
         return None
 
-    def _by_position(self, start: int, last: Any) -> Iterator[Any]:
-        items, run, scope, site, done = (
-            self._source,
-            self._journal.run,
-            self._scope,
-            self._site.details,
-            self._done,
-        )
+    def _by_index(self, start: LoopPosition) -> Iterator[Any]:
+        """Yield the items of a sequence that follow `start`."""
+        items = self._source
         total = len(items)
-        fits = type(start) is int and 0 <= start <= total
-        if not fits or (
-            last is not None and fingerprint(last) != fingerprint(snapshot(items[start - 1]))
-        ):
+        done = unfreeze(start.cursor) or 0
+        is_unchanged = type(done) is int and 0 <= done <= total
+        if is_unchanged and start.last_item is not None:
+            is_unchanged = fingerprint(start.last_item) == fingerprint(snapshot(items[done - 1]))
+        if not is_unchanged:
             raise GiveUp(
-                f"The sequence has changed since this job stopped after {start} items, so going on by position "
-                f"could skip some. For rows that can change, use the keyed form: {_KEYED}."
+                f"The sequence has changed since this job stopped after {done} items, so resuming "
+                "by position could skip some. For rows that can change, use the keyed form: "
+                f"{_KEYED_FORM}."
             )
-        reports = scope.parent is None
-        for count in range(start + 1, total + 1):
+        run, scope, site = self._progress.run, self._scope, self._site.details
+        is_outermost = scope.parent is None
+        for count in range(done + 1, total + 1):
             item = items[count - 1]
-            position = scope.item = (
-                count,
-                snapshot(item),
-                False,
-                site,
-            )  # Now, since the job may change the item.
+            # The snapshot is taken first, because the job may change the item.
+            position = scope.item = LoopPosition(count, snapshot(item), False, site)
             yield item
-            if reports and not run.reports_progress:
+            if is_outermost and not run.reports_progress:
                 run.progress = (count, total)
-            done(position, count == total)
+            self._item_done(position, count == total)
 
     def _by_key(self, items: Any) -> Iterator[Any]:
+        """Yield the items that the source has returned."""
         is_iterable = hasattr(items, "__iter__") or hasattr(items, "__getitem__")
         if not is_iterable or isinstance(items, set | frozenset):
             if inspect.iscoroutine(items):
@@ -186,54 +201,83 @@ class Loop:
                 f"This loop's source returned a {type(items).__name__}. "
                 "It must return or yield the items after the cursor, in order."
             )
-        position_after, done = self._position_after, self._done
         for item in items:
-            position = position_after(item)
+            position = self._position_after(item)
             yield item
-            done(position)
+            self._item_done(position)
 
-    def _position_after(self, item: Any) -> Position:
+    def _position_after(self, item: Any) -> LoopPosition:
+        """Make this the current item of a keyed loop, and return the position once it is done."""
         assert self._key is not None
-        scope, cursor = self._scope, freeze(self._key(item))
-        if cursor is None or (scope.item is not None and cursor == scope.item[0]):
-            # No retry, which would go on after the earlier of two such items, and so skip the later.
+        scope = self._scope
+        cursor = freeze(self._key(item))
+        if cursor is None or (scope.item is not None and cursor == scope.item.cursor):
+            # A retry would resume after the first of two such items, and so skip the second.
+            problem = "None for an item" if cursor is None else "the same key for two items"
             raise GiveUp(
-                f"cursor= gave {'None for an item' if cursor is None else 'the same key for two items'}, so this loop "
-                "could not resume there. Give each item a key of its own, such as (row.created_at, row.id)."
+                f"cursor= returned {problem}, so this loop could not resume there. "
+                "Give each item a key of its own, such as (row.created_at, row.id)."
             )
-        position = scope.item = (cursor, None, False, self._site.details)
+        position = scope.item = LoopPosition(cursor, None, False, self._site.details)
         return position
 
-    def _done(self, position: Position, last: bool = False) -> None:
-        journal, scope = self._journal, self._scope
-        if scope.loops or self._nested:
-            scope.loops, self._nested = 0, False
-            scope.sites.clear()
-            journal.forget(scope.path)
-            if journal.has_numbered:
-                journal.forget(scope.numbered_path)
-        run = journal.run
-        if self._ahead:
-            _warn_of_reading_ahead(*self._place)
+    def _item_done(self, position: LoopPosition, is_last: bool = False) -> None:
+        """Record that an item is done, and raise Interrupted if the job is to stop."""
+        progress, scope = self._progress, self._scope
+        if scope.loop_count or self._may_have_inner_positions:
+            self._forget_inner_loops()
+        run = progress.run
+        if self._has_read_ahead:
+            _warn_of_reading_ahead(self._file, self._line)
             run.stop_if_asked(at_checkpoint=False)
             return
-        journal.advance(scope.path, position)
+        progress.advance(scope.path, position)
         if run.stop_reason is not None or run.worker.stopping:
-            # With its last item, the loop is over. Within another loop, that one stops in its turn.
-            run.stop_if_asked(at_checkpoint=not last)
+            # After the last item, a quiet worker lets the job continue. If this loop is within
+            # another, that one stops it next.
+            run.stop_if_asked(at_checkpoint=not is_last)
+
+    def _forget_inner_loops(self) -> None:
+        progress, scope = self._progress, self._scope
+        self._may_have_inner_positions = False
+        scope.loop_count = 0
+        scope.loops_by_site.clear()
+        progress.forget(scope.path)
+        if progress.has_numbered_paths:
+            progress.forget(scope.numbered_path)
 
     def _finish(self) -> None:
+        """Leave the loop's scope, and record that a later attempt can skip the loop."""
+        path = self._scope.path
         self._scope.close()
-        cursor, _, finished, _ = self._journal.position(self._scope.path) or (None, None, False, "")
-        if not (finished or self._ahead):
-            self._journal.advance(self._scope.path, (cursor, None, True, self._site.details))
+        position = self._progress.position(path) or LoopPosition()
+        if not position.finished and not self._has_read_ahead:
+            end = LoopPosition(position.cursor, finished=True, site=self._site.details)
+            self._progress.advance(path, end)
 
 
-@lru_cache(256)
+def _check_source(source: Any, key: Callable[[Any], Any] | None) -> None:
+    """Raise ArgumentError unless a loop over this source could be resumed."""
+    if key is not None:
+        if not (callable(source) and callable(key)):
+            raise ArgumentError(f"With cursor=, both arguments are functions: {_KEYED_FORM}.")
+        plain_function("cursor=", key)
+        return
+    # A Django QuerySet says whether it is `ordered`.
+    is_ordered = getattr(source, "ordered", True) and not isinstance(source, Mapping)
+    if not (is_ordered and hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+        raise ArgumentError(
+            f"A {type(source).__name__} has no fixed order to resume in. "
+            f"Pass a list, such as sorted(...), or use {_KEYED_FORM}."
+        )
+
+
+@lru_cache(256)  # It warns once for each place.
 def _warn_of_reading_ahead(file: str, line: int) -> None:
     log.warning(
-        "The job.each at %s:%d is not read one item at a time by a `for` statement, so it cannot tell which items are "
-        "done, and a later attempt will repeat them. Loop over it directly; for chunks, give it the chunks as items.",
+        "The job.each at %s:%d is not read one item at a time by a `for` statement, so it cannot "
+        "tell which items are done, and a later attempt will repeat them. Loop over it directly; "
+        "for chunks, give it the chunks as items.",
         file,
         line,
     )

@@ -1,4 +1,7 @@
-"""How far one job has got. The job writes it in memory, and the worker saves it a few times a second."""
+"""The cursors and step results of one run: loading them, changing them and saving them.
+
+The job changes them in memory, and the worker saves them a few times a second.
+"""
 
 import inspect
 from collections import deque
@@ -13,18 +16,29 @@ from ...core import transactions
 from ...core.errors import Unavailable
 from ...core.run import Run
 from ...core.states import GONE
-from ...core.transactions import Transaction
+from ...core.transactions import Outcome, Transaction
 from ...storage.features import resumable
 from ...storage.plans import Plan
 from .call_sites import is_same_loop
-from .cursors import Position, Saved, freeze, thaw
-from .foreign_cursors import is_numbered
-from .scopes import Scope, innermost
+from .cursors import LoopPosition, StoredPosition, freeze, unfreeze
+from .foreign_cursors import FIRST_LOOP, is_numbered
+from .scopes import Scope, current_scope, split_loop_path
 
-_MANUAL = ""  # The path of the cursor that `checkpoint` sets. A loop's path tells which loop it is.
-_AT_CURSOR = "@"  # The scope of the loops that follow a use of that cursor. The next checkpoint leaves them behind.
-_STEP = "step:"
-_MOST_STEPS, _MOST_BYTES = 2000, 1_000_000  # In one note, unless a single step is larger.
+TIE_KIND = "state"
+
+# The path of the cursor that `checkpoint` sets. Every other path belongs to a loop.
+_CHECKPOINT_PATH = ""
+# The scope of the loops that follow a use of that cursor. The next checkpoint drops them.
+_AFTER_CHECKPOINT = "@"
+_STEP_PREFIX = "step:"
+# The limits of one update, unless a single step is larger.
+_MAX_STEPS = 2000
+_MAX_STEP_BYTES = 1_000_000
+
+# Sidekiq's fields in the same hash.
+_SIDEKIQ_CURSOR = "c"
+_SIDEKIQ_RUNS = "ex"
+_SIDEKIQ_RUN_TIME = "rt"
 
 Steps = dict[str, dict[str, bytes]]  # By a step's name, the fields that hold its result.
 
@@ -33,267 +47,361 @@ class _Uncommitted(msgspec.Struct):
     """The progress made within some transactions. It counts once they have all committed."""
 
     transactions: list[Transaction]
-    positions: dict[str, Position] = {}
+    positions: dict[str, LoopPosition] = {}
     steps: Steps = {}
 
-    def outcome(self) -> str:
+    def outcome(self) -> Outcome:
         outcomes = {transaction.outcome() for transaction in self.transactions}
-        return next((each for each in ("rolled back", "open") if each in outcomes), "committed")
+        if "rolled back" in outcomes:
+            return "rolled back"
+        return "open" if "open" in outcomes else "committed"
 
 
 class SavedProgress:
-    """The cursors and steps of one run. The exchange's thread may read them at any moment."""
+    """The cursors and step results of one run.
+
+    The job's thread changes them. The fetcher's thread may call `update` at any moment.
+    """
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.job_code = getattr(inspect.unwrap(run.job.fn), "__code__", None)
-        self.positions: dict[str, Position] = {}  # As the job sees them, committed or not.
-        self.latest = _MANUAL  # The path that has last advanced.
-        self.steps: dict[str, bytes] = {}
-        self.begun_steps: set[str] = set()
         self.root = Scope("")
-        self.version = 0
-        self.sidekiq_cursor = b""
-        self.has_numbered = False  # Whether release 0.1.0 has stored some of the positions.
-        self._stored_paths: dict[str, list[str]] = {}  # By scope and name, whatever their version.
-        self._finders = transactions.finders()
-        self._uncommitted: deque[_Uncommitted] = deque()
-        self._committed: dict[str, Position] = {}  # What may be saved while some is uncommitted.
-        self._unsaved_steps: Steps = {}
-        self._saving: Steps = {}
         self._lock = RLock()
-        self._loaded = self._adopted = self._checkpointed = False
-        self._first_version = self._noted_version = 0
-        self._runs, self._run_time = 0, 0.0
+
+        # What the job sees, whether it is committed or not.
+        self.positions: dict[str, LoopPosition] = {}
+        self.step_fields: dict[str, bytes] = {}
+        self.begun_steps: set[str] = set()
+        self._latest_path = _CHECKPOINT_PATH  # The path that advanced last.
+        self._has_checkpointed = False
+
+        # What earlier attempts have left.
+        self._is_loaded = False
+        self._is_from_sidekiq = False
+        self.sidekiq_cursor = b""
+        self.has_numbered_paths = False  # Whether release 0.1.0 stored some of the positions.
+        self._paths_by_name: dict[str, list[str]] = {}  # The loaded paths, in every version.
+        self._earlier_runs = 0
+        self._earlier_run_time = 0.0
+
+        # What is waiting for a database transaction.
+        self._transaction_finders = transactions.finders()
+        self._uncommitted: deque[_Uncommitted] = deque()
+        self._committed_positions: dict[str, LoopPosition] = {}  # Used while any is uncommitted.
+
+        # What is waiting to be saved.
+        self._version = 0  # It increases with every change that may be saved.
+        self._loaded_version = 0
+        self._sent_version = 0
+        self._unsaved_steps: Steps = {}
+        self._steps_being_saved: Steps = {}
 
     @classmethod
     def of(cls, run: Run) -> "SavedProgress":
-        if run.feature_states is None or (journal := run.feature_states.get("state")) is None:
-            run.attach("state", journal := cls(run))
-        return journal
+        """Return the run's progress, which is created on first use."""
+        progress = run.feature_states.get(TIE_KIND) if run.feature_states else None
+        if progress is None:
+            progress = cls(run)
+            run.attach(TIE_KIND, progress)
+        return progress
+
+    # Loading.
 
     def load(self) -> Plan[None]:
         """Read what earlier attempts have saved. Raises Interrupted after Sidekiq's `cancel!`."""
-        if self._loaded or self.version or self._uncommitted:
+        if self._is_in_use():
             return
         stored = yield from resumable.load(self.run.shard, str(self.run.payload.jid))
-        if self._loaded or self.version or self._uncommitted:  # Another task was quicker.
+        if self._is_in_use():  # Another task was quicker.
             return
-        self._loaded = True
-        self.steps = {
-            name.removeprefix(_STEP): raw for name, raw in stored.items() if name.startswith(_STEP)
+        self._is_loaded = True
+        self.step_fields = {
+            name.removeprefix(_STEP_PREFIX): raw
+            for name, raw in stored.items()
+            if name.startswith(_STEP_PREFIX)
         }
-        self.version = self._first_version = self._noted_version = int(stored.get("version", 0))
+        self._version = self._loaded_version = self._sent_version = int(stored.get("version", 0))
         with suppress(ValueError):
-            self._runs, self._run_time = int(stored.get("ex", 0)), float(stored.get("rt", 0))
+            runs = int(stored.get(_SIDEKIQ_RUNS, 0))
+            self._earlier_run_time = float(stored.get(_SIDEKIQ_RUN_TIME, 0))
+            self._earlier_runs = runs
         if "positions" in stored:
             self._load_positions(stored["positions"])
-            self.latest = stored["latest"].decode()
-        elif stored:  # Sidekiq's own. A note ties it to the job.
-            self.sidekiq_cursor = stored.get("c", b"")
-            self.version, self._adopted = 1, True
+            self._latest_path = stored["latest"].decode()
+        elif stored:
+            self._is_from_sidekiq = True
+            self.sidekiq_cursor = stored.get(_SIDEKIQ_CURSOR, b"")
+            self._version = 1  # This causes an update, which ties the hash to the job.
         if "cancelled" in stored:
-            self.run.stop_reason = self.run.stop_reason or "cancelled"
+            if self.run.stop_reason is None:
+                self.run.stop_reason = "cancelled"
             self.run.stop_if_asked(at_checkpoint=False)
 
-    def _load_positions(self, raw: bytes) -> None:
-        saved = msgspec.json.decode(raw, type=dict[str, Saved])
-        self.positions = {path: each.position() for path, each in saved.items()}
-        # Release 0.1.0 copied Sidekiq's cursor to both of these.
-        if self.positions.get("/0") == self.positions.get(_MANUAL):
-            self.positions.pop(_MANUAL, None)
-        for path, position in self.positions.items():
-            if is_numbered(position):
-                self.has_numbered = True
-            elif position[3]:
-                self._stored_paths.setdefault(_without_version(path), []).append(path)
+    def load_sidekiq_state(self) -> None:
+        """Load what Sidekiq may have saved, unless that would block an event loop.
 
-    def load_foreign(self) -> None:
-        """Look for what Sidekiq has saved, unless that would block an event loop. Ours is loaded before the start."""
-        if not (self._loaded or self.run.job.is_async):
+        What sidework has saved is tied to the job, and so is loaded before the job starts.
+        """
+        if not self._is_loaded and not self.run.job.is_async:
             self.run.worker.store.run(self.load())
 
-    def position(self, path: str) -> Position | None:
-        self.follow_transactions()
-        return self.positions.get(path)
+    def _is_in_use(self) -> bool:
+        return bool(self._is_loaded or self._version or self._uncommitted)
 
-    def take_over(self, path: str, details: str) -> Position | None:
-        """Take a loop's position from its path in another version of the code, if that is sure."""
-        if not self._stored_paths:
-            return None
-        version = path.rsplit("-", 2)[1]
-        matches = [
-            old
-            for old in self._stored_paths.get(_without_version(path), ())
-            if old in self.positions and is_same_loop(self.positions[old][3], details)
-        ]
-        if len(matches) != 1 or (old := matches[0]).rsplit("-", 2)[1:] == [version, "1"]:
-            return None
-        if not (old.endswith("-1") and path.endswith("-1")):  # The job begins it several times.
-            return None
-        for inner in [inner for inner in list(self.positions) if inner.startswith(old + "/")]:
-            self.positions[moved := path + inner.removeprefix(old)] = self.positions.pop(inner)
-            self._stored_paths.setdefault(_without_version(moved), []).append(moved)
-        return self.positions.pop(old)
+    def _load_positions(self, raw: bytes) -> None:
+        stored = msgspec.json.decode(raw, type=dict[str, StoredPosition])
+        self.positions = {path: each.position() for path, each in stored.items()}
+        # Release 0.1.0 copied Sidekiq's cursor to both of these.
+        if self.positions.get(FIRST_LOOP) == self.positions.get(_CHECKPOINT_PATH):
+            self.positions.pop(_CHECKPOINT_PATH, None)
+        for path, position in self.positions.items():
+            if is_numbered(position):
+                self.has_numbered_paths = True
+            elif position.site:
+                self._index_path(path)
+
+    def _index_path(self, path: str) -> None:
+        name, _, _ = split_loop_path(path)
+        self._paths_by_name.setdefault(name, []).append(path)
+
+    # Cursors.
 
     def cursor(self) -> Any:
-        self.load_foreign()
-        if not self.root.path and innermost() is None:
-            self.root = Scope(_AT_CURSOR)
-        return thaw(position[0]) if (position := self.position(_MANUAL)) else None
+        """Return the cursor of the last checkpoint, or None."""
+        self.load_sidekiq_state()
+        if not self.root.path and current_scope() is None:
+            self.root = Scope(_AFTER_CHECKPOINT)
+        position = self.position(_CHECKPOINT_PATH)
+        return unfreeze(position.cursor) if position else None
 
     def checkpoint(self, cursor: Any) -> None:
-        position = (freeze(cursor), None, False, "")
-        # Within a loop or a step it leaves the paths alone, since a later attempt may pass over that code.
-        if (self.root.loops or not self._checkpointed) and innermost() is None:
-            self.forget(_AT_CURSOR)
-            self.root, self._checkpointed = Scope(_AT_CURSOR), True
-        self.advance(_MANUAL, position)
+        """Record the job's own cursor, and raise Interrupted if the job is to stop."""
+        position = LoopPosition(freeze(cursor))
+        # Within a loop or a step the paths are left alone, as a later attempt may skip that code.
+        if (self.root.loop_count or not self._has_checkpointed) and current_scope() is None:
+            self.forget(_AFTER_CHECKPOINT)
+            self.root = Scope(_AFTER_CHECKPOINT)
+            self._has_checkpointed = True
+        self.advance(_CHECKPOINT_PATH, position)
         if self.run.stop_reason is not None or self.run.worker.stopping:
             self.run.stop_if_asked(at_checkpoint=True)
 
-    def advance(self, path: str, position: Position) -> None:
-        if self._finders and ((waits := self._open_transactions()) or self._uncommitted):
-            with self._lock:
-                uncommitted = self._hold(waits)
-                self.positions[path], self.latest = position, path
-                uncommitted.positions = self.positions.copy()
-        else:
-            self.positions[path], self.latest = position, path
-            self.version += 1
+    def position(self, path: str) -> LoopPosition | None:
+        """Return the position at a path, or None."""
+        self.apply_transaction_outcomes()
+        return self.positions.get(path)
+
+    def advance(self, path: str, position: LoopPosition) -> None:
+        """Record a new position. Within a transaction, it is saved only after the commit."""
+        if self._transaction_finders:
+            open_transactions = self._open_transactions()
+            if open_transactions or self._uncommitted:
+                with self._lock:
+                    uncommitted = self._uncommitted_in(open_transactions)
+                    self.positions[path] = position
+                    self._latest_path = path
+                    uncommitted.positions = self.positions.copy()
+                return
+        self.positions[path] = position
+        self._latest_path = path
+        self._version += 1
 
     def forget(self, path: str) -> None:
-        """Drop the positions of the loops within a scope."""
-        self.follow_transactions()  # A rollback that came to light later would bring them back.
-        within = path + "/"
-        for name in [name for name in list(self.positions) if name.startswith(within)]:
-            self.positions.pop(name, None)
+        """Drop the positions of the loops within the scope at this path."""
+        self.apply_transaction_outcomes()  # A rollback that was noticed later would restore them.
+        for inner_path in self._paths_within(path):
+            self.positions.pop(inner_path, None)
 
-    def finish_step(self, name: str, fields: dict[str, bytes]) -> bool:
-        """Record a step's result. Returns False if it must wait for a commit."""
-        self.steps |= fields
-        if not (waits := self._open_transactions()):
+    def take_from_other_version(self, path: str, site_details: str) -> LoopPosition | None:
+        """Remove and return the position that this loop had in another version of the code.
+
+        The positions of the loops within it move to the new path. Returns None unless exactly
+        one stored loop can be this one.
+        """
+        if not self._paths_by_name:
+            return None
+        name, version, occurrence = split_loop_path(path)
+        candidates = [
+            old_path
+            for old_path in self._paths_by_name.get(name, ())
+            if old_path in self.positions
+            and is_same_loop(self.positions[old_path].site, site_details)
+        ]
+        if len(candidates) != 1:
+            return None
+        old_path = candidates[0]
+        _, old_version, old_occurrence = split_loop_path(old_path)
+        is_begun_only_once = occurrence == "1" and old_occurrence == "1"
+        if old_version == version or not is_begun_only_once:
+            return None
+        for inner_path in self._paths_within(old_path):
+            new_path = path + inner_path.removeprefix(old_path)
+            self.positions[new_path] = self.positions.pop(inner_path)
+            self._index_path(new_path)
+        return self.positions.pop(old_path)
+
+    def _paths_within(self, path: str) -> list[str]:
+        prefix = path + "/"
+        # The keys are copied first, because another of the job's threads may add one.
+        return [inner for inner in list(self.positions) if inner.startswith(prefix)]
+
+    # Steps.
+
+    def record_step(self, name: str, fields: dict[str, bytes]) -> bool:
+        """Record a step's result. Returns False if it cannot be saved until a commit."""
+        self.step_fields |= fields
+        open_transactions = self._open_transactions()
+        if not open_transactions:
             return True
         with self._lock:
-            uncommitted = self._hold(waits)
-            uncommitted.positions, uncommitted.steps[name] = self.positions.copy(), fields
+            uncommitted = self._uncommitted_in(open_transactions)
+            uncommitted.positions = self.positions.copy()
+            uncommitted.steps[name] = fields
         if not self.run.job.is_async:
-            for transaction in waits:
+            for transaction in open_transactions:
                 transaction.after_commit = self._save_committed_steps
         return False
 
     def save_steps(self, steps: Steps) -> Plan[bool]:
-        """Store these steps and all that have been committed. Returns whether the job may go on."""
+        """Store these steps, and all unsaved ones. Returns whether the job may continue."""
         run = self.run
-        while steps := steps or self._take_steps():
+        if not steps:
+            steps = self._take_unsaved_steps()
+        while steps:
             with self._lock:
-                self.version += 1
-                self._saving = steps
-                notes = run.updates(final=True)
-                self._saving = {}
+                self._version += 1
+                self._steps_being_saved = steps
+                updates = run.updates(final=True)
+                self._steps_being_saved = {}
             try:
                 outcome = yield from resumable.save(
-                    run.shard, run.worker.identity, run.claim, notes
+                    run.shard, run.worker.identity, run.claim, updates
                 )
             except BaseException:
-                with self._lock:  # A later note delivers them.
+                with self._lock:  # A later update delivers them.
                     self._unsaved_steps |= steps
                 raise
             if outcome != "saved":
-                run.stop_reason = run.stop_reason or (
-                    "fenced" if outcome == "fenced" else "cancelled"
-                )
+                if run.stop_reason is None:
+                    run.stop_reason = "fenced" if outcome == "fenced" else "cancelled"
                 return False
-            steps = {}
+            steps = self._take_unsaved_steps()
         return True
 
     def _save_committed_steps(self) -> None:
-        self.follow_transactions()
+        self.apply_transaction_outcomes()
         with suppress(Unavailable):  # The commit has succeeded, and must not seem to fail.
             self.run.worker.store.run(self.save_steps({}))
 
-    def _take_steps(self) -> Steps:
-        """As many unsaved steps as fit in one note."""
+    def _take_unsaved_steps(self) -> Steps:
+        """Remove and return as many unsaved steps as fit in one update."""
         steps: Steps = {}
         size = 0
         with self._lock:
-            while self._unsaved_steps and len(steps) < _MOST_STEPS and size < _MOST_BYTES:
+            while self._unsaved_steps and len(steps) < _MAX_STEPS and size < _MAX_STEP_BYTES:
                 name, fields = self._unsaved_steps.popitem()
                 steps[name] = fields
                 size += sum(len(field) + len(raw) for field, raw in fields.items())
         return steps
 
-    def _open_transactions(self) -> list[Transaction]:
-        self.follow_transactions()
-        return [transaction for find in self._finders for transaction in find(self.run)]
+    # Database transactions.
 
-    def _hold(self, waits: list[Transaction]) -> _Uncommitted:
+    def apply_transaction_outcomes(self) -> None:
+        """Keep the progress that was committed, and undo what was rolled back.
+
+        Only the job's thread may call it.
+        """
         if not self._uncommitted:
-            self._committed = self.positions.copy()
-        if not self._uncommitted or self._uncommitted[-1].transactions != waits:
-            self._uncommitted.append(_Uncommitted(waits))
-        return self._uncommitted[-1]
-
-    def follow_transactions(self) -> None:
-        """In the job's thread: count what was committed, and forget what was rolled back."""
-        if not (uncommitted := self._uncommitted):
             return
         with self._lock:
-            self._count_commits()
-            # A savepoint's rollback undoes the latest progress, and a transaction's the earliest.
-            while uncommitted and "rolled back" in (uncommitted[at].outcome() for at in (0, -1)):
-                for name, fields in uncommitted.pop().steps.items():
-                    self.begun_steps.discard(name)
-                    for field in fields:
-                        self.steps.pop(field, None)
-                remaining = uncommitted[-1].positions if uncommitted else self._committed
-                self.positions = remaining.copy()
+            self._apply_commits()
+            while self._has_rollback():
+                self._undo_latest_uncommitted()
 
-    def _count_commits(self) -> None:
+    def _apply_commits(self) -> None:
         while self._uncommitted and self._uncommitted[0].outcome() == "committed":
             committed = self._uncommitted.popleft()
-            self._committed = committed.positions
+            self._committed_positions = committed.positions
             self._unsaved_steps |= committed.steps
-            self.version += 1
+            self._version += 1
+
+    def _has_rollback(self) -> bool:
+        if not self._uncommitted:
+            return False
+        # A transaction's rollback undoes the earliest progress, and a savepoint's the latest.
+        earliest, latest = self._uncommitted[0], self._uncommitted[-1]
+        return earliest.outcome() == "rolled back" or latest.outcome() == "rolled back"
+
+    def _undo_latest_uncommitted(self) -> None:
+        for name, fields in self._uncommitted.pop().steps.items():
+            self.begun_steps.discard(name)
+            for field in fields:
+                self.step_fields.pop(field, None)
+        if self._uncommitted:
+            self.positions = self._uncommitted[-1].positions.copy()
+        else:
+            self.positions = self._committed_positions.copy()
+
+    def _open_transactions(self) -> list[Transaction]:
+        self.apply_transaction_outcomes()
+        return [each for find in self._transaction_finders for each in find(self.run)]
+
+    def _uncommitted_in(self, open_transactions: list[Transaction]) -> _Uncommitted:
+        """Return the record of the progress that waits for these transactions."""
+        if not self._uncommitted:
+            self._committed_positions = self.positions.copy()
+        if not self._uncommitted or self._uncommitted[-1].transactions != open_transactions:
+            self._uncommitted.append(_Uncommitted(open_transactions))
+        return self._uncommitted[-1]
+
+    # The `FeatureState` protocol.
 
     def succeed(self, run: Run, result: Any) -> None:
-        pass
+        """Do nothing, as the move that ends the job also deletes its progress."""
 
     def update(self, run: Run, final: bool) -> Any:
+        """Return what the feature's Lua is to store, or None if there is nothing new."""
         with self._lock:
-            self._count_commits()
-            version = self.version
-            # The last note repeats the cursors, since a step's save may have failed to deliver them.
-            known = self._first_version if final else self._noted_version
-            if version == known and not self._unsaved_steps:
+            self._apply_commits()
+            version = self._version
+            # The final update repeats the cursors, as a step's save may have failed to store them.
+            stored_version = self._loaded_version if final else self._sent_version
+            if version == stored_version and not self._unsaved_steps:
                 return None
-            if run.move is not None and run.move.state in GONE and not self._adopted:
+            if run.move is not None and run.move.state in GONE and not self._is_from_sidekiq:
                 return None
-            self._noted_version = version
-            steps = self._saving or self._take_steps()
-            positions = (self._committed if self._uncommitted else self.positions).copy()
-        saved = {path: Saved.of(position) for path, position in positions.items()}
-        cursors = {
-            "c": _for_sidekiq(saved),
-            "ex": self._runs + 1,
-            "rt": round(self._run_time + monotonic() - run.started),
-            "positions": msgspec.json.encode(saved).decode(),
-            "latest": self.latest,
+            self._sent_version = version
+            steps = self._steps_being_saved or self._take_unsaved_steps()
+            positions = (self._committed_positions if self._uncommitted else self.positions).copy()
+
+        stored = {path: StoredPosition.of(position) for path, position in positions.items()}
+        cursor_fields = {
+            _SIDEKIQ_CURSOR: _cursor_for_sidekiq(stored),
+            _SIDEKIQ_RUNS: self._earlier_runs + 1,
+            _SIDEKIQ_RUN_TIME: round(self._earlier_run_time + monotonic() - run.started),
+            "positions": msgspec.json.encode(stored).decode(),
+            "latest": self._latest_path,
         }
-        fields = [pair for step in steps.values() for pair in step.items()]
+        step_fields = {
+            _STEP_PREFIX + field: raw.decode()
+            for fields in steps.values()
+            for field, raw in fields.items()
+        }
         return {
             "version": version,
-            "cursors": [part for pair in cursors.items() for part in pair],
-            "steps": [part for name, raw in fields for part in (_STEP + name, raw.decode())],
+            "cursors": _flatten(cursor_fields),
+            "steps": _flatten(step_fields),
             "claim": [run.worker.identity, str(run.claim)],
         }
 
 
-def _without_version(path: str) -> str:
-    return path.rsplit("-", 2)[0]
+def _flatten(fields: dict[str, Any]) -> list[Any]:
+    """Return the names and values in one list, alternating."""
+    return [part for pair in fields.items() for part in pair]
 
 
-def _for_sidekiq(saved: dict[str, Saved]) -> str:
-    """The field `c`. A Ruby job would resume from it, so it is the one outermost cursor or none."""
-    outermost = [each for path, each in saved.items() if not path.rpartition("/")[0]]
+def _cursor_for_sidekiq(positions: dict[str, StoredPosition]) -> str:
+    """Return the cursor that a Ruby job would resume from: the sole outermost one, or null."""
+    outermost = [each for path, each in positions.items() if not path.rpartition("/")[0]]
     return bytes(outermost[0].cursor).decode() if len(outermost) == 1 else "null"

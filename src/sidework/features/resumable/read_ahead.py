@@ -1,158 +1,169 @@
-"""Whether a loop's items are taken one at a time, so that the request for the next one means that the last is done.
+"""Detects whether a loop's items are taken one at a time.
 
-That is sure if a `for` statement loops over the call of `each` itself. With a wrapper between the two, such as
-`enumerate`, it holds as long as the statement's variables take each item before the next request.
-Whatever else takes items may be reading ahead: `list`, `batched`, a comprehension, a pool.
+Only then does a request for the next item mean that the previous one is done. That is certain if
+a `for` statement loops over the call of `each` itself. With a wrapper between the two, such as
+`enumerate`, it holds as long as the statement's variables receive each item before the next
+request. Any other consumer may be reading ahead: `list`, `batched`, a comprehension or a pool.
 """
 
 import dis
 import inspect
 import sys
 from functools import lru_cache
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 from operator import is_not
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-_YIELDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+from .bytecode import (
+    instructions_of,
+    is_assignment,
+    is_standard_library,
+    loop_variables,
+    module_of,
+)
+
+_GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_DIRECT_CONSUMER = 2  # The depth of the frame that resumes the generator, seen from `is_done`.
+_NOTHING = object()
 
 
-class _Statements(NamedTuple):
+class _ForStatements(NamedTuple):
     """The `for` statements of a function, by offsets in its bytecode."""
 
-    sources: set[int]  # Within the instruction that gives what one loops over.
-    heads: dict[
-        int, list[str]
-    ]  # Within those that ask for its next item, with the names that it binds.
+    # The offsets within each instruction that produces what a statement loops over.
+    source_offsets: set[int]
+    # By the offsets at which a statement asks for its next item, the names that it binds.
+    variables_at: dict[int, list[str]]
 
 
 def is_looped_over(caller: FrameType) -> bool:
-    """Whether what this frame is calling goes straight to a `for` statement. A generator's may pass its items on."""
-    return (
-        not caller.f_code.co_flags & _YIELDS
-        and caller.f_lasti in _statements(caller.f_code).sources
-    )
+    """Return whether the result of the frame's current call goes straight to a `for` statement.
+
+    A statement in a generator does not count, as it may pass the items on.
+    """
+    if caller.f_code.co_flags & _GENERATOR_FLAGS:
+        return False
+    return caller.f_lasti in _for_statements(caller.f_code).source_offsets
 
 
 class ReadAheadDetector:
-    """Watches whoever takes a generator's items. Make it in the generator, before the first `yield`.
+    """Watches the consumer of a generator. Create it in the generator, before the first `yield`.
 
-    It keeps no frame, which would keep the generator alive after a `break`.
+    It keeps no frame, because that would keep the generator alive after a `break`.
     """
 
     def __init__(self) -> None:
-        frame, self._depth = sys._getframe(1), 1
-        while frame.f_back and (
-            frame.f_code.co_flags & _YIELDS or frame.f_code.co_name in ("__next__", "__anext__")
-        ):
-            frame, self._depth = frame.f_back, self._depth + 1
-        self._code, self._heads = frame.f_code, _statements(frame.f_code).heads
-        # Where the standard library loops over a job's items, it hands them to other threads or tasks.
-        foreign = str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
-        self._names = None if foreign else self._heads.get(frame.f_lasti)
-        self._values = [frame.f_locals.get(name, self) for name in self._names or ()]
-        self._last_done: Any = self
+        # The consumer is the first frame that is neither a generator nor an iterator's method.
+        frame = sys._getframe(1)
+        self._consumer_depth = 1
+        while frame.f_back and _is_iterator(frame.f_code):
+            frame = frame.f_back
+            self._consumer_depth += 1
+        self._code = frame.f_code
+        self._variables_at = _for_statements(frame.f_code).variables_at
+        self._variables = self._variables_at.get(frame.f_lasti)
+        if is_standard_library(module_of(frame)):
+            # Where it loops over a job's items, it hands them to other threads or tasks.
+            self._variables = None
+        self._values = [frame.f_locals.get(name, _NOTHING) for name in self._variables or ()]
+        self._last_done: Any = _NOTHING
 
-    def has_done(self, item: Any) -> bool:
-        """After the `yield` of `item`: whether the statement has surely run its body for it."""
+    def is_done(self, item: Any) -> bool:
+        """Return whether the statement has certainly run its body for the item just yielded."""
         try:
-            frame = sys._getframe(self._depth)
+            frame = sys._getframe(self._consumer_depth)
         except ValueError:
             return False
-        if (
-            not self._names
-            or frame.f_code is not self._code
-            or self._heads.get(frame.f_lasti) is not self._names
-        ):
+        if not self._variables or frame.f_code is not self._code:
             return False
-        variables, before = frame.f_locals, self._values
-        values = self._values = [variables.get(name, self) for name in self._names]
-        if any(map(is_not, values, before)):
-            # A wrapper written in Python may have handed on something else, and kept the item.
-            done = self._depth == 2 or _holds(values, item)
+        if self._variables_at.get(frame.f_lasti) is not self._variables:
+            return False  # It is not the same statement that asks.
+        previous_values = self._values
+        local_values = frame.f_locals
+        values = self._values = [local_values.get(name, _NOTHING) for name in self._variables]
+        if any(map(is_not, values, previous_values)):
+            # A wrapper written in Python may have passed on something else, and kept the item.
+            is_done = self._consumer_depth == _DIRECT_CONSUMER or _contain_item(values, item)
         else:
             # The same item twice in a row changes no variable, and neither does reading ahead.
-            wrappers = list(map(sys._getframe, range(2, self._depth)))
-            done = item is self._last_done and all(map(_hands_on_each_item, wrappers))
-        self._last_done = item if done else self
-        return done
+            # This uses `map`, because a comprehension may have a frame of its own.
+            wrappers = list(map(sys._getframe, range(_DIRECT_CONSUMER, self._consumer_depth)))
+            is_done = item is self._last_done and all(
+                _never_reads_ahead(wrapper.f_code, wrapper.f_lasti) for wrapper in wrappers
+            )
+        self._last_done = item if is_done else _NOTHING
+        return is_done
 
 
-def _holds(values: list[Any], item: Any) -> bool:
-    """Whether the variables have the item: by itself, in a tuple from `zip`, or unpacked."""
+def _is_iterator(code: CodeType) -> bool:
+    return bool(code.co_flags & _GENERATOR_FLAGS) or code.co_name in ("__next__", "__anext__")
+
+
+def _contain_item(values: list[Any], item: Any) -> bool:
+    """Return whether the values have the item: by itself, in a tuple from `zip`, or unpacked."""
     for value in values:
         if value is item or (type(value) is tuple and any(part is item for part in value)):
             return True
-    return (
-        isinstance(item, tuple | list) and bool(item) and all(_holds(values, part) for part in item)
-    )
-
-
-def _hands_on_each_item(wrapper: FrameType) -> bool:
-    """Whether a wrapper cannot ask for two items without handing one on in between."""
-    return _never_reads_ahead(wrapper.f_code, wrapper.f_lasti)
+    if isinstance(item, tuple | list) and item:
+        return all(_contain_item(values, part) for part in item)
+    return False
 
 
 @lru_cache(256)
 def _never_reads_ahead(code: CodeType, offset: int) -> bool:
-    steps = list(dis.get_instructions(code))
-    if not code.co_flags & _YIELDS:  # A `__next__` method must make one call, in no loop.
-        calls = sum(step.opname in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") for step in steps)
-        return calls == 1 and not any("BACKWARD" in step.opname for step in steps)
-    if offset not in _statements(code).heads:
+    """Return whether a wrapper that asks for an item at `offset` passes it on before the next."""
+    instructions = list(dis.get_instructions(code))
+    if not code.co_flags & _GENERATOR_FLAGS:
+        # A `__next__` method must make one call, and have no loop.
+        names = [instruction.opname for instruction in instructions]
+        calls = sum(name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") for name in names)
+        return calls == 1 and not any("BACKWARD" in name for name in names)
+    if offset not in _for_statements(code).variables_at:
         return False
-    body = dropwhile(
-        lambda step: step.offset <= offset or not step.opname.startswith("STORE"), steps
-    )
-    turns = (step for step in body if step.opname == "YIELD_VALUE" or step.opcode in dis.hasjrel)
-    return next((step.opname == "YIELD_VALUE" for step in turns), False)
+    # A generator's loop must reach a `yield` before any jump.
+    is_in_body = False
+    for instruction in instructions:
+        if instruction.offset > offset and instruction.opname.startswith("STORE"):
+            is_in_body = True
+        if is_in_body and instruction.opname == "YIELD_VALUE":
+            return True
+        if is_in_body and instruction.opcode in dis.hasjrel:
+            return False
+    return False
 
 
 @lru_cache(256)
-def _statements(code: CodeType) -> _Statements:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    spans = [
-        range(*pair) for pair in pairwise([*(step.offset for step in steps), len(code.co_code)])
-    ]
-    starts: list[int] = []
-    for index, step in enumerate(steps):
-        if step.opname in ("FOR_ITER", "GET_ANEXT"):
-            starts.append(index)
-        elif step.opname in ("LIST_APPEND", "SET_ADD", "MAP_ADD"):
-            above = (
-                step.argval - 1
-            )  # On the stack, the iterators of a comprehension's clauses lie above its result.
-            while above > 0 and starts:
-                opening = steps[starts.pop() - 1]
-                above -= 1 + (
-                    dis.stack_effect(opening.opcode, opening.arg)
-                    if opening.opname == "GET_ITER"
-                    else 0
-                )
-    found = _Statements(set(), {})
-    for start in starts:
-        if steps[start - 1].opname in ("GET_ITER", "GET_AITER"):
-            found.sources.update(spans[start - 2])
-        end = next(
-            index
-            for index in range(start, len(steps))
-            if steps[index].opname.startswith(("STORE", "UNPACK"))
-        )
-        names = bound_by(steps[end:])
-        found.heads.update({offset: names for span in spans[start:end] for offset in span})
-    return found
+def _for_statements(code: CodeType) -> _ForStatements:
+    instructions = instructions_of(code)
+    # An instruction covers all the offsets up to the next one.
+    boundaries = [*(instruction.offset for instruction in instructions), len(code.co_code)]
+    offsets = [range(start, end) for start, end in pairwise(boundaries)]
+    statements = _ForStatements(source_offsets=set(), variables_at={})
+    for head in _statement_heads(instructions):
+        if instructions[head - 1].opname in ("GET_ITER", "GET_AITER"):
+            statements.source_offsets.update(offsets[head - 2])
+        variables = loop_variables(instructions[head:])
+        index = head
+        while not is_assignment(instructions[index]):
+            statements.variables_at.update(dict.fromkeys(offsets[index], variables))
+            index += 1
+    return statements
 
 
-def bound_by(steps: list[dis.Instruction]) -> list[str]:
-    """The names of a `for` statement's target, from the instructions that follow its head."""
-    names: list[str] = []
-    for step in steps:
-        if step.opname.startswith("STORE"):  # Some do two things, and have two names.
-            names += (
-                step.argval[: step.opname.count("STORE")]
-                if isinstance(step.argval, tuple)
-                else [step.argval]
-            )
-        elif not step.opname.startswith("UNPACK"):
-            break
-    return names
+def _statement_heads(instructions: list[dis.Instruction]) -> list[int]:
+    """Return the index at which each `for` statement asks for an item. Skips comprehensions."""
+    heads: list[int] = []
+    for index, instruction in enumerate(instructions):
+        if instruction.opname in ("FOR_ITER", "GET_ANEXT"):
+            heads.append(index)
+        elif instruction.opname in ("LIST_APPEND", "SET_ADD", "MAP_ADD"):
+            # This ends a comprehension. On the stack, the iterators of its clauses lie above its
+            # result, so the result's depth tells how many of the latest loops are its own.
+            entries_above = instruction.argval - 1
+            while entries_above > 0 and heads:
+                before_head = instructions[heads.pop() - 1]
+                entries_above -= 1
+                if before_head.opname == "GET_ITER":  # It may push more than the iterator.
+                    entries_above -= dis.stack_effect(before_head.opcode, before_head.arg)
+    return heads

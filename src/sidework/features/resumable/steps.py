@@ -1,4 +1,4 @@
-"""`job.step` and `job.astep`: work whose result is stored, so that a later attempt does not repeat it."""
+"""Steps, `job.step` and `job.astep`: work whose result is stored, so that it is not repeated."""
 
 import hashlib
 import inspect
@@ -14,107 +14,124 @@ from ...storage.plans import Plan
 from .progress import SavedProgress
 from .scopes import Scope
 
-_ZONES = "\tzones"  # After a step's name, which has no tab: where the zones of the times in its result are.
+# The field for the time zones in a step's result is its name plus this. A name has no tab.
+_ZONES_SUFFIX = "\tzones"
 _codecs: WeakKeyDictionary[Any, ValueCodec] = WeakKeyDictionary()
 
 
 def step_key(jid: str, name: str) -> str:
+    """Return an idempotency key that is the same for this step on every attempt of the job."""
     return hashlib.sha256(ascii((jid, name)).encode()).hexdigest()[:32]
 
 
-class Step:
-    """A context manager around the step's function. Unless `finished`, call that, then run `save`."""
+def run_step(
+    progress: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Return the step's stored result, or else call `fn` and store what it returns."""
+    step = _Step(progress, name, fn)
+    with step:
+        if step.is_finished:
+            return step.stored_result()
+        result = fn(*args, **kwargs)
+        if isinstance(result, Awaitable):
+            if inspect.iscoroutine(result):
+                result.close()
+            raise ArgumentError(f"The step {name!r} is async. Write: await job.astep(...).")
+    progress.run.worker.store.run(step.save(result))
+    return result
 
-    def __init__(self, journal: SavedProgress, name: str, fn: Callable[..., Any]) -> None:
-        if not isinstance(name, str) or not name.isprintable() or not name or not callable(fn):
+
+async def run_async_step(
+    progress: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Like `run_step`, but awaits what `fn` returns if that is awaitable."""
+    step = _Step(progress, name, fn)
+    with step:
+        if step.is_finished:
+            return step.stored_result()
+        result = fn(*args, **kwargs)
+        while isinstance(result, Awaitable):
+            result = await result
+    await progress.run.worker.store.arun(step.save(result))
+    return result
+
+
+class _Step:
+    """One step of a job, and a context manager around the call of its function."""
+
+    def __init__(self, progress: SavedProgress, name: str, fn: Callable[..., Any]) -> None:
+        if not (isinstance(name, str) and name and name.isprintable() and callable(fn)):
             raise ArgumentError(
-                'A step takes a name and a function, not its result: job.step("charge", charge, id).'
+                "A step takes a name and a function, not its result: "
+                'job.step("charge", charge, id).'
             )
-        journal.follow_transactions()
-        if name in journal.begun_steps:
+        progress.apply_transaction_outcomes()
+        if name in progress.begun_steps:
             raise Error(
-                f"The step name {name!r} is used twice in one run. In a loop, add the item's key to it."
+                f"The step name {name!r} is used twice in one run. "
+                "In a loop, add the item's key to it."
             )
-        self._journal, self._name, self._codec = journal, name, _codec_of(fn)
+        self._progress = progress
+        self._name = name
+        self._codec = _codec_for(fn)
         self._scope = Scope(f"step {name!r}")
-        self.finished = name in journal.steps
+        self.is_finished = name in progress.step_fields
 
     def __enter__(self) -> None:
-        self._journal.run.stop_if_asked(at_checkpoint=False)
-        self._journal.begun_steps.add(self._name)
+        self._progress.run.stop_if_asked(at_checkpoint=False)
+        self._progress.begun_steps.add(self._name)
         self._scope.enter()
 
-    def __exit__(self, kind: object, *rest: object) -> None:
+    def __exit__(self, error_type: object, *rest: object) -> None:
         self._scope.close()
-        if kind is not None:
-            self._journal.begun_steps.discard(
-                self._name
-            )  # The job may catch the error and try again.
+        if error_type is not None:
+            # The job may catch the error and try the step again.
+            self._progress.begun_steps.discard(self._name)
 
-    def stored(self) -> Any:
-        steps = self._journal.steps
+    def stored_result(self) -> Any:
+        """Return the result that an earlier attempt has stored."""
+        fields = self._progress.step_fields
         try:
-            return self._codec.load(steps[self._name], steps.get(self._name + _ZONES))
-        except Exception as error:
+            return self._codec.load(fields[self._name], fields.get(self._name + _ZONES_SUFFIX))
+        except Exception as error:  # The user's validators may raise anything.
             raise Error(
-                f"The stored result of the step {self._name!r} no longer fits its function: {error}."
+                f"The stored result of the step {self._name!r} no longer fits its function: "
+                f"{error}."
             ) from None
 
     def save(self, result: Any) -> Plan[None]:
-        journal, name = self._journal, self._name
+        """Store the step's result, and raise Interrupted if the job turns out to be stopped."""
+        progress, name = self._progress, self._name
         if isinstance(result, UNSTARTED):
-            journal.begun_steps.discard(name)
+            progress.begun_steps.discard(name)
             raise ArgumentError(
                 f"The step {name!r} returned a generator, whose work is not done yet. "
                 "Give it a function that does the work and returns, such as lambda: list(rows())."
             )
         try:
-            raw, zones = self._codec.dump_within(result, journal.run.worker.producer.max_payload)
+            raw, zones = self._codec.dump_within(result, progress.run.worker.producer.max_payload)
         except ArgumentError as error:
             raise GiveUp(
-                f"The step {name!r} has run and cannot be saved, so a retry would repeat it. {error}"
+                f"The step {name!r} has run and cannot be saved, so a retry would repeat it. "
+                f"{error}"
             ) from None
-        entries = {name: raw, name + _ZONES: zones} if zones else {name: raw}
-        journal.forget(self._scope.path)
-        can_save = journal.finish_step(name, entries)
-        if can_save and not (yield from journal.save_steps({name: entries})):
-            journal.run.stop_if_asked(at_checkpoint=False)
+        fields = {name: raw}
+        if zones:
+            fields[name + _ZONES_SUFFIX] = zones
+        progress.forget(self._scope.path)
+        can_save_now = progress.record_step(name, fields)
+        if can_save_now:
+            may_continue = yield from progress.save_steps({name: fields})
+            if not may_continue:
+                progress.run.stop_if_asked(at_checkpoint=False)
 
 
-def run_step(
-    journal: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
-) -> Any:
-    step = Step(journal, name, fn)
-    with step:
-        if step.finished:
-            return step.stored()
-        if isinstance(result := fn(*args, **kwargs), Awaitable):
-            if inspect.iscoroutine(result):
-                result.close()
-            raise ArgumentError(f"The step {name!r} is async. Write: await job.astep(...).")
-    journal.run.worker.store.run(step.save(result))
-    return result
-
-
-async def run_async_step(
-    journal: SavedProgress, name: str, fn: Callable[..., Any], args: Any, kwargs: Any
-) -> Any:
-    step = Step(journal, name, fn)
-    with step:
-        if step.finished:
-            return step.stored()
-        result = fn(*args, **kwargs)
-        while isinstance(result, Awaitable):
-            result = await result
-    await journal.run.worker.store.arun(step.save(result))
-    return result
-
-
-def _codec_of(fn: Callable[..., Any]) -> ValueCodec:
-    owner = getattr(fn, "__func__", fn)  # A bound method is a new object each time.
+def _codec_for(fn: Callable[..., Any]) -> ValueCodec:
+    """Return the codec for a function's result. It is cached if `fn` allows a weak reference."""
+    function = getattr(fn, "__func__", fn)  # A bound method is a new object each time.
     with suppress(KeyError, TypeError):
-        return _codecs[owner]
+        return _codecs[function]
     codec = ValueCodec.returned_by(fn, f"The result of {getattr(fn, '__qualname__', 'the step')}")
     with suppress(TypeError):
-        _codecs[owner] = codec
+        _codecs[function] = codec
     return codec
