@@ -8,7 +8,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ..core.settings import Settings
-from .messages import Command, Report, encode
+from .commands import Command
+from .messages import Report, encode
 
 Incoming = TypeVar("Incoming")
 

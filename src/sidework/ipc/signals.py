@@ -2,7 +2,7 @@
 
 import signal
 
-from .messages import Command
+from .commands import Command
 
 _COMMAND_BY_NAME = {
     "SIGTERM": Command.STOP,

@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from ..ipc.channel import Channel, LaunchConfig
-from ..ipc.messages import Command, decode_report
+from ..ipc.commands import Command
+from ..ipc.messages import decode_report
 from ..ipc.processes import kill_descendants
 from ..ipc.shared_state import SharedState
 from ..ipc.signals import DUMP_SIGNAL, SIGNALS

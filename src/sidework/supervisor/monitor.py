@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from ..core.logs import log
-from ..ipc.messages import Command
+from ..ipc.commands import Command
 from ..ipc.shared_state import STUCK_AFTER
 from .child import Child
 from .leases import LeaseKeeper

@@ -10,7 +10,7 @@ import msgspec
 
 from ..core.logs import log
 from ..ipc.channel import LaunchConfig
-from ..ipc.messages import Command
+from ..ipc.commands import Command
 from .backoff import Backoff
 from .child import Child
 

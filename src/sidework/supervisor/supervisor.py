@@ -12,7 +12,8 @@ from time import monotonic
 from ..core import logs
 from ..core.errors import Error
 from ..ipc.channel import LaunchConfig
-from ..ipc.messages import Command, Event, Failed, JobStuck, Loaded, Report
+from ..ipc.commands import Command
+from ..ipc.messages import Event, Failed, JobStuck, Loaded, Report
 from ..ipc.processes import set_title
 from ..ipc.signals import SIGNALS, forward_signals
 from .child import Child

@@ -10,7 +10,8 @@ from ..core.errors import ArgumentError, Error
 from ..core.run import CURRENT, Run
 from ..core.settings import Settings, WorkerOptions
 from ..core.threads import ThreadPool, WorkerThread
-from ..ipc.messages import Command, Event
+from ..ipc.commands import Command
+from ..ipc.messages import Event
 from .event_loop import EventLoop
 from .guards.monkey_patching import refuse_monkey_patching
 from .launcher import Launcher, Runtime

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from ..ipc.messages import Command
+from ..ipc.commands import Command
 
 
 class FetchMode(Enum):

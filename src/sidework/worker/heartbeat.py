@@ -11,7 +11,7 @@ from time import monotonic
 from ..app import App
 from ..core.logs import log
 from ..core.logs.formats import printable
-from ..ipc.messages import Command
+from ..ipc.commands import Command
 from ..ipc.shared_state import SharedState
 from ..storage.recovery import Recovery
 from ..storage.session import HeartbeatReply, WorkerSession

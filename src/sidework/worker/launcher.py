@@ -15,7 +15,8 @@ from ..core.callables import is_async
 from ..core.logs import log
 from ..core.run import Run, WorkerInfo
 from ..core.settings import Settings
-from ..ipc.messages import Command, Event
+from ..ipc.commands import Command
+from ..ipc.messages import Event
 from ..ipc.shared_state import STUCK_AFTER, SharedState
 from .event_loop import EventLoop
 from .fetch_messages import FetchEvent, FetchMode, FetchReport, RemoteCommand

@@ -8,25 +8,18 @@
 - `buffer`, `writers` and `streams`: keep a blocked output from holding up jobs.
 """
 
-from .loggers import enable, job_log, log
-from .output import drain, dropped_notice, flush, log_job, open_output, warn_directly
-from .relay import handlers_block, relayed
-from .setup import configure, reopen, tag_records, write_to
-
-__all__ = [
-    "configure",
-    "drain",
-    "dropped_notice",
-    "enable",
-    "flush",
-    "handlers_block",
-    "job_log",
-    "log",
-    "log_job",
-    "open_output",
-    "relayed",
-    "reopen",
-    "tag_records",
-    "warn_directly",
-    "write_to",
-]
+from .loggers import enable as enable
+from .loggers import job_log as job_log
+from .loggers import log as log
+from .output import drain as drain
+from .output import dropped_notice as dropped_notice
+from .output import flush as flush
+from .output import log_job as log_job
+from .output import open_output as open_output
+from .output import warn_directly as warn_directly
+from .relay import handlers_block as handlers_block
+from .relay import relayed as relayed
+from .setup import configure as configure
+from .setup import reopen as reopen
+from .setup import tag_records as tag_records
+from .setup import write_to as write_to

@@ -8,7 +8,8 @@ from time import monotonic, sleep
 from ...core import logs
 from ...core.errors import Error
 from ...ipc.channel import Channel, LaunchConfig
-from ...ipc.messages import Command, Event, JobStuck, Loaded
+from ...ipc.commands import Command
+from ...ipc.messages import Event, JobStuck, Loaded
 from ...ipc.processes import kill_descendants, set_title
 from ...ipc.signals import resume_forwarding
 from ..launcher import Launcher, Runtime
