@@ -1,1 +1,4 @@
-"""sidework in other frameworks. Each module needs its framework installed, and nothing else imports it."""
+"""Integrations with Django, SQLAlchemy and OpenTelemetry.
+
+Each module needs its framework to be installed. The rest of sidework never imports them.
+"""

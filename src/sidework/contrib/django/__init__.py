@@ -1,4 +1,4 @@
-"""sidework as a Django app: add "sidework.contrib.django" to INSTALLED_APPS."""
+"""The Django integration. To use it, add "sidework.contrib.django" to `INSTALLED_APPS`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     app: App
     """The project's App, as the SIDEWORK setting describes it."""
 
-# Django imports this package before it is ready for any of these.
-_HOMES = {"Backend": "backend", "each": "querysets", "aeach": "querysets"}
+# The module of each name. Django imports this package before these modules can be imported.
+_LAZY_MODULES = {"Backend": "backend", "each": "querysets", "aeach": "querysets"}
 
 
 def __getattr__(name: str) -> Any:
     if name == "app":
         return import_module(".project", __name__).get_app()
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in _LAZY_MODULES:
+        return getattr(import_module(f".{_LAZY_MODULES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

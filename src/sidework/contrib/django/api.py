@@ -1,4 +1,8 @@
-"""Django's tasks API: its own, or the django-tasks backport before Django 6 and in projects that still list that."""
+"""Imports Django's tasks API from the right package.
+
+That is the django-tasks backport before Django 6, and in a project that still lists the backport in
+INSTALLED_APPS. Otherwise it is Django itself.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,10 +1,12 @@
+"""The model of the outbox table. It also carries the dashboard's permissions."""
+
 from django.db import models
 
 from ..outbox import ID_LENGTH, TABLE
 
 
 class OutboxRow(models.Model):
-    """Jobs of a committed transaction that are not in Redis yet."""
+    """One or more jobs that were enqueued in a transaction, and are not in Redis yet."""
 
     id: "models.CharField[str, str]" = models.CharField(primary_key=True, max_length=ID_LENGTH)
     body: "models.BinaryField[bytes, bytes]" = models.BinaryField()

@@ -1,7 +1,8 @@
-"""The outbox, over Django's connections.
+"""The transactional outbox for Django's connections. contrib/outbox.py describes the mechanism.
 
-A job's row is written in the last of the open transactions to commit, once the others have. So the
-row is committed only if all of them are, and then a crash cannot lose it.
+If transactions are open on several databases, a job's row is written in the last one to commit,
+after the others have committed. So the row is committed only if all of them are, and from then on a
+crash cannot lose it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ from ...storage.plans import ExternalCall, Plan
 from ...storage.store import Store
 from ..outbox import Transaction
 from .tables import MemoryTable, Table
-from .testing import TestCommits
+from .testing import SimulatedCommits
 from .transactions import (
     CommitHook,
     Connection,
@@ -31,42 +32,49 @@ from .transactions import (
 
 
 class Outbox:
-    """Makes an enqueue wait for every open transaction. The `listed` databases have the table."""
+    """Makes each enqueue wait until every open transaction has committed.
 
-    def __init__(self, store: Store, listed: Sequence[str]) -> None:
-        self._store, self._listed = store, listed
-        self._fallback = Table(listed[0]) if listed else None
-        # Only its commit hooks keep a transaction alive, and a rollback drops those.
-        self._open: WeakValueDictionary[Connection, Transaction] = WeakValueDictionary()
-        self._test: TestCommits | None = None
+    `table_aliases` are the databases that have an outbox table.
+    """
+
+    def __init__(self, store: Store, table_aliases: Sequence[str]) -> None:
+        self._store = store
+        self._table_aliases = table_aliases
+        self._fallback = Table(table_aliases[0]) if table_aliases else None
+        # Only its commit hooks keep a Transaction alive, so a rollback removes it from here.
+        self._transactions: WeakValueDictionary[Connection, Transaction] = WeakValueDictionary()
+        self._test_commits: SimulatedCommits | None = None
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
+        """Write the entries in the open transaction. Returns False if none is open."""
         if session is not None:
             return False
-        join = partial(self._join, entries, handle)
-        # Async code has its queries, and so its transaction, on another thread.
-        return bool((yield ExternalCall(join, lambda: sync_to_async(join)())))
+        join = partial(self._join_transactions, entries, handle)
+        # Async code runs its queries on another thread, so that is where its transaction is.
+        joined: bool = yield ExternalCall(join, lambda: sync_to_async(join)())
+        return joined
 
     def follow(self, session: Any, entries: list[Entry]) -> Plan[bool]:
+        """The same as `hold`, for entries that have no handle."""
         return self.hold(session, entries, None)
 
     @contextmanager
-    def under_test(self) -> Iterator[TestCommits]:
-        """For `sidework.testing.Jobs`."""
-        before = self._test
-        with TestCommits() as self._test:
+    def under_test(self) -> Iterator[SimulatedCommits]:
+        """For `Jobs`: simulate the commits that Django's TestCase never makes."""
+        previous = self._test_commits
+        with SimulatedCommits() as self._test_commits:
             try:
-                yield self._test
+                yield self._test_commits
             finally:
-                self._test = before
+                self._test_commits = previous
 
-    def _join(self, entries: list[Entry], handle: Handle[Any] | None) -> bool:
+    def _join_transactions(self, entries: list[Entry], handle: Handle[Any] | None) -> bool:
         opened = open_transactions()
-        if self._test:
-            self._test.watch(opened)
+        if self._test_commits:
+            self._test_commits.before_enqueue(opened)
         if not opened:
             return False
-        self._check_manual([each.alias for each in opened if is_manual(each)])
+        self._check_autocommit([each.alias for each in opened if is_manual(each)])
         if len(opened) > 1:
             self._hold_batches(opened, entries)
             if handle is not None:
@@ -74,25 +82,26 @@ class Outbox:
         in_last_transaction(opened, partial(self._write, entries, handle))
         return True
 
-    def _check_manual(self, aliases: list[str]) -> None:
+    def _check_autocommit(self, aliases: list[str]) -> None:
+        """Raise if a job cannot wait for these databases, on which autocommit is off."""
         if len(aliases) > 1:
-            cure = "Turn it off for one database at a time"
-        elif aliases and aliases[0] not in self._listed:
-            cure = "List it in SIDEWORK['DATABASES']"
+            hint = "Turn it off for one database at a time"
+        elif aliases and aliases[0] not in self._table_aliases:
+            hint = "List it in SIDEWORK['DATABASES']"
         else:
             return
         raise Error(
-            f"Autocommit is off for {' and '.join(map(repr, aliases))}, so Django does not tell of "
-            f"the commit that this job has to wait for. {cure}, use atomic() with autocommit on, "
+            f"Autocommit is off for {' and '.join(map(repr, aliases))}, so Django does not report "
+            f"the commit that this job has to wait for. {hint}, use atomic() with autocommit on, "
             "or enqueue with transactional=False."
         )
 
     def _hold_batches(self, opened: list[Connection], entries: list[Entry]) -> None:
-        """Any of the transactions may turn out to be the last, so each holds the batches now."""
-        transactions = list(map(self._transaction, opened))
-        new_batches = set[str]().union(*(each.opened for each in transactions))
+        """Hold the batches in every transaction, since any of them may be the last to commit."""
+        transactions = [self._transaction(connection) for connection in opened]
+        new_batches = {batch for each in transactions for batch in each.new_batches}
         for connection, transaction in zip(opened, transactions, strict=True):
-            transaction.opened |= new_batches
+            transaction.new_batches |= new_batches
             if transaction.hold_batches(entries):
                 CommitHook(connection, transaction.committed)
 
@@ -108,40 +117,50 @@ class Outbox:
             return
         transaction.write(Table(connection.alias).insert, entries, handle)
         if connection.in_atomic_block:  # Otherwise autocommit is off, and a worker delivers it.
-            # One for each row, since a savepoint drops its hooks. The first to run delivers all.
+            # Each row needs a hook, because a rollback to a savepoint drops the hooks after it.
+            # The first hook to run delivers all the rows.
             CommitHook(connection, transaction.committed)
-        if self._test:
-            self._test.written(connection, transaction)
+        if self._test_commits:
+            self._test_commits.after_write(connection, transaction)
 
     def _transaction(self, connection: Connection) -> Transaction:
-        if (transaction := self._open.get(connection)) is not None:
+        """Return the Transaction that tracks the connection's rows, creating it if necessary."""
+        transaction = self._transactions.get(connection)
+        if transaction is not None:
             return transaction
-        # A test may ask about its jobs from async code, which cannot query.
-        if connection.alias in self._listed and not (self._test and in_test_case(connection)):
+        # In a TestCase the rows stay in memory, because the test may inspect its jobs from async
+        # code, which cannot make queries.
+        is_simulated = self._test_commits is not None and in_test_case(connection)
+        if connection.alias in self._table_aliases and not is_simulated:
             transaction = Transaction(self._store, Table(connection.alias), self._store.run)
         else:
             transaction = _MemoryTransaction(self._store, connection, self._fallback)
-        self._open[connection] = transaction
+        self._transactions[connection] = transaction
         return transaction
 
 
 class _MemoryTransaction(Transaction):
-    """A transaction on an unlisted database. What its commit cannot deliver goes to `fallback`."""
+    """A transaction on a database that has no outbox table. Its rows are kept in memory.
+
+    If the delivery fails after the commit, the rows go to `fallback`, another database's table.
+    """
 
     def __init__(self, store: Store, connection: Connection, fallback: Table | None) -> None:
         self._memory = MemoryTable(connection, fallback.name() if fallback else "")
-        self._alias, self._fallback = connection.alias, fallback
+        self._alias = connection.alias
+        self._fallback = fallback
         super().__init__(store, self._memory, store.run)
 
     def insert(self, id: str, body: bytes) -> None:
         self._memory.insert(id, body, self.committed)
 
     def hold_batches(self, entries: list[Entry]) -> bool:
-        # After a rollback only the sweep of a table releases a hold.
+        # After a rollback, only the sweep of a table releases a hold. With no table, take none.
         return self._fallback is not None and super().hold_batches(entries)
 
-    def keep(self, ids: Sequence[str], error: Exception) -> None:
-        if not (bodies := self._memory.read(ids)):
+    def on_delivery_failed(self, ids: Sequence[str], error: Exception) -> None:
+        bodies = self._memory.read(ids)
+        if not bodies:
             return
         try:
             if self._fallback is None:
@@ -153,4 +172,4 @@ class _MemoryTransaction(Transaction):
                 f"neither in Redis nor in an outbox table: {cause}. Enqueue them again. "
                 f"To prevent this, list {self._alias!r} in SIDEWORK['DATABASES'] and migrate it."
             ) from cause
-        super().keep(ids, error)
+        super().on_delivery_failed(ids, error)

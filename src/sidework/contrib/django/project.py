@@ -1,4 +1,4 @@
-"""The project's App, from its settings."""
+"""Builds the project's App from the SIDEWORK setting, and finds the modules that define jobs."""
 
 import re
 from collections.abc import Iterator
@@ -20,95 +20,99 @@ from .connections import close_kept_connections, fresh_connections
 from .outbox import Outbox
 from .tables import Table
 
-_OF_THE_APP = ("URL", "REDIS_TIMEOUT", "MAX_PAYLOAD", "KEEP_DEAD", "MAX_DEAD")
-_LISTS = ("DATABASES", "IMPORTS")
+_APP_OPTIONS = ("URL", "REDIS_TIMEOUT", "MAX_PAYLOAD", "KEEP_DEAD", "MAX_DEAD")  # Passed to App().
+_LIST_SETTINGS = ("DATABASES", "IMPORTS")
+_ALL_SETTINGS = (*_APP_OPTIONS, *_LIST_SETTINGS, "APP")
 
 
 def configuration() -> dict[str, Any]:
-    given = getattr(settings, "SIDEWORK", {})
-    if not isinstance(given, dict):
+    """Return the SIDEWORK setting. Raises ImproperlyConfigured if it is not valid."""
+    config = getattr(settings, "SIDEWORK", {})
+    if not isinstance(config, dict):
         raise ImproperlyConfigured('SIDEWORK must be a dict, such as {"URL": "redis://..."}.')
-    known = (*_OF_THE_APP, *_LISTS, "APP")
-    for name, value in given.items():
-        if name not in known:
-            hint = suggest(str(name), map(str.lower, known))
-            raise ImproperlyConfigured(f"SIDEWORK has no setting {name!r}. {_capitalized(hint)}")
-        if name in _LISTS and not isinstance(value, list | tuple):
+    for name, value in config.items():
+        if name not in _ALL_SETTINGS:
+            raise ImproperlyConfigured(f"SIDEWORK has no setting {name!r}. {_suggest(str(name))}")
+        if name in _LIST_SETTINGS and not isinstance(value, list | tuple):
             raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must be a list, such as [{value!r}].")
-        if name in _LISTS and not all(isinstance(each, str) for each in value):
+        if name in _LIST_SETTINGS and not all(isinstance(each, str) for each in value):
             raise ImproperlyConfigured(f"SIDEWORK[{name!r}] must list names, as strings.")
         if name == "APP" and not isinstance(value, str | None):
             raise ImproperlyConfigured("SIDEWORK['APP'] must be a path, such as 'shop.work:app'.")
-        if name in _OF_THE_APP and "APP" in given:
+        if name in _APP_OPTIONS and "APP" in config:
             raise ImproperlyConfigured(
                 f"SIDEWORK names an APP of your own, so give {name.lower()}= to that App()."
             )
-    return given
+    return config
 
 
-def _capitalized(hint: str) -> str:
+def _suggest(name: str) -> str:
+    """Return a hint for a misspelt setting."""
+    hint = suggest(name, map(str.lower, _ALL_SETTINGS))
+    # `suggest` works in lower case. The names in its hint are in quotes, or follow a colon.
     return re.sub(r"(?<=')\w+(?=')|(?<=: ).*", lambda names: names[0].upper(), hint)
 
 
-def databases() -> list[str]:
-    """The databases that have an outbox table."""
-    has_one = connections.settings[DEFAULT_DB_ALIAS]["ENGINE"] != "django.db.backends.dummy"
-    aliases = list(dict.fromkeys(configuration().get("DATABASES", [DEFAULT_DB_ALIAS] * has_one)))
+def outbox_databases() -> list[str]:
+    """Return the aliases of the databases that have an outbox table."""
+    has_default = connections.settings[DEFAULT_DB_ALIAS]["ENGINE"] != "django.db.backends.dummy"
+    aliases = configuration().get("DATABASES", [DEFAULT_DB_ALIAS] if has_default else [])
     for alias in aliases:
         if alias not in connections:
             raise ImproperlyConfigured(
                 f"SIDEWORK['DATABASES'] has {alias!r}, which is not in DATABASES."
             )
-    return aliases
+    return list(dict.fromkeys(aliases))
 
 
 def get_app() -> App:
-    # The module of an APP may itself ask for the app, while it is being imported.
+    """Return the project's App: the one that SIDEWORK["APP"] names, or else a default one."""
+    # This is not cached, because the module that APP names may call it while being imported.
     path = configuration().get("APP")
     app = import_string(path.replace(":", ".")) if path else _default_app()
     if not isinstance(app, App):
         raise ImproperlyConfigured(
             f"SIDEWORK['APP'] is a {type(app).__name__}, not a sidework.App."
         )
-    return _equipped(app)
+    _integrate(app)
+    return app
 
 
 @cache
 def _default_app() -> App:
+    config = configuration()
+    options = {name.lower(): config[name] for name in _APP_OPTIONS if name in config}
     try:
-        return App(
-            **{
-                name.lower(): value
-                for name, value in configuration().items()
-                if name in _OF_THE_APP
-            }
-        )
+        return App(**options)
     except ArgumentError as error:
         raise ImproperlyConfigured(f"SIDEWORK: {error}") from None
 
 
 @cache
-def _equipped(app: App) -> App:
+def _integrate(app: App) -> None:
+    """Add the outbox and the connection handling to an app, once."""
     app.on("startup")(_check_set_up)
-    aliases = databases()
-    if aliases or ("DATABASES" not in configuration() and len(connections.settings) > 1):
+    aliases = outbox_databases()
+    # A project with no default database may have others, whose transactions also count.
+    has_other_databases = len(connections.settings) > 1
+    if aliases or (has_other_databases and "DATABASES" not in configuration()):
         app.producer.outboxes.append(Outbox(app.producer.store, aliases))
     for alias in aliases:
         sweep_in_workers(app, partial(Table, alias))
     app.middleware.insert(0, fresh_connections)
     app.hooks["shutdown"].append(close_kept_connections)
-    return app
 
 
 def _check_set_up() -> None:
     if not apps.ready:
         raise Error(
-            "Django has not been set up, so its jobs are unknown. Start workers with `manage.py sidework run`."
+            "Django has not been set up, so its jobs are unknown. "
+            "Start workers with `manage.py sidework run`."
         )
 
 
 def job_modules() -> Iterator[ModuleType]:
-    """Import `jobs` and `tasks` of each installed app, and those that the settings list."""
+    """Import and yield each installed app's `jobs` and `tasks`, and the modules in IMPORTS."""
     for config in apps.get_app_configs():
         for name in ("jobs", "tasks"):
             if config.module and module_has_submodule(config.module, name):

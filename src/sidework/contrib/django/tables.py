@@ -1,4 +1,4 @@
-"""Where the outbox's rows are kept: in a Django database, or in memory until a commit."""
+"""Storage for outbox rows: a table in a Django database, or memory until the commit."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,27 +9,31 @@ from django.db import connections, transaction
 from django.db.models import QuerySet
 from django.db.models.functions import Length
 
-from ..outbox import TABLE, name_of
+from ..outbox import TABLE, unique_table_name
 from .transactions import CommitHook, Connection
 
 
 class Table:
-    """The outbox's table in one database. It sends no signals, whose receivers may enqueue."""
+    """The outbox table of one database. It implements `SweepableRows`.
+
+    Its queries send no model signals, because a receiver of those might enqueue a job.
+    """
 
     def __init__(self, alias: str) -> None:
         self._alias = alias
 
     def name(self) -> str:
-        given = connections.settings[self._alias]
-        address = map(given.get, ("NAME", "HOST", "PORT", "USER"))
-        options = map(given["OPTIONS"].get, ("service", "options"))
-        return name_of(f"django {self._alias}", *address, *options)
+        config = connections.settings[self._alias]
+        address = [config.get(key) for key in ("NAME", "HOST", "PORT", "USER")]
+        options = [config["OPTIONS"].get(key) for key in ("service", "options")]
+        return unique_table_name(f"django {self._alias}", *address, *options)
 
     @property
     def _rows(self) -> "QuerySet[Any]":
         return QuerySet(apps.get_model("sidework", "OutboxRow"), using=self._alias)
 
     def insert(self, id: str, body: bytes) -> None:
+        """Insert a row in the current transaction."""
         rows = self._rows
         rows.bulk_create([rows.model(id=id, body=body)])
 
@@ -54,7 +58,7 @@ class Table:
         if len(ids) == 1 or connections[self._alias].vendor != "mysql":
             self._rows.filter(id__in=ids)._raw_delete(self._alias)
             return
-        # For a list of ids MySQL may scan the table, and wait for each uncommitted row in it.
+        # Given a list of ids, MySQL may scan the table and wait for each uncommitted row.
         with transaction.atomic(self._alias), connections[self._alias].cursor() as cursor:
             cursor.executemany(f"DELETE FROM {TABLE} WHERE id = %s", [(id,) for id in ids])
 
@@ -63,20 +67,22 @@ class Table:
 
 
 class MemoryTable:
-    """The rows of a transaction on a database that has no outbox table.
+    """The rows of one transaction on a database that has no outbox table. It implements `Rows`.
 
-    Each row belongs to a commit hook, so a rollback drops it.
+    Each row is a commit hook, and only the connection keeps it alive, so a rollback drops it.
     """
 
     def __init__(self, connection: Connection, name: str) -> None:
-        self._connection, self._name = connection, name
-        self._rows: WeakValueDictionary[str, _Row] = WeakValueDictionary()
+        self._connection = connection
+        self._name = name
+        self._rows: WeakValueDictionary[str, _MemoryRow] = WeakValueDictionary()
 
     def name(self) -> str:
         return self._name
 
     def insert(self, id: str, body: bytes, on_commit: Callable[[], None]) -> None:
-        row = self._rows[id] = _Row(self._connection, on_commit, first=True)
+        """Keep a row until the transaction ends, and call `on_commit` if it commits."""
+        row = self._rows[id] = _MemoryRow(self._connection, on_commit, first=True)
         row.body = body
 
     def read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
@@ -87,5 +93,7 @@ class MemoryTable:
             del self._rows[id]
 
 
-class _Row(CommitHook):
+class _MemoryRow(CommitHook):
+    """A commit hook that also holds a row's body."""
+
     body: bytes

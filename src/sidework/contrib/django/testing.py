@@ -1,4 +1,4 @@
-"""Stands in for the commits that Django's TestCase never makes, while `Jobs` is recording."""
+"""Simulates the commits that Django's TestCase never makes, while `Jobs` is recording."""
 
 import sys
 from collections.abc import Iterator
@@ -12,57 +12,61 @@ from ..outbox import Transaction
 from .transactions import CommitHook, Connection, in_test_case, in_transaction, is_manual
 
 
-class TestCommits:
-    """Counts the end of the code's own outermost `atomic()` as a commit."""
-
-    __test__ = False  # For pytest.
+class SimulatedCommits:
+    """Treats the end of the outermost `atomic()` block inside a TestCase as a commit."""
 
     def __init__(self) -> None:
-        self._connections: dict[Connection, None] = {}
-        self._manual: dict[Transaction, Connection] = {}
-        self._captures = 0
+        self._connections: dict[Connection, None] = {}  # An ordered set.
+        self._manual_transactions: dict[Transaction, Connection] = {}  # With autocommit off.
+        self._open_captures = 0
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
         if testcases := sys.modules.get("django.test.testcases"):
-            self._watch_captures(testcases.TestCase)
+            self._track_captures(testcases.TestCase)
         return self
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._exit.close()
 
-    def watch(self, opened: list[Connection]) -> None:
-        """Note the transactions of an enqueue. Jobs that were committed earlier go first."""
+    def before_enqueue(self, opened: list[Connection]) -> None:
+        """Deliver the jobs that were committed earlier, then track this enqueue's connections."""
         self.commit()
         self._connections.update(dict.fromkeys(filter(in_test_case, opened)))
 
-    def written(self, connection: Connection, transaction: Transaction) -> None:
-        """Note a row. With autocommit off it waits for a sweep, and no worker sweeps here."""
+    def after_write(self, connection: Connection, transaction: Transaction) -> None:
+        """Track a transaction with autocommit off, whose rows only a worker would deliver."""
         if is_manual(connection):
-            self._manual[transaction] = connection
+            self._manual_transactions[transaction] = connection
 
     def commit(self) -> None:
-        """Deliver the jobs whose blocks have ended. In a capture, the test decides when."""
-        if self._captures:
+        """Deliver the jobs whose `atomic()` blocks have ended.
+
+        Inside `captureOnCommitCallbacks` this does nothing, since the test runs the hooks.
+        """
+        if self._open_captures:
             return
         while hooks := self._due_hooks():
             for hook in hooks:
                 hook()
-        for transaction, connection in list(self._manual.items()):
+        for transaction, connection in list(self._manual_transactions.items()):
             if not in_transaction(connection):
-                del self._manual[transaction]
+                del self._manual_transactions[transaction]
                 transaction.committed()
 
     @contextmanager
     def around_job(self) -> Iterator[None]:
-        """Run the commit hooks that a job registers, the project's own too, when the job ends."""
-        opened = connections.all(initialized_only=True)
-        starts = {each: len(each.run_on_commit) for each in opened if in_test_case(each)}
+        """When a job ends, run the commit hooks that it registered, including the project's own."""
+        hook_counts = {
+            connection: len(connection.run_on_commit)
+            for connection in connections.all(initialized_only=True)
+            if in_test_case(connection)
+        }
         try:
             yield
         finally:
-            while due := [each for each, start in starts.items() if _has_hooks(each, start)]:
-                _, hook, *robust = due[0].run_on_commit.pop(starts[due[0]])
+            while entry := _pop_new_hook(hook_counts):
+                _, hook, *robust = entry
                 try:
                     hook()
                 except Exception:
@@ -71,26 +75,32 @@ class TestCommits:
                     log.exception("A robust commit hook failed")
 
     def _due_hooks(self) -> list[CommitHook]:
+        """Return sidework's uncalled hooks on the connections whose blocks have ended."""
         ended = [each for each in self._connections if not in_transaction(each)]
         hooks = [entry[1] for connection in ended for entry in connection.run_on_commit]
         return [hook for hook in hooks if isinstance(hook, CommitHook) and hook.pending]
 
-    def _watch_captures(self, test_case: Any) -> None:
+    def _track_captures(self, test_case: Any) -> None:
+        """Wrap `TestCase.captureOnCommitCallbacks`, to count the captures that are open."""
         original = vars(test_case)["captureOnCommitCallbacks"]
 
         @contextmanager
         def capture(cls: type, /, **options: Any) -> Iterator[Any]:
             self.commit()
-            self._captures += 1
+            self._open_captures += 1
             try:
                 with original.__func__(cls, **options) as callbacks:
                     yield callbacks
             finally:
-                self._captures -= 1
+                self._open_captures -= 1
 
         test_case.captureOnCommitCallbacks = classmethod(capture)
         self._exit.callback(setattr, test_case, "captureOnCommitCallbacks", original)
 
 
-def _has_hooks(connection: Connection, start: int) -> bool:
-    return len(connection.run_on_commit) > start and not in_transaction(connection)
+def _pop_new_hook(hook_counts: dict[Connection, int]) -> tuple[Any, ...] | None:
+    """Remove and return a due hook that was registered after `hook_counts` were taken, if any."""
+    for connection, count in hook_counts.items():
+        if len(connection.run_on_commit) > count and not in_transaction(connection):
+            return connection.run_on_commit.pop(count)
+    return None

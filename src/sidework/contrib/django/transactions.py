@@ -1,4 +1,4 @@
-"""The open transactions of this thread's Django connections, and waiting for their commits."""
+"""Finds this thread's open Django transactions, and runs functions when they commit."""
 
 from bisect import bisect
 from collections.abc import Callable
@@ -13,30 +13,34 @@ Connection: TypeAlias = BaseDatabaseWrapper
 
 
 def open_transactions() -> list[Connection]:
-    """The connections that have a transaction open."""
-    # Every enqueue asks, and connections.all(initialized_only=True) takes twice as long.
-    opened, own = [], connections._connections  # type: ignore[attr-defined]
+    """Return the connections that have an open transaction."""
+    # Every enqueue calls this, and connections.all(initialized_only=True) takes twice as long.
+    initialized = connections._connections  # type: ignore[attr-defined]
+    opened = []
     for alias in connections.settings:
-        if (connection := getattr(own, alias, None)) and in_transaction(connection):
+        connection = getattr(initialized, alias, None)
+        if connection is not None and in_transaction(connection):
             opened.append(connection)
     return opened
 
 
 def in_transaction(connection: Connection) -> bool:
-    """Whether a transaction is open. The one that TestCase puts around a test does not count."""
+    """Return whether a transaction is open, other than the one that TestCase wraps a test in."""
     if connection.in_atomic_block:
         return not (connection.atomic_blocks and _is_test_case(connection.atomic_blocks[-1]))
     return connection.connection is not None and not connection.autocommit
 
 
 def in_test_case(connection: Connection) -> bool:
-    """Whether the outermost transaction is that of a TestCase, which never commits."""
+    """Return whether the outermost transaction is a TestCase's, which never commits."""
     return bool(connection.atomic_blocks) and _is_test_case(connection.atomic_blocks[0])
 
 
 def is_manual(connection: Connection) -> bool:
-    """Whether autocommit is off, in which case Django runs no hooks at a commit."""
-    return not (connection.commit_on_exit if connection.in_atomic_block else connection.autocommit)
+    """Return whether autocommit is off, in which case Django runs no hooks on commit."""
+    if connection.in_atomic_block:
+        return not connection.commit_on_exit
+    return not connection.autocommit
 
 
 def _is_test_case(block: object) -> bool:
@@ -44,10 +48,12 @@ def _is_test_case(block: object) -> bool:
 
 
 class CommitHook:
-    """A function to call once, when a connection commits.
+    """A function that is called once when a connection commits. Creating the hook registers it.
 
     Only the connection refers to a hook, and a rollback drops it. So a weak reference to the hook
-    tells whether the work that was done beside it still stands.
+    shows whether the work that was done at that point has been rolled back.
+
+    With `first`, the hook runs before the project's own hooks, so their errors cannot skip it.
     """
 
     def __init__(
@@ -56,15 +62,18 @@ class CommitHook:
         fn: Callable[[], object],
         first: bool = False,
     ) -> None:
-        """With `first`, it runs ahead of the project's hooks, where an error would skip it."""
         self._fn: Callable[[], object] | None = fn
-        self._first = first and not in_test_case(connection)  # Tests capture hooks by position.
+        # In a TestCase the order must not change, because Django captures hooks by position.
+        self._first = first and not in_test_case(connection)
         hooks: list[Any] = connection.run_on_commit
-        position = bisect(hooks, False, key=_runs_later) if self._first else len(hooks)
-        hooks.insert(position, (_EarlierSavepoints(connection), self, False))
+        # The hooks with `first` are at the front of the list. This finds where they end.
+        position = bisect(hooks, False, key=_is_ordinary_hook) if self._first else len(hooks)
+        robust = False
+        hooks.insert(position, (_EarlierSavepoints(connection), self, robust))
 
     @property
     def pending(self) -> bool:
+        """Whether the function has yet to be called."""
         return self._fn is not None
 
     def __call__(self) -> None:
@@ -73,20 +82,24 @@ class CommitHook:
             fn()
 
 
-def _runs_later(entry: tuple[Any, ...]) -> bool:
-    return not (isinstance(entry[1], CommitHook) and entry[1]._first)
+def _is_ordinary_hook(entry: tuple[Any, ...]) -> bool:
+    hook = entry[1]
+    return not (isinstance(hook, CommitHook) and hook._first)
 
 
 class _EarlierSavepoints:
-    """The savepoints made so far. `on_commit` would miss those of `transaction.savepoint()`."""
+    """The ids of the savepoints made so far. Django drops a hook on a rollback to any of them.
+
+    `on_commit` records only those of `atomic()` blocks, and misses `transaction.savepoint()`.
+    """
 
     def __init__(self, connection: Connection) -> None:
-        self._of_blocks = set(connection.savepoint_ids)
-        self._last = connection.savepoint_state
+        self._block_ids = set(connection.savepoint_ids)
+        self._last_number = connection.savepoint_state
 
     def __contains__(self, id: str) -> bool:
-        serial = id.rpartition("_x")[2]
-        return id in self._of_blocks or (serial.isdigit() and int(serial) <= self._last)
+        number = id.rpartition("_x")[2]  # Django's ids have the form "s<thread>_x<number>".
+        return id in self._block_ids or (number.isdigit() and int(number) <= self._last_number)
 
 
 def in_last_transaction(opened: list[Connection], fn: Callable[[Connection], object]) -> None:
@@ -104,6 +117,7 @@ def in_last_transaction(opened: list[Connection], fn: Callable[[Connection], obj
         del waiting[alias]
         if len(waiting) == 1:
             (last,) = waiting.values()
+            # If its hook is gone, the last connection has rolled back.
             if last.alias in hooks and not last.needs_rollback:
                 fn(last)
 
@@ -114,7 +128,8 @@ def in_last_transaction(opened: list[Connection], fn: Callable[[Connection], obj
 
 def after_commits(fn: Callable[[], object]) -> None:
     """Call `fn` once every open transaction has committed, or now if there is none."""
-    if opened := [each for each in open_transactions() if each.in_atomic_block]:
+    opened = [each for each in open_transactions() if each.in_atomic_block]
+    if opened:
         in_last_transaction(opened, lambda last: CommitHook(last, fn))
     else:
         fn()

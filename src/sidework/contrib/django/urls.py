@@ -1,4 +1,4 @@
-"""The dashboard, for staff: `path("jobs/", include("sidework.contrib.django.urls"))`."""
+"""The dashboard as a Django view: `path("jobs/", include("sidework.contrib.django.urls"))`."""
 
 from functools import cache
 from io import BytesIO
@@ -19,6 +19,7 @@ from .project import get_app
 
 
 def dashboard(request: HttpRequest, page: str = "") -> HttpResponseBase:
+    """Check that the user is staff and has permission, then serve a page of the dashboard."""
     user: Any = request.user
     if not user.is_authenticated:
         return redirect_to_login(request.get_full_path())
@@ -29,36 +30,42 @@ def dashboard(request: HttpRequest, page: str = "") -> HttpResponseBase:
         )
     environ = {
         **request.META,
-        "SCRIPT_NAME": _native(request.path.removesuffix(page).rstrip("/")),
-        "PATH_INFO": _native(f"/{page}"),
+        "SCRIPT_NAME": _wsgi_string(request.path.removesuffix(page).rstrip("/")),
+        "PATH_INFO": _wsgi_string(f"/{page}"),
         "HTTP_HOST": request.get_host(),
         "CONTENT_LENGTH": str(len(request.body)),
         "wsgi.input": BytesIO(request.body),
         "wsgi.url_scheme": request.scheme,
-        "sidework.verdict": may_change or "read",
+        "sidework.access": True if may_change else "read",
         "sidework.csrf": {"csrfmiddlewaretoken": get_token(request)},
     }
-    return _response(_dashboard_of(get_app()), environ)
+    return _call_wsgi(_wsgi_dashboard(get_app()), environ)
 
 
 @cache
-def _dashboard_of(app: App) -> WSGIApplication:
-    return web.wsgi(app, auth=itemgetter("sidework.verdict"), csrf=itemgetter("sidework.csrf"))
+def _wsgi_dashboard(app: App) -> WSGIApplication:
+    return web.wsgi(app, auth=itemgetter("sidework.access"), csrf=itemgetter("sidework.csrf"))
 
 
-def _native(path: str) -> str:
-    return path.encode().decode("latin-1")  # As WSGI has it.
+def _wsgi_string(path: str) -> str:
+    """Encode a path as WSGI requires: its UTF-8 bytes, read as Latin-1."""
+    return path.encode().decode("latin-1")
 
 
-def _response(application: WSGIApplication, environ: dict[str, Any]) -> HttpResponseBase:
-    started: list[Any] = []
-    parts = iter(application(environ, lambda *start: started.extend(start)))  # type: ignore[arg-type]
-    first = next(parts, b"")  # The headers come no later than this.
-    status, headers = int(started[0].split()[0]), started[1]
-    is_whole = any(name.lower() == "content-length" for name, _ in headers)
-    response = (HttpResponse if is_whole else StreamingHttpResponse)(
-        chain([first], parts), status=status
-    )
+def _call_wsgi(application: WSGIApplication, environ: dict[str, Any]) -> HttpResponseBase:
+    """Call a WSGI application, and convert its output to a Django response."""
+    status = ""
+    headers: list[tuple[str, str]] = []
+
+    def start_response(line: str, fields: list[tuple[str, str]], exc_info: object = None) -> Any:
+        nonlocal status, headers
+        status, headers = line, fields
+
+    chunks = iter(application(environ, start_response))
+    first_chunk = next(chunks, b"")  # By now, start_response has been called.
+    has_length = any(name.lower() == "content-length" for name, _ in headers)
+    response_class = HttpResponse if has_length else StreamingHttpResponse
+    response = response_class(chain([first_chunk], chunks), status=int(status.split()[0]))
     for name, value in headers:
         if name.lower() == "set-cookie":
             response.cookies.load(value)

@@ -1,4 +1,7 @@
-"""What `manage.py sidework` points a worker at: `sidework run sidework.contrib.django.worker:app`."""
+"""Sets up Django in a worker process, and exposes the project's App.
+
+`manage.py sidework run` runs `sidework run sidework.contrib.django.worker:app`.
+"""
 
 import django
 from django.apps import apps
@@ -8,6 +11,7 @@ from .project import get_app
 
 if not apps.ready:
     django.setup()
-    connections.close_all()  # Whatever a query at import has opened. No job runs on this thread.
+    # A query at import time may have opened connections, and no job runs on this thread.
+    connections.close_all()
 
 app = get_app()
