@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from ..core.humanize import counted, span
+from ..core.humanize import counted, format_duration
 from ..storage import stats
 from ..storage.client.eviction import evicts_jobs
 from ..storage.keys import Keys
@@ -87,8 +87,8 @@ def _round_trip(keys: Keys) -> Plan[_Result]:
     median = sorted(times)[len(times) // 2]
     if median > _SLOW_ROUND_TRIP:
         hint = "Move closer to the server, or enqueue in bulk."
-        return "warning", f"{span(median)}, which every enqueue waits for. {hint}"
-    return "ok", f"{span(median)}."
+        return "warning", f"{format_duration(median)}, which every enqueue waits for. {hint}"
+    return "ok", f"{format_duration(median)}."
 
 
 def _version(facts: Mapping[str, str]) -> _Result:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from .. import features
-from ..core.humanize import counted, span
+from ..core.humanize import counted, format_duration
 from ..core.payload import UNREADABLE, Fields
 from ..feature import StoredJob
 from ..storage.features import resumable
@@ -182,7 +182,7 @@ def _expired(facts: _Facts) -> str | None:
     late = lateness(facts.found.raw, facts.now)
     if late <= 0:
         return None
-    return f"It expired {span(late)} ago, so the worker that takes it will drop it."
+    return f"It expired {format_duration(late)} ago, so the worker that takes it will drop it."
 
 
 def _not_due(facts: _Facts) -> str | None:
@@ -193,7 +193,7 @@ def _not_due(facts: _Facts) -> str | None:
         return None
     when = "never due"
     if facts.job.at:
-        when = f"due at {facts.job.at:%Y-%m-%d %H:%M:%S} UTC, in {span(wait)}"
+        when = f"due at {facts.job.at:%Y-%m-%d %H:%M:%S} UTC, in {format_duration(wait)}"
     if facts.job.state != "retry":
         return f"It is {when}."
     if facts.fields.get("unknown_since"):

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Error, suggest
-from ..core.humanize import counted
-from ..core.naming import filters_in_words, some
+from ..core.humanize import counted, filters_in_words, first_few
 from ..core.states import LISTED_STATES
 from .common import at_option, complete_queue, confirm, delay_option, operator_command, yes_option
 from .listing import FILTERS
@@ -100,7 +99,7 @@ def clear(admin: "Admin", queue: str, yes: bool, as_json: bool) -> None:
 def cancel(admin: "Admin", ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Cancel jobs in any state, including running ones."""
     ids = tuple(dict.fromkeys(ids))
-    confirm(lambda: f"Cancel {counted(len(ids), 'job')} ({some(ids)})?", yes, destructive=True)
+    confirm(lambda: f"Cancel {counted(len(ids), 'job')} ({first_few(ids)})?", yes, destructive=True)
     outcomes = {id: admin.cancel(id) for id in ids}
     if as_json:
         print_json(outcomes)
@@ -138,10 +137,10 @@ def _act(
             selection, lambda count: f"{verb.title()} {count} {where}?", yes, destructive
         )
     elif destructive:
-        question = f"Delete {counted(len(ids), 'job')} {where} ({some(ids)})?"
+        question = f"Delete {counted(len(ids), 'job')} {where} ({first_few(ids)})?"
         confirm(lambda: question, yes, destructive)
 
-    target = some(ids) or f"Jobs {where}"
+    target = first_few(ids) or f"Jobs {where}"
     outcome = _run_and_report(verb, partial(action(selection), only=only), target, as_json)
     missing = len(ids) - outcome.moved
     if missing > 0:

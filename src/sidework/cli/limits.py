@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.errors import Error
-from ..core.humanize import counted, span
+from ..core.humanize import counted, format_duration
 from .common import count_option, operator_command, refuse_ignored
 from .output import print_json, report
 from .tables import Cell, print_table
@@ -27,7 +27,8 @@ def limits(admin: "Admin", as_json: bool) -> None:
 
 
 def _limit_rows(limit: "Limit") -> list[list[Cell]]:
-    allows = f"{limit.size:,} in {span(limit.per)}" if limit.per else f"{limit.size:,} at once"
+    period = f"in {format_duration(limit.per)}" if limit.per else "at once"
+    allows = f"{limit.size:,} {period}"
     if not limit.keys:
         return [[limit.name, allows, "", 0, 0]]
     busiest = limit.keys[:_KEYS_SHOWN]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from ..core.humanize import clip, span
+from ..core.humanize import clip, format_duration
 
 if TYPE_CHECKING:
     from ..admin import Entry
@@ -101,7 +101,7 @@ def relative_time(moment: datetime | None) -> str:
     if moment is None:
         return ""
     ahead = moment.timestamp() - time.time()
-    return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
+    return f"in {format_duration(ahead)}" if ahead > 0 else f"{format_duration(-ahead)} ago"
 
 
 def format_call(job: "Entry", length: int | None = 80) -> str | Styled:

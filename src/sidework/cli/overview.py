@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import Unavailable
-from ..core.humanize import span
+from ..core.humanize import format_duration
 from .common import duration, operator_command, refuse_ignored
 from .output import Styled, fields_of, print_json, report, say
 from .tables import Cell, print_table, rich_table
@@ -59,7 +59,10 @@ def _flatten(totals: "Stats") -> dict[str, Any]:
 
 
 def _rows(fields: dict[str, Any]) -> list[tuple[Cell, Cell]]:
-    return [(name, span(value) if name == "latency" else value) for name, value in fields.items()]
+    return [
+        (name, format_duration(value) if name == "latency" else value)
+        for name, value in fields.items()
+    ]
 
 
 def _readings(admin: "Admin") -> Iterator[dict[str, Any] | Unavailable]:
@@ -114,7 +117,13 @@ def _queue_row(queue: "Queue") -> list[Cell]:
         warning = "paused"
     elif not queue.workers:
         warning = "no worker"
-    return [queue.name, queue.size, span(queue.latency), queue.workers, Styled(warning, "yellow")]
+    return [
+        queue.name,
+        queue.size,
+        format_duration(queue.latency),
+        queue.workers,
+        Styled(warning, "yellow"),
+    ]
 
 
 @operator_command(
@@ -134,7 +143,8 @@ def metrics(admin: "Admin", last: float, as_json: bool) -> None:
     rows: list[list[Cell]] = []
     for job in found:
         times = [
-            "" if each is None else span(each) for each in (job.mean, job.p50, job.p95, job.p99)
+            "" if each is None else format_duration(each)
+            for each in (job.mean, job.p50, job.p95, job.p99)
         ]
         rows.append([job.name, job.processed, job.failed, *times])
     headers = ["Job", "Processed", "Failed", "Mean", "p50", "p95", "p99"]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.errors import Error, suggest
-from ..core.humanize import counted
-from ..core.naming import some
+from ..core.humanize import counted, first_few
 from .common import complete_queue, confirm, operator_command, yes_option
 from .output import Styled, format_call, print_json, relative_time, report, say, with_target
 from .tables import Cell, print_table
@@ -97,7 +96,7 @@ def _signal_workers(
         chosen = list(dict.fromkeys(matches))
     else:
         chosen = [process.identity for process in processes if process.ours]
-    workers, names = counted(len(chosen), "worker"), some(chosen)
+    workers, names = counted(len(chosen), "worker"), first_few(chosen)
     if chosen and not which:
         confirm(lambda: f"{names}: Tell all {workers} to {verb}?", yes, destructive=False)
     told = send(chosen)

@@ -1,1 +1,4 @@
-"""What a job is and how it can end. Nothing here does I/O with Redis."""
+"""The definitions that all other layers share: jobs, options, payloads, runs and errors.
+
+Nothing here talks to Redis.
+"""

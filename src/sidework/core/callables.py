@@ -1,4 +1,4 @@
-"""What kind of callable a user has given: plain, async, or one whose call does no work."""
+"""Inspects the callables that users pass in: their names, their kinds and their parameters."""
 
 import contextlib
 import inspect
@@ -9,22 +9,22 @@ from typing import Any
 
 from .errors import ArgumentError
 
-# What a call returns when the function's body has not started.
+# The types that a call returns if the function's body has not started yet.
 UNSTARTED = (GeneratorType, AsyncGeneratorType, contextlib._GeneratorContextManagerBase)
 
 
 def name_of(fn: object) -> str:
-    """The name by which messages refer to a callable."""
+    """Return the name by which messages refer to a callable."""
     return getattr(_function_of(fn), "__qualname__", type(fn).__name__)
 
 
 def is_async(fn: object) -> bool:
-    """Whether calling it returns a coroutine."""
+    """Return whether calling `fn` returns a coroutine."""
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(_function_of(fn))
 
 
 def is_generator(fn: object) -> bool:
-    """Whether it is written with `yield`, so that calling it does not run its body."""
+    """Return whether `fn` is written with `yield`, so that calling it does not run its body."""
     function = _function_of(fn)
     if getattr(function, "__globals__", None) is vars(contextlib):  # Made by @contextmanager.
         function = inspect.unwrap(function)
@@ -32,17 +32,18 @@ def is_generator(fn: object) -> bool:
 
 
 def is_unbound_method(fn: object) -> bool:
-    """Whether it is defined in a class body, and expects an instance or the class first."""
+    """Return whether `fn` is defined in a class body, and expects `self` or `cls` first."""
     if not inspect.isfunction(fn):
         return False
     owner = fn.__qualname__.rpartition(".")[0]
     if not owner or owner.endswith("<locals>"):
         return False
-    return next(iter(inspect.signature(fn).parameters), None) in ("self", "cls")
+    first_parameter = next(iter(inspect.signature(fn).parameters), None)
+    return first_parameter in ("self", "cls")
 
 
 def accepts(fn: Callable[..., Any], count: int) -> bool:
-    """Whether it can be called with that many positional arguments."""
+    """Return whether `fn` can be called with `count` positional arguments."""
     try:
         signature = inspect.signature(fn, follow_wrapped=False)
         if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
@@ -56,19 +57,19 @@ def accepts(fn: Callable[..., Any], count: int) -> bool:
 
 
 def plain_function(name: str, value: object) -> Any:
-    """`value`, if calling it returns its answer directly. Raises ArgumentError."""
+    """Return `value`, or raise ArgumentError unless it is a sync function without `yield`."""
     if not callable(value):
         raise ArgumentError(f"{name} must be a function, not {value!r}.")
     if is_async(value) or is_generator(value):
         raise ArgumentError(
-            f"{name} must be a plain function that returns its answer, which {name_of(value)} is not. "
-            "Write it as a def, without async or yield."
+            f"{name} must be a plain function that returns its answer, "
+            f"which {name_of(value)} is not. Write it as a def, without async or yield."
         )
     return value
 
 
 def _function_of(fn: Any) -> Any:
-    """The function that runs when a partial, a static method or a callable object is called."""
+    """Return the function behind a partial, a static method or a callable object."""
     while True:
         if isinstance(fn, partial):
             fn = fn.func

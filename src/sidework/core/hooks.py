@@ -1,4 +1,4 @@
-"""The events that an app can hook into."""
+"""The events that an app can register hooks for, and the checks on those hooks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from .options import function
 
 Hook = Callable[..., Any]
 
-# What each event's hooks are called with.
+# The arguments that each event passes to its hooks.
 EVENTS = {
     "startup": (),
     "quiet": (),
@@ -20,7 +20,7 @@ EVENTS = {
 
 
 def checked_event(event: object) -> str:
-    """`event`, if there is such a one."""
+    """Return `event`, or raise ArgumentError if there is no such event."""
     if not isinstance(event, str):
         raise ArgumentError('Name the event: write @app.on("startup"), for example.')
     if event not in EVENTS:
@@ -29,13 +29,14 @@ def checked_event(event: object) -> str:
 
 
 def checked_hook(event: str, hook: Hook) -> Hook:
-    """`hook`, if it can be called as the event will call it."""
-    if callables.is_generator(function("A hook", hook)):
+    """Return `hook`, or raise ArgumentError if the event could not call it."""
+    function("A hook", hook)
+    if callables.is_generator(hook):
         raise _generator_error(hook)
     if not callables.accepts(hook, len(EVENTS[event])):
-        wanted = ", ".join(EVENTS[event])
+        parameters = ", ".join(EVENTS[event])
         raise ArgumentError(
-            f"A hook for {event!r} is called as hook({wanted}). Give it those parameters."
+            f"A hook for {event!r} is called as hook({parameters}). Give it those parameters."
         )
     return hook
 
@@ -48,6 +49,6 @@ def check_result(hook: Hook, result: object) -> None:
 
 def _generator_error(hook: Hook) -> ArgumentError:
     return ArgumentError(
-        f"The hook {callables.name_of(hook)} is a generator, so calling it does no work. Remove the yield: "
-        'set things up in a "startup" hook, and close them in a "shutdown" hook.'
+        f"The hook {callables.name_of(hook)} is a generator, so calling it does no work. "
+        'Remove the yield: set things up in a "startup" hook, and close them in a "shutdown" hook.'
     )

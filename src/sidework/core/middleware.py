@@ -1,4 +1,8 @@
-"""Runs a chain of middleware around a block. It does no I/O, so one chain serves sync and async code."""
+"""Runs middleware around a block of code.
+
+A middleware is a generator function that yields once. The chain does no I/O, so the same one
+serves sync and async code.
+"""
 
 import inspect
 from collections.abc import Callable, Generator, Sequence
@@ -9,13 +13,15 @@ from .errors import ArgumentError, Error
 
 Middleware = Callable[[Any], Generator[None, Any, Any]]
 
+_RETURNED = object()  # The default for `next`, which shows that a middleware did not yield.
+
 
 def checked(fn: Callable[..., Any]) -> Middleware:
-    """`fn`, if it can serve as middleware."""
+    """Return `fn`, or raise ArgumentError if it cannot be used as middleware."""
     if not inspect.isgeneratorfunction(fn):
         raise ArgumentError(
-            f"{getattr(fn, '__name__', fn)} cannot be middleware: write it as a plain def with one argument "
-            "and a yield where the rest should run. That form serves async jobs too."
+            f"{getattr(fn, '__name__', fn)} cannot be middleware: write it as a plain def with "
+            "one argument and a yield where the rest should run. That form serves async jobs too."
         )
     try:
         inspect.signature(fn).bind("job")
@@ -27,15 +33,17 @@ def checked(fn: Callable[..., Any]) -> Middleware:
 
 
 class MiddlewareChain:
-    """`with Chain(...) as chain:` runs each middleware up to its `yield`, and on leaving, the rest.
+    """A context manager that runs each middleware up to its `yield`, and on exit, the rest.
 
-    The block should do its work only if `chain.open`. It may set `chain.result`, which `yield` gives.
+    The block should do its work only if `open` is true, which means that every middleware has
+    yielded. The block may set `result`, which becomes the value of each `yield`.
     """
 
-    __slots__ = ("_entered", "_middleware", "_subject", "open", "result")
+    __slots__ = ("_entered", "_job", "_middleware", "open", "result")
 
-    def __init__(self, middleware: Sequence[Middleware], subject: Any) -> None:
-        self._middleware, self._subject = middleware, subject
+    def __init__(self, middleware: Sequence[Middleware], job: Any) -> None:
+        self._middleware = middleware
+        self._job = job
         self._entered: list[Generator[None, Any, Any]] = []
         self.open = False
         self.result: Any = None
@@ -43,19 +51,20 @@ class MiddlewareChain:
     def __enter__(self) -> Self:
         try:
             for fn in self._middleware:
-                generator = fn(self._subject)
-                if next(generator, self) is self:
+                generator = fn(self._job)
+                if next(generator, _RETURNED) is _RETURNED:
                     return self
                 self._entered.append(generator)
         except BaseException as error:
-            if not self.__exit__(type(error), error, None):
+            is_handled = self.__exit__(type(error), error, None)
+            if not is_handled:
                 raise
         else:
             self.open = True
         return self
 
     def __exit__(
-        self, kind: object, original: BaseException | None, traceback: TracebackType | None
+        self, error_type: object, original: BaseException | None, traceback: TracebackType | None
     ) -> bool:
         error = original
         while self._entered:
@@ -65,16 +74,17 @@ class MiddlewareChain:
                     generator.throw(error)
                 elif self.result is not None:
                     generator.send(self.result)
-                elif next(generator, self) is self:  # Spares the common case an exception.
-                    continue
+                elif next(generator, _RETURNED) is _RETURNED:
+                    continue  # The common case avoids the cost of a StopIteration.
                 generator.close()
                 name = generator.__name__  # type: ignore[attr-defined]
                 raise Error(f"The middleware {name} yielded twice. It must yield once.")
             except StopIteration:
-                error = None
+                error = None  # The middleware has returned, so it has handled any error.
             except BaseException as raised:
-                # A StopIteration that passes through a generator comes out wrapped.
-                if not (issubclass(type(error), StopIteration) and raised.__cause__ is error):
+                # A StopIteration that passes through a generator comes out as a RuntimeError.
+                is_wrapped = issubclass(type(error), StopIteration) and raised.__cause__ is error
+                if not is_wrapped:
                     error = raised
         if error is not None and error is not original:
             raise error

@@ -1,6 +1,7 @@
-"""Names from other job systems, which raise an AttributeError that says what to write here.
+"""Makes the method names of other job systems raise an AttributeError that says what to write.
 
-Each is a descriptor that type checkers do not see. A `__getattr__` would slow down every other attribute.
+Each name is a descriptor, which type checkers do not see. A `__getattr__` would slow down every
+other attribute.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,9 @@ from typing import Any, NoReturn, TypeVar
 C = TypeVar("C", bound=type)
 
 
-class _Signpost:
+class _MissingAttribute:
+    """A descriptor that raises AttributeError with a given message."""
+
     def __init__(self, message: str) -> None:
         self._message = message
 
@@ -17,17 +20,17 @@ class _Signpost:
         raise AttributeError(self._message)
 
 
-def migration_hints(**cures: str) -> Callable[[C], C]:
-    """Decorates a class. By each name that it lacks: what to write instead."""
+def migration_hints(**hints: str) -> Callable[[C], C]:
+    """Return a class decorator. Each keyword is a foreign name, with what to write in its place."""
 
-    def put_up(kind: Any) -> Any:
-        for name, cure in cures.items():
-            setattr(
-                kind,
-                name,
-                _Signpost(f"{kind.__name__!r} object has no attribute {name!r}. Write {cure}."),
-            )
-        kind.__dir__ = lambda self: [name for name in object.__dir__(self) if name not in cures]
-        return kind
+    def dir_without_hints(self: object) -> list[str]:
+        return [name for name in object.__dir__(self) if name not in hints]
 
-    return put_up
+    def decorate(cls: Any) -> Any:
+        for name, hint in hints.items():
+            message = f"{cls.__name__!r} object has no attribute {name!r}. Write {hint}."
+            setattr(cls, name, _MissingAttribute(message))
+        cls.__dir__ = dir_without_hints
+        return cls
+
+    return decorate

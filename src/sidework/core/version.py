@@ -1,1 +1,3 @@
+"""The version of sidework."""
+
 VERSION = "0.2.0.dev0"

@@ -11,8 +11,7 @@ from starlette.responses import Response
 from ..admin import Outcome, Selection, Snapshot, State
 from ..admin.context import Progress
 from ..core.errors import ArgumentError
-from ..core.humanize import clip, counted
-from ..core.naming import some
+from ..core.humanize import clip, counted, first_few
 from .jobs import filters_of, target_of
 from .request import LISTS, PageRequest
 
@@ -38,7 +37,7 @@ def on_jobs(state: State, request: PageRequest) -> Response:
     # The first job's cursor avoids a search from the start of the list.
     jobs = request.admin.jobs(state, ids=ids, cursor=request.form.get(f"cursor:{ids[0]}"))
     labels = [request.form.get(f"label:{id}", id) for id in ids]
-    return _move(request, jobs, some(labels), request.current_url())
+    return _move(request, jobs, first_few(labels), request.current_url())
 
 
 def on_job(request: PageRequest) -> Response:
@@ -91,7 +90,7 @@ def on_processes(request: PageRequest) -> Response:
     if not told:
         return request.redirect("No such process is running.")
     count = counted(len(told), "process", "processes")
-    return request.redirect(f"{some(told)}: Told {count} to {verb}.")
+    return request.redirect(f"{first_few(told)}: Told {count} to {verb}.")
 
 
 def on_batch(request: PageRequest) -> Response:

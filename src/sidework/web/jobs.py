@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from ..admin import Filters, State
-from ..core.naming import filters_in_words
+from ..core.humanize import filters_in_words
 from .background import Task
 from .request import LISTS, PAGE_SIZE, PageRequest
 

@@ -13,8 +13,7 @@ from markupsafe import Markup
 
 from ..admin import Entry
 from ..admin.context import moment
-from ..core.humanize import clip, counted, span
-from ..core.naming import some
+from ..core.humanize import clip, counted, first_few, format_duration
 from ..core.version import VERSION
 
 _HERE = Path(__file__).parent
@@ -95,7 +94,7 @@ def relative(at: datetime | None, past: str = "{} ago") -> str:
     if at is None:
         return "—"
     ahead = at.timestamp() - time.time()
-    length = span(abs(ahead)) if abs(ahead) >= 10 else f"{abs(ahead):.0f} s"
+    length = format_duration(abs(ahead)) if abs(ahead) >= 10 else f"{abs(ahead):.0f} s"
     return stamp(at, "title", f"in {length}" if ahead > 0.5 else past.format(length))
 
 
@@ -117,11 +116,11 @@ _FILTERS = (
     moment,
     named_arguments,
     relative,
-    some,
+    first_few,
     stamp,
 )
 templates.filters |= {each.__name__: each for each in _FILTERS}
 templates.filters |= {
     "number": "{:,}".format,
-    "span": lambda seconds: "—" if seconds is None else span(seconds),
+    "span": lambda seconds: "—" if seconds is None else format_duration(seconds),
 }

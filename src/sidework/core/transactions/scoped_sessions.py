@@ -14,23 +14,25 @@ from sqlalchemy.util import ScopedRegistry, ThreadLocalRegistry
 from ..logs import log
 from ..run import CURRENT, Run
 from ..threads import WorkerThread
-from .sqlalchemy import open_in
+from .sqlalchemy import open_transactions
 
 # The slot that holds the `threading.local`. Before SQLAlchemy 2 it is in the instance's dict.
-_SLOT = vars(ScopedRegistry).get("registry")
+_REGISTRY_SLOT = vars(ScopedRegistry).get("registry")
 
 
-class _Scope:
-    """Stands in for the registry's `threading.local`, for one job on one thread."""
+class _SessionHolder:
+    """Holds the session of one job on one thread, in place of the registry's `threading.local`."""
 
     value: Any  # The session, which the registry sets and deletes.
 
     def __init__(self, run: Run, key: object) -> None:
-        self._run, self._key = run, key
+        self._run = run
+        self._key = key
         self._users: set[Any] = set()  # The unfinished tasks and pool calls that have asked for it.
         self._has_ended = bool(run.elapsed)
 
     def add_user(self, user: Any) -> None:
+        """Keep the session open until this task or thread-pool call has ended."""
         if user is not None and user not in self._users:
             self._users.add(user)
             user.add_done_callback(self._remove_user)
@@ -38,15 +40,16 @@ class _Scope:
     def end(self) -> None:
         """Close the session now, or once the tasks and calls that outlive the job have ended."""
         self._has_ended = True
-        if (task := _current_task()) is not None:
+        task = _current_task()
+        if task is not None:
             task.remove_done_callback(self._remove_user)
         self._remove_user(task)
 
     def _remove_user(self, user: Any) -> None:
         self._users.discard(user)
         if self._has_ended and not self._users:
-            if scopes := self._run.sessions:
-                scopes.pop(self._key, None)
+            if holders := self._run.sessions:
+                holders.pop(self._key, None)
             self._close(vars(self).pop("value", None))
 
     def _close(self, session: Any) -> None:
@@ -54,13 +57,13 @@ class _Scope:
             return
         run = self._run
         try:
-            unfinished = len(open_in(run))
+            open_before = len(open_transactions(run))
             session.close()
         except Exception:
             log.exception("The SQLAlchemy session of %s could not be closed", run.label)
             return
         has_succeeded = run.move is None or run.move.state == "succeeded"
-        if has_succeeded and len(open_in(run)) < unfinished:
+        if has_succeeded and len(open_transactions(run)) < open_before:
             log.warning("%s did not commit its SQLAlchemy session, so it is rolled back", run.label)
 
 
@@ -69,32 +72,35 @@ def _current_task() -> Any:
 
 
 def _thread_local(registry: Any) -> Any:
-    return _SLOT.__get__(registry) if _SLOT else vars(registry)["registry"]
+    return _REGISTRY_SLOT.__get__(registry) if _REGISTRY_SLOT else vars(registry)["registry"]
 
 
 def _set_thread_local(registry: Any, value: Any) -> None:
-    if _SLOT:
-        _SLOT.__set__(registry, value)
+    if _REGISTRY_SLOT:
+        _REGISTRY_SLOT.__set__(registry, value)
     else:
         vars(registry)["registry"] = value
 
 
-def _storage(registry: Any) -> Any:
-    """Where the registry keeps the session of the code that is running."""
+def _current_holder(registry: Any) -> Any:
+    """Return the object in which the registry is to keep the calling code's session."""
     thread = threading.current_thread()
     if not isinstance(thread, WorkerThread):
         return _thread_local(registry)
     call = thread.call
-    run = CURRENT.get() or (call.caller if call else None)
+    run = CURRENT.get()
+    if run is None and call:
+        run = call.caller
     if run is None:
         return _thread_local(registry)
     if run.sessions is None:
         run.sessions = {}
     key = (registry, thread)
-    if (scope := run.sessions.get(key)) is None:
-        scope = run.sessions[key] = _Scope(run, key)
-    scope.add_user(call or _current_task())
-    return scope
+    holder = run.sessions.get(key)
+    if holder is None:
+        holder = run.sessions[key] = _SessionHolder(run, key)
+    holder.add_user(call or _current_task())
+    return holder
 
 
-ThreadLocalRegistry.registry = property(_storage, _set_thread_local)
+ThreadLocalRegistry.registry = property(_current_holder, _set_thread_local)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...core.humanize import counted, span
+from ...core.humanize import counted, format_duration
 from ...feature import StoredJob
 from ...storage.features import limits
 from ...storage.plans import Plan
@@ -23,7 +23,7 @@ def explain_wait(job: StoredJob, tie: Any) -> Plan[str | None]:
     sizes = yield from limits.limit_sizes(job.keys, job.now)
     if name in sizes:
         size, period = sizes[name]
-        within = f"in {span(period)}" if period else "at once"
+        within = f"in {format_duration(period)}" if period else "at once"
         sentence += f", which allows {size:,} {within}"
     if holders:
         sentence += " and" if name in sizes else ", and"

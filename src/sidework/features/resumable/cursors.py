@@ -18,7 +18,7 @@ from ...serialization.values import ValueCodec
 
 _CURSOR_CODEC = ValueCodec("The cursor")
 _KEY_TYPES = frozenset({int, str, UUID})
-_MAX_INTEGER = 10**100
+_MIN_INTEGER, _MAX_INTEGER = -(10**100), 10**100
 
 
 class LoopPosition(msgspec.Struct, gc=False):
@@ -78,7 +78,7 @@ def _can_encode_later(value: Any) -> bool:
     """Return whether a value is immutable and is sure to encode."""
     kind = type(value)
     if kind is int:
-        return -_MAX_INTEGER < value < _MAX_INTEGER  # type: ignore[no-any-return]
+        return _MIN_INTEGER < value < _MAX_INTEGER  # type: ignore[no-any-return]
     if kind is str:  # Either test rules out a lone surrogate.
         return value.isascii() or value.isprintable()  # type: ignore[no-any-return]
     if kind is tuple:
@@ -107,10 +107,7 @@ def snapshot(item: Any) -> Any:
     kind = type(item)
     if kind in _KEY_TYPES:
         return item
-    if kind is dict:
-        key = item.get("id")
-    else:
-        key = getattr(item, "pk", None) or getattr(item, "id", None)
+    key = item.get("id") if kind is dict else _row_key(item)
     if type(key) in _KEY_TYPES:
         return key
     try:
@@ -126,9 +123,13 @@ def fingerprint(snapshot: Any) -> str:
     return blake2b(ascii(snapshot).encode(), digest_size=8).hexdigest()
 
 
+def _row_key(item: Any) -> Any:
+    return getattr(item, "pk", None) or getattr(item, "id", None)
+
+
 def _stable_repr(item: Any) -> str:
     """Return the `repr` of the item's key, or else of the item, without memory addresses."""
-    key = getattr(item, "pk", None) or getattr(item, "id", None)
+    key = _row_key(item)
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(item if key is None else key))
 
 
