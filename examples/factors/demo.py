@@ -1,4 +1,4 @@
-"""Start a server, the service and its workers, then play a client that has bad luck."""
+"""Starts Redis, the service and its workers, then shows results, a retry, a crash and a stop."""
 
 import json
 import os
@@ -27,10 +27,12 @@ STARTED = time.monotonic()
 
 
 def say(text: str) -> None:
+    """Print a line with the time since the start."""
     print(f"{time.monotonic() - STARTED:5.1f} s  {text}", flush=True)
 
 
 def wait_for(condition: Callable[[], T | None], what: str) -> T:
+    """Call `condition` until it returns a true value, and return that value."""
     deadline = time.monotonic() + 60
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -61,6 +63,8 @@ class Client(HTTPServer):
 
 
 class Receiver(BaseHTTPRequestHandler):
+    """Handles the POST of a result."""
+
     server: Client
 
     def do_POST(self) -> None:
@@ -79,6 +83,7 @@ class Receiver(BaseHTTPRequestHandler):
 
 @contextmanager
 def running(command: list[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a command during the block. If the block fails, print the command's log."""
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdout=output, stderr=output) as process,
@@ -113,11 +118,11 @@ def show_crash(client: Client, service: str, workers_log: Path) -> None:
 
     print("\nA worker is killed in mid-job, and another finishes it.")
     client.ask(service, SLOW_NUMBER)
-    victim = wait_for(pids, "the job to start")[0]
-    os.kill(int(victim), signal.SIGKILL)
-    say(f"kill -9 {victim}, the worker that is running the job")
-    heir = wait_for(lambda: pids()[1:], "the job to start again")[0]
-    say(f"worker {heir} has started the job again")
+    killed_pid = wait_for(pids, "the job to start")[0]
+    os.kill(int(killed_pid), signal.SIGKILL)
+    say(f"kill -9 {killed_pid}, the worker that is running the job")
+    next_pid = wait_for(lambda: pids()[1:], "the job to start again")[0]
+    say(f"worker {next_pid} has started the job again")
     client.wait_for_results(SLOW_NUMBER)
 
 
@@ -148,9 +153,10 @@ def main() -> None:
         service_log, workers_log = scratch / "service.log", scratch / "workers.log"
         stack.enter_context(running([sys.executable, HERE / "service.py"], service_log))
         workers = stack.enter_context(running([HERE / "start-workers"], workers_log))
-        service = wait_for(
+        listening = wait_for(
             lambda: re.search(r"Listening on (.+)\n", service_log.read_text()), "the service"
-        )[1]
+        )
+        service = listening[1]
         say(f"the service is at http://{service}, its queue at {server.url}")
 
         show_results(client, service)

@@ -1,4 +1,4 @@
-"""The background work. The service imports it to enqueue, and the workers to run it."""
+"""The jobs. The service imports them to enqueue them, and the workers to run them."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 @app.job(timeout=60)
 def compute_factors(number: int, post_back_url: str) -> None:
+    """Factor the number, and enqueue the delivery of the result."""
     log.info("Process %d is factoring %d", os.getpid(), number)
     # Delivery is a job of its own, so that a failed POST does not repeat the arithmetic.
     deliver.enqueue(post_back_url, number, prime_factors(number))
@@ -21,6 +22,7 @@ def compute_factors(number: int, post_back_url: str) -> None:
 
 @app.job(retry=12, backoff=lambda attempt, error: 2 ** (attempt - 1), timeout=30)
 def deliver(url: str, number: int, factors: list[int]) -> None:
+    """POST the result, retrying after errors that may be temporary."""
     if not post_back.is_allowed(url):  # the list may have changed while the job waited
         raise GiveUp("the URL's host is not in ALLOWED_HOSTS")
     status = post_back.send(url, {"number": number, "factors": factors})
@@ -31,7 +33,7 @@ def deliver(url: str, number: int, factors: list[int]) -> None:
 
 
 def prime_factors(number: int) -> list[int]:
-    """By trial division, which takes seconds for 16 digits: too long for a request."""
+    """Factor by trial division. For 16 digits this takes seconds, too long for a request."""
     factors = []
     divisor = 2
     while divisor * divisor <= number:
@@ -40,4 +42,6 @@ def prime_factors(number: int) -> list[int]:
         else:
             factors.append(divisor)
             number //= divisor
-    return [*factors, number] if number > 1 else factors
+    if number > 1:
+        factors.append(number)
+    return factors

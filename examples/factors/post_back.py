@@ -1,4 +1,7 @@
-"""Posting to a URL that a caller chose. With no allow-list, anyone could aim us at a private host."""
+"""Posts to a URL that a caller chose.
+
+Only allowed hosts are accepted. Otherwise, anyone could make the workers call a private host.
+"""
 
 import json
 import os
@@ -12,7 +15,7 @@ CONNECTIONS = {"http": HTTPConnection, "https": HTTPSConnection}
 
 
 def is_allowed(url: str) -> bool:
-    """Whether the URL's `host` or `host:port` is on the list, exactly as written."""
+    """Return whether the URL's `host` or `host:port` is in ALLOWED_HOSTS, exactly as written."""
     if not re.fullmatch(r"[!-~]+", url):  # printable ASCII, no spaces
         return False
     try:
@@ -23,7 +26,10 @@ def is_allowed(url: str) -> bool:
 
 
 def send(url: str, body: object) -> int:
-    """POST JSON and return the status. http.client follows no redirect, which could leave the list."""
+    """POST JSON, and return the response's status.
+
+    http.client does not follow redirects, which could lead to a host that is not allowed.
+    """
     parts = urlsplit(url)
     target = urlunsplit(("", "", parts.path or "/", parts.query, ""))
     with closing(CONNECTIONS[parts.scheme](parts.netloc, timeout=10)) as connection:

@@ -1,4 +1,7 @@
-"""GET /compute_factors?number=…&post_back_url=… answers at once. A worker POSTs the result later."""
+"""The HTTP service.
+
+GET /compute_factors?number=…&post_back_url=… answers immediately. A worker POSTs the result later.
+"""
 
 import json
 import os
@@ -16,14 +19,13 @@ from sidework import Unavailable
 
 
 def accept(number: str, post_back_url: str) -> tuple[HTTPStatus, dict[str, str]]:
+    """Validate a request and enqueue its job. Returns the response's status and body."""
     if not re.fullmatch(r"[1-9][0-9]{0,15}", number):
-        return HTTPStatus.BAD_REQUEST, {
-            "error": "number must be a positive integer of up to 16 digits"
-        }
+        message = "number must be a positive integer of up to 16 digits"
+        return HTTPStatus.BAD_REQUEST, {"error": message}
     if not post_back.is_allowed(post_back_url):
-        return HTTPStatus.BAD_REQUEST, {
-            "error": "post_back_url must be an HTTP URL on an allowed host"
-        }
+        message = "post_back_url must be an HTTP URL on an allowed host"
+        return HTTPStatus.BAD_REQUEST, {"error": message}
     try:
         handle = compute_factors.enqueue(int(number), post_back_url)
     except Unavailable:
@@ -32,6 +34,8 @@ def accept(number: str, post_back_url: str) -> tuple[HTTPStatus, dict[str, str]]
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Serves /compute_factors."""
+
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         if path == "/compute_factors":

@@ -1,6 +1,8 @@
-"""FastAPI and async SQLAlchemy, with a worker in the same process. docs/fastapi.md goes through it.
+"""A shop built on FastAPI and async SQLAlchemy, with a worker in the same process.
 
-DASHBOARD_PASSWORD=secret uvicorn shop:api
+docs/fastapi.md explains it. To run it:
+
+    DASHBOARD_PASSWORD=secret uvicorn shop:api
 """
 
 import os
@@ -72,7 +74,8 @@ Session = Annotated[AsyncSession, Depends(open_session)]
 
 @api.post("/orders")
 async def place_order(item: str, session: Session):
-    session.add(order := Order(item=item))
+    order = Order(item=item)
+    session.add(order)
     await session.flush()
     await charge.using(session=session).aenqueue(order.id)
     await session.commit()

@@ -1,9 +1,11 @@
-"""Flask and SQLAlchemy. docs/flask.md goes through it.
+"""A shop built on Flask and SQLAlchemy.
 
-export DASHBOARD_PASSWORD=secret
-python shop.py
-gunicorn --preload --workers 2 shop:site
-sidework run shop:app
+docs/flask.md explains it. To run it:
+
+    export DASHBOARD_PASSWORD=secret
+    python shop.py
+    gunicorn --preload --workers 2 shop:site
+    sidework run shop:app
 """
 
 import os
@@ -56,7 +58,8 @@ def charge(order_id: int) -> None:
 @site.post("/orders")
 def place_order():
     with sessions.begin() as session:
-        session.add(order := Order(item=request.args["item"]))
+        order = Order(item=request.args["item"])
+        session.add(order)
         session.flush()
         charge.using(session=session).enqueue(order.id)
         return {"order": order.id}

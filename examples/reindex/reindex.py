@@ -1,9 +1,12 @@
-"""Rebuild a search index, row by row. Stop the worker at any time: the next one goes on after the last row done."""
+"""Rebuilds a search index, row by row.
+
+You can stop the worker at any time. The next worker resumes after the last finished row.
+"""
 
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +16,7 @@ app = sidework.App()
 
 
 def articles_after(db: sqlite3.Connection, last_id: int | None) -> Iterator[tuple[int, str]]:
-    """Keyset paging: rows that come or go meanwhile shift nothing."""
+    """Yield the articles after `last_id`. Paging by id is safe while rows are added or deleted."""
     query = "SELECT id, body FROM articles WHERE id > ? ORDER BY id LIMIT 500"
     while page := db.execute(query, [last_id or 0]).fetchall():
         yield from page
@@ -22,8 +25,9 @@ def articles_after(db: sqlite3.Connection, last_id: int | None) -> Iterator[tupl
 
 @app.job(keep_result=3600)
 def reindex(path: Path) -> int:
+    """Index every article, and return the number of rows in the index."""
     job = sidework.current()
-    # Each statement commits by itself, so a row is really done by the time that its checkpoint says so.
+    # Use autocommit, so that each row is committed before the checkpoint that follows it.
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("PRAGMA synchronous = NORMAL")
         (highest,) = db.execute("SELECT max(id) FROM articles").fetchone()
@@ -35,6 +39,7 @@ def reindex(path: Path) -> int:
 
 
 def create_sample(path: Path, count: int) -> None:
+    """Create the tables, and `count` sample articles."""
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("CREATE TABLE IF NOT EXISTS articles (id INTEGER PRIMARY KEY, body TEXT)")
@@ -46,12 +51,17 @@ def create_sample(path: Path, count: int) -> None:
 
 
 def main(path: Path, count: int) -> None:
+    """Enqueue the job, and print its progress until it has finished."""
     create_sample(path, count)
     handle = reindex.enqueue(path)
     while True:
-        with suppress(TimeoutError):
-            return print(f"{handle.result(timeout=1)} articles are indexed")
-        print(handle.status(), handle.progress() or "")
+        try:
+            indexed = handle.result(timeout=1)
+        except TimeoutError:
+            print(handle.status(), handle.progress() or "")
+        else:
+            print(f"{indexed} articles are indexed")
+            return
 
 
 if __name__ == "__main__":
