@@ -1,3 +1,5 @@
+"""The fixtures that all tests share."""
+
 import os
 import signal
 from contextlib import ExitStack
@@ -21,7 +23,7 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch):
-    """Keep every test away from the developer's own Redis and settings."""
+    """Keeps every test away from the developer's own Redis and settings."""
     monkeypatch.setenv("REDIS_URL", NOWHERE)
     for name in os.environ.keys() - {"SIDEWORK_SERVER", "SIDEWORK_CACHE"}:
         if name.startswith("SIDEWORK_") or name in ("DYNO", "NOTIFY_SOCKET", "SENTRY_DSN"):
@@ -30,7 +32,7 @@ def isolated_environment(monkeypatch):
 
 @pytest.fixture
 def start_server():
-    """`start_server(*args)` gives a fresh server that ends with the test."""
+    """`start_server(*args)` returns a new server, which is killed when the test ends."""
 
     def kill(server):  # a polite stop waits for the server's next tick, up to 100 ms
         server.process.kill()
@@ -73,17 +75,20 @@ def raw_redis(server):
 
 @pytest.fixture
 def app(server):
+    """An app on the test's server."""
     return sidework.App(server.url)
 
 
 @pytest.fixture
 def proxy(server):
+    """A `Proxy` in front of the test's server."""
     with Proxy(server.port) as proxy:
         yield proxy
 
 
 @pytest.fixture
 def project(server, tmp_path):
+    """An empty `Project` on the test's server."""
     with Project(tmp_path, server.url) as project:
         yield project
 

@@ -55,7 +55,7 @@ def stranger():
 
 @pytest.fixture
 def ask(project, receiver):
-    """Starts the service; `ask(number, url)` gives the status of its answer."""
+    """Starts the service; `ask(number, url)` returns the status of its answer."""
     service = project.spawn(sys.executable, EXAMPLE / "service.py", env={"PORT": "0"})
     address = wait_until(lambda: re.search(r"Listening on (.+)\n", service.output))[1]
 

@@ -57,10 +57,10 @@ def test_a_swallowed_reply_hides_a_write_that_landed(proxy, client):
     assert increment(["counter"]) == 2
 
 
-def test_the_ledger_and_gates_cross_processes(project):
+def test_recorded_events_and_gates_cross_processes(project):
     project.write(
         "record('held', 1); hold(); record('passed', extra=2)",
-        prelude="from ledger import *\n",
+        prelude="from recorder import *\n",
         load=False,
     )
     command = project.spawn(sys.executable, "jobs.py")

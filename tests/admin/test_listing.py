@@ -25,7 +25,7 @@ from tests.support.seeding import (
 
 @pytest.mark.parametrize("spacing", [1, 0])
 @pytest.mark.parametrize("state", STATE_KEYS)
-def test_pages_give_every_job_once_in_order(admin, redis, state, spacing):
+def test_pages_return_every_job_once_in_order(admin, redis, state, spacing):
     store_payloads(redis, state, [numbered_payload(n) for n in range(1000, 2203)], spacing)
     expected = sorted(range(1000, 2203), reverse=state == "dead")
     assert admin.jobs(state).count() == 1203
@@ -252,7 +252,7 @@ def test_an_entrys_cursor_saves_the_search(admin, redis):
     assert admin.job(entry.id) is None
 
 
-def test_failures_are_grouped_by_cause(admin, redis):
+def test_failures_are_grouped_by_error(admin, redis):
     causes = [
         ("TimeoutError", "10.0.0.{0}:443 gave no answer in {0}.5 s."),
         ("LookupError", "no user 'name{0}' (u{0}@example.org)\nmore {0}"),
@@ -275,7 +275,7 @@ def test_failures_are_grouped_by_cause(admin, redis):
     assert [group.count for group in admin.jobs("dead").errors()] == [4500, 1500]
 
 
-def test_endless_causes_take_bounded_memory(admin, redis):
+def test_endless_error_groups_take_bounded_memory(admin, redis):
     store_payloads(redis, "dead", [failed_payload(n, f"Error{n}") for n in range(1200)])
     groups = admin.jobs("dead").errors()
     assert (len(groups), groups[0].id, groups[0].count) == (1001, None, 200)
@@ -292,15 +292,15 @@ def test_an_active_job_shows_its_own_name_and_arguments(admin, redis):
     assert entry.args == [1, {"token": "***"}]
 
 
-def test_every_call_has_an_async_twin(admin, redis):
+def test_every_call_has_an_async_version(admin, redis):
     for holder in (Admin, Selection):
         calls = {
             name: call
             for name, call in vars(holder).items()
             if not name.startswith("_") and name != "jobs"
         }
-        twins = {name for name, call in calls.items() if inspect.iscoroutinefunction(call)}
-        assert twins == {f"a{name}" for name in calls.keys() - twins}
+        async_names = {name for name, call in calls.items() if inspect.iscoroutinefunction(call)}
+        assert async_names == {f"a{name}" for name in calls.keys() - async_names}
     store_payloads(redis, "dead", [failed_payload(n) for n in range(3)])
 
     async def main():

@@ -103,7 +103,7 @@ def test_the_members_of_a_batch_are_found_by_its_id(app):
         ("Error", "word " * 50 + "{}", ("refused", "closed")),
     ],
 )
-def test_different_causes_are_different_groups(error, form, values):
+def test_different_errors_are_different_groups(error, form, values):
     found = {errors.digest((error, errors.pattern(form.format(value), error))) for value in values}
     assert len(found) == len(values)
 

@@ -63,7 +63,7 @@ def cut_one_off(topology, directory):
     with ExitStack() as stack:
         servers = stack.enter_context(TOPOLOGIES[topology]())
         for node in servers.group.nodes:  # The hosts call from addresses of their own.
-            servers.group.ask(node, "CONFIG", "SET", "protected-mode", "no")
+            servers.group.execute(node, "CONFIG", "SET", "protected-mode", "no")
         project = stack.enter_context(open_project(directory, servers.url))
         ash, birch = (
             stack.enter_context(

@@ -41,11 +41,11 @@ class Servers:
 
     def flush_scripts(self, history, random):
         with history.during("flush scripts", "stall"):
-            self.group.ask(self._any_primary(random), "SCRIPT", "FLUSH")
+            self.group.execute(self._any_primary(random), "SCRIPT", "FLUSH")
 
     def kill_clients(self, history, random):
         with history.during("kill Redis's clients", "stall"):
-            self.group.ask(
+            self.group.execute(
                 self._any_primary(random),
                 "CLIENT",
                 "KILL",
@@ -143,7 +143,7 @@ class Cluster(Replicated):
         )  # The first has the most.
         with history.during("move a shard", "stall"):
             self.group.move_slot(prefix, halfway=lambda: time.sleep(random.uniform(0, 1)))
-            self.group.settle()
+            self.group.wait_until_stable()
 
     def _hand_over(self, old):
         self.group.fail_over(old)

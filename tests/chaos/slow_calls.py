@@ -67,7 +67,7 @@ class SlowCalls:
                 if node.process.pid != pid:
                     pid, last_id, waited_before = node.process.pid, -1, 0.0
                 waited_so_far = _waited_for_processor(pid)
-                entries = self._group.ask(node, "SLOWLOG", "GET", 128)
+                entries = self._group.execute(node, "SLOWLOG", "GET", 128)
                 waited = _waited_for_processor(pid) - waited_before
                 for id, _, microseconds, words, *_ in reversed(entries):
                     seconds = microseconds / 1e6 - waited

@@ -172,7 +172,7 @@ def test_nothing_is_destroyed_without_a_yes(cli, redis, command):
     assert redis.llen("queue:default") == 0
 
 
-def test_a_refusal_is_reported_and_fails_the_command(cli, redis):
+def test_a_rejected_command_is_reported_and_fails_the_command(cli, redis):
     store_payloads(redis, "dead", ["garbage", numbered_payload(1)])
     output = cli("retry", "dead", "--all", status=1)
     assert "Retried 1 job." in output
@@ -258,7 +258,7 @@ def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
 
 
 @pytest.mark.parametrize(
-    ("words", "cure"),
+    ("words", "hint"),
     [
         ("worker jobs:app", "sidework run MODULE:APP"),
         ("jobs:app", "sidework run MODULE:APP"),
@@ -267,8 +267,8 @@ def test_text_from_redis_cannot_steer_a_terminal(cli, redis, raw_redis, form):
         ("run jobs:app -c auto", "-p auto"),
     ],
 )
-def test_a_wrong_way_to_start_workers_names_the_right_one(cli, words, cure):
-    assert cure in cli(*words.split(), status=2)
+def test_a_wrong_way_to_start_workers_names_the_right_one(cli, words, hint):
+    assert hint in cli(*words.split(), status=2)
 
 
 def test_a_question_names_the_filters_and_the_action_spares_jobs_that_came_later(

@@ -96,7 +96,7 @@ def test_a_password_in_the_query_is_hidden_too(project):
     assert "hunter2" not in " ".join(psutil.Process(command.pid).cmdline())
 
 
-def test_watch_outlives_a_refusal_and_hides_the_password(project, redis):
+def test_watch_outlives_a_redis_error_and_hides_the_password(project, redis):
     redis.execute_command("ACL SETUSER ops on >hunter2 ~* &* +@all")
     command = project.spawn(
         SIDEWORK,

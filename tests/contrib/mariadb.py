@@ -13,10 +13,13 @@ from tests.support import wait_until
 
 
 def find_server():
+    """Returns the path of MariaDB's server, or None if it is not installed."""
     return shutil.which("mariadbd", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 
 
 class Mariadb:
+    """A MariaDB server that runs for as long as a `with` block lasts."""
+
     def __enter__(self):
         import pymysql
 

@@ -12,6 +12,7 @@ import psycopg
 
 
 def find_programs():
+    """Returns the directory of PostgreSQL's programs, or None if it is not installed."""
     found = [
         shutil.which("pg_ctl"),
         *sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), reverse=True),
@@ -20,6 +21,8 @@ def find_programs():
 
 
 class Postgres:
+    """A PostgreSQL server that runs for as long as a `with` block lasts."""
+
     def __enter__(self):
         self._programs, self._names = find_programs(), count()
         assert self._programs, "PostgreSQL is not installed. On Debian: apt install postgresql"

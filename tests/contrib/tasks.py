@@ -1,4 +1,4 @@
-"""Django's tasks have to be defined at the top of a module."""
+"""The Django tasks that the tests use, which must be defined at the top of a module."""
 
 import asyncio
 import threading

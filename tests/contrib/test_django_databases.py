@@ -68,7 +68,7 @@ def in_test_case():
 
 
 def fill(job, chance, numbers, depth=0):
-    """Enqueue in random blocks. Gives the arguments of the jobs that no rollback has undone."""
+    """Enqueue in random blocks. Returns the arguments of the jobs that no rollback has undone."""
     kept = []
     for _ in range(chance.randrange(1, 4)):
         if depth == 4 or (depth and chance.random() < 0.4):

@@ -177,11 +177,11 @@ def test_a_batch_does_not_end_ahead_of_members_that_its_block_has_left_in_the_ou
 
 @on_sqlite
 @pytest.mark.parametrize(
-    "fate", ["delivered", "left behind", "left by a failed attempt", "rolled back"]
+    "outcome", ["delivered", "left behind", "left by a failed attempt", "rolled back"]
 )
 @pytest.mark.parametrize("what", ["job", "rows", "chain"])
 def test_a_batch_waits_for_what_its_members_add_in_a_transaction(
-    orm, redis, monkeypatch, fate, what
+    orm, redis, monkeypatch, outcome, what
 ):
     app, seen, sweep = orm.app, [], outbox.Sweeper.sweep
     job = app.job(name="job")(lambda value: seen.append(value))
@@ -191,7 +191,7 @@ def test_a_batch_waits_for_what_its_members_add_in_a_transaction(
     def parent():
         if sidework.current().attempt > 1:
             return  # It finds its work committed.
-        with left_behind() if "left" in fate else nullcontext(), orm.transaction() as options:
+        with left_behind() if "left" in outcome else nullcontext(), orm.transaction() as options:
             batch, child = sidework.current().batch, job.using(**options)
             if what == "rows":
                 batch.add_many(child, [("child",)])
@@ -199,18 +199,18 @@ def test_a_batch_waits_for_what_its_members_add_in_a_transaction(
                 batch.add(
                     app.chain(child.bind("child")) if what == "chain" else child.bind("child")
                 )
-            if fate == "rolled back":
+            if outcome == "rolled back":
                 raise Rollback
-        assert fate != "left by a failed attempt"
+        assert outcome != "left by a failed attempt"
 
     with app.batch(on_success=job.bind("done")) as batch:
         batch.add(parent.bind())
     sidework.Worker(app, burst=True).run()
-    if fate != "delivered":
+    if outcome != "delivered":
         assert (seen, batch.status().state) == ([], "running")
         sweep(orm.sweeper())
         sidework.Worker(app, burst=True).run()
-    assert seen == ["child"] * (fate != "rolled back") + ["done"]
+    assert seen == ["child"] * (outcome != "rolled back") + ["done"]
     assert leftovers(redis) == []
 
 

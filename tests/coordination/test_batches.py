@@ -186,7 +186,7 @@ def test_a_job_does_not_nest_its_batch_in_the_block_that_its_worker_was_started_
 
 
 @pytest.mark.parametrize("detached", [False, True])
-def test_endless_nesting_is_refused_with_the_cure(sync_harness, detached):
+def test_endless_nesting_is_refused_with_a_hint(sync_harness, detached):
     @sync_harness.job(retry=0)
     async def again(n: int):
         sync_harness.seen.append(n)
@@ -309,7 +309,7 @@ def test_a_producer_that_dies_fires_no_callback_and_leaves_nothing_for_ever(sync
     assert (sync_harness.seen, leftovers(sync_harness.redis)) == (["member"], [])
 
 
-def test_a_producer_that_was_taken_for_dead_is_told(sync_harness):
+def test_a_producer_that_was_considered_dead_is_told(sync_harness):
     with (
         pytest.raises(Error, match="given up on"),
         sync_harness.app.batch(**sync_harness.batch_callbacks()) as batch,
@@ -321,7 +321,7 @@ def test_a_producer_that_was_taken_for_dead_is_told(sync_harness):
     assert leftovers(sync_harness.redis) == []
 
 
-def test_a_producer_that_adds_nothing_for_long_is_not_taken_for_dead(harness, monkeypatch):
+def test_a_producer_that_adds_nothing_for_long_is_not_considered_dead(harness, monkeypatch):
     monkeypatch.setattr(scope, "RENEW_EVERY", 0.01)
     monkeypatch.setattr(scope, "_renewers", defaultdict(scope._Renewer))
 

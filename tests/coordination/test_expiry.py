@@ -38,7 +38,7 @@ def test_expired_jobs_use_no_rate(harness):
     assert (harness.seen, harness.count_jobs("waiting")) == (["fresh"] * 2, 1)
 
 
-def test_a_job_that_expires_between_its_claim_and_its_start_gives_its_rate_back(app, make_worker):
+def test_a_job_that_expires_between_its_claim_and_its_start_refunds_its_rate(app, make_worker):
     job = app.job(lambda: None, name="job", limit=Rate(1, per=300))
     worker = make_worker()
     job.using(expires=60).enqueue(), job.enqueue()
@@ -116,7 +116,7 @@ def test_a_debounced_job_has_the_deadline_of_its_last_call(app, redis):
     assert job.enqueue().id == first.id
 
 
-def test_jobs_leave_a_limits_line_as_they_expire(sync_harness):
+def test_jobs_leave_a_limits_wait_list_as_they_expire(sync_harness):
     @sync_harness.job(limit=[Concurrency(1), Rate(100, per=1)])
     async def job(value: str):
         await sync_harness.record_and_block(value)

@@ -34,7 +34,7 @@ def lapse(redis):
         redis.hset("sidework:limits", name, f"{size.rpartition(' ')[0]} 1")
 
 
-def test_concurrency_holds_over_the_fleet_for_each_key_and_is_used_in_full(harness):
+def test_concurrency_holds_over_all_workers_for_each_key_and_is_used_in_full(harness):
     @harness.job(limit=Concurrency(2, key=lambda tenant: tenant))
     async def job(tenant: str, n: int):
         await harness.record_and_block(tenant)
@@ -120,7 +120,7 @@ def test_the_job_of_a_killed_holder_keeps_its_place_and_then_frees_it(project):
     assert project.values("began") == [0, *range(20)]
 
 
-def test_a_rate_holds_over_the_fleet_and_its_backlog_neither_holds_slots_nor_spins(harness):
+def test_a_rate_holds_over_all_workers_and_its_backlog_neither_holds_slots_nor_spins(harness):
     @harness.job(limit=Rate(10, per=600))
     async def job(n: int):
         harness.seen.append(n)
@@ -189,7 +189,7 @@ def test_one_tenants_backlog_does_not_hold_up_another(sync_harness, order):
     assert sync_harness.seen.count("first") == 1
 
 
-def test_jobs_share_a_limit_by_name_and_a_refusal_by_one_limit_takes_nothing_from_another(
+def test_jobs_share_a_limit_by_name_and_a_rejection_by_one_limit_takes_nothing_from_another(
     sync_harness,
 ):
     @sync_harness.job(limit=Concurrency(1, name="a"))
@@ -315,7 +315,7 @@ def test_a_long_backlog_in_a_paused_queue_is_passed_over_once(sync_harness):
     assert calls(sync_harness.redis, "zadd") - before < 100
 
 
-def test_a_paused_backlog_does_not_change_lines_when_its_limits_take_turns(sync_harness):
+def test_a_paused_backlog_does_not_change_wait_lists_when_its_limits_take_turns(sync_harness):
     first, second = Concurrency(1, name="a"), Concurrency(1, name="b")
 
     async def hold(name: str):
@@ -411,7 +411,7 @@ def test_a_job_that_has_given_its_place_to_another_queue_can_be_cancelled(sync_h
     sync_harness.finish_and_check_keys()
 
 
-def test_a_backlog_under_two_limits_does_not_change_lines_with_every_start(sync_harness):
+def test_a_backlog_under_two_limits_does_not_change_wait_lists_with_every_start(sync_harness):
     limit = [Concurrency(1), Rate(2, per=0.05)]
     job = sync_harness.app.job(lambda n: sync_harness.seen.append(n), name="job", limit=limit)
     job.enqueue_many((n,) for n in range(2000))

@@ -90,7 +90,9 @@ def test_a_worker_that_is_killed_does_not_stop_or_double_the_ticks(project, redi
     assert len(times) <= times[-1] // 0.25 - times[0] // 0.25 + 2
 
 
-def test_a_new_schedule_owes_nothing_and_after_downtime_the_latest_missed_tick_runs_once(redis):
+def test_a_new_schedule_has_no_missed_ticks_and_after_downtime_the_latest_missed_tick_runs_once(
+    redis,
+):
     app = scheduling("@yearly")
     visit(app)
     assert fired(redis) == []

@@ -1,4 +1,4 @@
-"""The sweep frees nothing but orphans. test_endings.py shows that it does free those."""
+"""The sweep frees nothing but orphans. test_outcomes.py shows that it does free those."""
 
 from sidework import Concurrency
 from sidework.storage.features import orphans
@@ -6,7 +6,7 @@ from tests.support import wait_until
 
 
 def one_pass(harness, sweeper="test", waited=True):
-    """Run a pass as if a minute had gone by since the last. Gives the number of its steps."""
+    """Run a pass as if a minute had gone by since the last. Returns the number of its steps."""
     redis, store = harness.redis, harness.app.producer.store
     if waited:
         for jid, entry in redis.hgetall("sidework:tied").items():

@@ -10,7 +10,7 @@ from sidework import ArgumentError, Concurrency, Unique
 from tests.support import leftovers, wait_until
 
 
-def test_a_duplicate_gives_the_holders_handle_until_the_job_has_finished(harness):
+def test_a_duplicate_returns_the_holders_handle_until_the_job_has_finished(harness):
     @harness.job(unique=True, keep_result=60)
     async def report(name: str) -> str:
         await harness.record_and_block(name)

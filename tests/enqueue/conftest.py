@@ -11,7 +11,7 @@ def job(app):
 
 @pytest.fixture(params=[10, 300_000], ids=["small", "large"])
 def text(request):
-    """Large payloads take another way into Redis."""
+    """An argument, small or large, since large payloads are sent to Redis in another way."""
     return "x" * request.param
 
 

@@ -167,7 +167,7 @@ def test_time_keeps_its_zone_and_fold(kind, value):
     assert repr(round_trip(kind, value)) == repr(value)
 
 
-def test_zone_rides_beside_the_arguments_that_other_languages_read(app, redis):
+def test_zone_is_stored_beside_the_arguments_that_other_languages_read(app, redis):
     arrived = []
 
     @app.job

@@ -131,7 +131,7 @@ def test_crowd_learns_of_an_outage_together(proxy, run):
         ]
         return await asyncio.gather(*calls, return_exceptions=True)
 
-    proxy.black_hole(new_links=True)
+    proxy.black_hole(new_connections=True)
     start = time.monotonic()
     assert all(isinstance(result, Unavailable) for result in run(main()))
     assert time.monotonic() - start < 10

@@ -158,7 +158,7 @@ def test_app_shows_its_server_and_no_password(url, shown):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "cure"),
+    ("owner", "name", "hint"),
     [
         ("job", "delay", "job.enqueue("),
         ("job", "send", "job.enqueue("),
@@ -169,12 +169,12 @@ def test_app_shows_its_server_and_no_password(url, shown):
         ("handle", "get", "handle.result("),
     ],
 )
-def test_another_systems_name_says_what_to_write(owner, name, cure):
+def test_another_systems_name_says_what_to_write(owner, name, hint):
     app = App()
     subject = {"app": app, "job": app.job(send), "handle": app.handle("abc")}[owner]
     with pytest.raises(AttributeError) as caught:
         getattr(subject, name)
-    assert cure in str(caught.value) and name not in dir(subject)
+    assert hint in str(caught.value) and name not in dir(subject)
 
 
 def test_another_systems_name_can_still_be_given_a_meaning():

@@ -112,7 +112,7 @@ def test_frozen_server_is_reported_in_bounded_time_and_stores_the_job_once_at_mo
 
 
 def test_reads_have_a_deadline_by_default(proxy):
-    proxy.black_hole(new_links=True)
+    proxy.black_hole(new_connections=True)
     start = time.monotonic()
     with pytest.raises(Unavailable, match="no answer in time"):
         App(proxy.url).push("job")
@@ -165,7 +165,7 @@ def test_user_password_and_database_come_from_the_url(server, redis, push):
 
 
 @pytest.mark.parametrize(
-    ("config", "login", "db", "cure"),
+    ("config", "login", "db", "hint"),
     [
         (["--requirepass", "right"], ":hunter2@", 0, "Check the user and the password"),
         (["--requirepass", "right"], "", 0, "Check the user and the password"),
@@ -175,9 +175,9 @@ def test_user_password_and_database_come_from_the_url(server, redis, push):
     ],
 )
 def test_refused_greeting_is_explained_without_the_password(
-    start_server, push, config, login, db, cure
+    start_server, push, config, login, db, hint
 ):
-    with pytest.raises(Unavailable, match=cure) as caught:
+    with pytest.raises(Unavailable, match=hint) as caught:
         push(App(f"redis://{login}127.0.0.1:{start_server(*config).port}/{db}"))
     assert "hunter2" not in str(caught.value)
 

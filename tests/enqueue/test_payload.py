@@ -118,7 +118,7 @@ def test_queue_key_of_another_type_is_reported(job, redis):
         job.enqueue()
 
 
-def test_huge_argument_is_refused_with_the_cure(job, redis):
+def test_huge_argument_is_refused_with_a_hint(job, redis):
     with pytest.raises(
         ArgumentError, match=r"50,000,\d+ bytes is over the limit of 16,777,216.*max_payload"
     ):

@@ -27,7 +27,7 @@ _WRITE = {"string": "SET", "list": "RPUSH", "set": "SADD", "hash": "HSET", "zset
 
 
 def save(redis):
-    """Bytes are written as Latin-1."""
+    """Returns every key with its type, TTL and contents. Bytes are written as Latin-1."""
     redis.response_callbacks.clear()
     keys = {}
     for key in sorted(redis.keys()):
@@ -43,6 +43,7 @@ def save(redis):
 
 
 def restore(redis, keys):
+    """Writes the keys that `save` has returned."""
     for key, entry in keys.items():
         redis.execute_command(
             _WRITE[entry["type"]], key, *(word.encode("latin-1") for word in entry["words"])
@@ -52,10 +53,9 @@ def restore(redis, keys):
 
 
 def freeze(url, redis):
-    """A job in every state and of every feature, as a worker's sudden death would leave them."""
-    source = types.ModuleType(
-        "shop"
-    )  # Under a bare name, so that no backtrace has this machine's paths.
+    """Stores a job in every state and of every feature, as a worker's crash would leave them."""
+    # Loaded under a bare name, so that no backtrace has this machine's paths.
+    source = types.ModuleType("shop")
     sys.modules["shop"] = source
     exec(compile(Path(__file__).with_name("shop.py").read_text(), "shop.py", "exec"), vars(source))
     shop = source.make(url, trouble=True)

@@ -10,12 +10,12 @@ from tests.support import leftovers, wait_until
 
 
 @pytest.mark.parametrize("keep", [60, None])
-@pytest.mark.parametrize("place", ["queue", "landing", "schedule", "retry", "put back"])
+@pytest.mark.parametrize("place", ["queue", "landing", "schedule", "retry", "requeued"])
 def test_a_waiting_job_is_cancelled_and_leaves_nothing(harness, place, keep):
     @harness.job(keep_result=keep, backoff=lambda attempt, error: 3600)
     async def work():
         harness.seen.append("started")
-        if place == "put back":
+        if place == "requeued":
             await harness.simulate_deploy()
         harness.current().checkpoint(1)
         raise RuntimeError
@@ -23,7 +23,7 @@ def test_a_waiting_job_is_cancelled_and_leaves_nothing(harness, place, keep):
     handle = work.using(delay=3600 if place == "schedule" else 0).enqueue()
     if place == "landing":
         harness.redis.lmove("queue:default", "sidework:landing:default")
-    elif place in ("retry", "put back"):
+    elif place in ("retry", "requeued"):
         harness.run_burst()
         assert harness.redis.exists(f"it-{handle.id}")
     assert harness.call(handle, "cancel") == "cancelled"

@@ -26,7 +26,7 @@ def itself(item):
 @pytest.mark.parametrize(
     "items", [range(6), list("abcdef"), [{"n": n} for n in range(6)]], ids=type
 )
-def test_a_deploy_puts_the_job_back_at_no_cost_and_it_goes_on(harness, items):
+def test_a_deploy_requeues_the_job_at_no_cost_and_it_goes_on(harness, items):
     @harness.job(retry=0)
     async def walk():
         job = harness.current()
@@ -66,7 +66,7 @@ def test_except_exception_does_not_swallow_the_stop(harness):
     assert (harness.run_to_end(handle), harness.seen) == ("succeeded", [0, 1, 2, 3])
 
 
-def test_a_job_that_swallows_even_the_stop_is_not_taken_for_done(harness):
+def test_a_job_that_swallows_even_the_stop_is_not_considered_done(harness):
     @harness.job
     async def walk():
         try:
@@ -254,7 +254,7 @@ def test_a_loop_does_not_inherit_the_progress_of_one_that_is_passed_over(harness
     assert (harness.run_to_end(walk.enqueue()), harness.seen) == ("succeeded", [0, 1])
 
 
-def test_a_checkpoint_within_a_loop_leaves_all_loops_their_places(harness):
+def test_a_checkpoint_within_a_loop_leaves_all_loops_their_cursors(harness):
     @harness.job
     async def walk():
         job = harness.current()

@@ -65,7 +65,7 @@ def test_a_kill_repeats_under_a_second_of_work_and_progress_is_no_poison(project
     assert len(project.events("begun")) == 1
 
 
-def test_a_worker_that_was_taken_for_dead_cannot_overwrite_the_state(project, handle, redis):
+def test_a_worker_that_was_considered_dead_cannot_overwrite_the_state(project, handle, redis):
     frozen = project.start()
     wait_until(lambda: (redis.hget(f"it-{handle.id}", "c") or "").isdigit())
     frozen.signal(signal.SIGSTOP, group=True)

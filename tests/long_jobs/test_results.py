@@ -198,7 +198,7 @@ def test_a_return_annotation_that_cannot_be_served_is_refused_at_once(app):
         app.job(work, keep_result=60)
 
 
-def test_a_foreign_job_has_its_result_kept_too(harness):
+def test_a_job_from_another_client_has_its_result_kept_too(harness):
     @harness.job
     async def work() -> date:
         return date.min

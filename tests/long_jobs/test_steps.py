@@ -20,7 +20,7 @@ class Receipt:
 RECEIPT = Receipt(Decimal("9.90"), datetime(2024, 1, 1, tzinfo=UTC))
 
 
-def test_a_finished_step_gives_its_typed_result_without_running(harness):
+def test_a_finished_step_returns_its_typed_result_without_running(harness):
     async def charge(order: int, *, name: str) -> Receipt:
         harness.seen.append((order, name))
         return RECEIPT

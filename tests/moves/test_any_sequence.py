@@ -73,9 +73,8 @@ class Job:
 @dataclass(eq=False)
 class Worker:
     manual: ManualWorker
-    owed: dict | None = (
-        None  # Set while it has to join again: the endings that it has not seen confirmed.
-    )
+    # While it has to register again: the endings that it has sent without a reply.
+    unconfirmed: dict | None = None
     recovered: bool = False
     late_calls: list = field(default_factory=list)
 
@@ -183,16 +182,16 @@ class Moves(RuleBasedStateMachine):
     )
     def exchange(self, pick, states, want, reply_is_lost):
         worker = self.workers[2 if pick == 30 else pick % 2]
-        if worker.owed is not None:
+        if worker.unconfirmed is not None:
             return self.rejoin(worker)
         endings = dict(zip(sorted(worker.manual.claimed, reverse=pick > 15), states, strict=False))
         if worker.recovered:
             with pytest.raises(SessionLost):
                 worker.manual.exchange(endings, want)
-            worker.owed = endings
+            worker.unconfirmed = endings
         elif reply_is_lost:
             self.send(worker, endings, want)
-            worker.owed = endings
+            worker.unconfirmed = endings
         else:
             self.confirm(worker, endings, self.send(worker, endings, want))
 
@@ -220,18 +219,18 @@ class Moves(RuleBasedStateMachine):
 
         It sends its pending acknowledgements again, even for claims that it has lost.
         """
-        manual, own, owed = worker.manual, self.claims_of(worker), worker.owed or {}
+        manual, own, unconfirmed = worker.manual, self.claims_of(worker), worker.unconfirmed or {}
         worker.late_calls.append(manual.unsent_exchange())
         assert manual.register() == manual.claimed.keys() - own.keys()
         for number in own.keys() - manual.claimed.keys():
             own[number].move("queued")
-        worker.owed, worker.recovered = None, False
-        self.confirm(worker, owed, self.send(worker, owed, 0))
+        worker.unconfirmed, worker.recovered = None, False
+        self.confirm(worker, unconfirmed, self.send(worker, unconfirmed, 0))
 
-    @rule(pick=PICK, blamed=st.booleans())
-    def recover(self, pick, blamed):
+    @rule(pick=PICK, crashed=st.booleans())
+    def recover(self, pick, crashed):
         worker = self.workers[pick % 3]
-        worker.manual.recover(self.claims_of(worker) if blamed else ())
+        worker.manual.recover(self.claims_of(worker) if crashed else ())
         for job in self.claims_of(worker).values():
             job.move("queued")
         worker.recovered = True
@@ -416,7 +415,7 @@ class Moves(RuleBasedStateMachine):
         assert not self.having("queued", "running")
         self.trim(keep=0)
         for pick in range(3):
-            self.recover(pick, blamed=False)
+            self.recover(pick, crashed=False)
         self.redis_agrees_with_the_model()
         assert leftovers(self.redis) == []
         for worker in self.workers:
@@ -427,7 +426,7 @@ class Moves(RuleBasedStateMachine):
             worker.manual.close()
 
 
-def test_after_any_sequence_of_moves_each_job_is_in_one_place_and_its_ties_agree(server, redis):
+def test_after_any_sequence_of_moves_each_job_is_in_one_location_and_its_ties_agree(server, redis):
     seeded = settings(
         max_examples=40,
         phases=[

@@ -77,7 +77,7 @@ def test_promotion_and_trimming_go_in_steps(worker, redis):
 
 @pytest.mark.parametrize("how", ["recovery", "lost reply"])
 @pytest.mark.parametrize(("count", "text"), [(8, LARGE), (2000, "x")], ids=["large", "many"])
-def test_claims_go_back_in_steps_and_in_order(worker, redis, how, count, text):
+def test_claims_are_requeued_in_steps_and_in_order(worker, redis, how, count, text):
     redis.lpush("queue:default", *(payload(number, text) for number in range(count)))
     claim_all(worker)
     worker.claimed = {}
@@ -92,14 +92,14 @@ def test_a_dead_workers_jobs_are_recovered_in_steps_and_reported_once(app, worke
     redis.lpush("queue:default", *(payload(number, "x") for number in range(1500)))
     claim_all(worker)
     redis.zadd("sidework:workers", {"worker": 1})
-    judge = ManualWorker(app, "judge")
-    redis.hset("sidework:worker:judge", "judges_from", 0)
+    survivor = ManualWorker(app, "survivor")
+    redis.hset("sidework:worker:survivor", "judges_from", 0)
     lengths, reported = [0], []
     while redis.exists("sidework:worker:worker"):
-        reported += judge.session.heartbeat(leaving=False, keep_dead=1).recovered
+        reported += survivor.session.heartbeat(leaving=False, keep_dead=1).recovered
         lengths.append(redis.llen("queue:default"))
         assert lengths[-1] - lengths[-2] <= 500
-    judge.close()
+    survivor.close()
     assert (lengths[-1], [each.count for each in reported]) == (1500, [1500])
 
 

@@ -99,7 +99,7 @@ def test_a_user_who_may_not_sort_claims_as_usual(job, worker, redis):
     )
 
 
-def test_a_stub_that_is_put_back_unopened_still_runs_its_job(app, worker, handles, redis):
+def test_a_reference_that_is_requeued_unread_still_runs_its_job(app, worker, handles, redis):
     stubs = [raw for name, raw in redis.hgetall("sidework:worker:worker").items() if name.isdigit()]
     redis.delete("sidework:worker:worker", "sidework:workers")
     redis.rpush("queue:default", *stubs)

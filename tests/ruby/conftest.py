@@ -10,7 +10,7 @@ APP = Path(__file__).with_name("app.rb")
 
 @pytest.fixture
 def ruby(server):
-    """`ruby(code)` runs code beside app.rb on the test's server, and gives its last value."""
+    """`ruby(code)` runs Ruby, with app.rb and the test's server, and returns its value."""
 
     def run(code):
         script = f"value = begin\n{code}\nend\nputs JSON.generate([value])"

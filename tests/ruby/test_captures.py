@@ -18,7 +18,7 @@ WRAPPER = "Sidekiq::ActiveJob::Wrapper"
 
 
 def put(redis, name):
-    """Store a capture where it was found. Gives its payload or its fields."""
+    """Store a capture where it was found. Returns its payload or its fields."""
     capture = CAPTURES[name]
     key = capture["key"]
     if capture["type"] == "hash":

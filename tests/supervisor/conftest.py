@@ -5,4 +5,5 @@ from tests.supervisor.sample_app import JOBS
 
 @pytest.fixture
 def jobs(project):
+    """The sample app's module, written into the project."""
     return project.write(JOBS)

@@ -60,7 +60,7 @@ def test_a_replacement_that_cannot_boot_is_tried_ever_more_slowly_until_it_can(p
     project.wait_for("quick")
 
 
-def test_workers_that_keep_dying_are_slowed_down_but_not_halted(project, jobs):
+def test_workers_that_keep_dying_are_slowed_down_but_still_replaced(project, jobs):
     pool = project.start()
     for count in range(1, 9):
         pool.wait_for_log("Ready", count).workers()[0].kill()

@@ -91,7 +91,7 @@ def test_a_frozen_host_is_recovered_and_fenced_within_45_seconds_and_busy_worker
     assert len(project.events("contested")) == 2
 
 
-def test_a_worker_that_holds_the_gil_and_has_lost_its_connections_is_not_taken_for_dead(
+def test_a_worker_that_holds_the_gil_and_has_lost_its_connections_is_not_considered_dead(
     project, jobs, redis
 ):
     jobs.hog.enqueue()
@@ -120,18 +120,18 @@ def test_a_worker_that_dies_while_redis_is_away_is_released_when_it_is_back(proj
 
 
 @pytest.mark.server("--appendonly", "yes", "--appendfsync", "always")
-def test_nobody_is_judged_for_a_silence_that_was_redis_s(project, jobs, server, redis):
+def test_no_worker_is_considered_dead_because_redis_was_silent(project, jobs, server, redis):
     jobs.held.enqueue()
     slow = project.start()
     project.wait_for("began")
-    [identity], judge = slow.identities(), project.start().wait_ready()
+    [identity], survivor = slow.identities(), project.start().wait_ready()
     slow.signal(SIGSTOP, group=True)
-    judge.signal(SIGSTOP, group=True)
+    survivor.signal(SIGSTOP, group=True)
     age_heartbeat(redis, identity, 60)
     server.stop(), server.start()
     redis.connection_pool.disconnect()
-    judge.signal(SIGCONT, group=True)
-    judge.wait_for_log("Redis is back")
+    survivor.signal(SIGCONT, group=True)
+    survivor.wait_for_log("Redis is back")
     back = redis.time()[0]
     wait_until(lambda: redis.zrange("sidework:workers", -1, -1, withscores=True)[0][1] > back + 5)
     slow.signal(SIGCONT, group=True)
@@ -197,8 +197,8 @@ def bystander(number):
     record("bystander", number)
 
 def isolated():
-    with open("ledger.jsonl") as ledger:
-        return ledger.read().count('"poison"') >= 3
+    with open("events.jsonl") as events:
+        return events.read().count('"poison"') >= 3
 
 poison.on_dead(lambda job, error: record("on_dead", type(error).__name__))
 app.on("dead")(lambda job, error: record("dead", job.name))
@@ -250,14 +250,14 @@ def test_deaths_that_no_supervisor_saw_count_too(project, redis, worker):
         )
 
     enqueue_poison(project)
-    judge = project.start("-q", "other")
-    end_grace_period(redis, judge)
+    survivor = project.start("-q", "other")
+    end_grace_period(redis, survivor)
     for _ in range(4):
         assert start().wait() == -SIGKILL
-        for identity in set(redis.zrange("sidework:workers", 0, -1)) - set(judge.identities()):
+        for identity in set(redis.zrange("sidework:workers", 0, -1)) - set(survivor.identities()):
             age_heartbeat(redis, identity, 6)
         wait_until(lambda: redis.zcard("sidework:workers") == 1)
-    assert (start().wait(), judge.stop()) == (0, 0)
+    assert (start().wait(), survivor.stop()) == (0, 0)
     assert_only_the_poison_died(project, redis)
 
 

@@ -178,7 +178,7 @@ def test_sections_can_share_settings_through_anchors(settle):
         ("tag: café".encode("cp1252"), "Save it as UTF-8"),
     ],
 )
-def test_a_fault_in_the_file_is_named_with_its_line_and_cure(settle, file, said):
+def test_a_fault_in_the_file_is_named_with_its_line_and_a_hint(settle, file, said):
     assert said in settle(file=file)
 
 
@@ -232,7 +232,7 @@ def test_the_app_may_be_named_loosely(project, jobs, path):
         (["jobs:ap"], None, "Did you mean 'app'?"),
         (["jobs:quick"], None, "is a Job, not a sidework App"),
         (["jobs:absent"], None, "jobs:absent does not exist. Choose from: app."),
-        (["ledger:app"], None, "ledger.py, with app = sidework.App()"),
+        (["recorder:app"], None, "recorder.py, with app = sidework.App()"),
         (["../jobs:app"], None, "below the current directory"),
         (["jobs:app", "-L", "jobs.py/log"], None, "The log file"),
         (["jobs:app", "-P", "jobs.py/pid"], None, "The pidfile"),

@@ -1,4 +1,4 @@
-"""What tests import. The fixtures are in tests/conftest.py."""
+"""The helpers that most tests import. The shared fixtures are in tests/conftest.py."""
 
 from tests.support.keys import leftovers
 from tests.support.project import Command, Project

@@ -1,4 +1,4 @@
-"""What may stay in Redis once every job and worker has gone."""
+"""Finding the keys that stay in Redis once every job and worker has gone."""
 
 import re
 import time
@@ -18,7 +18,7 @@ PERMANENT = (
 
 
 def seconds_left(redis, key):
-    """As TTL gives it, but also for the keys that sidework expires itself."""
+    """Returns a key's TTL, also for the keys that sidework expires itself."""
     shard, name = re.fullmatch(r"(?s)(\{.*?\}|)(.*)", key).groups()
     if name == "sidework:expiries":
         deadlines = [score for _, score in redis.zrange(key, -1, -1, withscores=True)]
@@ -28,14 +28,17 @@ def seconds_left(redis, key):
 
 
 def leftovers(redis):
-    """The keys that are neither permanent nor bound to expire, and those of workers."""
+    """Returns the keys that have leaked: those that will never expire, and those of workers.
+
+    The keys in `PERMANENT` do not count.
+    """
     keys = (key for key in redis.scan_iter() if not key.startswith(PERMANENT))
     return sorted(
-        key for key in keys if seconds_left(redis, key) == -1 or _is_a_workers(redis, key)
+        key for key in keys if seconds_left(redis, key) == -1 or _belongs_to_worker(redis, key)
     )
 
 
-def _is_a_workers(redis, key):
+def _belongs_to_worker(redis, key):
     return key.endswith((":work", ":workers", "-signals")) or (
         redis.type(key) == "hash" and redis.hexists(key, "info")
     )

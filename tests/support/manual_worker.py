@@ -72,12 +72,12 @@ class ManualWorker:
         """Returns, unsent, an exchange that acknowledges every held job and claims five more."""
         return self.session.exchange_command(self.session.new_request(5, free=5), *self.claimed)
 
-    def recover(self, blamed):
+    def recover(self, crashed):
         """Recovers this worker's jobs, as a supervisor does when a worker has died.
 
-        A crash is counted against each of the claims in `blamed`.
+        A crash is counted against each of the claims in `crashed`.
         """
-        self._store.run(release(self._store.keys, self.name, dict.fromkeys(blamed, True)))
+        self._store.run(release(self._store.keys, self.name, dict.fromkeys(crashed, True)))
 
 
 def _move(raw, state):

@@ -9,7 +9,9 @@ HOST = "127.0.0.1"
 
 
 @dataclass(eq=False)
-class Link:
+class ProxiedConnection:
+    """A client's connection to the proxy, and the proxy's connection to the server for it."""
+
     client: asyncio.StreamWriter
     silent: bool
     server: asyncio.StreamWriter | None = None
@@ -22,7 +24,10 @@ class Link:
 
 
 class Proxy:
-    """Use it as a context manager, and give `url` to the client under test."""
+    """A proxy that counts round trips and injects faults.
+
+    Use it as a context manager, and pass its `url` to the client under test.
+    """
 
     def __init__(self, server_port):
         self.port = 0
@@ -30,8 +35,8 @@ class Proxy:
         self.round_trips = 0  # a pipeline counts once; reset it at will
         self.connections = 0  # accepted so far
         self._server_port = server_port
-        self._links = set()
-        self._silence_new_links = False
+        self._open = set()
+        self._silence_new_connections = False
         self._trap = None
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="proxy", daemon=True)
@@ -52,30 +57,33 @@ class Proxy:
         return f"redis://{HOST}:{self.port}/0"
 
     def cut(self):
-        """Close every open link. New ones work."""
+        """Closes every open connection. New ones work."""
         self._run(self._cut())
 
     def refuse(self):
-        """Close every open link and refuse new ones, until `restore()`."""
+        """Closes every open connection, and refuses new ones until `restore()`."""
         self._run(self._refuse())
 
-    def black_hole(self, *, new_links=False):
-        """Drop all that open links carry from now on, with no FIN or RST; new ones too if asked."""
-        self._silence_new_links = new_links
-        for link in self._links.copy():
-            link.silent = True
+    def black_hole(self, *, new_connections=False):
+        """Silently drops all data on the open connections from now on, with no FIN or RST.
+
+        With `new_connections`, it does the same to later ones, until `restore()`.
+        """
+        self._silence_new_connections = new_connections
+        for connection in self._open.copy():
+            connection.silent = True
 
     def restore(self):
-        """Let new links work again."""
-        self._silence_new_links = False
+        """Lets new connections work again."""
+        self._silence_new_connections = False
         if not self._listener.is_serving():
             self._run(self._listen())
 
     def swallow_reply(self, request=b"", *, reply=b""):
-        """Once, let the server run a matching request, then drop its reply and cut that link.
+        """Lets the server run the next matching request, drops its reply and cuts the connection.
 
-        Each pattern is bytes to look for, or a predicate on the bytes. NOSCRIPT never matches, as
-        nothing ran. Returns a `threading.Event` that is set when the reply has been swallowed.
+        Each pattern is bytes to look for, or a predicate on the bytes. NOSCRIPT never matches,
+        since nothing ran. Returns a `threading.Event` that is set when the reply has been dropped.
         """
         swallowed = threading.Event()
         self._trap = (request, reply, swallowed)
@@ -89,9 +97,9 @@ class Proxy:
         self.port = self._listener.sockets[0].getsockname()[1]
 
     async def _cut(self):
-        for link in self._links:
-            link.cut()
-        self._links.clear()
+        for connection in self._open:
+            connection.cut()
+        self._open.clear()
 
     async def _refuse(self):
         self._listener.close()
@@ -101,48 +109,52 @@ class Proxy:
         await self._refuse()
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=0.05)
-            await self._cut()  # a link that was being accepted meanwhile
+            await self._cut()  # a connection that was being accepted meanwhile
 
     async def _serve(self, from_client, client):
-        link = Link(client, silent=self._silence_new_links)
+        connection = ProxiedConnection(client, silent=self._silence_new_connections)
         self.connections += 1
-        self._links.add(link)
+        self._open.add(connection)
         with suppress(OSError):
-            from_server, link.server = await asyncio.open_connection(
+            from_server, connection.server = await asyncio.open_connection(
                 HOST, self._server_port, limit=1 << 20
             )
             await asyncio.gather(
-                self._pump(link, from_client, link.server, self._on_request),
-                self._pump(link, from_server, link.client, self._on_reply),
+                self._pump(connection, from_client, connection.server, self._on_request),
+                self._pump(connection, from_server, connection.client, self._on_reply),
             )
-        link.cut()
-        self._links.discard(link)
+        connection.cut()
+        self._open.discard(connection)
 
-    async def _pump(self, link, source, sink, should_pass):
+    async def _pump(self, connection, source, sink, should_pass):
         with suppress(OSError):
             while data := await source.read(1 << 20):
-                if not link.silent and await should_pass(link, data) and not sink.is_closing():
+                if (
+                    not connection.silent
+                    and await should_pass(connection, data)
+                    and not sink.is_closing()
+                ):
                     sink.write(data)
                     await sink.drain()
-        if not link.silent:
+        if not connection.silent:
             sink.close()
 
-    async def _on_request(self, link, data):
-        starts_round_trip = not link.request
-        link.request += data
+    async def _on_request(self, connection, data):
+        starts_round_trip = not connection.request
+        connection.request += data
         if starts_round_trip:
             self.round_trips += 1
             await asyncio.sleep(self.delay)
         return True
 
-    async def _on_reply(self, link, data):
-        link.answered, link.request = link.request or link.answered, b""
-        if self._trap and (sent := link.answered) and not data.startswith(b"-NOSCRIPT"):
+    async def _on_reply(self, connection, data):
+        connection.answered, connection.request = connection.request or connection.answered, b""
+        if self._trap and (sent := connection.answered) and not data.startswith(b"-NOSCRIPT"):
             request, reply, swallowed = self._trap
             if _matches(request, sent) and _matches(reply, data):
                 self._trap = None
                 swallowed.set()
-                link.cut()
+                connection.cut()
                 return False
         return True
 

@@ -22,7 +22,7 @@ from sidework.devserver.server import HOST, LocalServer, free_port
 from sidework.storage.client.shards import SLOTS
 from tests.support.waiting import wait_until
 
-SLOW = 60  # Seconds for an election, which may be split and held again.
+ELECTION_TIMEOUT = 60  # Seconds for an election, which may be split and held again.
 
 
 class Group:
@@ -39,7 +39,7 @@ class Group:
         with ExitStack() as on_failure:
             on_failure.push(self._stack)
             if self._tls:
-                self._certify()
+                self._issue_certificates()
             self._build()
             on_failure.pop_all()
         return self
@@ -52,28 +52,28 @@ class Group:
         return self._url("", self.nodes, "/0")
 
     def client(self, node):
-        """A redis-py client for that node alone, whose replies are text."""
+        """Returns a redis-py client for one node, whose replies are text."""
         return self._clients[node]
 
-    def ask(self, node, *words):
-        """The reply to one command, as the server sent it."""
-        return self.client(node).execute_command(
-            words[0] + " ", *words[1:]
-        )  # The space skips its parsers.
+    def execute(self, node, *words):
+        """Runs one command on a node, and returns the reply as the server sent it."""
+        # The space after the command's name keeps redis-py from parsing the reply.
+        return self.client(node).execute_command(words[0] + " ", *words[1:])
 
     def live(self, nodes=None):
+        """Returns the nodes that are neither stopped nor frozen."""
         return [node for node in nodes or self.nodes if node.running and node not in self._frozen]
 
     def primaries(self):
         return self.live()
 
     def primary(self, key="processes"):
-        """The node that holds a key."""
+        """Returns the node that holds a key."""
         return self.primaries()[0]
 
     def replicas(self, primary):
-        """Those that have caught up with it."""
-        roles = {node: self.ask(node, "ROLE") for node in self.live()}
+        """Returns the replicas that have caught up with a primary."""
+        roles = {node: self.execute(node, "ROLE") for node in self.live()}
         return [
             node
             for node, role in roles.items()
@@ -81,6 +81,7 @@ class Group:
         ]
 
     def keys(self, pattern="*"):
+        """Returns the matching keys of all primaries, sorted."""
         return sorted(key for node in self.primaries() for key in self.client(node).keys(pattern))
 
     def flush(self):
@@ -88,44 +89,50 @@ class Group:
             self.client(node).flushall()
 
     def stop(self, node):
-        """Kill it, as a crash does."""
+        """Kills a node, as a crash does."""
         self._frozen.discard(node)
         if node.running:
             node.process.kill()
             node.process.wait()
 
     def start(self, node):
+        """Starts a stopped node again."""
         node.start()
         self.client(node).connection_pool.disconnect()
 
     def freeze(self, node):
+        """Suspends a node with SIGSTOP, so that its connections stay open but silent."""
         self._frozen.add(node)
         node.process.send_signal(signal.SIGSTOP)
 
     def thaw(self, node):
+        """Resumes a frozen node."""
         node.process.send_signal(signal.SIGCONT)
         self._frozen.discard(node)
 
     def heal(self):
-        """Bring back every node, and wait until the group could fail over again."""
+        """Restarts or resumes every node, and waits until the group could fail over again."""
         for node in self._clients:
-            self.thaw(node) if node in self._frozen else self.start(node)
-        self.settle()
+            if node in self._frozen:
+                self.thaw(node)
+            else:
+                self.start(node)
+        self.wait_until_stable()
 
-    def settle(self):
-        """Wait until the live nodes agree, and every replica has caught up."""
-        self._wait(self._is_settled, "the group to settle")
+    def wait_until_stable(self):
+        """Waits until the live nodes agree, and every replica has caught up."""
+        self._wait(self._is_stable, "the group to be stable")
 
     def _build(self):
         self._add_node()
 
-    def _is_settled(self):
+    def _is_stable(self):
         return True
 
     def _is_replicated(self):
-        """A primary sends nothing to a new replica until that has acknowledged its copy."""
+        """Returns whether every replica has acknowledged its copy, and so receives new writes."""
         primaries = self.primaries()
-        links = [link for node in primaries for link in self.ask(node, "ROLE")[2]]
+        links = [link for node in primaries for link in self.execute(node, "ROLE")[2]]
         followers = [replica for node in primaries for replica in self.replicas(node)]
         return len(links) == len(followers) == len(self.live()) - len(primaries) and all(
             int(to[2]) for to in links
@@ -136,12 +143,13 @@ class Group:
             with suppress(RedisError):
                 return condition()
 
-        return wait_until(holds, SLOW, what=what)
+        return wait_until(holds, ELECTION_TIMEOUT, what=what)
 
     def _add_node(self, *args):
         quick = ("--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1")
         login = ("--masterauth", self.password) if self.password else ()
-        self.nodes.append(node := self._launch((*quick, *login, *args, *self._args), self.password))
+        node = self._launch((*quick, *login, *args, *self._args), self.password)
+        self.nodes.append(node)
         return node
 
     def _launch(self, args, password, config=""):
@@ -150,12 +158,9 @@ class Group:
             args = ("--requirepass", password, *args)
         if self._tls:
             files = (
-                "--tls-cert-file",
-                self._pem,
-                "--tls-key-file",
-                self._pem,
-                "--tls-ca-cert-file",
-                self._ca,
+                *("--tls-cert-file", self._pem),
+                *("--tls-key-file", self._pem),
+                *("--tls-ca-cert-file", self._ca),
             )
             links = ("--tls-auth-clients", "no", "--tls-replication", "yes", "--tls-cluster", "yes")
             args = ("--port", "0", "--tls-port", str(port), *files, *links, *args)
@@ -175,13 +180,11 @@ class Group:
         )
         return node
 
-    def _certify(self):
+    def _issue_certificates(self):
         import trustme
 
-        folder, authority = (
-            Path(self._stack.enter_context(tempfile.TemporaryDirectory())),
-            trustme.CA(),
-        )
+        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
+        authority = trustme.CA()
         self._ca, self._pem = str(folder / "ca.pem"), str(folder / "node.pem")
         authority.cert_pem.write_to_path(self._ca)
         authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(self._pem)
@@ -214,12 +217,12 @@ class SentinelGroup(Group):
         return self.url_of(self.sentinels)
 
     def url_of(self, sentinels):
-        """A URL that lists only these."""
+        """Returns a URL that lists only these Sentinels."""
         path = f"/{self.service}/0"
         return self._url("+sentinel", sentinels, path, sentinel_password=self.sentinel_password)
 
     def primaries(self):
-        """The one that the latest failover chose."""
+        """Returns a list of the one node that the latest failover chose."""
         views = [self._view(sentinel) for sentinel in self.live(self.sentinels)]
         port = max(views, key=lambda view: view["config-epoch"])["port"]
         return [node for node in self.nodes if node.port == port]
@@ -235,16 +238,18 @@ class SentinelGroup(Group):
         else:
             leader = self.live(self.sentinels)[-1]
             self._wait(
-                lambda: self.ask(leader, "SENTINEL", "FAILOVER", self.service),
+                lambda: self.execute(leader, "SENTINEL", "FAILOVER", self.service),
                 "a failover to begin",
             )
         self.wait_for_promotion(old)
         return old
 
     def wait_for_promotion(self, old):
+        """Waits until a Sentinel names a primary other than `old`."""
+
         def names_another(sentinel):
             return (
-                int(self.ask(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)[1])
+                int(self.execute(sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)[1])
                 != old.port
             )
 
@@ -253,23 +258,24 @@ class SentinelGroup(Group):
     def _build(self):
         primary, *replicas = [self._add_node() for _ in range(1 + self._replicas)]
         for replica in replicas:
-            self.ask(replica, "REPLICAOF", HOST, primary.port)
+            self.execute(replica, "REPLICAOF", HOST, primary.port)
         settings = [
             f"monitor {self.service} {HOST} {primary.port} 2",
             f"down-after-milliseconds {self.service} {int(self._down_after * 1000)}",
             f"failover-timeout {self.service} 5000",
-            *[f'auth-pass {self.service} "{self.password}"'] * bool(self.password),
             *(f"known-replica {self.service} {HOST} {replica.port}" for replica in replicas),
         ]
+        if self.password:
+            settings.append(f'auth-pass {self.service} "{self.password}"')
         config = "".join(f"sentinel {setting}\n" for setting in settings)
         for _ in range(3):
             self.sentinels.append(self._launch(("--sentinel",), self.sentinel_password, config))
-        self.settle()
+        self.wait_until_stable()
 
     def _view(self, sentinel):
         return self.client(sentinel).sentinel_master(self.service)
 
-    def _is_settled(self):
+    def _is_stable(self):
         views, primary = list(map(self._view, self.live(self.sentinels))), self.primary()
         wanted = (primary.port, "master", len(self.sentinels) - 1)
         agreed = all(
@@ -296,19 +302,21 @@ class ClusterGroup(Group):
         return self.url_of(self.nodes)
 
     def url_of(self, nodes):
-        """A URL that lists only these."""
+        """Returns a URL that lists only these nodes."""
         return self._url("+cluster", nodes, "")
 
     def primaries(self):
-        return [node for node in self.live() if self.ask(node, "ROLE")[0] == "master"]
+        return [node for node in self.live() if self.execute(node, "ROLE")[0] == "master"]
 
     def slot(self, key):
-        return self.ask(self.live()[0], "CLUSTER", "KEYSLOT", key)
+        return self.execute(self.live()[0], "CLUSTER", "KEYSLOT", key)
 
     def primary(self, key="{sw0}"):
-        """The node that holds a key, or a shard's prefix."""
+        """Returns the node that holds a key, or a shard's prefix."""
         slot = self.slot(key)
-        port = next(port for low, high, port in self._map(self.live()[0]) if low <= slot <= high)
+        port = next(
+            port for low, high, port in self._slot_map(self.live()[0]) if low <= slot <= high
+        )
         return next(node for node in self.nodes if node.port == port)
 
     def fail_over(self, old=None, *, crash=False):
@@ -321,7 +329,7 @@ class ClusterGroup(Group):
         if crash:
             self.stop(old)
         else:
-            self.ask(replicas[0], "CLUSTER", "FAILOVER")
+            self.execute(replicas[0], "CLUSTER", "FAILOVER")
         self._wait(lambda: set(replicas) & set(self.primaries()), "a new primary")
         return old
 
@@ -333,63 +341,61 @@ class ClusterGroup(Group):
         slot, source = self.slot(key), self.primary(key)
         others = [node for node in self.primaries() if node is not source]
         target = target or others[0]
-        self.ask(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self._ids[source])
-        self.ask(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self._ids[target])
+        self.execute(target, "CLUSTER", "SETSLOT", slot, "IMPORTING", self._ids[source])
+        self.execute(source, "CLUSTER", "SETSLOT", slot, "MIGRATING", self._ids[target])
         login = ("AUTH", self.password) if self.password else ()
-        while keys := self.ask(source, "CLUSTER", "GETKEYSINSLOT", slot, 1 if halfway else 10):
-            self.ask(source, "MIGRATE", HOST, target.port, "", 0, 10_000, *login, "KEYS", *keys)
+        while keys := self.execute(source, "CLUSTER", "GETKEYSINSLOT", slot, 1 if halfway else 10):
+            self.execute(source, "MIGRATE", HOST, target.port, "", 0, 10_000, *login, "KEYS", *keys)
             if halfway:
-                halfway = halfway() and None
+                halfway()
+                halfway = None
         for node in dict.fromkeys([target, source, *others]):
-            self.ask(node, "CLUSTER", "SETSLOT", slot, "NODE", self._ids[target])
+            self.execute(node, "CLUSTER", "SETSLOT", slot, "NODE", self._ids[target])
         return target
 
     def _build(self):
         options = [
-            "--cluster-enabled",
-            "yes",
-            "--cluster-node-timeout",
-            str(int(self._down_after * 1000)),
+            *("--cluster-enabled", "yes"),
+            *("--cluster-node-timeout", str(int(self._down_after * 1000))),
+            *("--cluster-require-full-coverage", "no"),
+            *("--cluster-allow-replica-migration", "no"),
+            *("--cluster-replica-validity-factor", "0"),
         ]
-        options += [
-            "--cluster-require-full-coverage",
-            "no",
-            "--cluster-allow-replica-migration",
-            "no",
-        ]
-        options += ["--cluster-replica-validity-factor", "0"]
         buses = {}
         for epoch in range(self._size * (1 + self._replicas)):
-            node = self._add_node(*options, "--cluster-port", str(bus := free_port()))
-            self._ids[node], buses[node] = self.ask(node, "CLUSTER", "MYID"), bus
-            self.ask(node, "CLUSTER", "SET-CONFIG-EPOCH", epoch + 1)
+            bus = free_port()
+            node = self._add_node(*options, "--cluster-port", str(bus))
+            self._ids[node], buses[node] = self.execute(node, "CLUSTER", "MYID"), bus
+            self.execute(node, "CLUSTER", "SET-CONFIG-EPOCH", epoch + 1)
         for index, node in enumerate(self.nodes[: self._size]):
             low, high = (SLOTS * each // self._size for each in (index, index + 1))
-            self.ask(node, "CLUSTER", "ADDSLOTSRANGE", low, high - 1)
+            self.execute(node, "CLUSTER", "ADDSLOTSRANGE", low, high - 1)
         for index, node in enumerate(self.nodes):
             for other in self.nodes[:index]:
-                self.ask(node, "CLUSTER", "MEET", HOST, other.port, buses[other])
+                self.execute(node, "CLUSTER", "MEET", HOST, other.port, buses[other])
         for index, node in enumerate(self.nodes[self._size :]):
             words = ("CLUSTER", "REPLICATE", self._ids[self.nodes[index % self._size]])
-            self._wait(lambda node=node, words=words: self.ask(node, *words), "the nodes to meet")
-        self.settle()
+            self._wait(
+                lambda node=node, words=words: self.execute(node, *words), "the nodes to meet"
+            )
+        self.wait_until_stable()
 
-    def _map(self, node):
+    def _slot_map(self, node):
         return sorted(
-            (low, high, owner[1]) for low, high, owner, *_ in self.ask(node, "CLUSTER", "SLOTS")
+            (low, high, owner[1]) for low, high, owner, *_ in self.execute(node, "CLUSTER", "SLOTS")
         )
 
-    def _is_settled(self):
+    def _is_stable(self):
         def is_informed(node):
-            known = [line.split()[2] for line in self.ask(node, "CLUSTER", "NODES").splitlines()]
-            well = [flags.removeprefix("myself,") for flags in known]
-            ready = "cluster_state:ok" in self.ask(node, "CLUSTER", "INFO") and self._map(
-                node
-            ) == self._map(live[0])
+            known = [
+                line.split()[2] for line in self.execute(node, "CLUSTER", "NODES").splitlines()
+            ]
+            roles = [flags.removeprefix("myself,") for flags in known]
             return (
-                ready
-                and well.count("master") >= primaries
-                and well.count("slave") >= len(live) - primaries
+                "cluster_state:ok" in self.execute(node, "CLUSTER", "INFO")
+                and self._slot_map(node) == self._slot_map(live[0])
+                and roles.count("master") >= primaries
+                and roles.count("slave") >= len(live) - primaries
             )
 
         live, primaries = self.live(), len(self.primaries())

@@ -1,3 +1,5 @@
+"""Waiting for a condition, in place of a sleep."""
+
 import inspect
 import time
 
@@ -5,7 +7,10 @@ TIMEOUT = 15  # generous, for a loaded machine: a test of speed passes its own
 
 
 def wait_until(condition, timeout=TIMEOUT, *, what=None):
-    """Poll `condition` until it returns something true, and return that."""
+    """Polls `condition` until it returns something true, and returns that.
+
+    After `timeout` seconds it fails the test, and names `what` or the condition's source.
+    """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -17,6 +22,6 @@ def wait_until(condition, timeout=TIMEOUT, *, what=None):
 
 
 def _describe(condition):
-    return (
-        inspect.getsource(condition).strip() if inspect.isfunction(condition) else repr(condition)
-    )
+    if inspect.isfunction(condition):
+        return inspect.getsource(condition).strip()
+    return repr(condition)

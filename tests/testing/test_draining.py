@@ -140,7 +140,7 @@ def test_a_drain_that_would_never_end_fails(app, jobs):
         jobs.drain(scheduled=True, max_runs=20)
 
 
-def test_timeouts_ring(app, jobs):
+def test_timeouts_fire(app, jobs):
     @app.job(timeout=0.02)
     def spins():
         while True:
@@ -256,13 +256,13 @@ def test_a_tick_makes_a_unique_jobs_retry_due(app, jobs):
 
 
 @pytest.mark.parametrize(
-    ("options", "cure"),
+    ("options", "hint"),
     [
         ({"retry": True}, "Did you mean 'retries'"),
         ({"interrupt_after": 0}, "1 or more"),
         ({"interrupt_after": 1, "interrupt_every": 1}, "one of them"),
     ],
 )
-def test_wrong_options_are_refused(jobs, options, cure):
-    with pytest.raises(sidework.ArgumentError, match=cure):
+def test_wrong_options_are_refused(jobs, options, hint):
+    with pytest.raises(sidework.ArgumentError, match=hint):
         jobs.drain(**options)

@@ -146,8 +146,8 @@ def test_a_chain_hands_results_on(app, drain):
 def test_on_dead_waits_for_the_end_of_the_block_and_knows_its_batch(app, drain):
     seen = []
     fails = app.job(lambda: 1 / 0, name="fails", retry=0)
-    mourn = app.job(lambda: seen.append(current().callback_of.status().dead), name="mourn")
-    with app.batch(on_dead=mourn.bind()) as batch:
+    on_dead = app.job(lambda: seen.append(current().callback_of.status().dead), name="on_dead")
+    with app.batch(on_dead=on_dead.bind()) as batch:
         batch.add(fails.bind())
         drain()
         assert seen == []
@@ -175,7 +175,7 @@ def test_batches_nest_only_so_deep(app, drain):
 
 
 def play(seed, place):
-    """Random nested batches and chains. Gives what ran, and every status before and after."""
+    """Random nested batches and chains. Returns what ran, and every status before and after."""
     app, ran, batches, dice = sidework.App(), [], [], random.Random(seed)
 
     @app.job(retry=0)

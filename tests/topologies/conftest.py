@@ -4,12 +4,12 @@ import sidework
 from tests.support import Project
 from tests.support.topologies import ClusterGroup, Group, SentinelGroup
 
-KINDS = {"single": Group, "sentinel": SentinelGroup, "cluster": ClusterGroup}
+GROUP_CLASSES = {"single": Group, "sentinel": SentinelGroup, "cluster": ClusterGroup}
 
 
 @pytest.fixture(scope="package")
-def shared():
-    """`shared(layout)` returns an empty group of servers, which later tests use too.
+def shared_group():
+    """`shared_group(layout)` returns an empty group of servers, which later tests use too.
 
     Tests that break nodes start their own.
     """
@@ -17,10 +17,9 @@ def shared():
 
     def get(layout):
         if layout not in groups:
-            options = (
-                {} if layout == "single" else {"down_after": 30}
-            )  # No failover on a loaded machine.
-            groups[layout] = KINDS[layout](**options).__enter__()
+            # A long `down_after` keeps a loaded machine from causing a failover.
+            options = {} if layout == "single" else {"down_after": 30}
+            groups[layout] = GROUP_CLASSES[layout](**options).__enter__()
         groups[layout].flush()
         return groups[layout]
 
@@ -29,18 +28,21 @@ def shared():
         group.__exit__()
 
 
-@pytest.fixture(params=KINDS)
-def group(request, shared):
-    return shared(request.param)
+@pytest.fixture(params=GROUP_CLASSES)
+def group(request, shared_group):
+    """An empty group. The test runs on a single server, under Sentinel and on a Cluster."""
+    return shared_group(request.param)
 
 
 @pytest.fixture
 def app(group):
+    """An app on the test's group of servers."""
     return sidework.App(group.url)
 
 
 @pytest.fixture
 def project(group, tmp_path, monkeypatch):
+    """An empty `Project` on the test's group of servers."""
     monkeypatch.setenv("REDIS_URL", group.url)
     with Project(tmp_path, group.url) as project:
         yield project

@@ -46,13 +46,13 @@ def test_sentinel_with_tls_and_two_passwords(caplog):
         group.fail_over()
         app.push("note", [1])
         assert group.client(group.nodes[1]).llen("queue:default") == 1
-        for url, cure in [
+        for url, hint in [
             (group.url.replace("w%26tch", "wrong"), "sentinel_password"),
             (re.sub("sentinel_password=.*?&", "", group.url), "sentinel_password"),
             (group.url.replace("p%40ss", "wrong"), "user and the password"),
             (group.url.replace("/jobs/", "/other/"), "no service named 'other'"),
         ]:
-            with pytest.raises(sidework.Unavailable, match=cure) as raised:
+            with pytest.raises(sidework.Unavailable, match=hint) as raised:
                 sidework.App(url).push("note", [1])
             assert not re.search("ss/word|tch@er|%", f"{raised.value} {app!r} {caplog.text}")
 
@@ -70,11 +70,11 @@ def test_the_documented_users_can_do_everything(group, caplog):
     url = group.url.replace("//", "//sidework:secret@")
     for node in group.nodes:
         for line in [in_cluster] if group.layout == "cluster" else acl_lines("redis.md"):
-            group.ask(node, *line)
+            group.execute(node, *line)
     if group.layout == "sentinel":
         url += "?sentinel_username=sidework&sentinel_password=secret"
         for sentinel in group.sentinels:
-            group.ask(sentinel, *watcher)
+            group.execute(sentinel, *watcher)
     use_everything(sidework.App(url))
     assert {
         entry["object"] for node in group.nodes for entry in group.client(node).acl_log()
@@ -82,8 +82,8 @@ def test_the_documented_users_can_do_everything(group, caplog):
     assert "Trying again" not in caplog.text
 
 
-def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_one(shared):
-    for node in (group := shared("cluster")).nodes:
+def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_one(shared_group):
+    for node in (group := shared_group("cluster")).nodes:
         right = f"so the URL must be redis+cluster://127.0.0.1:{node.port}."
         has_databases = group.client(node).config_get("cluster-databases")  # Valkey 9 has.
         for url in [node.url] if has_databases else [node.url, node.url.replace("/0", "/1")]:
@@ -98,13 +98,13 @@ def test_a_plain_url_on_any_node_of_a_cluster_gets_one_sentence_with_the_right_o
                 assert str(raised.value).endswith(right) and ". " not in str(raised.value)
 
 
-def test_other_mistaken_urls_get_their_cure(shared):
-    sentinel, plain = shared("sentinel").sentinels[0], shared("single").nodes[0]
-    for url, cure in [
+def test_other_mistaken_urls_get_a_hint(shared_group):
+    sentinel, plain = shared_group("sentinel").sentinels[0], shared_group("single").nodes[0]
+    for url, hint in [
         (f"redis+cluster://127.0.0.1:{plain.port}", r"without \+cluster"),
         (f"redis+sentinel://127.0.0.1:{plain.port}/jobs", "List the Sentinels"),
         (sentinel.url, r"redis\+sentinel://"),
     ]:
         for attempt in (lambda app: app.push("note", [1]), run_burst):
-            with pytest.raises(sidework.Unavailable, match=cure):
+            with pytest.raises(sidework.Unavailable, match=hint):
                 attempt(sidework.App(url))

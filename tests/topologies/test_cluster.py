@@ -22,8 +22,8 @@ from tests.topologies.traffic import (
 
 
 @pytest.fixture
-def group(shared):
-    return shared("cluster")
+def group(shared_group):
+    return shared_group("cluster")
 
 
 def by_topic(app, topic):
@@ -95,8 +95,8 @@ def test_shards_are_added_under_load_and_keep_pauses_and_unique_keys(app, group,
     assert "at most" in project.cli("shards", "1000").stderr
 
 
-def test_one_server_has_one_shard_and_cannot_have_more(shared):
-    admin = sidework.App(shared("single").url).admin
+def test_one_server_has_one_shard_and_cannot_have_more(shared_group):
+    admin = sidework.App(shared_group("single").url).admin
     assert [primary.shards for primary in admin.shards()] == [1]
     with pytest.raises(sidework.ArgumentError, match=r"redis\+cluster://"):
         admin.grow(24)
@@ -132,7 +132,7 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
                 batch.add(note.using(delay=0.5).bind(-1))
                 for index in (0, 5, 0, 11):
                     group.move_slot(shard(index).prefix, halfway=stream.flows)
-                    group.settle()
+                    group.wait_until_stable()
             gate.set()
             assert all(handle.result(15) for handle in handles)
             wait_until(
@@ -153,7 +153,7 @@ def test_primaries_fail_over_under_load_and_no_accepted_job_is_lost(caplog):
                     stream.wait_for_more()
                     group.fail_over(group.primary(shard(0).prefix), crash=crash)
                     stream.wait_for_more()
-                    group.settle()
+                    group.wait_until_stable()
             wait_until(
                 lambda: set(ran) >= stream.accepted.keys() and app.admin.stats().enqueued == 0
             )
@@ -207,7 +207,7 @@ def test_a_result_is_waited_for_while_its_slot_moves():
         keys, answers = shard(5), []
         source = group.primary(keys.prefix)
         handle = next(
-            each for each in handles if group.ask(source, "EXISTS", keys("result", each.id))
+            each for each in handles if group.execute(source, "EXISTS", keys("result", each.id))
         )
 
         def redirects():
@@ -215,7 +215,9 @@ def test_a_result_is_waited_for_while_its_slot_moves():
 
         def ask_meanwhile():
             target = next(node for node in group.primaries() if node is not source)
-            group.ask(source, "MIGRATE", HOST, target.port, keys("result", handle.id), 0, 10_000)
+            group.execute(
+                source, "MIGRATE", HOST, target.port, keys("result", handle.id), 0, 10_000
+            )
             answers.append(answer := pool.submit(handle.result, 10))
             wait_until(lambda: answer.done() or redirects() > 4)
 

@@ -11,7 +11,7 @@ from redis import RedisError
 import sidework
 from sidework.devserver.server import HOST, free_port
 from tests.support import wait_until
-from tests.support.topologies import SLOW, ClusterGroup, SentinelGroup
+from tests.support.topologies import ELECTION_TIMEOUT, ClusterGroup, SentinelGroup
 
 
 def stored(group, node):
@@ -21,8 +21,8 @@ def stored(group, node):
 
 
 def enqueue_through_a_failover(group, url, begin, new):
-    """Gives the numbers that were accepted. Each is enqueued by an App of its own."""
-    accepted, promoted, deadline = [], False, time.monotonic() + SLOW
+    """Returns the numbers that were accepted. Each is enqueued by an App of its own."""
+    accepted, promoted, deadline = [], False, time.monotonic() + ELECTION_TIMEOUT
     for number in count():
         assert time.monotonic() < deadline, "No job has reached the new primary"
         if number == 5:
@@ -33,7 +33,7 @@ def enqueue_through_a_failover(group, url, begin, new):
         with suppress(RedisError):  # A promotion closes its connections.
             if promoted and number in stored(group, new):
                 break
-            promoted = group.ask(new, "ROLE")[0] == "master"
+            promoted = group.execute(new, "ROLE")[0] == "master"
     return accepted
 
 
@@ -51,13 +51,13 @@ def test_a_failover_led_by_an_unlisted_sentinel_loses_no_job(others):
         listed, *unlisted = group.sentinels
         new, url = group.nodes[1], group.url_of([listed])
         if others == "with another password":
-            group.ask(listed, "ACL", "SETUSER", "app", "on", ">secret", "+@all")
+            group.execute(listed, "ACL", "SETUSER", "app", "on", ">secret", "+@all")
             url += "?sentinel_username=app&sentinel_password=secret"
-            wait_until(lambda: "ok" in group.ask(listed, "SENTINEL", "REPLICAS", "jobs")[0])
+            wait_until(lambda: "ok" in group.execute(listed, "SENTINEL", "REPLICAS", "jobs")[0])
 
         def begin():
             group._wait(
-                lambda: group.ask(unlisted[0], "SENTINEL", "FAILOVER", "jobs"), "a failover"
+                lambda: group.execute(unlisted[0], "SENTINEL", "FAILOVER", "jobs"), "a failover"
             )
 
         accepted = enqueue_through_a_failover(group, url, begin, new)
@@ -71,7 +71,7 @@ def test_stale_ignorant_and_dead_sentinels_stop_no_enqueue():
         primary, replica = group.nodes
         stale = f"sentinel known-sentinel jobs {HOST} {free_port()} {'a' * 40}\n"
         restart_with(group, second, lambda config: config + stale)
-        group.ask(first, "SENTINEL", "REMOVE", "jobs")
+        group.execute(first, "SENTINEL", "REMOVE", "jobs")
         url = group.url_of([first, second])
         early = sidework.App(url)
         early.push("note", [1])
@@ -105,7 +105,7 @@ def test_a_cluster_is_found_past_bad_seeds_and_a_takeover_loses_no_job(start_ser
         url = group.url_of([full, start_server(), other])
 
         def begin():
-            group.ask(new, "CLUSTER", "FAILOVER", "TAKEOVER")
+            group.execute(new, "CLUSTER", "FAILOVER", "TAKEOVER")
 
         accepted = enqueue_through_a_failover(group, url, begin, new)
         assert accepted[:5] == list(range(5))

@@ -105,7 +105,7 @@ def test_an_outbox_row_is_stored_once_through_evictions(server, redis):
     assert 0 < seconds_left(redis, "sidework:delivered:row") <= 300
 
 
-def test_lanes_and_markers_are_deleted_when_due_by_producers_and_by_workers(server, redis):
+def test_producer_ids_and_markers_are_deleted_when_due_by_producers_and_by_workers(server, redis):
     app = App(server.url)
     app.job(lambda: None, name="job").enqueue()
     for number in range(20):

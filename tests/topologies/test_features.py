@@ -150,13 +150,13 @@ def test_jobs_are_cancelled_wherever_they_are(app):
 
 def test_a_unique_key_is_held_against_every_producer(app, group):
     note, ran = recording_job(app, unique=True)
-    twin, _ = recording_job(sidework.App(group.url), unique=True)
+    same_job, _ = recording_job(sidework.App(group.url), unique=True)
     ids = [note.enqueue(number).id for number in MANY]
-    assert [twin.enqueue(number).id for number in MANY] == ids
-    assert twin.enqueue_many((number,) for number in MANY) == 0
+    assert [same_job.enqueue(number).id for number in MANY] == ids
+    assert same_job.enqueue_many((number,) for number in MANY) == 0
     run_burst(app)
     assert sorted(ran) == list(MANY)
-    assert not any(twin.enqueue(number).duplicate for number in MANY)
+    assert not any(same_job.enqueue(number).duplicate for number in MANY)
 
 
 def test_a_debounced_job_runs_with_the_last_arguments(app):

@@ -24,7 +24,7 @@ def calls(client, command):
 
 def attach(group, primary, replica):
     group.client(primary).set("something", "to replicate")
-    group.ask(replica, "REPLICAOF", HOST, primary.port)
+    group.execute(replica, "REPLICAOF", HOST, primary.port)
     wait_until(lambda: group.client(primary).info("replication").get("slave0", {}).get("offset"))
 
 
@@ -71,7 +71,7 @@ def test_a_replica_that_loads_its_first_copy_is_not_waited_for():
         slowly = ("--key-load-delay", "20000", "--loading-process-events-interval-bytes", "1024")
         replica, client = group._add_node(*slowly), group.client(primary)
         client.mset({f"key {number}": number for number in range(3000)})
-        group.ask(replica, "REPLICAOF", HOST, primary.port)
+        group.execute(replica, "REPLICAOF", HOST, primary.port)
         wait_until(lambda: client.info("replication").get("slave0", {}).get("state") == "online")
         for number in range(5):
             App(primary.url).push("note", [number])
@@ -87,7 +87,7 @@ def test_a_server_that_cannot_wait_is_used_unless_the_url_insists(missing, how):
     with Group(*without(*missing * (how == "renamed"))) as group:
         client = group.client(group.primary())
         if how == "denied":
-            group.ask(
+            group.execute(
                 group.primary(), "ACL", "SETUSER", "default", *(f"-{name}" for name in missing)
             )
         App(group.url).push("note", [1])
@@ -101,10 +101,10 @@ def test_a_command_that_is_withdrawn_later_fails_no_enqueue(replicated_cluster, 
     group = replicated_cluster
     primary, app = group.nodes[0], App(group.url)
     app.push("note", [1])
-    group.ask(primary, "ACL", "SETUSER", "default", *denied)
+    group.execute(primary, "ACL", "SETUSER", "default", *denied)
     app.push("note", [2])
     App(group.url).push("note", [3])
-    group.ask(primary, "ACL", "SETUSER", "default", "+@all")
+    group.execute(primary, "ACL", "SETUSER", "default", "+@all")
     assert sum(map(group.client(primary).llen, group.keys("*queue:default"))) == 3
     group.flush()
 

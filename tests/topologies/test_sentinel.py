@@ -52,7 +52,7 @@ def test_a_deposed_primary_accepts_no_job_though_it_still_takes_writes():
         )  # As in the second after the promotion.
         group.fail_over()
         asyncio.run(note.aenqueue(1))
-        assert group.ask(old, "ROLE")[0] == "master"
+        assert group.execute(old, "ROLE")[0] == "master"
         assert [group.client(node).llen("queue:default") for node in group.nodes] == [2, 2]
 
 
@@ -71,8 +71,8 @@ def test_enqueue_waits_for_a_connected_replica_and_for_no_other():
         careless.enqueue("at its own risk")
 
         group.stop(replica)
-        wait_until(lambda: group.ask(primary, "ROLE")[2] == [])
-        recording_job(sidework.App(group.url))[0].enqueue("the Sentinels vouch for the primary")
+        wait_until(lambda: group.execute(primary, "ROLE")[2] == [])
+        recording_job(sidework.App(group.url))[0].enqueue("the Sentinels confirm the primary")
         assert group.client(primary).llen("queue:default") == 23
 
         for sentinel in group.sentinels:
@@ -89,13 +89,13 @@ def test_a_plain_url_can_wait_for_replicas_too():
         )
         with pytest.raises(sidework.Unavailable, match="a replica is missing"):
             note.enqueue(1)
-        other.ask(other.primary(), "REPLICAOF", HOST, one.primary().port)
-        wait_until(lambda: any(int(link[2]) for link in one.ask(one.primary(), "ROLE")[2]))
+        other.execute(other.primary(), "REPLICAOF", HOST, one.primary().port)
+        wait_until(lambda: any(int(link[2]) for link in one.execute(one.primary(), "ROLE")[2]))
         note.enqueue(2)
         assert other.client(other.primary()).llen("queue:default") == 2
 
 
-def test_no_worker_is_taken_for_dead_after_an_outage_longer_than_its_heartbeat(caplog):
+def test_no_worker_is_considered_dead_after_an_outage_longer_than_its_heartbeat(caplog):
     with SentinelGroup(down_after=6) as group, Gate() as gate:
         app, starts = sidework.App(group.url), []
         long = app.job(lambda number: starts.append(number) or gate.wait(), name="long")

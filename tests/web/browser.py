@@ -1,3 +1,5 @@
+"""Launching the installed Chromium through Playwright."""
+
 import shutil
 from contextlib import contextmanager
 
@@ -5,18 +7,20 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
-# It has no business with any other machine.
+# These keep the browser from contacting any other machine.
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_FLAGS += ["--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @contextmanager
 def chromium():
+    """Yields a headless browser that can reach only this machine."""
     assert CHROMIUM, "Chromium is not on PATH. On Debian: apt install chromium"
     with (
         sync_playwright() as playwright,

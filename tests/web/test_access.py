@@ -252,7 +252,7 @@ def test_a_port_in_use_is_named(project):
         ("opentelemetry", "import sidework.contrib.otel", "otel"),
     ],
 )
-def test_a_missing_extra_gives_the_command_that_installs_it(project, hidden, code, extra):
+def test_a_missing_extra_names_the_command_that_installs_it(project, hidden, code, extra):
     command = project.spawn(
         sys.executable, "-c", f"import sys; sys.modules[{hidden!r}] = None; {code}"
     )

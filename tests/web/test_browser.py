@@ -366,7 +366,7 @@ def test_a_refresh_leaves_the_button_under_the_pointer_and_stop_all_means_those_
     assert not redis.exists("host-d:1:abc-signals")
 
 
-def test_figures_stay_live_under_the_pointer_and_clear_spares_later_jobs(page, redis):
+def test_stats_stay_live_under_the_pointer_and_clear_spares_later_jobs(page, redis):
     store_payloads(redis, "queued", [numbered_payload(1)])
     page.goto("queues")
     button_in(page, "default", "Clear").hover()

@@ -163,7 +163,7 @@ def test_a_wrong_password_is_raised_at_the_start(server, redis):
     assert "hunter2" not in str(caught.value)
 
 
-def test_misuse_is_refused_with_the_cure(app):
+def test_misuse_is_refused_with_a_hint(app):
     with pytest.raises(sidework.ArgumentError, match="Did you mean 'concurrency'"):
         Worker(app, concurency=1)
     with pytest.raises(sidework.ArgumentError, match="queues must be a list"):

@@ -93,12 +93,12 @@ def test_what_cannot_be_middleware_or_a_hook_is_refused_where_it_is_written():
     def no_parameter():
         yield
 
-    for wrong, cure in [
+    for wrong, hint in [
         (lambda job: None, "yield"),
         (asynchronous, "plain def"),
         (no_parameter, "one argument"),
     ]:
-        with pytest.raises(sidework.ArgumentError, match=cure):
+        with pytest.raises(sidework.ArgumentError, match=hint):
             app.around_run(wrong)
     with pytest.raises(sidework.ArgumentError, match="Did you mean 'startup'"):
         app.on("start")

@@ -144,7 +144,7 @@ def test_text_from_redis_cannot_forge_a_line(app, redis, caplog, name):
     assert "forged %s" in line and "\n" not in line
 
 
-def test_a_handler_that_raises_changes_no_jobs_fate(app, redis, caplog, monkeypatch):
+def test_a_handler_that_raises_changes_no_jobs_outcome(app, redis, caplog, monkeypatch):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(logging.getLogger("sidework.job"), "filters", [lambda record: 1 / 0])
     app.job(lambda divisor: 1 / divisor, name="job").enqueue_many([(0,), (1,)])

@@ -13,7 +13,7 @@ from tests.support.workers import Gate, count_claimed, define_job, run_burst
 
 
 def fill(app, counts, mode="sync", pause=0):
-    """Fills the queues. Gives the list to which each job adds (queue, index) as it starts."""
+    """Fills the queues. Returns the list to which each job adds (queue, index) as it starts."""
     started = []
 
     def body(queue, index):

@@ -90,7 +90,7 @@ def test_a_stop_on_a_silent_link_still_signs_off(distant, proxy, redis):
     assert not redis.exists("processes", "sidework:workers")
 
 
-def test_a_stop_does_not_wait_for_redis_when_nothing_is_owed(distant, proxy):
+def test_a_stop_does_not_wait_for_redis_when_no_acknowledgement_is_pending(distant, proxy):
     with Worker(distant, timeout=60):
         proxy.refuse()
         started = time.monotonic()

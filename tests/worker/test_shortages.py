@@ -66,7 +66,7 @@ def test_full_capacity_returns_after_a_shortage_of_threads(app, redis, monkeypat
             job.enqueue_many([()] * 4)
             wait_until(lambda: running and "No thread" in caplog.text)
             assert len(running) == 1
-            redis.config_resetstat()  # A job that goes back is pushed on its queue.
+            redis.config_resetstat()  # A job that is requeued is pushed on its queue.
             wait_until(lambda: "cmdstat_rpush" in redis.info("commandstats"))
         wait_until(lambda: len(running) == 4)
     assert redis.get("stat:processed") == "4" and not redis.exists("retry", "dead")

@@ -1,4 +1,4 @@
-"""Deploys that add, rename or change a job, and bytes that are no job at all."""
+"""Deploys that add, rename or change a job, and bytes that are not a valid job."""
 
 import json
 
@@ -81,7 +81,7 @@ def test_arguments_that_do_not_fit_wait_likewise(app, redis, call):
     ]
 
 
-def test_being_unknown_neither_spends_nor_refunds_attempts(app, redis):
+def test_being_unknown_neither_uses_nor_refunds_attempts(app, redis):
     redis.lpush("queue:default", raw_payload("job", retry_count=2, failed_at=1.0, retried_at=2.0))
     run_burst(app)
     attempts = []

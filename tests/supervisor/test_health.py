@@ -24,7 +24,7 @@ def get(port, path):
 
 
 def start(project, *flags):
-    """The pool, and a function that gives the statuses of /live and /ready."""
+    """The pool, and a function that returns the statuses of /live and /ready."""
     port = free_port()
 
     def probe():
@@ -119,7 +119,7 @@ def test_a_port_that_is_taken_is_an_error(project, jobs):
 
 @pytest.fixture
 def systemd(project, monkeypatch):
-    """A function that gives the notices sent so far."""
+    """A function that returns the notices sent so far."""
     notices = []
 
     def heard():

@@ -162,7 +162,7 @@ def test_poison(sync_harness, project):
 
 
 @pytest.mark.parametrize("key", ["queue:subject", "sidework:waiting"])
-def test_removal_by_a_foreign_hand(sync_harness, monkeypatch, key):
+def test_removal_by_another_client(sync_harness, monkeypatch, key):
     monkeypatch.setattr(orphans, "PAUSE", 0.1)
     matrix = FeatureMatrix(sync_harness)
     if key == "queue:subject":

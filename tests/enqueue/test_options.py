@@ -1,4 +1,4 @@
-"""What a decorator, hook or option accepts takes effect. The rest is refused with the cure."""
+"""What a decorator, hook or option accepts takes effect. The rest is refused with a hint."""
 
 import json
 from contextlib import asynccontextmanager, contextmanager
@@ -55,11 +55,11 @@ def test_a_startup_hook_that_hides_a_generator_fails_the_start(app):
 
 
 @pytest.mark.parametrize(
-    ("backoff", "cure"),
+    ("backoff", "hint"),
     [(coroutine, "without async"), (lambda attempt: 1, r"backoff\(attempt, error\)")],
 )
-def test_a_backoff_that_could_not_be_used_is_refused(app, backoff, cure):
-    with pytest.raises(ArgumentError, match=cure):
+def test_a_backoff_that_could_not_be_used_is_refused(app, backoff, hint):
+    with pytest.raises(ArgumentError, match=hint):
         app.job(backoff=backoff)
 
 

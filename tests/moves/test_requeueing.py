@@ -2,7 +2,7 @@ from sidework import Rate
 from tests.support.manual_worker import ManualWorker
 
 
-def test_a_job_that_is_given_back_does_not_use_up_a_rate(app):
+def test_a_job_that_is_requeued_does_not_use_up_a_rate(app):
     job = app.job(name="job", limit=Rate(2, per=3600))(lambda: None)
     worker = ManualWorker(app, "worker")
     job.enqueue_many([()] * 3)

@@ -268,7 +268,7 @@ def test_deep_in_a_queue_that_moves_few_calls_take_many_jobs_and_keep_the_order(
     assert redis.info("commandstats")["cmdstat_lrem"]["calls"] <= 14
 
 
-def test_jobs_that_change_places_between_the_read_and_the_move_take_no_other_with_them(
+def test_jobs_that_change_position_between_the_read_and_the_move_take_no_other_with_them(
     admin, redis, monkeypatch
 ):
     store_payloads(redis, "queued", [numbered_payload(n) for n in range(4)])

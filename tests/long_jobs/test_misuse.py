@@ -44,7 +44,7 @@ MISUSES = {
 }
 
 
-def test_what_would_not_run_is_refused_with_the_cure(app, redis):
+def test_what_would_not_run_is_refused_with_a_hint(app, redis):
     @app.job(retry=0)
     def misuse(name: str):
         MISUSES[name][0](sidework.current())
@@ -54,4 +54,4 @@ def test_what_would_not_run_is_refused_with_the_cure(app, redis):
     errors = {
         job["args"][0]: job["error_message"] for job in map(json.loads, redis.zrange("dead", 0, -1))
     }
-    assert [name for name, (_, cure) in MISUSES.items() if cure not in errors.get(name, "")] == []
+    assert [name for name, (_, hint) in MISUSES.items() if hint not in errors.get(name, "")] == []
