@@ -62,6 +62,8 @@ class StoredPosition(msgspec.Struct, array_like=True):
 
 def freeze(cursor: Any) -> Any:
     """Return the cursor in a form that cannot change or fail to encode. Raises ArgumentError."""
+    if type(cursor) is int and _MIN_INTEGER < cursor < _MAX_INTEGER:
+        return cursor  # The most common cursor is spared a call.
     if _can_encode_later(cursor):
         return cursor
     return _EncodedCursor(_CURSOR_CODEC.dump(cursor))

@@ -182,8 +182,10 @@ class Loop:
         is_outermost = scope.parent is None
         for count in range(done + 1, total + 1):
             item = items[count - 1]
-            # The snapshot is taken first, because the job may change the item.
-            position = scope.item = LoopPosition(count, snapshot(item), False, site)
+            # The snapshot is taken first, because the job may change the item. An int is its
+            # own snapshot, and is spared the call.
+            last_item = item if type(item) is int else snapshot(item)
+            position = scope.item = LoopPosition(count, last_item, False, site)
             yield item
             if is_outermost and not run.reports_progress:
                 run.progress = (count, total)
