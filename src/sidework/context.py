@@ -123,7 +123,10 @@ class Context:
         return SavedProgress.of(self._run).cursor()
 
     def checkpoint(self, cursor: Any) -> None:
-        """Record that the work up to `cursor` is done. If the job is to stop, it stops here."""
+        """Record that the work up to `cursor` is done. If the job is to stop, it stops here.
+
+        Raises `ArgumentError` if the cursor cannot be stored, and `Interrupted` to stop the job.
+        """
         SavedProgress.of(self._run).checkpoint(cursor)
 
     @overload
@@ -141,6 +144,9 @@ class Context:
         items after it.
 
         Only a `for` statement that takes one item at a time makes checkpoints.
+
+        Raises `ArgumentError` if the source has no fixed order. Raises `GiveUp` if a sequence has
+        changed since the last attempt, or if a key is None or the same as the previous one.
         """
         return Loop(SavedProgress.of(self._run), source, cursor).iterator()
 
@@ -163,6 +169,9 @@ class Context:
         """Call `fn` with these arguments, store its result under `name`, and return it.
 
         On a later attempt, it returns the stored result without calling `fn`.
+
+        Raises `Error` if `name` is used twice in one run, and `GiveUp` if the result cannot be
+        stored, because a retry would then repeat the call.
         """
         return steps.run_step(SavedProgress.of(self._run), name, fn, args, kwargs)  # type: ignore[no-any-return]
 
