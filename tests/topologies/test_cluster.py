@@ -131,7 +131,7 @@ def test_slots_move_under_load_and_no_job_is_lost_or_repeated(caplog):
             ):
                 batch.add(note.using(delay=0.5).bind(-1))
                 for index in (0, 5, 0, 11):
-                    group.move_slot(shard(index).prefix, halfway=stream.flows)
+                    group.move_slot(shard(index).prefix, halfway=stream.wait_for_more)
                     group.wait_until_stable()
             gate.set()
             assert all(handle.result(15) for handle in handles)
