@@ -2,10 +2,7 @@ import threading
 
 from sidework import Concurrency, Rate, Unique, Worker
 from tests.support import wait_until
-
-
-def burst(app):
-    Worker(app, burst=True).run()
+from tests.support.workers import run_burst
 
 
 def test_why_names_the_limit_and_its_holder(app, cli):
@@ -39,14 +36,14 @@ def test_why_names_the_limit_and_its_holder(app, cli):
 def test_why_names_a_rate(app, cli):
     job = app.job(name="call", limit=Rate(1, per=3600, name="api"))(lambda: None)
     _, second = job.enqueue(), job.enqueue()
-    burst(app)
+    run_burst(app)
     assert cli("why", second.id).startswith("It waits for the limit 'api', which allows 1 in ")
 
 
 def test_a_held_key_keeps_a_job_dead_until_it_is_unlocked(app, cli):
     job = app.job(name="once", unique=True, retry=0)(lambda: 1 / 0)
     dead = job.enqueue().id
-    burst(app)
+    run_burst(app)
     holder = job.enqueue().id
     assert holder in cli("why", dead)
     assert holder in cli("retry", "dead", dead, status=1)
@@ -72,7 +69,7 @@ def test_why_says_what_a_batch_waits_for(app, cli):
         doomed = batch.add(job.bind(0))
         assert "still adding" in cli("why", batch.id)
     assert cli("why", batch.id) == "It is a batch, and waits for 2 members of 2.\n"
-    burst(app)
+    run_burst(app)
     assert f"held by 1 dead member ({doomed.id})" in cli("why", batch.id)
     assert cli("batches").splitlines()[1].split() == [
         batch.id,
@@ -97,7 +94,7 @@ def test_cancelling_a_batch_asks_first(app, cli):
 
 def test_a_periodic_call_is_listed_and_run_by_name(app, cli):
     app.periodic(app.job(name="report")(lambda kind: None).bind("weekly"), "@yearly")
-    burst(app)
+    run_burst(app)
     assert cli("periodic").splitlines()[1].split()[:3] == ['report("weekly")', "@yearly", "(UTC)"]
     id = cli("periodic", "--run", "report").strip()
     assert app.admin.job(id).args == ["weekly"]

@@ -19,7 +19,7 @@ import sidework
 from sidework.contrib.django import aeach, each, project
 from sidework.testing import Jobs
 from tests.contrib.orms import Database, DjangoOrm, Rollback
-from tests.contrib.test_outbox import define, queued
+from tests.contrib.outbox_helpers import define_echo_job, queued_values
 from tests.support import wait_until
 
 elsewhere = sidework.App("unix:///nonexistent")
@@ -27,19 +27,19 @@ stray = elsewhere.job(name="stray")(lambda: None)
 
 
 def test_async_code_within_a_transaction_joins_it(django, redis):
-    job = define(django.app)
+    job = define_echo_job(django.app)
     with django.transaction():
         async_to_sync(job.aenqueue)(1)
         raise Rollback
     with transaction.atomic():
         async_to_sync(job.aenqueue)(2)
-        assert queued(redis) == []
+        assert queued_values(redis) == []
     asyncio.run(job.aenqueue(3))
-    assert queued(redis) == [2, 3]
+    assert queued_values(redis) == [2, 3]
 
 
 def test_with_autocommit_off_a_worker_delivers(django, redis):
-    job = define(django.app)
+    job = define_echo_job(django.app)
     transaction.set_autocommit(False)
     job.enqueue(1)
     transaction.rollback()
@@ -47,21 +47,21 @@ def test_with_autocommit_off_a_worker_delivers(django, redis):
     transaction.commit()
     transaction.set_autocommit(True)
     django.sweeper().sweep()
-    assert queued(redis) == [2]
+    assert queued_values(redis) == [2]
 
 
 def test_a_commit_hook_of_the_project_can_fail_or_enqueue(django, redis):
-    job = define(django.app)
+    job = define_echo_job(django.app)
     with pytest.raises(ZeroDivisionError), transaction.atomic():
         transaction.on_commit(lambda: job.enqueue(1))
         transaction.on_commit(lambda: 1 / 0)
         job.enqueue(2)
     django.sweeper().sweep()
-    assert queued(redis) == [1, 2]
+    assert queued_values(redis) == [1, 2]
 
 
 def test_receivers_of_every_model_do_not_hear_of_the_outbox(django, redis):
-    job = define(django.app)
+    job = define_echo_job(django.app)
 
     def audit(**_):
         job.enqueue("audit")
@@ -71,7 +71,7 @@ def test_receivers_of_every_model_do_not_hear_of_the_outbox(django, redis):
     with transaction.atomic():
         job.enqueue(1)
     assert post_save.disconnect(audit) & post_delete.disconnect(audit)
-    assert queued(redis) == [1]
+    assert queued_values(redis) == [1]
 
 
 def test_a_model_is_refused_with_the_advice_to_pass_its_key(django):
@@ -80,7 +80,7 @@ def test_a_model_is_refused_with_the_advice_to_pass_its_key(django):
 
     group = Group(pk=1)
     for call in (
-        lambda: define(django.app).enqueue(group),
+        lambda: define_echo_job(django.app).enqueue(group),
         lambda: typed.enqueue(group),
         lambda: typed.enqueue(1, others=[group]),
         lambda: typed.enqueue(SimpleLazyObject(lambda: group)),  # As request.user is.
@@ -206,7 +206,7 @@ def test_checks_find_stray_jobs_bad_annotations_and_routers(django):
 def test_call_command_uses_the_projects_server(django, monkeypatch, capsys, redis):
     monkeypatch.setenv("REDIS_URL", "unix:///nonexistent")
     call_command("sidework", "enqueue", "job", "[1]", "--queue", "low")
-    assert (queued(redis, "low"), len(capsys.readouterr().out.strip())) == ([1], 24)
+    assert (queued_values(redis, "low"), len(capsys.readouterr().out.strip())) == ([1], 24)
     assert os.environ["REDIS_URL"] == "unix:///nonexistent"
     with pytest.raises(CommandError, match="sidework show failed"):
         call_command("sidework", "show", "unknown")

@@ -15,7 +15,7 @@ from sidework.contrib.django.tables import Table
 from sidework.contrib.outbox import Sweeper
 from sidework.testing import Jobs
 from tests.contrib.orms import Database, DjangoOrm, Rollback
-from tests.contrib.test_outbox import define, failing, left_behind, queued
+from tests.contrib.outbox_helpers import define_echo_job, failing, queued_values, without_delivery
 
 LISTED = ["default", "orders"]
 ALIASES = [*LISTED, "unlisted"]
@@ -86,17 +86,17 @@ def fill(job, chance, numbers, depth=0):
 
 
 def test_any_nesting_keeps_just_the_jobs_whose_transactions_all_commit(app, redis):
-    job, chance, numbers, expected = define(app), random.Random(1), count(), []
+    job, chance, numbers, expected = define_echo_job(app), random.Random(1), count(), []
     for _ in range(20):
         expected += fill(job, chance, numbers)
-        assert queued(redis) == expected
+        assert queued_values(redis) == expected
     assert len(expected) > 50
     assert [Table(alias).ids(1) for alias in LISTED] == [{}, {}]
 
 
 @pytest.mark.parametrize(("outer", "inner"), list(permutations(ALIASES, 2)))
 def test_batches_chains_and_bulk_enqueues_wait_for_both_commits(app, redis, outer, inner):
-    job = define(app)
+    job = define_echo_job(app)
     for rolled_back in (inner, outer, None):
         with atomic(outer):
             with atomic(inner):
@@ -112,7 +112,7 @@ def test_batches_chains_and_bulk_enqueues_wait_for_both_commits(app, redis, oute
                 handle.status()
             if rolled_back == outer:
                 raise Rollback
-        assert queued(redis) == ([] if rolled_back else [0, 1, 2, 3, 4])
+        assert queued_values(redis) == ([] if rolled_back else [0, 1, 2, 3, 4])
     assert (handle.duplicate, batch.status().total) == (False, 1)
 
 
@@ -124,7 +124,7 @@ def test_a_batch_waits_for_members_that_no_commit_could_deliver(app, outer, inne
         with atomic(outer), atomic(inner):
             batch.add(job.bind("rolled back"))
             raise Rollback
-        with left_behind(), atomic(outer), atomic(inner):
+        with without_delivery(), atomic(outer), atomic(inner):
             batch.add(job.bind("member"))
     assert batch.status().state == "running"
     for _ in range(2):  # A hold is released by the first sweep after the last member.
@@ -136,11 +136,11 @@ def test_a_batch_waits_for_members_that_no_commit_could_deliver(app, outer, inne
 def test_the_row_is_in_the_last_transaction_so_a_crash_after_its_commit_loses_nothing(app, redis):
     with atomic("orders"):
         with atomic("default"), atomic("unlisted"):
-            define(app).enqueue(1)
+            define_echo_job(app).enqueue(1)
         connections["orders"].run_on_commit.clear()  # As if the process died at the commit.
-    assert queued(redis) == []
+    assert queued_values(redis) == []
     sweep(app)
-    assert queued(redis) == [1]
+    assert queued_values(redis) == [1]
 
 
 @pytest.mark.parametrize("aliases", [["unlisted"], ["default", "orders"]])
@@ -150,30 +150,30 @@ def test_a_failing_commit_hook_of_the_project_loses_no_job(app, redis, aliases):
             outer.enter_context(atomic(alias))
         with pytest.raises(ZeroDivisionError), atomic(aliases[-1]):
             transaction.on_commit(lambda: 1 / 0, aliases[-1])
-            define(app).enqueue(1)
-    assert queued(redis) == [1]
+            define_echo_job(app).enqueue(1)
+    assert queued_values(redis) == [1]
 
 
 def test_with_redis_down_the_jobs_of_an_unlisted_database_go_to_a_listed_one(app, server, redis):
-    job = define(app)
+    job = define_echo_job(app)
     server.stop()
     with atomic("unlisted"):
         job.enqueue(1), job.enqueue(2)
     server.start()
     sweep(app)
-    assert queued(redis) == [1, 2]
+    assert queued_values(redis) == [1, 2]
     unavailable = pytest.raises(sidework.Unavailable, match="'unlisted' has committed")
-    with unavailable, left_behind(), failing(Table, "insert"), atomic("unlisted"):
+    with unavailable, without_delivery(), failing(Table, "insert"), atomic("unlisted"):
         job.enqueue(3)
 
 
 def test_a_commit_that_cannot_be_seen_is_refused(app, redis):
-    job = define(app)
+    job = define_echo_job(app)
     transaction.set_autocommit(False, "unlisted")
     with pytest.raises(sidework.Error, match=r"Autocommit is off for 'unlisted'.*List it"):
         job.enqueue(1)
     job.using(transactional=False).enqueue(2)
-    assert queued(redis) == [2]
+    assert queued_values(redis) == [2]
 
 
 def test_a_task_is_announced_after_the_last_commit(app):
@@ -198,7 +198,7 @@ def test_a_task_is_announced_after_the_last_commit(app):
 
 
 def test_in_a_test_case_the_end_of_a_block_counts_as_its_commit(app):
-    job, chance, numbers, expected = define(app), random.Random(2), count(), []
+    job, chance, numbers, expected = define_echo_job(app), random.Random(2), count(), []
     with in_test_case(), Jobs(app) as jobs:
         for _ in range(10):
             expected += fill(job, chance, numbers)
@@ -231,7 +231,7 @@ def test_a_test_that_captures_commit_hooks_decides_when_they_run(app):
     with in_test_case(), Jobs(app) as jobs:
         with TestCase.captureOnCommitCallbacks(execute=True):
             with atomic():
-                define(app).enqueue(1)
+                define_echo_job(app).enqueue(1)
             jobs.assert_not_enqueued()
         jobs.assert_enqueued()
 
@@ -239,14 +239,14 @@ def test_a_test_that_captures_commit_hooks_decides_when_they_run(app):
 def test_the_recorder_sees_a_commit_with_autocommit_off(app):
     with Jobs(app) as jobs:
         transaction.set_autocommit(False)
-        define(app).enqueue(1)
+        define_echo_job(app).enqueue(1)
         transaction.commit()
         transaction.set_autocommit(True)
         jobs.assert_enqueued()
 
 
 def test_an_async_test_case_sees_the_job_of_a_sync_view(app):
-    job = define(app)
+    job = define_echo_job(app)
 
     async def test(jobs):
         await sync_to_async(transaction.atomic(job.enqueue))(1)

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
@@ -19,39 +19,21 @@ from sidework.contrib import outbox
 from sidework.storage.features import batches
 from sidework.testing import Jobs
 from tests.contrib.orms import DjangoOrm, Rollback, SqlalchemyOrm
+from tests.contrib.outbox_helpers import (
+    define_echo_job,
+    failing,
+    on_sqlite,
+    queued_values,
+    without_delivery,
+)
 from tests.support import wait_until
 from tests.support.keys import leftovers, seconds_left
 from tests.support.topologies import ClusterGroup
 
-on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
-
-
-def define(app, **options):
-    return app.job(name=options.pop("name", "job"), **options)(lambda value=None: value)
-
 
 @pytest.fixture
 def job(orm):
-    return define(orm.app)
-
-
-def queued(redis, queue="default"):
-    return [json.loads(raw)["args"][0] for raw in reversed(redis.lrange(f"queue:{queue}", 0, -1))]
-
-
-@contextmanager
-def failing(owner, name):
-    def fail(*args):
-        raise OSError("out of order")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(owner, name, fail)
-        yield
-
-
-def left_behind():
-    """Commits in this block deliver nothing."""
-    return failing(outbox, "deliver")
+    return define_echo_job(orm.app)
 
 
 def test_a_job_is_stored_by_the_commit_and_not_before(orm, job, redis):
@@ -99,7 +81,7 @@ def test_any_nesting_of_savepoints_keeps_just_what_was_committed(orm, job, redis
                 if chance.random() < 0.5:
                     raise Rollback
                 kept += inner
-            assert queued(redis) == expected
+            assert queued_values(redis) == expected
         return kept
 
     for _ in range(25):
@@ -108,7 +90,7 @@ def test_any_nesting_of_savepoints_keeps_just_what_was_committed(orm, job, redis
             if chance.random() < 0.3:
                 raise Rollback
             expected += kept
-        assert (queued(redis), orm.count_outbox_rows()) == (expected, 0)
+        assert (queued_values(redis), orm.count_outbox_rows()) == (expected, 0)
     assert len(expected) > 20
 
 
@@ -117,21 +99,21 @@ def test_outside_a_transaction_no_database_is_needed(orm, job, redis):
     with closing(
         type(orm)(type(orm.database)("/nonexistent/db"), orm.app.producer.store.address.url)
     ) as broken:
-        assert define(broken.app).enqueue(1).duplicate is False
-    assert queued(redis) == [1]
+        assert define_echo_job(broken.app).enqueue(1).duplicate is False
+    assert queued_values(redis) == [1]
 
 
 @on_sqlite
 def test_a_job_can_stay_out_of_the_transaction(orm, job, redis):
     with orm.transaction() as options:
         orm.app.enqueue_all([job.using(**options).bind(1), job.using(transactional=False).bind(2)])
-        assert queued(redis) == [2]
+        assert queued_values(redis) == [2]
         raise Rollback
-    assert queued(redis) == [2]
+    assert queued_values(redis) == [2]
 
 
 def test_bulk_enqueues_take_a_row_for_each_chunk(orm, job, redis):
-    with left_behind(), orm.transaction() as options:
+    with without_delivery(), orm.transaction() as options:
         assert job.using(**options).enqueue_many((number,) for number in range(2500)) == 2500
         assert (
             orm.app.enqueue_all(job.using(**options).bind(number) for number in range(2500, 2600))
@@ -139,7 +121,7 @@ def test_bulk_enqueues_take_a_row_for_each_chunk(orm, job, redis):
         )
     assert orm.count_outbox_rows() == 4
     orm.sweeper().sweep()
-    assert (queued(redis), orm.count_outbox_rows()) == (list(range(2600)), 0)
+    assert (queued_values(redis), orm.count_outbox_rows()) == (list(range(2600)), 0)
 
 
 @on_sqlite
@@ -147,7 +129,7 @@ def test_bulk_enqueues_take_a_row_for_each_chunk(orm, job, redis):
 def test_batches_and_chains_wait_for_the_commit(orm, redis, swept):
     app, seen = orm.app, []
     job = app.job(name="job")(lambda value: seen.append(value))
-    with left_behind() if swept else nullcontext(), orm.transaction() as options:
+    with without_delivery() if swept else nullcontext(), orm.transaction() as options:
         with app.batch(on_success=job.bind("done"), **options) as batch:
             for number in range(60):
                 batch.add(job.bind(number))
@@ -167,7 +149,7 @@ def test_batches_and_chains_wait_for_the_commit(orm, redis, swept):
 def test_a_batch_does_not_end_ahead_of_members_that_its_block_has_left_in_the_outbox(django):
     app, seen = django.app, []
     job = app.job(name="job")(lambda value: seen.append(value))
-    with app.batch(on_success=job.bind("done")) as batch, left_behind(), django.transaction():
+    with app.batch(on_success=job.bind("done")) as batch, without_delivery(), django.transaction():
         batch.add(job.bind("member"))
     assert (batch.status().state, batch.status().total) == ("running", 0)
     assert "outbox" in app.admin.why(batch.id)
@@ -191,7 +173,10 @@ def test_a_batch_waits_for_what_its_members_add_in_a_transaction(
     def parent():
         if sidework.current().attempt > 1:
             return  # It finds its work committed.
-        with left_behind() if "left" in outcome else nullcontext(), orm.transaction() as options:
+        with (
+            without_delivery() if "left" in outcome else nullcontext(),
+            orm.transaction() as options,
+        ):
             batch, child = sidework.current().batch, job.using(**options)
             if what == "rows":
                 batch.add_many(child, [("child",)])
@@ -240,7 +225,7 @@ def test_adding_to_a_batch_that_has_ended_fails_before_the_commit(django):
     with django.app.batch() as batch:
         pass
     with django.transaction(), pytest.raises(sidework.Error, match="not open"):
-        batch.add(define(django.app).bind())
+        batch.add(define_echo_job(django.app).bind())
     assert django.count_outbox_rows() == 0
 
 
@@ -258,7 +243,7 @@ def test_a_member_cannot_leave_the_transaction_of_its_batch(orm, job):
 def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(
     orm, redis, monkeypatch
 ):
-    job = define(orm.app, unique=True)
+    job = define_echo_job(orm.app, unique=True)
     holder, committed = job.enqueue(1), outbox.Transaction.committed
     for quicker in (False, True):
         if quicker:
@@ -270,7 +255,7 @@ def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(
         with orm.transaction() as options:
             same, other = job.using(**options).enqueue(1), job.using(**options).enqueue(2 + quicker)
         assert (same.duplicate, same.id, other.duplicate) == (True, holder.id, False)
-    assert (queued(redis), redis.zcard("dead")) == ([1, 2, 3], 0)
+    assert (queued_values(redis), redis.zcard("dead")) == ([1, 2, 3], 0)
 
 
 @on_sqlite
@@ -281,13 +266,13 @@ def test_a_job_that_redis_refuses_after_the_commit_goes_to_dead(orm, job, redis)
         job.using(**options).enqueue(2)
     with pytest.raises(sidework.JobFailed, match="refused the queue broken"):
         handle.result(1)
-    assert (queued(redis), redis.zcard("dead"), orm.count_outbox_rows()) == ([2], 1, 0)
+    assert (queued_values(redis), redis.zcard("dead"), orm.count_outbox_rows()) == ([2], 1, 0)
 
 
 @on_sqlite
 def test_delay_and_expiry_count_from_the_call(orm, job, redis, monkeypatch):
     now = time.time()
-    with monkeypatch.context() as patch, left_behind(), orm.transaction() as options:
+    with monkeypatch.context() as patch, without_delivery(), orm.transaction() as options:
         patch.setattr(time, "time", lambda: now - 100)
         job.using(delay=300, expires=500, **options).enqueue(1)
     orm.sweeper().sweep()
@@ -302,7 +287,7 @@ def test_rows_are_read_a_few_megabytes_at_a_time(orm, job, redis, monkeypatch, s
     monkeypatch.setattr(
         type(orm.table), "read", lambda table, ids: pages.append(len(ids)) or read(table, ids)
     )
-    with left_behind() if swept else nullcontext(), orm.transaction() as options:
+    with without_delivery() if swept else nullcontext(), orm.transaction() as options:
         for size in (1, 1_500_000, 1_500_000, 1_500_000, 5_000_000, 1):
             job.using(**options).enqueue("x" * size)
     orm.sweeper().sweep()
@@ -317,7 +302,7 @@ def test_a_row_that_release_0_1_0_wrote_is_delivered(orm, redis):
     )
     orm.table.insert("0" * 40, body)
     orm.sweeper().sweep()
-    assert (queued(redis), orm.count_outbox_rows()) == ([1], 0)
+    assert (queued_values(redis), orm.count_outbox_rows()) == ([1], 0)
 
 
 def test_with_redis_down_the_commit_succeeds_and_a_worker_delivers(orm, job, server, redis, caplog):
@@ -357,7 +342,7 @@ def test_the_job_of_a_killed_producer_runs_once(orm, project, redis, moment, qui
         sys.executable, "-c", KILLED, *argv, env={"PYTHONPATH": str(Path(__file__).parents[2])}
     )
     assert producer.wait(60) == -signal.SIGKILL
-    assert (orm.count_outbox_rows(), len(queued(redis))) == (1, moment == "after the push")
+    assert (orm.count_outbox_rows(), len(queued_values(redis))) == (1, moment == "after the push")
     # The marker has to outlast the row, however long the workers stay away.
     assert all(
         seconds_left(redis, marker) > 29 * 86400 for marker in redis.keys("sidework:delivered:*")
@@ -367,7 +352,7 @@ def test_the_job_of_a_killed_producer_runs_once(orm, project, redis, moment, qui
 
 
 def test_racing_sweepers_and_committers_make_no_doubles(orm, job, redis):
-    with left_behind(), orm.transaction() as options:
+    with without_delivery(), orm.transaction() as options:
         for number in range(200):
             job.using(**options).enqueue(number)
     start, done = threading.Barrier(3), threading.Event()
@@ -389,12 +374,12 @@ def test_racing_sweepers_and_committers_make_no_doubles(orm, job, redis):
         finally:
             done.set()
     assert [sweeper.result() for sweeper in sweepers] == [None, None]
-    assert queued(redis) + queued(redis, "live") == list(range(240))
+    assert queued_values(redis) + queued_values(redis, "live") == list(range(240))
 
 
 @on_sqlite
 def test_a_row_that_was_read_too_long_ago_is_read_again(orm, job, redis, monkeypatch):
-    with left_behind(), orm.transaction() as options:
+    with without_delivery(), orm.transaction() as options:
         job.using(**options).enqueue(1)
     read, clock = orm.table.read, time.monotonic
 
@@ -408,7 +393,7 @@ def test_a_row_that_was_read_too_long_ago_is_read_again(orm, job, redis, monkeyp
 
     monkeypatch.setattr(orm.table, "read", read_and_stall)
     orm.sweeper().sweep()
-    assert queued(redis) == [1]
+    assert queued_values(redis) == [1]
 
 
 @pytest.mark.parametrize("kind", [DjangoOrm, SqlalchemyOrm])
@@ -416,7 +401,7 @@ def test_a_worker_is_quiet_until_the_table_exists_and_then_sweeps(
     kind, database, server, quick_sweeps, caplog, monkeypatch
 ):
     with closing(kind(database, server.url)) as orm:
-        job = define(orm.app, keep_result=60)
+        job = define_echo_job(orm.app, keep_result=60)
         with sidework.Worker(orm.app):
             orm.migrate()
             monkeypatch.setattr(outbox.Transaction, "committed", lambda *args: None)
@@ -447,10 +432,10 @@ def test_an_unreadable_row_holds_up_no_other(orm, job, redis, caplog):
     with sqlite3.connect(orm.database.name) as direct:
         direct.execute("INSERT INTO sidework_outbox VALUES ('0', x'c1')")
     direct.close()
-    with left_behind(), orm.transaction() as options:
+    with without_delivery(), orm.transaction() as options:
         job.using(**options).enqueue(1)
     orm.sweeper().sweep()
-    assert (queued(redis), orm.count_outbox_rows(), caplog.text.count("cannot be read")) == (
+    assert (queued_values(redis), orm.count_outbox_rows(), caplog.text.count("cannot be read")) == (
         [1],
         1,
         1,
@@ -462,8 +447,8 @@ def test_on_a_cluster_each_try_of_a_row_goes_to_the_same_shards(database):
     with ClusterGroup() as group, closing(SqlalchemyOrm(database, group.url)) as orm:
         orm.migrate()
         plain, unique = (
-            define(orm.app),
-            define(orm.app, name="unique", unique=sidework.Unique(until="started")),
+            define_echo_job(orm.app),
+            define_echo_job(orm.app, name="unique", unique=sidework.Unique(until="started")),
         )
         with failing(type(orm.table), "delete"), orm.transaction() as options:
             for number in range(20):

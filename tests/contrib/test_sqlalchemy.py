@@ -19,7 +19,7 @@ from sidework.contrib import outbox
 from sidework.contrib.sqlalchemy import Outbox
 from sidework.testing import Jobs
 from tests.contrib.orms import Database, Rollback, SqlalchemyOrm
-from tests.contrib.test_outbox import define, left_behind, on_sqlite, queued
+from tests.contrib.outbox_helpers import define_echo_job, on_sqlite, queued_values, without_delivery
 from tests.support import leftovers
 
 
@@ -45,7 +45,7 @@ def test_an_async_session_commits_rolls_back_and_is_swept(
 ):
     engine, metadata = create_async_engine(database.url(asynchronous=True)), sa.MetaData()
     Outbox(app, metadata, engine)
-    job = define(app, keep_result=60)
+    job = define_echo_job(app, keep_result=60)
 
     async def main():
         async with engine.begin() as connection:
@@ -60,7 +60,7 @@ def test_an_async_session_commits_rolls_back_and_is_swept(
                 mine.enqueue(0)
             assert redis.keys() == []
             await session.commit()
-            assert (queued(redis), handle.duplicate) == ([1, 2, 3, 4], False)
+            assert (queued_values(redis), handle.duplicate) == ([1, 2, 3, 4], False)
             async with app.batch(session=session) as later:
                 await session.commit()
                 await later.aadd(job.bind(6))
@@ -81,19 +81,19 @@ def test_an_async_session_commits_rolls_back_and_is_swept(
 
 @on_sqlite
 def test_a_session_is_followed_from_one_transaction_to_the_next(orm, redis):
-    job, session = define(orm.app), scoped_session(sessionmaker(orm.engine))
+    job, session = define_echo_job(orm.app), scoped_session(sessionmaker(orm.engine))
     for number, end in enumerate(
         [session.commit, session.rollback, session.commit, session.close, session.commit]
     ):
         job.using(session=session).enqueue(number)
         end()
     session.commit()
-    assert (queued(redis), orm.count_outbox_rows()) == ([0, 2, 4], 0)
+    assert (queued_values(redis), orm.count_outbox_rows()) == ([0, 2, 4], 0)
 
 
 @on_sqlite
 def test_a_batch_closes_when_its_session_has_committed_within_the_block(orm):
-    app, job = orm.app, define(orm.app)
+    app, job = orm.app, define_echo_job(orm.app)
     with Session(orm.engine) as session, app.batch(session=session) as batch:
         batch.add(job.bind(1))
         session.commit()
@@ -121,7 +121,7 @@ def test_a_batch_whose_opening_a_commit_has_left_in_the_outbox_runs_its_callback
     with Session(orm.engine) as session, ExitStack() as away:
         with app.batch(on_success=job.bind("done"), session=session) as batch:
             batch.add(job.bind(1))
-            away.enter_context(left_behind())
+            away.enter_context(without_delivery())
             session.commit()
             if outage == "short":
                 away.close()
@@ -147,13 +147,13 @@ def test_a_batch_waits_for_a_chain_within_it_whose_session_commits_after_its_blo
         with app.batch(on_success=job.bind("done")):
             app.chain(job.using(**options).bind("chain")).enqueue()
         orm.sweeper().sweep()
-        assert queued(redis) == []
+        assert queued_values(redis) == []
     sidework.Worker(app, burst=True).run()
     assert (seen, leftovers(redis)) == (["chain", "done"], [])
 
 
 def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, database, redis):
-    metadata, job = sa.MetaData(), define(app)
+    metadata, job = sa.MetaData(), define_echo_job(app)
 
     async def main():
         engine = create_async_engine(database.url(asynchronous=True))
@@ -164,12 +164,12 @@ def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, data
             AsyncSession(engine) as session,
             app.batch(on_success=job.bind("done"), session=session),
         ):
-            with left_behind():
+            with without_delivery():
                 await session.commit()
         await engine.dispose()
 
     asyncio.run(main())
-    assert queued(redis) == ["done"]
+    assert queued_values(redis) == ["done"]
 
 
 @on_sqlite
@@ -177,7 +177,7 @@ def test_an_async_batch_closes_while_its_opening_is_left_in_the_outbox(app, data
 def test_a_hold_is_left_to_the_workers_of_its_own_database_if_it_has_any(
     orm, server, tmp_path, own_workers
 ):
-    job = define(orm.app)
+    job = define_echo_job(orm.app)
     with closing(SqlalchemyOrm(Database(str(tmp_path / "another.sqlite3")), server.url)) as another:
         another.migrate()
         if own_workers:
@@ -195,7 +195,7 @@ def test_a_hold_is_left_to_the_workers_of_its_own_database_if_it_has_any(
 def test_a_commit_that_fails_enqueues_nothing(orm, redis):
     with Session(orm.engine) as session:
         session.execute(sa.insert(Order).values(id=1))
-        define(orm.app).using(session=session).enqueue(1)
+        define_echo_job(orm.app).using(session=session).enqueue(1)
         session.add(Order(id=1))
         with pytest.raises(sa.exc.IntegrityError):
             session.commit()
@@ -204,19 +204,19 @@ def test_a_commit_that_fails_enqueues_nothing(orm, redis):
 
 @on_sqlite
 def test_a_flush_event_can_enqueue(orm, redis):
-    job = define(orm.app)
+    job = define_echo_job(orm.app)
     with Session(orm.engine) as session:
         sa.event.listen(
             session, "after_flush", lambda *_: job.using(session=session).enqueue(order.id)
         )
         session.add(order := Order(id=7))
         session.commit()
-    assert queued(redis) == [7]
+    assert queued_values(redis) == [7]
 
 
 def test_commits_need_no_second_connection_from_the_pool(orm, redis):
     job, engine = (
-        define(orm.app),
+        define_echo_job(orm.app),
         sa.create_engine(orm.database.url(), pool_size=1, max_overflow=0, pool_timeout=10),
     )
 
@@ -227,27 +227,27 @@ def test_commits_need_no_second_connection_from_the_pool(orm, redis):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(request, range(12)))
     engine.dispose()
-    assert sorted(queued(redis)) == list(range(12))
+    assert sorted(queued_values(redis)) == list(range(12))
 
 
 @on_sqlite
 def test_a_session_inside_an_outer_transaction_does_not_deliver_before_that_commits(orm, redis):
     with orm.engine.begin() as connection:
         with Session(connection) as session:
-            define(orm.app).using(session=session).enqueue(1)
+            define_echo_job(orm.app).using(session=session).enqueue(1)
             session.commit()
-        assert queued(redis) == []
+        assert queued_values(redis) == []
     orm.sweeper().sweep()
-    assert queued(redis) == [1]
+    assert queued_values(redis) == [1]
 
 
 @on_sqlite
 def test_mistakes_are_named(orm, app):
-    job = define(orm.app)
+    job = define_echo_job(orm.app)
     with pytest.raises(sidework.ArgumentError, match="no outbox for a Engine"):
         job.using(session=orm.engine).enqueue()
     with pytest.raises(sidework.ArgumentError, match=r"Outbox\(app, metadata, engine\)"):
-        define(app).using(session=Session(orm.engine)).enqueue_many([(1,)])
+        define_echo_job(app).using(session=Session(orm.engine)).enqueue_many([(1,)])
     with pytest.raises(sidework.ArgumentError, match="transactional=False forbids"):
         job.using(session=Session(orm.engine), transactional=False)
     with pytest.raises(sidework.ArgumentError, match=r"such as Base\.metadata"):
@@ -258,18 +258,18 @@ def test_mistakes_are_named(orm, app):
 
 @on_sqlite
 def test_a_session_within_a_connections_transaction_waits_for_that(orm, redis):
-    job = define(orm.app)
+    job = define_echo_job(orm.app)
     with orm.engine.begin() as connection:
         with Session(connection) as session, session.begin():
             job.using(session=session).enqueue(1)
         assert redis.keys() == []
     orm.sweeper().sweep()
-    assert queued(redis) == [1]
+    assert queued_values(redis) == [1]
 
 
 @on_sqlite
 def test_the_recorder_counts_a_sessions_commit_within_the_transaction_of_a_test(orm):
-    job = define(orm.app)
+    job = define_echo_job(orm.app)
     with Jobs(orm.app) as jobs, orm.engine.connect() as connection, connection.begin() as outer:
         with Session(connection, join_transaction_mode="create_savepoint") as session:
             job.using(session=session).enqueue(1)
