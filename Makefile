@@ -26,6 +26,7 @@ lint: .venv/.has-lint-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	luacheck --quiet src/sidework/storage/lua
 	$(BIN)/python -m tests.import_cycles
 
 docs: .venv/.has-docs-tools

@@ -49,7 +49,7 @@ def test_a_push_that_is_resent_stores_its_jobs_once(proxy, redis, how):
     assert (swallowed.is_set(), ran) == (True, each_once(3))
 
 
-@pytest.mark.parametrize("words", [b'"aside":', b"LINDEX\r\n", b'"acks_stubs":'])
+@pytest.mark.parametrize("words", [b'"large_id":', b"LINDEX\r\n", b'"acks_large":'])
 def test_a_lost_reply_neither_strands_nor_doubles_a_job(proxy, redis, words):
     job, ran = recorder(app := sidework.App(proxy.url))
     job.enqueue_many((number, TEXT) for number in range(40))

@@ -8,15 +8,18 @@ from hypothesis import strategies as st
 
 from sidework import JobFailed
 from sidework.storage.recovery import release
-from sidework.storage.scripts import Script
+from sidework.storage.scripts import bundle, sources
 from tests.support.manual_worker import ManualWorker
 from tests.support.payloads import raw_payload
 from tests.support.workers import count_claimed, run_burst
 
-SCRIPT = (
-    Script("lib/payload").text
-    + '\nreturn {with_field(ARGV[1], ARGV[2], ARGV[3]), field(ARGV[1], ARGV[2], "string")}'
-)
+
+def script(body):
+    text = f'#!lua\nlocal payload = require("lib/payload")\n{body}'
+    return bundle("test", sources() | {"test": text}).text
+
+
+SCRIPT = script('return {payload.set(unpack(ARGV)), payload.get(ARGV[1], ARGV[2], "string")}')
 
 names = st.sampled_from(["queue", "enqueued_at", "crashes"])
 pieces = st.sampled_from([*'"\\{}[],: \n\0é', '"queue":', '"class"', "%1"])
@@ -52,10 +55,10 @@ seeded = settings(
 def test_one_field_is_read_and_set_and_every_other_byte_stays(redis, fields, style, name, value):
     fields = fields | {"class": "job"}
     raw, text = json.dumps(fields, **style), json.dumps(value)
-    written, *read = redis.eval(SCRIPT, 0, raw, name, text)
+    written, *read = redis.eval(SCRIPT, 1, "", raw, name, text)
     assert read == ([fields[name]] if isinstance(fields.get(name), str) else [])
     assert json.loads(written) == fields | {name: value}
-    before, _, after = redis.eval(SCRIPT, 0, raw, name, "\1")[0].partition("\1")
+    before, _, after = redis.eval(SCRIPT, 1, "", raw, name, "\1")[0].partition("\1")
     if name in fields:
         assert raw.startswith(before) and raw.endswith(after)
         assert json.loads(raw[len(before) : len(raw) - len(after)]) == fields[name]
@@ -70,12 +73,12 @@ def test_one_field_is_read_and_set_and_every_other_byte_stays(redis, fields, sty
     names,
 )
 def test_no_bytes_make_the_script_fail(raw_redis, raw, name):
-    written = raw_redis.eval(SCRIPT, 0, raw, name, "1")[0]
+    written = raw_redis.eval(SCRIPT, 1, "", raw, name, "1")[0]
     assert written == raw or (raw.lstrip().startswith(b"{") and raw.rstrip().endswith(b"}"))
 
 
 LOOKALIKE = {"queue": "wrong", "crashes": 9, "class": "wrong", "cancelled": True, "text": '"]} [\\'}
-WALKED = Script("lib/payload").text + "\nfield(ARGV[1], ARGV[2], 'string') return 2e6 - budget"
+WALKED = script('payload.get(ARGV[1], ARGV[2], "string") return require("lib/budget").left')
 
 
 @seeded
@@ -93,21 +96,21 @@ def test_fields_are_found_on_either_side_of_large_arguments(redis, order, style,
         "error_message": '"' * 500,
     }
     fields = {each: known.get(each, [LOOKALIKE]) for each in order}
-    written, *read = redis.eval(SCRIPT, 0, json.dumps(fields, **style), name, "1")
+    written, *read = redis.eval(SCRIPT, 1, "", json.dumps(fields, **style), name, "1")
     assert (read, json.loads(written)) == (["q"] * (name == "queue"), fields | {name: 1})
     assert written.count(f'"{name}"') == (count + 1) * (name in LOOKALIKE) + 1
 
 
 def test_the_work_of_a_search_does_not_grow_with_the_arguments(redis):
     raws = [json.dumps({"class": "job", "args": [[LOOKALIKE] * count]}) for count in (100, 20_000)]
-    assert len({redis.eval(WALKED, 0, raw, "cancelled") for raw in raws}) == 1
+    assert len({redis.eval(WALKED, 1, "", raw, "cancelled") for raw in raws}) == 1
 
 
 def test_the_queue_is_found_between_two_large_values(redis):
     raw = json.dumps(
         {"class": "job", "args": [LOOKALIKE] * 100, "queue": "q", "other": [LOOKALIKE] * 100}
     )
-    assert redis.eval(SCRIPT, 0, raw, "queue", "1")[1] == "q"
+    assert redis.eval(SCRIPT, 1, "", raw, "queue", "1")[1] == "q"
 
 
 def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app, redis):
@@ -120,7 +123,7 @@ def test_a_failure_keeps_fields_in_reach_beside_another_clients_large_field(app,
     run_burst(app)
     (raw,) = redis.zrange("dead", 0, -1)
     for name in ("expires_at", "retry_count", "error_class"):
-        assert redis.eval(SCRIPT, 0, raw, name, "1")[0].count(f'"{name}"') == 1
+        assert redis.eval(SCRIPT, 1, "", raw, name, "1")[0].count(f'"{name}"') == 1
     with pytest.raises(JobFailed, match="no rows"):
         app.handle("f" * 24).result(1)
 

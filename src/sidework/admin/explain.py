@@ -233,7 +233,7 @@ def _unserved(facts: _Facts) -> str | None:
 
 
 def _quarantined(facts: _Facts) -> str | None:
-    if facts.found.location.key != facts.keys("suspects", facts.job.queue):
+    if facts.found.location.key != facts.keys("quarantine", facts.job.queue):
         return None
     return "Workers have died while they held it, so it waits for a process in which to run alone."
 

@@ -113,7 +113,7 @@ class BlockingFetch:
         if self._subscription is None and self._may_subscribe:
             connection = self._session.new_connection()
             identity = self._session.worker.identity
-            for channel in (self.keys("presence", identity), self.keys("news")):
+            for channel in (self.keys("presence", identity), self.keys("notifications")):
                 if type(connection.call(("SSUBSCRIBE", channel))) is ReplyError:
                     connection.close()
                     self._may_subscribe = False
@@ -217,9 +217,9 @@ class BlockingFetch:
     def _blocking_command(self, queue: str | None) -> tuple[Any, ...]:
         keys, session = self.keys, self._session
         if queue is None:
-            tokens = [keys("bell", name) for name in session.queues[session.watched :]]
+            tokens = [keys("wakeup_token", name) for name in session.queues[session.watched :]]
             return ("BRPOP", *tokens, _BLOCK_TIMEOUT)
-        source, destination = keys("queue", queue), keys("landing", queue)
+        source, destination = keys("queue", queue), keys("wakeup_list", queue)
         return ("BLMOVE", source, destination, "RIGHT", "LEFT", _BLOCK_TIMEOUT)
 
     def _read_notifications(self, subscription: Connection) -> None:

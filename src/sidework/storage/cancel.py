@@ -80,7 +80,7 @@ def _cancel_in_ruby(keys: Keys, jid: str) -> Plan[bool]:
     """Tell the job to stop if Sidekiq may be running it. Returns whether it seems to be."""
     if not keys.visible_to_sidekiq:
         return False
-    runs, version = yield from send(keys, "HMGET", keys("state", jid), "ex", "version")
+    runs, version = yield from send(keys, "HMGET", keys("checkpoint", jid), "ex", "version")
     started_in_ruby = runs is not None and version is None
     processes = yield from collections.members(keys, keys("processes"))
     workers = yield from collections.scored_members(keys, keys("workers"))

@@ -27,7 +27,7 @@ CHUNK_BYTES = 1 << 20
 TIED_CHUNK_JOBS = 500  # A job with ties takes Redis up to 30 µs, and a call must stay under 50 ms.
 
 _PUSH = Script("push", adds_jobs=True)
-_AFTER_LARGE_PUSH = Script("pushed", adds_jobs=True)
+_AFTER_LARGE_PUSH = Script("after_large_push", adds_jobs=True)
 
 # Routes are matched as bytes, which is faster than decoding them.
 _SHARD_FIELD = re.compile(rb',"shard":\d+}$')
@@ -243,7 +243,7 @@ def _push_large(keys: Keys, queue: str, raws: list[bytes], fail_fast: bool) -> P
     if not errors:
         return None
     message = f"Redis refused the queue {queue}: {errors[0]}".encode()
-    return [(position, message) for position in range(len(raws))]
+    return [(position, b"redis", message) for position in range(len(raws))]
 
 
 def _rejections(reply: Any) -> dict[int, Rejection]:

@@ -9,9 +9,11 @@ NAMES = {
     "retry": "retry",  # zset: payload by due time
     "dead": "dead",  # zset: payload by time of death
     "processes": "processes",  # set of identities
-    "process": "",  # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
-    "stat": "stat:",  # + "processed" or "failed", then + ":" and a date: counter; we add "recovered"
-    "state": "it-",  # + jid: hash of a long job's cursors and steps
+    # + identity: hash for Sidekiq's pages; then + ":work", ":workers" and "-signals"
+    "process": "",
+    # + "processed" or "failed", then + ":" and a date: counter; we add "recovered"
+    "stat": "stat:",
+    "checkpoint": "it-",  # + jid: hash of a resumable job's cursors and steps
     "sidekiq_counts": "j|",  # + a minute or ten: hash of counts and times by job
     "sidekiq_times": "h|",  # + job and minute: histogram
     "sidekiq_7_times": "",  # the same, as Sidekiq 7 names it
@@ -20,47 +22,65 @@ NAMES = {
     "script": "sidework:script",  # never exists; see Keys
     "shards": "sidework:shards",  # in a Cluster's first dozen shards: how many there are, if more
     "workers": "sidework:workers",  # zset: identity by last heartbeat
-    "worker": "sidework:worker:",  # + identity: hash of payloads by claim number, and a few named fields
-    "aside": "sidework:aside:",  # + id: list of one large payload, for which a worker's hash has a stub
-    "landing": "sidework:landing:",  # + queue: list that a job passes through as it wakes a worker
-    "suspects": "sidework:suspects:",  # + queue: list of jobs that wait to run in a process by themselves
-    "bells": "sidework:bells",  # exists while some worker has more queues than connections to watch them
-    "bell": "sidework:bell:",  # + queue: list with a token that wakes one such worker
-    "lane": "sidework:lane:",  # + id: the last write of a producer, so that a resend does nothing
-    "delivered": "sidework:delivered:",  # + id: marks a row of a database's outbox whose jobs have been stored
+    # + identity: hash of payloads by claim number, and a few named fields
+    "worker": "sidework:worker:",
+    # + id: list of one large payload, to which a worker's hash has a reference
+    "large_payload": "sidework:aside:",
+    # + queue: list that a job passes through as it wakes a worker
+    "wakeup_list": "sidework:landing:",
+    "quarantine": "sidework:suspects:",  # + queue: list of jobs that wait for an isolated worker
+    # exists while some worker has more queues than blocking connections
+    "wakeup_tokens_wanted": "sidework:bells",
+    "wakeup_token": "sidework:bell:",  # + queue: list with a token that wakes one such worker
+    "producer": "sidework:lane:",  # + id: a producer's last write, so that a resend does nothing
+    # + id: marks a row of a database's outbox whose jobs have been stored
+    "delivered": "sidework:delivered:",
     "expiries": "sidework:expiries",  # zset: keys that must not be evicted, by when to delete them
     "tied": "sidework:tied",  # hash: by jid, when each job that has ties last moved, and those ties
     "result": "sidework:result:",  # + jid: hash of a job's state, progress and result
     "inbox": "sidework:inbox:",  # + id: list of jids whose end someone waits for
-    "cancels": "sidework:cancels",  # hash: the jids that are being looked for, to be cancelled
+    "cancels": "sidework:cancels",  # hash: the jids that clients are searching for, to cancel them
     "timers": "sidework:timers",  # zset: "kind id" by when that feature wants to be called
     "expired": "sidework:expired",  # exists for a moment after a job has expired outside a worker
-    "sweep": "sidework:sweep",  # hash: who looks for ties that have lost their job, and when the last pass began
+    # hash: who looks for ties that have lost their job, and when the last pass began
+    "sweep": "sidework:sweep",
     "locks": "sidework:locks",  # hash: the jid that holds each unique key
-    "debounced": "sidework:debounced",  # hash: that job's payload, while later calls can still replace it
+    # hash: that job's payload, while later calls can still replace it
+    "debounced": "sidework:debounced",
     "limits": "sidework:limits",  # hash: each limit's size, period and lease, by name
-    "holders": "sidework:holders:",  # + limit and key: set of the jids that have been let in
-    "admitted": "sidework:admitted",  # hash: by jid, the payloads of the holders that are in a queue
+    "holders": "sidework:holders:",  # + limit and key: set of the jids that hold it
+    # hash: by jid, the payloads of the holders that are in a queue
+    "admitted": "sidework:admitted",
     "admitted_to": "sidework:admitted:",  # + limit and key: set of those jids
-    "starts": "sidework:starts:",  # + limit and key: list of recent admissions, as "time jid"
-    "line": "sidework:line:",  # + limit and key: zset of the tickets that wait for it
-    "party": "sidework:party:",  # + several of those: zset of the tickets that need them all; the first is in a line
-    "waiting": "sidework:waiting",  # hash: the payloads of jobs over a limit, by ticket
-    "tickets": "sidework:tickets",  # hash: their tickets by jid, and the last ticket
-    "turns": "sidework:turns",  # hash: by jid, how often one of its limits had room for it and another had none
+    "starts": "sidework:starts:",  # + limit and key: list of recent starts, as "time jid"
+    "wait_list": "sidework:line:",  # + limit and key: zset of the sequence numbers that wait for it
+    # + several of those: zset of the sequence numbers that need them all
+    "wait_group": "sidework:party:",
+    # hash: the payloads of jobs that wait for a limit, by sequence number
+    "waiting": "sidework:waiting",
+    "sequence_numbers": "sidework:tickets",  # hash: those numbers by jid, and the last number
+    # hash: by jid, how often one of its limits had room and another had none
+    "missed_turns": "sidework:turns",
     "batches": "sidework:batches",  # zset: unfinished batches and chains by when they were opened
-    "batch": "sidework:batch:",  # + id: hash of counts and callbacks; then + ":dead", ":stage:N", ":results:N"
+    # + id: hash of counts and callbacks; then + ":dead", ":stage:N", ":results:N"
+    "batch": "sidework:batch:",
     "unswept": "sidework:unswept",  # set: the batches that only wait for an outbox to be swept
     "swept": "sidework:swept:",  # + an outbox's name: exists for a day after a worker has swept it
-    "periodic": "sidework:periodic",  # hash: the last tick of each call, and a description of each schedule
+    # hash: the last tick of each call, and a description of each schedule
+    "periodic": "sidework:periodic",
     "schedules": "sidework:schedules",  # zset: schedules by when a worker last had them
-    "scheduled_calls": "sidework:schedules:calls",  # zset: the same for the calls of those schedules
-    "schedule_sets": "sidework:schedules:sets",  # zset: workers' sets of schedules by last heartbeat
-    "schedule_set": "sidework:schedules:set:",  # + digest: set of the schedules that some workers have
-    "metrics": "sidework:metrics",  # hash of counts and times by job; then + ":", a period's length, ":", its start
-    "parameters": "sidework:parameters",  # hash: parameter names, by job or keyed "limit|"; and each "job|queue"
+    # zset: the same for the calls of those schedules
+    "scheduled_calls": "sidework:schedules:calls",
+    # zset: workers' sets of schedules by last heartbeat
+    "schedule_sets": "sidework:schedules:sets",
+    # + digest: set of the schedules that some workers have
+    "schedule_set": "sidework:schedules:set:",
+    # hash of counts and times by job; then + ":", a period's length, ":", its start
+    "metrics": "sidework:metrics",
+    # hash: parameter names, by job or keyed "limit|"; and each "job|queue"
+    "parameters": "sidework:parameters",
     # Channels.
-    "news": "sidework:news",  # to all workers
+    "notifications": "sidework:news",  # to all workers
     "presence": "sidework:presence:",  # + identity: subscribed to for as long as that worker lives
 }
 

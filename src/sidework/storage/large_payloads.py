@@ -39,7 +39,8 @@ def fetch(connection: Connection, references: list[Claim]) -> list[Claim]:
     A claim is left out if a script has just replaced its reference, or taken the claim away.
     """
     connection.send(
-        ("LINDEX", keys("aside", _id_in(reference)), 0) for _, reference, _, keys in references
+        ("LINDEX", keys("large_payload", _id_in(reference)), 0)
+        for _, reference, _, keys in references
     )
     raws = [checked(connection.receive()) for _ in references]
     return [

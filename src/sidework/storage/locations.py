@@ -55,7 +55,7 @@ def _core_locations(keys: Keys, state: ListedState) -> Plan[list[Location]]:
             queues = yield from collections.members(keys, keys("queues"))
             return [
                 Location(state, "list", keys(kind, queue), queue)
-                for kind in ("queue", "landing", "suspects")
+                for kind in ("queue", "wakeup_list", "quarantine")
                 for queue in queues
             ]
         case "scheduled":

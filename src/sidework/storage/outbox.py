@@ -21,7 +21,7 @@ from ..core.payload import Route
 from .enqueue import CHUNK_JOBS, Entry, Pusher, chunks, pinned, script_arguments
 from .keys import Keys
 from .plans import Plan
-from .rejections import DUPLICATE_TEXT, Rejection
+from .rejections import Rejection
 from .scripts import Script
 from .store import Store
 
@@ -96,7 +96,7 @@ def _deliver_to(
         step = "deliver" if stored + len(part) == len(entries) else "part"
         try:
             reply = yield from _OUTBOX.call(
-                keys, step, id, stored, DUPLICATE_TEXT, *script_arguments(part), durable=True
+                keys, step, id, stored, *script_arguments(part), durable=True
             )
         except Unavailable:
             # The row will be tried again, and its size may have been the cause.

@@ -1,39 +1,40 @@
 """What a supervisor does in Redis for its workers: renews their leases and recovers their jobs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from .keys import Keys
 from .plans import Plan
-from .scripts import Script
+from .scripts import Script, decode_reply
 
 _MAX_JOBS_NAMED = 100
 _CLAIMS_PER_CALL = 1000
 
 RELEASE = Script("release")
-_RENEW_LEASE = Script("vouch")
-_READ_CLAIMS = Script("claimed")
+_RENEW_LEASE = Script("renew_lease")
+_READ_CLAIMS = Script("read_claims")
 
 
 class Recovery(msgspec.Struct):
-    """The requeueing of the jobs of a worker that has ended."""
+    """The requeueing of the jobs of a worker that has ended, or one step of that."""
 
     identity: str
-    blamed: list[str]  # The name and id of each job for which the end counts as a crash.
-    count: int  # How many jobs were requeued.
+    # The name and id of each job for which the end counts as a crash.
+    crashed: list[tuple[str, str]] = []
+    count: int = msgspec.field(default=0, name="requeued")
+    done: bool = False
 
-    @classmethod
-    def of(cls, identity: str, blamed: Iterable[tuple[bytes, bytes]], count: int) -> "Recovery":
-        """Returns the recovery in a script's reply, which has the name and id of blamed jobs."""
-        labels = [b"job=%b jid=%b" % (name, jid) for name, jid in blamed]
-        return cls(identity, [label.decode(errors="replace") for label in labels], count)
+    @property
+    def blamed(self) -> list[str]:
+        """The crashed jobs, as they are written in a log line."""
+        return [f"job={name} jid={jid}" for name, jid in self.crashed]
 
     def extend(self, later: "Recovery") -> "Recovery":
         """Returns the sum of this step and the next step of the same recovery."""
-        blamed = (self.blamed + later.blamed)[:_MAX_JOBS_NAMED]
-        return Recovery(self.identity, blamed, self.count + later.count)
+        crashed = (self.crashed + later.crashed)[:_MAX_JOBS_NAMED]
+        return Recovery(self.identity, crashed, self.count + later.count, later.done)
 
 
 def release(
@@ -51,10 +52,10 @@ def release(
     for claim, blame in blamed.items():
         blames[str(claim)] = blame if blame is True else msgspec.json.encode(blame).decode()
     request = msgspec.json.encode(blames)
-    recovery, done = Recovery(identity, [], 0), False
-    while not done:
-        blamed_jobs, count, done = yield from RELEASE.call(keys, identity, request)
-        recovery = recovery.extend(Recovery.of(identity, blamed_jobs, count))
+    recovery = Recovery(identity)
+    while not recovery.done:
+        reply = yield from RELEASE.call(keys, identity, request)
+        recovery = recovery.extend(decode_reply(reply, Recovery))
     return recovery
 
 

@@ -9,10 +9,11 @@ from .keys import Keys
 from .locations import Location
 from .pipeline import reads
 from .plans import Plan
+from .rejections import Rejection
 from .scripts import Script
 
-_READ = Script("read")
-_MOVE = Script("operate")
+_READ = Script("read_page")
+_MOVE = Script("admin_move")
 
 PAGE = 500
 _HASH_PAGE = 200  # It must not vary, since a cursor counts jobs within the page.
@@ -161,7 +162,8 @@ class Scan:
             missing, refused = yield from _MOVE.once(
                 self.keys, state, location.kind, location.key, *args
             )
-            reasons |= {part[at][0]: reason.decode(errors="replace") for at, reason in refused}
+            for at, code, detail in refused:
+                reasons[part[at][0]] = Rejection.from_reply(code, detail).text()
             self._removed.update(index for index, _, _ in part if index not in reasons)
             moved += len(part) - len(missing) - len(refused)
         return moved, reasons

@@ -23,7 +23,7 @@ from .keys import Keys
 from .pipeline import AT_ONCE, WRITES, Words, flat
 from .plans import Command, Plan, T
 from .recovery import RELEASE, Recovery
-from .scripts import Script
+from .scripts import Script, decode_reply
 from .store import Store
 
 # The limits on one exchange. Lua cannot unpack more than 8,000 values.
@@ -34,9 +34,9 @@ _MAX_BLOCKING_CONNECTIONS = 8
 _DAY = 86400
 _GOLDEN_RATIO = 0.6180339887498949  # Its multiples, modulo 1, are spread evenly.
 
-_REGISTER = Script("join")
+_REGISTER = Script("register")
 _EXCHANGE = Script("exchange")
-_HEARTBEAT = Script("tick")
+_HEARTBEAT = Script("heartbeat")
 _PROMOTE = Script("promote")
 
 
@@ -58,17 +58,17 @@ class ExchangeRequest(msgspec.Struct, omit_defaults=True, gc=False):
     # Each move's claim, state, delay, whether it is a failure, and its updates for features.
     moves: list[tuple[int, str, float, bool, Any]] = []
     tied_acks: int = 0  # How many of the acknowledged jobs have ties. They come first.
-    notes: list[Any] | None = None  # The updates of each of those jobs, if any has some.
-    acks_stubs: bool = False  # Whether an acknowledged job may have been claimed by reference.
+    updates: list[Any] | None = None  # The updates of each of those jobs, if any has some.
+    acks_large: bool = False  # Whether an acknowledged job may have been claimed by reference.
     want: int = 0  # The most jobs to claim.
     free: int = 0  # How many of those would start at once.
     serial: int | None = None  # The first serial from which to make claim numbers.
     weights: list[int] | None = None
     spin: float | None = None  # From 0 to 1. It rounds the shares of weighted queues.
     budgets: list[int] | None = None  # While draining: the most to claim from each queue.
-    alone: bool = False  # Whether to claim quarantined jobs.
+    isolated: bool = False  # Whether to claim quarantined jobs.
     woken_by: str | None = None  # The queue on which a blocking fetch waited.
-    aside: str | None = None  # A new id, if the jobs are to be claimed by reference.
+    large_id: str | None = None  # A new id, if the jobs are to be claimed by reference.
 
 
 class ProcessReport(msgspec.Struct):
@@ -79,17 +79,28 @@ class ProcessReport(msgspec.Struct):
     ended: list[str] | None  # The slots whose entries are out of date. None means all.
 
 
-class HeartbeatReply(msgspec.Struct):
-    """What a worker learns from a heartbeat."""
+class RegisterReply(msgspec.Struct):
+    """The reply of register.lua."""
 
-    next_due: float | None  # When the next scheduled job is due, by the shard's clock.
-    lengths: list[int]  # Of the worker's queues.
-    suspects: int  # How many quarantined jobs are waiting.
-    missing: bool  # Jobs are on their way to this worker, or held by one that may have just died.
+    now: float
+    unfinished: bool  # There are more claims to requeue.
+    lost: list[int] = []  # The claims that are no longer this worker's.
+
+
+class HeartbeatReply(msgspec.Struct, kw_only=True):
+    """What a worker learns from a heartbeat. This is the reply of heartbeat.lua."""
+
+    now: float  # By the shard's clock.
+    next_due: float | None = None  # When the next scheduled job is due, by that clock.
+    lengths: list[int] = []  # Of the worker's queues.
+    paused: list[int] = []  # Indexes into those.
+    quarantined: int  # How many quarantined jobs are waiting.
+    # Jobs are on their way to this worker, or held by one that may have just died.
+    expects_jobs: bool
     workers: int
-    recovered: list[Recovery]
-    signals: list[str]  # Sent through Redis, such as "TERM".
-    cancelled: list[int]  # Claims.
+    recovered: list[Recovery] = []
+    signals: list[str] = []  # Sent through Redis, such as "TERM".
+    cancelled: list[int] = []  # Claims.
     any_tied: bool  # Whether any job on the shard has ties.
     shards: int  # How many shards there are, or 0 if this one does not know.
     unfinished: bool  # There was more to recover or trim than one call may do.
@@ -130,7 +141,7 @@ class WorkerSession:
         self._sent: ExchangeRequest
         self._large_batch_size = 0  # How many jobs to claim by reference next, if any.
         self._last_reference = 0  # The highest claim that was made by reference.
-        self._recovering: dict[bytes, Recovery] = {}  # By identity, the unfinished recoveries.
+        self._recovering: dict[str, Recovery] = {}  # By identity, the unfinished recoveries.
 
     # The connection
 
@@ -178,22 +189,24 @@ class WorkerSession:
         self._session_number += 1
         unfinished = True
         while unfinished:
-            now, lost, unfinished = self._call_in_session(
+            reply = self._call_in_session(
                 _REGISTER,
+                RegisterReply,
                 held=list(held),
                 grace=grace,
                 stopping=self.worker.stop_requested,
-                alone=self.isolated,
-                blame=count_crash,
+                isolated=self.isolated,
+                count_crash=count_crash,
             )
-        self._set_clock(float(now))
-        return list(lost)
+            unfinished = reply.unfinished
+        self._set_clock(reply.now)
+        return reply.lost
 
     def leave(self) -> None:
         """Requeue whatever is still claimed, and deregister the worker."""
         done = False
         while not done:
-            _, _, done = self._call(RELEASE, self.worker.identity, "{}")
+            done = decode_reply(self._call(RELEASE, self.worker.identity, "{}"), Recovery).done
 
     # The exchange
 
@@ -213,16 +226,16 @@ class WorkerSession:
             want = min(want, self._large_batch_size)
         self._sent = request = self.new_request(want, free, budgets)
         if want and self._large_batch_size:
-            request.aside = os.urandom(9).hex()
+            request.large_id = os.urandom(9).hex()
         if acks and self._last_reference:
-            request.acks_stubs = min(acks) <= self._last_reference
+            request.acks_large = min(acks) <= self._last_reference
 
         # A job with ties reports its success as a move, which is sent as an acknowledgement.
         tied_acks = [claim for claim, move in moves if move.state == "succeeded"]
         if tied_acks:
             request.tied_acks = len(tied_acks)
-            notes = [move.updates or False for _, move in moves if move.state == "succeeded"]
-            request.notes = notes if any(notes) else None
+            updates = [move.updates or False for _, move in moves if move.state == "succeeded"]
+            request.updates = updates if any(updates) else None
             acks = tied_acks + acks
             moves = [(claim, move) for claim, move in moves if move.state != "succeeded"]
         request.moves = [
@@ -270,7 +283,7 @@ class WorkerSession:
             want=want,
             free=free,
             budgets=budgets,
-            alone=self.isolated,
+            isolated=self.isolated,
             woken_by=woken_by,
         )
         if want:
@@ -287,7 +300,7 @@ class WorkerSession:
 
     def claimed_jobs(self, reply: Any) -> ClaimedJobs:
         """Returns the jobs in a reply of exchange.lua, and notes which queues are paused."""
-        chunks, more, paused, has_gaps, wants_slot, _ = _checked_in_session(reply)
+        chunks, more, paused, has_gaps, wants_slot, _ = _checked_in_session(_EXCHANGE, reply)
         if paused is not None:
             self.paused = paused
         taken = self._claims_in(chunks)
@@ -342,13 +355,14 @@ class WorkerSession:
         """Renew the worker's lease, recover the jobs of dead workers, and trim the dead set.
 
         `features` has the data for each feature's Lua. With `promotes`, due jobs are moved to
-        their queues too. With `leaving`, the reply says whether any jobs are `missing`.
+        their queues too. With `leaving`, the reply says whether it `expects_jobs`.
         """
         started = time.monotonic()
         reply = self._call_in_session(
             _HEARTBEAT,
+            HeartbeatReply,
             watched=self.watched,
-            bells=self.watched < len(self.queues),
+            wants_tokens=self.watched < len(self.queues),
             keep_dead=keep_dead,
             max_dead=max_dead,
             features=features,
@@ -356,34 +370,22 @@ class WorkerSession:
             leaving=leaving,
             **(msgspec.structs.asdict(process) if process else {}),
         )
-        now, next_due, lengths, self.paused, suspects, missing, workers, recovered, *rest = reply
-        signals, cancelled, tied, shards, unfinished = rest
         # The shortest time is kept, since a longer one includes a wait for the GIL.
         self.round_trip = min(self.round_trip, time.monotonic() - started)
-        self._set_clock(float(now))
-        return HeartbeatReply(
-            next_due=float(next_due) if next_due else None,
-            lengths=lengths,
-            suspects=suspects,
-            missing=bool(missing),
-            workers=workers,
-            recovered=self._finished_recoveries(recovered),
-            signals=[name.decode(errors="replace") for name in signals],
-            cancelled=cancelled,
-            any_tied=bool(tied),
-            shards=int(shards or 0),
-            unfinished=bool(unfinished),
-        )
+        self._set_clock(reply.now)
+        self.paused = reply.paused
+        reply.recovered = self._finished_recoveries(reply.recovered)
+        return reply
 
-    def _finished_recoveries(self, steps: list[Any]) -> list[Recovery]:
+    def _finished_recoveries(self, steps: list[Recovery]) -> list[Recovery]:
         """Returns the recoveries that have ended, each with its steps added up."""
         earlier, self._recovering = self._recovering, {}
         finished = []
-        for identity, named, count, done in steps:
-            recovery = Recovery.of(identity.decode(), named, count)
+        for recovery in steps:
+            identity = recovery.identity
             if identity in earlier:
                 recovery = earlier.pop(identity).extend(recovery)
-            if done:
+            if recovery.done:
                 finished.append(recovery)
             else:
                 self._recovering[identity] = recovery
@@ -392,7 +394,7 @@ class WorkerSession:
 
     def promote(self) -> float | None:
         """Move due jobs to their queues. Returns when the next one is due."""
-        next_due = self._call(_PROMOTE)[1]
+        next_due = self._call(_PROMOTE)
         return float(next_due) if next_due else None
 
     def run(self, plan: Plan[T]) -> T:
@@ -427,16 +429,16 @@ class WorkerSession:
         assert self._open_connection is not None
         return self._open_connection
 
-    def _call_in_session(self, script: Script, **fields: Any) -> Any:
+    def _call_in_session(self, script: Script, reply_type: type[T], **fields: Any) -> T:
         """Call a script with a JSON request that names this session. None fields are left out."""
         request = {name: value for name, value in fields.items() if value is not None}
         request["worker"] = self.worker.identity
         request["session"] = self._session_number
         request["queues"] = self.queues
-        return self._call(script, msgspec.json.encode(request))
+        return decode_reply(self._call(script, msgspec.json.encode(request)), reply_type)
 
     def _call(self, script: Script, *args: Any) -> Any:
-        return _checked_in_session(self._connection.call(script.words(self.keys, *args)))
+        return _checked_in_session(script, self._connection.call(script.words(self.keys, *args)))
 
 
 def _interleave(groups: list[list[Claim]]) -> list[Claim]:
@@ -462,8 +464,10 @@ def _is_script_missing(reply: Any) -> bool:
     return type(reply) is ReplyError and str(reply).startswith("NOSCRIPT")
 
 
-def _checked_in_session(reply: Any) -> Any:
+def _checked_in_session(script: Script, reply: Any) -> Any:
     """Returns a script's reply, or raises its error. A script returns nil for a lost session."""
     if reply is None or _is_script_missing(reply):
         raise SessionLost
-    return checked(reply)
+    if type(reply) is ReplyError:
+        raise Refused(script.bundle.with_source_locations(str(reply)))
+    return reply

@@ -15,8 +15,8 @@ from .plans import Plan, send
 from .scan import sizes
 from .scripts import Script
 
-_REMOVE_QUEUE = Script("forget")
-_NEXT_JOBS = Script("waited")
+_REMOVE_QUEUE = Script("remove_queue")
+_NEXT_JOBS = Script("enqueue_times")
 
 # How many running jobs to read in one call. sidework records them shortened, and Sidekiq whole.
 _SIDEWORK_WORK_PAGE = 200
@@ -98,7 +98,7 @@ def queue_names(keys: Keys) -> Plan[list[str]]:
 def set_paused(keys: Keys, queue: str, paused: bool) -> Plan[None]:
     """Pause or resume a queue, and notify the workers."""
     yield from send(keys, "SADD" if paused else "SREM", keys("paused"), queue)
-    yield from writes(keys, [("SPUBLISH", keys("news"), "tick")])
+    yield from writes(keys, [("SPUBLISH", keys("notifications"), "tick")])
 
 
 def remove_queue(keys: Keys, queue: str) -> Plan[None]:

@@ -104,7 +104,7 @@ class Heartbeat:
         for signal in reply.signals:
             if signal in _COMMANDS_BY_SIGNAL:
                 self._emit(RemoteCommand(_COMMANDS_BY_SIGNAL[signal]))
-        if reply.suspects and not quiet and not session.isolated:
+        if reply.quarantined and not quiet and not session.isolated:
             self._emit(FetchEvent.JOBS_QUARANTINED)
         return reply
 

@@ -329,7 +329,7 @@ class ShardSession:
         """Ask Redis whether the shard has nothing left that this worker could run now."""
         reply = self._beat(leaving=not self._session.isolated)
         is_promotion_due = self._heartbeat.promote_at <= monotonic()
-        may_get_jobs = is_promotion_due or reply.missing or reply.unfinished
+        may_get_jobs = is_promotion_due or reply.expects_jobs or reply.unfinished
         return not (self._reports_jobs(reply) or may_get_jobs)
 
     def _beat(self, leaving: bool = False) -> HeartbeatReply:
@@ -344,7 +344,7 @@ class ShardSession:
         return reply
 
     def _reports_jobs(self, reply: HeartbeatReply) -> bool:
-        return reply.suspects > 0 if self._session.isolated else any(reply.lengths)
+        return reply.quarantined > 0 if self._session.isolated else any(reply.lengths)
 
 
 # The limits on the work that one exchange's outcomes cause in Redis, in bytes.

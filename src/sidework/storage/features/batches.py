@@ -16,8 +16,8 @@ from ..plans import Plan, pairs, send, texts
 from ..rejections import Rejection
 from ..scripts import Script
 
-_BATCH = Script("batch")
-_CANCEL_BATCH = Script("dismiss")
+_BATCH = Script("batch_command")
+_CANCEL_BATCH = Script("cancel_batch")
 
 # Running members come last, because the caller may be one of them. Queued members need no search:
 # they are dropped when a worker claims them.
@@ -40,7 +40,7 @@ def command_route(command: str, id: str, **details: Any) -> bytes:
 def send_command(keys: Keys, route: bytes) -> Plan[Rejection | None]:
     """Send a command that adds no job. Redis accepts it even when it is full."""
     reply = yield from _BATCH.call(keys, route, durable=True)
-    return Rejection.from_reply(reply) if reply else None
+    return Rejection.from_reply(*reply) if reply else None
 
 
 def read(keys: Keys, id: str) -> Plan[dict[str, Any] | None]:

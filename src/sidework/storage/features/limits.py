@@ -12,7 +12,7 @@ from ..pipeline import reads
 from ..plans import Plan, send, texts
 from ..scripts import Script
 
-_USAGE = Script("usage")
+_USAGE = Script("limit_usage")
 
 # Nothing indexes the keys of a limit, so they are found by scanning at most this many entries.
 _MAX_SCANNED = 20_000
@@ -53,17 +53,20 @@ def blocking_limit(keys: Keys, jid: str, ids: list[str]) -> Plan[tuple[str, int,
 
     Returns that limit's id, the number of jobs ahead, and a few of the jobs that hold the limit.
     """
-    (number,) = yield from reads(keys, [("HGET", keys("tickets"), jid)])
+    (number,) = yield from reads(keys, [("HGET", keys("sequence_numbers"), jid)])
     if not number:
         return None
     # Jobs that need the same several limits form a wait group. Only its first is on a wait list.
-    group = keys("party", "\n".join(ids))
+    group = keys("wait_group", "\n".join(ids))
     first, rank_in_group = yield from reads(
         keys, [("ZRANGE", group, 0, 0), ("ZRANK", group, number)]
     )
     listed = first[0] if rank_in_group else number
     for id in ids:
-        commands = [("ZRANK", keys("line", id), listed), ("SRANDMEMBER", keys("holders", id), 3)]
+        commands = [
+            ("ZRANK", keys("wait_list", id), listed),
+            ("SRANDMEMBER", keys("holders", id), 3),
+        ]
         ahead, holders = yield from reads(keys, commands)
         if ahead is not None:
             return id, ahead + (rank_in_group or 0), sorted(texts(holders))

@@ -9,8 +9,8 @@ from ..keys import Keys
 from ..plans import Plan, pairs
 from ..scripts import Script
 
-_LOAD = Script("load")
-_SAVE = Script("save")
+_LOAD = Script("read_checkpoint")
+_SAVE = Script("checkpoint")
 
 
 def load(keys: Keys, jid: str) -> Plan[dict[str, bytes]]:

@@ -1,40 +1,48 @@
 #!lua flags=allow-oom
--- The steps of a cancel. While the job is being looked for, an entry in `cancels` keeps it from being claimed.
--- ARGV: lane, serial, the jid, and "begin", "end", or the kind of place where it was found, with the place's
--- key, the payload and its mark. Returns the outcome if it is known.
---include lib/halt
---include lib/once
---include lib/pages
+-- The steps of cancelling a job. While the client searches for the job, an entry in `cancels`
+-- makes any worker that claims it cancel it instead.
+--
+-- ARGV: producer id, serial number, jid, and then one of:
+--   "begin"                           before the search
+--   type, key, payload and position   when the job has been found in that location
+--   "end"                             when it was not found
+-- Reply: "cancelled", "stopping" if a worker is running the job, or nil if neither is known yet.
+local cancel = require("lib/cancel")
+local clock = require("lib/clock")
+local debounce = require("features/unique/debounce")
+local idempotent = require("lib/idempotent")
+local schedule = require("lib/schedule")
 
-local LONGEST_SEARCH = 3600 -- seconds, after which a dead canceller's entry is removed
+local SEARCH_TIMEOUT = 3600 -- The seconds after which the entry of a dead client is removed.
 
-local jid, step, place, raw, mark = unpack(ARGV, 3)
+local jid, step = ARGV[3], ARGV[4]
 
-local function begin()
+local function begin_search()
+  local deadline = clock.now() + SEARCH_TIMEOUT
   call("HSET", key.cancels, jid, "")
-  call("PERSIST", key.cancels) -- Release 0.1.0 gives it a TTL, and so lets Redis evict it.
-  set_timer("cancel", jid, now() + LONGEST_SEARCH)
-  -- Nor does that release set or obey the timers, so some entries may have none.
+  call("PERSIST", key.cancels) -- Release 0.1.0 gives it a TTL, which lets Redis evict it.
+  schedule.set_timer("cancel", jid, deadline)
+  -- That release also neither sets nor handles these timers, so some entries may have none.
   local entries = call("HSCAN", key.cancels, 0, "COUNT", 20)[2]
-  for i = 1, #entries, 2 do
-    call("ZADD", key.timers, "NX", now() + LONGEST_SEARCH, "cancel " .. entries[i])
-  end
+  for i = 1, #entries, 2 do call("ZADD", key.timers, "NX", deadline, "cancel " .. entries[i]) end
 end
 
-return once(function()
-  local outcome = call("HGET", key.cancels, jid)
-  if outcome == "" then outcome = false end
-  local debounced = not outcome and debounced_payload(jid)
-  if debounced then
-    outcome = halt("zset", key.schedule, debounced)
-  elseif step == "begin" and not outcome then
-    begin()
-    return false
-  elseif step ~= "end" and not outcome then
-    outcome = halt(step, place, raw, mark)
-    if not outcome then return false end -- It has moved on.
-  end
+local function end_search(outcome)
   call("HDEL", key.cancels, jid)
-  set_timer("cancel", jid, nil)
-  return outcome or false
+  schedule.clear_timer("cancel", jid)
+  return outcome
+end
+
+return idempotent(function()
+  local outcome = call("HGET", key.cancels, jid)
+  if outcome and outcome ~= "" then return end_search(outcome) end -- A worker has claimed it.
+
+  local debounced = debounce.find(jid)
+  if debounced then return end_search(cancel("zset", key.schedule, debounced)) end
+
+  if step == "begin" then return begin_search() end
+  if step == "end" then return end_search(nil) end
+  outcome = cancel(unpack(ARGV, 4))
+  if not outcome then return nil end -- The job has moved, so the search goes on.
+  return end_search(outcome)
 end)

@@ -1,28 +1,40 @@
 #!lua flags=no-writes
--- Looks for a job by its id in one page of one place.
--- ARGV: the jid, the kind of place, its key, and a cursor; or for a zset, "around" and a score.
--- Returns the next cursor, and the payload and its mark if it was there.
---include lib/pages
---include lib/payload
+-- Searches one page of a location for a job.
+--
+-- ARGV: jid, the location's type, its key, and a cursor. For a sorted set, "around" and a score
+--   may replace the cursor, to search only near that score.
+-- Reply: { 0, payload, position } if the job was found, and otherwise { next cursor }.
+local payload = require("lib/payload")
+local scan = require("lib/scan")
 
-local jid, kind, place = ARGV[1], ARGV[2], ARGV[3]
-local cursor, raws, marks = 0, {}, {}
-if ARGV[4] == "around" then
-  local debounced, due = debounced_payload(jid)
-  if debounced then return { 0, debounced, due } end
-  local first = call("ZCOUNT", place, "-inf", "(" .. ARGV[5] - 1)
-  local size = math.min(2000, call("ZCOUNT", place, ARGV[5] - 1, ARGV[5] + 2))
-  in_chunks(size, function(count)
-    local chunk = call("ZRANGE", place, first + #raws, first + #raws + count - 1)
+local PAGE_SIZE = 2000
+
+local jid, key_type, location, cursor = unpack(ARGV)
+
+local function read_around(score)
+  local first = call("ZCOUNT", location, "-inf", "(" .. score - 1)
+  local size = math.min(PAGE_SIZE, call("ZCOUNT", location, score - 1, score + 2))
+  local raws = {}
+  scan.read_within_budget(size, function(count)
+    local chunk = call("ZRANGE", location, first + #raws, first + #raws + count - 1)
     for _, raw in ipairs(chunk) do raws[#raws + 1] = raw end
     return chunk
   end)
-else
-  cursor, raws, marks = page(kind, place, ARGV[4], 2000)
+  return raws
 end
+
+local next_cursor, raws, positions
+if cursor == "around" then
+  local debounced, due = require("features/unique/debounce").find(jid)
+  if debounced then return { 0, debounced, due } end
+  next_cursor, raws, positions = 0, read_around(tonumber(ARGV[5])), {}
+else
+  next_cursor, raws, positions = scan.page(key_type, location, cursor, PAGE_SIZE)
+end
+
 for i, raw in ipairs(raws) do
-  if find(raw, jid, 1, true) and field(raw, "jid", "string") == jid then
-    return { 0, raw, marks[i] or call("ZSCORE", place, raw) }
+  if raw:find(jid, 1, true) and payload.jid(raw) == jid then
+    return { 0, raw, positions[i] or call("ZSCORE", location, raw) }
   end
 end
-return { cursor }
+return { next_cursor }

@@ -1,17 +1,24 @@
 #!lua flags=no-writes
--- Looks for a job in one page of a Sidekiq process's work. ARGV: the jid, the hash and a cursor.
--- Returns the next cursor, and 1 if the job was there.
---include lib/base
+-- Searches one page of a Sidekiq process's running jobs.
+--
+-- ARGV: jid, the key of the process's work hash, a cursor.
+-- Reply: { next cursor, 1 if the job was found or else 0 }.
+local scan = require("lib/scan")
 
-local jid, cursor, found = ARGV[1], ARGV[3], false
-in_chunks(1000, function(count)
-  local reply = call("HSCAN", ARGV[2], cursor, "COUNT", count)
-  cursor = reply[1]
-  for i = 2, #reply[2], 2 do
-    -- The payload is JSON text within the entry's JSON.
-    found = found or string.find(reply[2][i], '\\"jid\\":\\"' .. jid .. '\\"', 1, true)
-      or string.find(reply[2][i], '"jid":"' .. jid .. '"', 1, true)
-  end
-  return (found or cursor == "0") and {} or reply[2]
+local jid, hash, cursor = unpack(ARGV)
+
+-- An entry is JSON that has the payload either as a string of JSON or as an object.
+local function is_the_job(entry)
+  return entry:find('\\"jid\\":\\"' .. jid .. '\\"', 1, true)
+    or entry:find('"jid":"' .. jid .. '"', 1, true)
+end
+
+local found = false
+scan.read_within_budget(1000, function(count)
+  local entries
+  cursor, entries = unpack(call("HSCAN", hash, cursor, "COUNT", count))
+  for i = 2, #entries, 2 do found = found or is_the_job(entries[i]) end
+  if found or cursor == "0" then return {} end
+  return entries
 end)
 return { cursor, found and 1 or 0 }

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- Returns Redis's time, and when the next job is due.
---include lib/promote
+-- Moves due jobs to their queues, and fires due timers.
+--
+-- ARGV: none.
+-- Reply: when the next job or timer is due, or "" if none waits.
+local promote = require("lib/promote")
 
-return { decimal(now()), promote() }
+return promote() or ""

@@ -1,27 +1,30 @@
 #!lua
--- Stores new jobs. It is the one write that a full server refuses.
--- ARGV: lane, serial, then for each parcel its route as JSON, a count, and so many payloads.
--- Returns {position, why} for each payload that was refused, or nil.
---include lib/once
---include lib/queues
+-- Enqueues new jobs. Unlike most scripts it has no allow-oom flag, so a full server refuses it.
+--
+-- ARGV: producer id, serial number, and then groups. A group is a route as JSON, a count, and that
+--   many payloads.
+-- Reply: { position from 0, code, detail } for each rejected payload, or nil if there are none.
+local idempotent = require("lib/idempotent")
+local queue = require("lib/queue")
 
-return once(function()
-  local refusals, enter_any, at, position = nil, nil, 3, 0
+return idempotent(function()
+  local reply, at, position = nil, 3, 0
   while ARGV[at] do
-    local first, last = at + 2, at + 1 + ARGV[at + 1]
-    local queue = string.match(ARGV[at], '^{"queue":"([^"]*)"}$')
-    if not queue or to_queue("LPUSH", queue, ARGV, first, last) then
-      -- Lua makes every function anew on each call, so what plain jobs do not need is made only on demand.
-      if not enter_any then
-        --include lib/places
-        enter_any = enter
-      end
-      for _, refusal in ipairs(enter_any(cjson.decode(ARGV[at]), ARGV, first, last)) do
-        refusals = refusals or {}
-        refusals[#refusals + 1] = { position + refusal[1] - first, refusal[2] }
+    local route_json, count = ARGV[at], tonumber(ARGV[at + 1])
+    local first, last = at + 2, at + 1 + count
+
+    -- Plain jobs take a fast path. If Redis refuses that, the general path reports the rejection.
+    local plain_queue = route_json:match('^{"queue":"([^"]*)"}$')
+    local is_stored = plain_queue and not queue.push(plain_queue, ARGV, first, last)
+    if not is_stored then
+      local rejected = require("lib/moves").enqueue(cjson.decode(route_json), ARGV, first, last)
+      for _, entry in ipairs(rejected) do
+        local rejection = entry.rejection
+        reply = reply or {}
+        reply[#reply + 1] = { position + entry.index - first, rejection.code, rejection.detail }
       end
     end
-    at, position = last + 1, position + last + 1 - first
+    at, position = last + 1, position + count
   end
-  return refusals
+  return reply
 end)

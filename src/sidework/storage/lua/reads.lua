@@ -1,5 +1,7 @@
 #!lua flags=no-writes
--- Several reads. A key of the wrong type, which a foreign hand has made, reads as absent.
---include lib/several
+-- Runs several reads. A key that another client has given the wrong type reads as missing.
+--
+-- ARGV and reply: see lib/pipeline.lua.
+local pipeline = require("lib/pipeline")
 
-return several("WRONGTYPE")
+return pipeline("WRONGTYPE")

@@ -1,24 +1,35 @@
 #!lua flags=allow-oom
--- Returns a job's result hash. Until the job ends, it also signs an inbox up to hear of that end.
--- If the job will expire unless it starts, `expires_in` has the seconds until then.
--- ARGV: the jid, and the inbox.
---include lib/base
+-- Reads a job's result hash. If the job has not ended, also registers an inbox to be told when it
+-- does.
+--
+-- ARGV: jid, the inbox's id.
+-- Reply: the hash's names and values. If the job will expire unless it starts, they include
+--   "expires_in", the seconds until then.
+local clock = require("lib/clock")
+local schedule = require("lib/schedule")
 
-local hash = key.result .. ARGV[1]
-local deadline = tonumber(call("ZSCORE", key.timers, "expires " .. ARGV[1]))
-if deadline and deadline <= now() then -- There may be no worker to notice.
-  --include lib/places
-  expire_if_due(ARGV[1])
+-- Room for about a hundred inboxes. One that is dropped and still waits will register again.
+local MAX_WAITERS_BYTES = 1900
+
+local jid, inbox = ARGV[1], ARGV[2]
+local hash = key.result .. jid
+
+local deadline = schedule.timer_due("expires", jid)
+if deadline and deadline <= clock.now() then -- There may be no worker to fire the timer.
+  require("lib/transitions").expire_if_due(jid)
 end
-if call("PTTL", hash) == -1 then
+
+local is_unfinished = call("PTTL", hash) == -1
+if is_unfinished then
   local waiters = call("HGET", hash, "waiters") or ""
-  if not string.find(waiters, ARGV[2], 1, true) then
-    -- The latest hundred or so. One that has dropped out and still waits asks again.
-    call("HSET", hash, "waiters", string.sub(waiters, -1900) .. ARGV[2] .. " ")
+  if not waiters:find(inbox, 1, true) then
+    call("HSET", hash, "waiters", waiters:sub(-MAX_WAITERS_BYTES) .. inbox .. " ")
   end
 end
-local record = call("HGETALL", hash)
-if deadline and deadline > now() and #record > 0 then
-  record[#record + 1], record[#record + 2] = "expires_in", decimal(deadline - now())
+
+local fields = call("HGETALL", hash)
+if deadline and deadline > clock.now() and #fields > 0 then
+  fields[#fields + 1] = "expires_in"
+  fields[#fields + 1] = clock.format(deadline - clock.now())
 end
-return record
+return fields

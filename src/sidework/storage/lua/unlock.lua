@@ -1,11 +1,18 @@
 #!lua flags=allow-oom
--- Frees the unique key that a job holds, and leaves the job where it is. ARGV: lane, serial, the jid.
---include lib/once
+-- Releases the unique key that a job holds, and leaves the job where it is.
+--
+-- ARGV: producer id, serial number, jid.
+-- Reply: 1, or nil if the job holds no key.
+local idempotent = require("lib/idempotent")
+local ties = require("lib/ties")
 
-return once(function()
-  local _, ties = pcall(cjson.decode, string.match(call("HGET", key.tied, ARGV[3]) or "", " (.*)") or "")
-  local lock = type(ties) == "table" and type(ties.unique) == "table" and ties.unique.key
-  if not lock or call("HGET", key.locks, lock) ~= ARGV[3] then return end
-  call("HDEL", key.debounced, lock)
-  return call("HDEL", key.locks, lock)
+local jid = ARGV[3]
+
+return idempotent(function()
+  local job = ties.tracked_job(jid)
+  local tie = job and job.ties.unique
+  local unique_key = type(tie) == "table" and tie.key
+  if not unique_key or call("HGET", key.locks, unique_key) ~= jid then return nil end
+  call("HDEL", key.debounced, unique_key)
+  return call("HDEL", key.locks, unique_key)
 end)

@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
--- Several writes that no job depends on, so one that Redis refuses is passed over.
---include lib/several
+-- Runs several writes that no job depends on. A write that Redis refuses is skipped.
+--
+-- ARGV and reply: see lib/pipeline.lua.
+local pipeline = require("lib/pipeline")
 
-return several("")
+return pipeline("")

@@ -1,35 +1,38 @@
--- Ends a job with ties at its `expires_at`, wherever it waits, so that it holds nothing after that.
--- It is no tie: lib/ties.lua sets a timer for each waiting job whose payload has a deadline.
+-- Ends a job with ties at its "expires_at", wherever it waits, so that it releases what it holds.
+-- There is no tie for this: lib/transitions.lua sets a timer for each waiting job with a deadline.
 --
--- Taking a payload out of a queue takes time in proportion to the queue's length. So it stays
--- there, or in `schedule` or `retry`, as a copy that no feature counts, until a worker drops it.
+-- Removing a payload from a queue takes time in proportion to the queue's length. So the payload
+-- stays in its queue, `schedule` or `retry`, untracked, until a worker drops it.
+local clock = require("lib/clock")
+local schedule = require("lib/schedule")
+local ties = require("lib/ties")
+local transitions = require("lib/transitions")
 
-local LOOK_AGAIN = 10 -- seconds
+local RECHECK_AFTER = 10 -- seconds
 
--- A worker of release 0.1.0 leaves the timer of a job that it starts, so that job may be running.
-local trusted
-local function timers_are_trusted()
-  if trusted == nil then
-    trusted = true
-    for _, worker in ipairs(call("ZRANGE", key.workers, 0, 4999)) do
-      local hash = key.worker .. worker
-      trusted = trusted and (call("HEXISTS", hash, "version") == 1 or call("EXISTS", hash) == 0)
-    end
+-- A worker of release 0.1.0, whose hash has no "version", does not clear the timer of a job that
+-- it starts. While there is such a worker, a job with a timer may be running.
+local function find_old_worker()
+  for _, identity in ipairs(call("ZRANGE", key.workers, 0, 4999)) do
+    local hash = key.worker .. identity
+    if call("HEXISTS", hash, "version") == 0 and call("EXISTS", hash) == 1 then return true end
   end
-  return trusted
+  return false
 end
 
-features.expires = {
-  -- Returns true if the job has expired.
-  due = function(jid)
-    local text = match(call("HGET", key.tied, jid) or "", " (.*)")
-    local ties = text and decode_ties(text)
-    if not ties or ties.state then return end
-    if not timers_are_trusted() then
-      set_timer("expires", jid, now() + LOOK_AGAIN)
-      return
-    end
-    expire({ raw = "{}", jid = jid, ties = ties, text = text })
-    return true
-  end,
-}
+local any_old_worker
+
+-- Returns true if the job has expired.
+local function on_timer(jid)
+  local job = ties.tracked_job(jid)
+  if not job or job.ties.state then return false end
+  if any_old_worker == nil then any_old_worker = find_old_worker() end
+  if any_old_worker then
+    schedule.set_timer("expires", jid, clock.now() + RECHECK_AFTER)
+    return false
+  end
+  transitions.expire(job)
+  return true
+end
+
+return { on_timer = on_timer }

@@ -1,60 +1,77 @@
--- One job for each key. The tie is {key, ends = "finished" | "started" | "due"}, and maybe debounce and max_wait.
+-- Allows one job at a time for each unique key. The tie has:
+--   key                 the lock's field in `locks`, whose value is the holder's jid
+--   ends                when the lock is released: "finished", "started" or "due"
+--   debounce, max_wait  optional: see features/unique/debounce.lua
+local clock = require("lib/clock")
+local payload = require("lib/payload")
+local schedule = require("lib/schedule")
+local ties = require("lib/ties")
+local transitions = require("lib/transitions")
 
--- Gives the holder, if it still waits in `schedule`, this call's arguments and a new quiet time.
--- From the first such call on, its payload says how far it can be put off.
-local function replace(job, tie, holder)
-  local old = call("HGET", key.debounced, tie.key)
-  local due = old and call("ZSCORE", key.schedule, old)
-  if not due then return false end
-  local due_by = field(old, "due_by", "number") or due - tie.debounce + (tie.max_wait or tie.debounce)
-  local raw = with_field(with_field(job.raw, "jid", cjson.encode(holder)), "ties", tied(old).text)
-  raw = with_field(raw, "due_by", decimal(due_by))
-  to_timed(key.schedule, raw, math.min(now() + tie.debounce, due_by))
-  if raw ~= old then call("ZREM", key.schedule, old) end
-  call("HSET", key.debounced, tie.key, raw)
-  set_timer("expires", holder, deadline_of(job))
-  return true
+local function before_enqueue(job, tie)
+  local holder = call("HGET", key.locks, tie.key)
+  if not holder or holder == job.jid or transitions.expire_if_due(holder) then return nil end
+  if job.new and tie.debounce then
+    local replaced = require("features/unique/debounce").replace(job, tie, holder)
+    if not replaced and tie.ends == "due" then return nil end
+  end
+  return { code = "duplicate", detail = holder }
 end
 
-features.unique = {
-  admits = function(job, tie)
-    local holder = call("HGET", key.locks, tie.key)
-    if not holder or holder == job.jid or expire_if_due(holder) then return end
-    if job.new and tie.debounce and not replace(job, tie, holder) and tie.ends == "due" then return end
-    return "its unique key is held by the job " .. holder
-  end,
+-- If the holder is waiting for a retry, that retry runs now in place of the periodic job.
+local function on_periodic_skip(_, tie)
+  local holder = call("HGET", key.locks, tie.key)
+  local due = holder and schedule.timer_due("unique", holder)
+  if not due or due <= clock.now() then return end
+  for offset = 0, 99 do -- Other retries are rarely due in the same microsecond.
+    local raw = call("ZRANGE", key.retry, due, due, "BYSCORE", "LIMIT", offset, 1)[1]
+    if not raw then return end
+    if payload.jid(raw) == holder then return schedule.add(key.retry, raw, clock.now()) end
+  end
+end
 
-  -- If the holder waits for a retry, that attempt is made now, in place of the tick's job.
-  skipped = function(_, tie)
-    local holder = call("HGET", key.locks, tie.key)
-    local due = holder and call("ZSCORE", key.timers, "unique " .. holder)
-    if not due or tonumber(due) <= now() then return end
-    for offset = 0, 99 do -- Other retries are seldom due in the same microsecond.
-      local raw = call("ZRANGE", key.retry, due, due, "BYSCORE", "LIMIT", offset, 1)[1]
-      if not raw then return end
-      if field(raw, "jid", "string") == holder then return to_timed(key.retry, raw, now()) end
-    end
-  end,
+-- Keeps the job's score in `retry` as a timer, so that `on_periodic_skip` can find the job.
+-- The timer does nothing when it fires.
+local function record_retry_time(job, tie, state)
+  if state == "retrying" and tie.ends == "finished" then
+    schedule.set_timer("unique", job.jid, tonumber(call("ZSCORE", key.retry, job.raw)))
+  elseif not job.new and (job.raw == ties.NO_PAYLOAD or job.raw:find('_class"', 1, true)) then
+    -- Only a job with an "error_class" can have been in `retry`.
+    schedule.clear_timer("unique", job.jid)
+  end
+end
 
-  moved = function(job, tie, state)
-    -- This timer calls nothing. It records where in `retry` the job is, for as long as it is there.
-    if state == "retrying" and tie.ends == "finished" then
-      set_timer("unique", job.jid, tonumber(call("ZSCORE", key.retry, job.raw)))
-    elseif not job.new and (job.raw == "{}" or find(job.raw, '_class"', 1, true)) then
-      set_timer("unique", job.jid, nil)
+local function on_transition(job, tie, state)
+  record_retry_time(job, tie, state)
+  if job.new or job.revived then
+    call("HSET", key.locks, tie.key, job.jid)
+    if job.new and tie.debounce then call("HSET", key.debounced, tie.key, job.raw) end
+    return
+  end
+
+  local ends_at_start = tie.ends == "started"
+  if ends_at_start and (state == "queued" or state == "waiting") and not job.ties.state then
+    -- It will start again from the beginning, so later calls are duplicates of it again.
+    call("HSETNX", key.locks, tie.key, job.jid)
+    return
+  end
+
+  local has_ended = job.gone or state == "dead"
+  if not (has_ended or tie.debounce or (ends_at_start and state == "running")) then return end
+  if call("HGET", key.locks, tie.key) ~= job.jid then return end
+  if state == "scheduled" then
+    -- An operator has rescheduled a debounced job, and later calls must still find its payload.
+    if call("HEXISTS", key.debounced, tie.key) == 1 then
+      call("HSET", key.debounced, tie.key, job.raw)
     end
-    if job.new or job.revived then
-      call("HSET", key.locks, tie.key, job.jid)
-      if job.new and tie.debounce then call("HSET", key.debounced, tie.key, job.raw) end
-    elseif (state == "queued" or state == "waiting") and tie.ends == "started" and not job.ties.state then
-      call("HSETNX", key.locks, tie.key, job.jid) -- It will start afresh, so it stands for later calls again.
-    elseif job.gone or state == "dead" or tie.ends == "started" and state == "running" or tie.debounce then
-      if call("HGET", key.locks, tie.key) ~= job.jid then return end
-      if state == "scheduled" then -- An operator has moved it, and later calls must still find it.
-        return call("HEXISTS", key.debounced, tie.key) == 1 and call("HSET", key.debounced, tie.key, job.raw)
-      end
-      if tie.debounce then call("HDEL", key.debounced, tie.key) end
-      if job.gone or state == "dead" or tie.ends ~= "finished" then call("HDEL", key.locks, tie.key) end
-    end
-  end,
+    return
+  end
+  if tie.debounce then call("HDEL", key.debounced, tie.key) end
+  if has_ended or tie.ends ~= "finished" then call("HDEL", key.locks, tie.key) end
+end
+
+return {
+  before_enqueue = before_enqueue,
+  on_periodic_skip = on_periodic_skip,
+  on_transition = on_transition,
 }

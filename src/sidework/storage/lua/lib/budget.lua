@@ -1,12 +1,15 @@
--- How much one call may do, counted in bytes of payload. A loop stops once the budget is spent, and
--- leaves the rest to the next call, so a call exceeds it by one payload at most.
+-- Limits how long one call blocks Redis. Work is counted in bytes of payload, and other work as
+-- the number of bytes that take as long to move. A loop stops when the budget is spent and leaves
+-- the rest to the next call, so a call exceeds the budget by at most one payload.
 
-local budget = 2e6
+local budget = { left = 2e6 }
 
-local function spend(bytes)
-  budget = budget - bytes
+function budget.spend(bytes)
+  budget.left = budget.left - bytes
 end
 
-local function has_budget()
-  return budget > 0
+function budget.remains()
+  return budget.left > 0
 end
+
+return budget
