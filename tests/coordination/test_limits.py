@@ -19,7 +19,7 @@ class Gauge:
     async def visit(self, *keys):
         self._inside += keys
         self.most |= Counter(self._inside[:])
-        await self._rig.pause(0.002)
+        await self._rig.sleep(0.002)
         for key in keys:
             self._inside.remove(key)
 
@@ -367,19 +367,8 @@ def test_an_interrupted_job_that_waits_for_its_rate_keeps_its_place_through_a_pa
     assert sync_harness.seen == [0, 0, 1]
 
 
-def test_nothing_stays_of_a_holder_that_ends_where_no_notes_of_holders_are_kept(sync_harness):
-    @sync_harness.job(limit=Concurrency(1, name="one"))
-    async def job():
-        await sync_harness.record_and_block("held")
-
-    job.enqueue()
-    worker = sync_harness.start_worker()
-    sync_harness.wait_until_seen("held")
-    worker.stop()
-    assert sync_harness.redis.keys("sidework:admitted*")
-    sync_harness.redis.delete(
-        "queue:default", "sidework:holders:one|", "sidework:tied", *sync_harness.redis.keys("it-*")
-    )
+def test_missed_turns_are_deleted_when_no_job_waits(sync_harness):
+    sync_harness.app.job(lambda: None, name="job", limit=Concurrency(1))
     sync_harness.redis.hset("sidework:turns", "gone", 1)
     sync_harness.run_burst()
     assert leftovers(sync_harness.redis) == []

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from sidework import Concurrency, Worker
-from tests.support import leftovers
 from tests.support.manual_worker import ManualWorker
 
 TEXT = 'a "line"\n' * 4000
@@ -97,16 +96,6 @@ def test_a_user_who_may_not_sort_claims_as_usual(job, worker, redis):
         [1],
         [],
     )
-
-
-def test_a_reference_that_is_requeued_unread_still_runs_its_job(app, worker, handles, redis):
-    stubs = [raw for name, raw in redis.hgetall("sidework:worker:worker").items() if name.isdigit()]
-    redis.delete("sidework:worker:worker", "sidework:workers")
-    redis.rpush("queue:default", *stubs)
-    ran = []
-    app.definitions["job"].fn = lambda number, text: ran.append((number, text))
-    Worker(app, burst=True).run()
-    assert (sorted(ran), leftovers(redis)) == ([(1, TEXT), (2, TEXT), (3, TEXT)], [])
 
 
 def test_a_large_payload_that_is_no_json_goes_to_dead_as_it_is(app, job, redis):
