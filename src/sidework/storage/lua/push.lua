@@ -5,7 +5,7 @@
 --   many payloads.
 -- Reply: { position from 0, code, detail } for each rejected payload, or nil if there are none.
 local idempotent = require("lib/idempotent")
-local queue = require("lib/queue")
+local push = require("lib/queue/push").push
 
 return idempotent(function()
   local reply, at, position = nil, 3, 0
@@ -15,7 +15,7 @@ return idempotent(function()
 
     -- Plain jobs take a fast path. If Redis refuses that, the general path reports the rejection.
     local plain_queue = route_json:match('^{"queue":"([^"]*)"}$')
-    local is_stored = plain_queue and not queue.push(plain_queue, ARGV, first, last)
+    local is_stored = plain_queue and not push(plain_queue, ARGV, first, last)
     if not is_stored then
       local rejected = require("lib/moves").enqueue(cjson.decode(route_json), ARGV, first, last)
       for _, entry in ipairs(rejected) do

@@ -48,6 +48,11 @@ local function describe_error(failure)
   return line .. message
 end
 
+local function log_failure(kind, failure)
+  local message = require("lib/source_location")(failure):gsub("%c", " ")
+  redis.log(redis.LOG_WARNING, "sidework: the " .. kind .. " tie failed: " .. message)
+end
+
 -- In Lua 5.1, xpcall cannot pass arguments. These variables avoid a new closure for each event.
 local next_handler, next_first, next_second, next_third
 local function call_next_handler()
@@ -60,8 +65,7 @@ local function protected_call(kind, handler, first, second, third)
   next_handler, next_first, next_second, next_third = handler, first, second, third
   local ok, result = xpcall(call_next_handler, describe_error)
   if ok then return result end
-  local message = require("lib/source_location")(result):gsub("%c", " ")
-  redis.log(redis.LOG_WARNING, "sidework: the " .. kind .. " tie failed: " .. message)
+  log_failure(kind, result)
   return nil
 end
 
@@ -71,14 +75,40 @@ local function dispatch(kind, event, first, second, third)
   return handler and protected_call(kind, handler, first, second, third)
 end
 
--- Sends an event to each of a job's features.
-local function notify(job, event, detail)
-  local ties = job.ties
+-- Consecutive jobs often share one table of ties, and otherwise usually have the same kinds.
+local last_ties, last_kinds = nil, {}
+
+-- Returns the kinds that are in these ties, in the order of features/all.lua.
+local function kinds_in(ties)
+  local count, is_same = 0, true
   for i = 1, #kinds do
     if ties[kinds[i]] then
-      local kind = kinds[i]
-      local handler = features[kind][event]
-      if handler then protected_call(kind, handler, job, ties[kind], detail) end
+      count = count + 1
+      is_same = is_same and last_kinds[count] == kinds[i]
+    end
+  end
+  if not is_same or count ~= #last_kinds then
+    last_kinds = {}
+    for _, kind in ipairs(kinds) do
+      if ties[kind] then last_kinds[#last_kinds + 1] = kind end
+    end
+  end
+  last_ties = ties
+  return last_kinds
+end
+
+-- Sends an event to each of a job's features. This runs for every move of a job with ties, so it
+-- repeats `protected_call` and does not call it.
+local function notify(job, event, detail)
+  local ties = job.ties
+  local used = ties == last_ties and last_kinds or kinds_in(ties)
+  for i = 1, #used do
+    local kind = used[i]
+    local handler = features[kind][event]
+    if handler then
+      next_handler, next_first, next_second, next_third = handler, job, ties[kind], detail
+      local ok, failure = xpcall(call_next_handler, describe_error)
+      if not ok then log_failure(kind, failure) end
     end
   end
 end
@@ -86,22 +116,21 @@ end
 -- Asks a job's features in turn. Returns the first answer and the kind that gave it, or nil.
 local function query(job, event, detail)
   local ties = job.ties
-  for i = 1, #kinds do
-    if ties[kinds[i]] then
-      local kind = kinds[i]
-      local handler = features[kind][event]
-      local answer = handler and protected_call(kind, handler, job, ties[kind], detail)
-      if answer then return answer, kind end
-    end
+  local used = ties == last_ties and last_kinds or kinds_in(ties)
+  for i = 1, #used do
+    local kind = used[i]
+    local handler = features[kind][event]
+    local answer = handler and protected_call(kind, handler, job, ties[kind], detail)
+    if answer then return answer, kind end
   end
   return nil
 end
 
 -- Returns whether a feature of these ties can drop a job, and whether one can hold it.
 local function can_drop_or_hold(ties)
-  local can_drop, can_hold = false, false
-  for kind in next, ties do
-    local feature = features[kind]
+  local used, can_drop, can_hold = kinds_in(ties), false, false
+  for i = 1, #used do
+    local feature = features[used[i]]
     if feature.should_drop then can_drop = true end
     if feature.should_hold then can_hold = true end
   end

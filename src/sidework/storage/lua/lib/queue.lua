@@ -1,39 +1,13 @@
--- Queues. This is the only file that knows how a queue is stored: as Sidekiq's list, with the
--- front (the next job to run) at the right. Quarantined jobs wait in a second list, which only
--- isolated workers read.
---
--- Every enqueue loads this module, so it requires no other at the top.
-
--- Wakes one of the workers that have no blocking connection for this queue.
-local function notify(name)
-  if call("EXISTS", key.wakeup_tokens_wanted) == 0 then return end
-  local token = key.wakeup_token .. name
-  if call("EXISTS", token) == 0 then
-    call("LPUSH", token, 1)
-    call("PEXPIRE", token, 2000)
-  end
-end
-
--- Registers the queue and wakes a worker, after `count` jobs have brought it to `length`.
--- If `length` is an error reply, returns a rejection instead.
-local function after_push(name, count, length)
-  if type(length) == "table" then
-    return { code = "redis", detail = "Redis refused the queue " .. name .. ": " .. length.err }
-  end
-  try("SADD", key.queues, name)
-  if length == count then notify(name) end
-end
-
--- Adds raws[first..last] at the back. Returns a rejection if Redis refuses.
-local function push(name, raws, first, last)
-  local length = try("LPUSH", key.queue .. name, unpack(raws, first, last))
-  return after_push(name, last - first + 1, length)
-end
+-- Queues. Only this module and its part, lib/queue/push.lua, know how a queue is stored: as
+-- Sidekiq's list, with the front (the next job to run) at the right. Quarantined jobs wait in a
+-- second list, which only isolated workers read.
+local budget = require("lib/budget")
+local pushing = require("lib/queue/push")
 
 -- Adds raws[first..last] at the front, so that the last runs next. Returns as `push` does.
 local function push_front(name, raws, first, last)
   local length = try("RPUSH", key.queue .. name, unpack(raws, first, last))
-  return after_push(name, last - first + 1, length)
+  return pushing.after_push(name, last - first + 1, length)
 end
 
 -- Moves up to `count` jobs from the front into a worker's hash: one, and more while the budget
@@ -52,7 +26,6 @@ local function take(name, count, into)
     "-16", "-17", "-18", "-19", "-20", "-21", "-22", "-23", "-24", "-25", "-26", "-27", "-28",
     "-29",
   }
-  local budget = require("lib/budget")
   local list = into.quarantined and key.quarantine .. name or key.queue .. name
   local number, step, read = into.number, into.step, into.read
   local raws, fields, taken, left = {}, {}, 0, budget.left
@@ -108,10 +81,10 @@ local function lists(name)
 end
 
 return {
-  push = push,
+  push = pushing.push,
   push_front = push_front,
-  after_push = after_push,
-  notify = notify,
+  after_push = pushing.after_push,
+  notify = pushing.notify,
   take = take,
   length = length,
   peek = peek,
