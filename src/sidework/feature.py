@@ -38,7 +38,7 @@ class Registry(Protocol):
         """The periodic calls, by id."""
 
 
-class Session(Protocol):
+class ServiceSession(Protocol):
     """The part of a worker's connection to one shard that services can use."""
 
     @property
@@ -138,7 +138,7 @@ class Feature:
 
     # Background work and administration.
 
-    def services(self, app: Registry, session: Session, identity: str) -> Iterable[Service]:
+    def services(self, app: Registry, session: ServiceSession, identity: str) -> Iterable[Service]:
         """Return the services that the worker with this identity runs on the session's shard."""
         return ()
 

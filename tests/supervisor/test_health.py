@@ -157,7 +157,7 @@ def test_a_late_loop_has_stalled_only_if_the_other_runs_freely(order):
     child = SimpleNamespace(
         shared=shared, quiet=False, suspended=False, started_at=now - 60, resumed_at=now - 60
     )
-    late, other = (shared.note_watch_round, shared.note_exchange_round)[::order]
+    late, other = (shared.note_watch_round, shared.note_fetch_round)[::order]
     late(now - 30)
     for _ in range(3):  # As beside a job that takes the GIL for seconds at a time.
         other(now)

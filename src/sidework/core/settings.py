@@ -34,7 +34,7 @@ class Settings(msgspec.Struct, frozen=True):
     tag: str = ""
     idle_exit: float | None = None  # Seconds without a job after which the worker stops.
     # Whether it runs only quarantined jobs, which may have killed a worker, and one at a time.
-    # A running 0.1.0 supervisor passes it to the workers that it starts under the old name.
+    # A supervisor sends it to its workers under a fixed name: see `sidework.ipc`.
     isolated: bool = msgspec.field(default=False, name="alone")
 
     @classmethod

@@ -21,7 +21,7 @@ ALL: list[Feature] = [
     results.Results(),
     unique.Uniqueness(),
     limits.Limits(),
-    batches.Batches(),
+    batches.BatchesAndChains(),
     resumable.Resumable(),
     periodic.PeriodicCalls(),
     orphans.Orphans(),

@@ -5,7 +5,7 @@ import random
 from collections.abc import Generator, Iterable
 from typing import Any
 
-from ..feature import Feature, Registry, Service, Session
+from ..feature import Feature, Registry, Service, ServiceSession
 from ..storage.features import orphans
 from ..storage.plans import Plan
 
@@ -15,14 +15,14 @@ _STEP_INTERVAL = 0.05  # Seconds between the calls of a sweep, each of which rea
 class Orphans(Feature):
     """Runs an `OrphanSweeper` on every shard."""
 
-    def services(self, app: Registry, session: Session, identity: str) -> Iterable[Service]:
+    def services(self, app: Registry, session: ServiceSession, identity: str) -> Iterable[Service]:
         return [OrphanSweeper(session, identity)]
 
 
 class OrphanSweeper(Service):
     """Looks for ties whose job is gone. Workers take turns, and only while some job has ties."""
 
-    def __init__(self, session: Session, identity: str) -> None:
+    def __init__(self, session: ServiceSession, identity: str) -> None:
         self._session = session
         self._identity = identity
         self._sweep: Generator[Plan[Any], Any, None] | None = None

@@ -65,7 +65,7 @@ class ResultRecorder:
         self.history: str | None = None
         """Any text about the job's attempts, to be kept with its result."""
         self._keep = keep
-        self._needs_tie = not is_tied  # Any note makes the Lua add the tie.
+        self._needs_tie = not is_tied  # Any update makes the Lua add the tie.
         self._result: tuple[str, ...] = ()  # Fields of the record and their values, alternating.
         self._sent_history: str | None = None
         self._sent_progress: tuple[float, float | None] | None = None

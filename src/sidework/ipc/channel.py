@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ..core.settings import Settings
-from .commands import Command
+from .commands import WorkerCommand
 from .messages import Report, encode
 
 Incoming = TypeVar("Incoming")
@@ -35,7 +35,7 @@ class Channel(Generic[Incoming]):
         self._decode = decode
         self._partial_line = b""
 
-    def send(self, message: Command | Report) -> None:
+    def send(self, message: WorkerCommand | Report) -> None:
         """Send a message. If the other end has gone, nothing happens."""
         with suppress(OSError):
             self.socket.sendall(encode(message) + b"\n")

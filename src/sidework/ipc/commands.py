@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Command(StrEnum):
+class WorkerCommand(StrEnum):
     """A request to a worker, from a signal, the supervisor or a program that embeds it."""
 
     QUIET = "quiet"  # Take no more jobs, and stay alive.

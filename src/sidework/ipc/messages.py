@@ -4,7 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
-from .commands import Command
+from .commands import WorkerCommand
 
 
 class Event(StrEnum):
@@ -19,7 +19,7 @@ class Event(StrEnum):
 
 
 class Loaded(msgspec.Struct, frozen=True, array_like=True, tag="loaded"):
-    """The worker has imported the app, and waits for `Command.START`."""
+    """The worker has imported the app, and waits for `WorkerCommand.START`."""
 
     identity: str
     redis_url: str
@@ -41,18 +41,22 @@ class JobStuck(msgspec.Struct, frozen=True, array_like=True, tag="stuck"):
 # Everything that a worker sends to its supervisor.
 Report = Event | Loaded | Failed | JobStuck
 
+_COMMAND_NAMES = frozenset(WorkerCommand)
 _EVENT_NAMES = frozenset(Event)
 
 
-def encode(message: Command | Report) -> bytes:
+def encode(message: WorkerCommand | Report) -> bytes:
     """Returns a message as a JSON array of its name followed by its fields."""
     return msgspec.json.encode([message] if isinstance(message, str) else message)
 
 
-def decode_command(line: bytes) -> Command:
-    """Returns the command that a supervisor has sent."""
-    (command,) = msgspec.json.decode(line, type=tuple[Command])
-    return command
+def decode_command(line: bytes) -> WorkerCommand | None:
+    """Returns the command that a supervisor has sent, or None if it is of an unknown kind.
+
+    After a rollback, a supervisor may be newer than its workers.
+    """
+    name = msgspec.json.decode(line)[0]
+    return WorkerCommand(name) if name in _COMMAND_NAMES else None
 
 
 def decode_report(line: bytes) -> Report | None:

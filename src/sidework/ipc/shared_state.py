@@ -12,31 +12,31 @@ _VALUE_SIZE = 8  # Bytes in each integer and float.
 
 
 class _Field:
-    """An attribute of `Status`, stored at a fixed index of the shared memory."""
+    """An attribute of `WorkerStatus`, stored at a fixed index of the shared memory."""
 
     def __init__(self, index: int) -> None:
         self._index = index
 
-    def __get__(self, status: "Status", owner: type) -> float:
+    def __get__(self, status: "WorkerStatus", owner: type) -> float:
         return status.values[self._index]
 
-    def __set__(self, status: "Status", value: float) -> None:
+    def __set__(self, status: "WorkerStatus", value: float) -> None:
         status.values[self._index] = value
 
 
-class Status:
+class WorkerStatus:
     """A worker's health. Times are readings of `time.monotonic()`, and flags are 0 or 1."""
 
     __slots__ = ("values",)
 
     watch_round_at = _Field(0)  # When the launcher's watch loop last finished a round.
-    exchange_round_at = _Field(1)  # When the fetch loop last finished a round.
+    fetch_round_at = _Field(1)  # When the fetch loop last finished a round.
     lease_renewed_at = _Field(2)  # When the worker last renewed its lease, or 0 if it never has.
     connected = _Field(3)  # Set while Redis answers.
     rss = _Field(4)  # Resident memory, in bytes.
     stalled = _Field(5)  # Set while jobs cannot start or end, though the worker's threads run.
     watch_lead = _Field(6)  # Rounds of the watch loop since the fetch loop's last round.
-    exchange_lead = _Field(7)  # Rounds of the fetch loop since the watch loop's last round.
+    fetch_lead = _Field(7)  # Rounds of the fetch loop since the watch loop's last round.
     FIELD_COUNT = 8
 
     def __init__(self, values: "memoryview[float]") -> None:
@@ -56,26 +56,26 @@ class SharedState:
         self.claims = integers[:slots]
         self.threads = integers[slots : 2 * slots]
         self.deadlines = floats[2 * slots : 3 * slots]
-        self.status = Status(floats[3 * slots :])
+        self.status = WorkerStatus(floats[3 * slots :])
 
     @staticmethod
     def size(slots: int) -> int:
         """Returns the bytes needed for a worker with this many slots."""
-        return _VALUE_SIZE * (3 * slots + Status.FIELD_COUNT)
+        return _VALUE_SIZE * (3 * slots + WorkerStatus.FIELD_COUNT)
 
     def note_watch_round(self, now: float) -> None:
         """Record that the watch loop has finished a round."""
         status = self.status
         status.watch_round_at = now
-        status.exchange_lead = 0
+        status.fetch_lead = 0
         status.watch_lead += 1
 
-    def note_exchange_round(self, now: float) -> None:
+    def note_fetch_round(self, now: float) -> None:
         """Record that the fetch loop has finished a round."""
         status = self.status
-        status.exchange_round_at = now
+        status.fetch_round_at = now
         status.watch_lead = 0
-        status.exchange_lead += 1
+        status.fetch_lead += 1
 
     def running(self) -> dict[int, int]:
         """Returns the claim of each busy slot, by slot number."""

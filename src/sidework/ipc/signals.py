@@ -2,17 +2,17 @@
 
 import signal
 
-from .commands import Command
+from .commands import WorkerCommand
 
 _COMMAND_BY_NAME = {
-    "SIGTERM": Command.STOP,
-    "SIGINT": Command.INTERRUPT,
-    "SIGTSTP": Command.QUIET,
-    "SIGUSR1": Command.QUIET,
-    "SIGQUIT": Command.DRAIN,
-    "SIGTTIN": Command.DUMP_STACKS,
-    "SIGUSR2": Command.REOPEN_LOG,
-    "SIGHUP": Command.RESTART,
+    "SIGTERM": WorkerCommand.STOP,
+    "SIGINT": WorkerCommand.INTERRUPT,
+    "SIGTSTP": WorkerCommand.QUIET,
+    "SIGUSR1": WorkerCommand.QUIET,
+    "SIGQUIT": WorkerCommand.DRAIN,
+    "SIGTTIN": WorkerCommand.DUMP_STACKS,
+    "SIGUSR2": WorkerCommand.REOPEN_LOG,
+    "SIGHUP": WorkerCommand.RESTART,
 }
 # The command for each signal number that this platform has.
 SIGNALS = {

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from ..ipc.channel import Channel, LaunchConfig
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.messages import decode_report
 from ..ipc.processes import kill_descendants
 from ..ipc.shared_state import SharedState
@@ -81,20 +81,20 @@ class Child:
         stopped_cleanly = self.exit_code == 0 and self.quiet
         return not (self.killed or stopped_cleanly)
 
-    def handle(self, command: Command) -> None:
+    def handle(self, command: WorkerCommand) -> None:
         """Carry out a command, which mostly means sending it to the worker."""
         match command:
-            case Command.STOP:
+            case WorkerCommand.STOP:
                 self._stop(command, self.settings.timeout)
-            case Command.STOP_NOW:
+            case WorkerCommand.STOP_NOW:
                 self._stop(command, 0)
-            case Command.INTERRUPT:
+            case WorkerCommand.INTERRUPT:
                 self._interrupt()
-            case Command.RESTART:
+            case WorkerCommand.RESTART:
                 self._restart()
-            case Command.DUMP_STACKS:
+            case WorkerCommand.DUMP_STACKS:
                 self._request_stacks()
-            case Command.QUIET:
+            case WorkerCommand.QUIET:
                 self._asked_to_stop = True
                 self.channel.send(command)
             case _:
@@ -103,7 +103,7 @@ class Child:
     def retire(self) -> None:
         """Take the worker out of the pool, and let it finish its jobs however long they take."""
         self.in_pool = False
-        self.handle(Command.RETIRE)
+        self.handle(WorkerCommand.RETIRE)
 
     def kill(self) -> None:
         """Kill the worker and its descendants."""
@@ -169,7 +169,7 @@ class Child:
             reason += " (by someone, or by the kernel for lack of memory)"
         return reason
 
-    def _stop(self, command: Command, timeout: float) -> None:
+    def _stop(self, command: WorkerCommand, timeout: float) -> None:
         self.channel.send(command)
         self._asked_to_stop = True
         self.kill_at = min(self.kill_at, monotonic() + timeout + _EXIT_GRACE)
@@ -180,7 +180,7 @@ class Child:
         now = monotonic()
         self._first_interrupt_at = min(self._first_interrupt_at, now)
         is_second = now - self._first_interrupt_at >= _SAME_INTERRUPT_WITHIN
-        self.handle(Command.STOP_NOW if is_second else Command.STOP)
+        self.handle(WorkerCommand.STOP_NOW if is_second else WorkerCommand.STOP)
 
     def _restart(self) -> None:
         if self.ready or not self.in_pool:
@@ -188,7 +188,7 @@ class Child:
         else:
             # It may be loading the old code, so it cannot be the successor of another worker.
             self.in_pool = False
-            self.handle(Command.STOP)
+            self.handle(WorkerCommand.STOP)
 
     def _request_stacks(self) -> None:
         now = monotonic()
@@ -197,7 +197,7 @@ class Child:
         self._dump_requested_at = now
         if self.dump_stacks_at is None:
             self.dump_stacks_at = now + _DUMP_GRACE
-        self.channel.send(Command.DUMP_STACKS)
+        self.channel.send(WorkerCommand.DUMP_STACKS)
 
     def _start_process(self, config: LaunchConfig) -> None:
         our_socket, worker_socket = socket.socketpair()

@@ -34,7 +34,7 @@ class LeaseKeeper:
         self._store = cache(Store)  # By URL, which a restart onto new code may change.
         self._tasks: set[tuple[Task, Child]] = set()
         self._changed = threading.Condition()
-        threading.Thread(target=self._work, name="sidework-keeper", daemon=True).start()
+        threading.Thread(target=self._work, name="sidework-leases", daemon=True).start()
 
     def renew_lease(self, child: Child) -> None:
         """Renew the lease of a worker that is alive."""

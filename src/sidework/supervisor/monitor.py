@@ -4,7 +4,7 @@ import math
 from time import monotonic
 
 from ..core.logs import log
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.shared_state import STUCK_AFTER
 from .child import Child
 from .leases import LeaseKeeper
@@ -54,7 +54,7 @@ class Monitor:
             )
             child.in_pool = False
             child.stuck_since = monotonic()
-            child.handle(Command.STOP)
+            child.handle(WorkerCommand.STOP)
         child.stuck_jobs[claim] = stack
 
     def _log_stacks(self, child: Child) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from ..core.logs import log
 from ..ipc.channel import LaunchConfig
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from .backoff import Backoff
 from .child import Child
 
@@ -29,11 +29,11 @@ class PoolState(Enum):
 
 # STOP and INTERRUPT lead to STOPPING from every state. Other commands leave the state as it is.
 _TRANSITIONS = {
-    (PoolState.WORKING, Command.QUIET): PoolState.QUIET,
-    (PoolState.WORKING, Command.DRAIN): PoolState.DRAINING,
-    (PoolState.QUIET, Command.RESTART): PoolState.WORKING,
-    (PoolState.QUIET, Command.DRAIN): PoolState.STOPPING,
-    (PoolState.DRAINING, Command.QUIET): PoolState.STOPPING,
+    (PoolState.WORKING, WorkerCommand.QUIET): PoolState.QUIET,
+    (PoolState.WORKING, WorkerCommand.DRAIN): PoolState.DRAINING,
+    (PoolState.QUIET, WorkerCommand.RESTART): PoolState.WORKING,
+    (PoolState.QUIET, WorkerCommand.DRAIN): PoolState.STOPPING,
+    (PoolState.DRAINING, WorkerCommand.QUIET): PoolState.STOPPING,
 }
 
 
@@ -74,13 +74,13 @@ class Pool:
             return False
         return self._size == 0
 
-    def handle(self, command: Command) -> None:
+    def handle(self, command: WorkerCommand) -> None:
         """Carry out a command that is meant for the whole pool."""
-        if command in (Command.STOP, Command.INTERRUPT):
+        if command in (WorkerCommand.STOP, WorkerCommand.INTERRUPT):
             self.state = PoolState.STOPPING
         else:
             self.state = _TRANSITIONS.get((self.state, command), self.state)
-        if command is Command.RESTART:
+        if command is WorkerCommand.RESTART:
             if self.state is not PoolState.WORKING:
                 return
             log.info("Restarting the workers, one at a time")
@@ -168,7 +168,7 @@ class Pool:
             return
         if not self._booted and self.state is not PoolState.STOPPING:
             self.failure = reason
-            self.handle(Command.STOP)
+            self.handle(WorkerCommand.STOP)
         elif self.state is PoolState.DRAINING:
             self.failure = reason
         else:
@@ -197,7 +197,7 @@ class Pool:
             return
         self.children[child.pid] = child
         if self.state is PoolState.DRAINING:
-            child.handle(Command.DRAIN)
+            child.handle(WorkerCommand.DRAIN)
 
 
 def _logical_directory() -> str:

@@ -49,8 +49,8 @@ def _stalled(child: Child) -> bool:
     # For each loop that is late, how far ahead the other loop is.
     leads = []
     if status.watch_round_at < cutoff:
-        leads.append(status.exchange_lead)
-    if status.exchange_round_at < cutoff:
+        leads.append(status.fetch_lead)
+    if status.fetch_round_at < cutoff:
         leads.append(status.watch_lead)
     if not leads:
         return False

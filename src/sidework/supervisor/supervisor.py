@@ -12,7 +12,7 @@ from time import monotonic
 from ..core import logs
 from ..core.errors import Error
 from ..ipc.channel import LaunchConfig
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.messages import Event, Failed, JobStuck, Loaded, Report
 from ..ipc.processes import set_title
 from ..ipc.signals import SIGNALS, forward_signals
@@ -96,7 +96,7 @@ class Supervisor:
 
     def _handle_own_signals(self) -> None:
         for command in self._read_signals(self._signal_pipe):
-            if command is Command.REOPEN_LOG:
+            if command is WorkerCommand.REOPEN_LOG:
                 logs.reopen(self._config.logfile)
             self._pool.handle(command)
 
@@ -105,7 +105,7 @@ class Supervisor:
         for command in self._read_signals(child.signal_pipe):
             child.handle(command)
 
-    def _read_signals(self, pipe: int) -> list[Command]:
+    def _read_signals(self, pipe: int) -> list[WorkerCommand]:
         try:
             numbers = os.read(pipe, 256)
         except BlockingIOError:
@@ -128,7 +128,7 @@ class Supervisor:
                 child.redis_url = report.redis_url
                 # Signals that came during boot must take effect before the first claim.
                 self._handle_child_signals(child)
-                child.handle(Command.START)
+                child.handle(WorkerCommand.START)
             case Event.READY:
                 self._pool.on_ready(child)
             case Event.STOPPING:

@@ -10,18 +10,18 @@ from ..core.errors import ArgumentError, Error
 from ..core.run import CURRENT, Run
 from ..core.settings import Settings, WorkerOptions
 from ..core.threads import ThreadPool, WorkerThread
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.messages import Event
 from .event_loop import EventLoop
 from .guards.monkey_patching import refuse_monkey_patching
 from .launcher import Launcher, Runtime
 
 _SIGNALS = {
-    "SIGTERM": Command.STOP,
-    "SIGINT": Command.STOP,
-    "SIGTSTP": Command.QUIET,
-    "SIGQUIT": Command.DRAIN,
-    "SIGTTIN": Command.DUMP_STACKS,
+    "SIGTERM": WorkerCommand.STOP,
+    "SIGINT": WorkerCommand.STOP,
+    "SIGTSTP": WorkerCommand.QUIET,
+    "SIGQUIT": WorkerCommand.DRAIN,
+    "SIGTTIN": WorkerCommand.DUMP_STACKS,
 }
 
 
@@ -83,14 +83,14 @@ class Worker:
 
     def quiet(self) -> None:
         """Take no more jobs, and let the running ones finish."""
-        self._runtime.send(Command.QUIET)
+        self._runtime.send(WorkerCommand.QUIET)
 
     def stop(self) -> None:
         """Wait up to `timeout` for the running jobs, requeue those that remain, and return.
 
         When one of this worker's own jobs calls it, it returns at once, so that the job can finish.
         """
-        self._runtime.send(Command.STOP)
+        self._runtime.send(WorkerCommand.STOP)
         self._runtime.join()
 
     async def astart(self) -> None:
@@ -112,7 +112,7 @@ class Worker:
         """Stop the worker as `stop` does, without blocking the event loop."""
         import asyncio
 
-        self._runtime.send(Command.STOP)
+        self._runtime.send(WorkerCommand.STOP)
         if self._runtime.can_wait():
             await asyncio.wait([asyncio.wrap_future(self._runtime.ended)])
         self._runtime.raise_failure()
@@ -148,7 +148,7 @@ class _EmbeddedRuntime(Runtime):
         self._app = app
         self._settings = settings
         self._launcher: Launcher | None = None
-        self._commands: list[Command] = []  # All so far, for a launcher that starts later.
+        self._commands: list[WorkerCommand] = []  # All so far, for a launcher that starts later.
         self._isolated: _EmbeddedRuntime | None = None
         self._ready_or_ended = threading.Event()
         self._failure: BaseException | None = None
@@ -159,12 +159,12 @@ class _EmbeddedRuntime(Runtime):
         try:
             self._ready_or_ended.wait()
         except BaseException:  # After Ctrl-C, nobody else would stop it.
-            self.send(Command.STOP)
+            self.send(WorkerCommand.STOP)
             raise
         if self.ended.done():
             self.join()
 
-    def send(self, command: Command) -> None:
+    def send(self, command: WorkerCommand) -> None:
         """Send a command to the launchers, including any that has yet to start."""
         self._commands.append(command)
         if self._launcher is not None:
@@ -199,7 +199,7 @@ class _EmbeddedRuntime(Runtime):
             self._start_isolated(self._launcher)
         elif event is Event.ENDING and self._isolated is not None:
             if self._launcher.worker.stop_requested:  # The command may have come through Redis.
-                self._isolated.send(Command.STOP)
+                self._isolated.send(WorkerCommand.STOP)
             self._isolated.ended.result()
 
     def _start_thread(self) -> None:

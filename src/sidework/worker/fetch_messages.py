@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 
 
 class FetchMode(Enum):
@@ -27,7 +27,7 @@ class FetchEvent(Enum):
 class RemoteCommand(msgspec.Struct, frozen=True):
     """A command that arrived through Redis, from the dashboard, the CLI or Sidekiq's API."""
 
-    command: Command
+    command: WorkerCommand
 
 
 FetchReport = FetchEvent | RemoteCommand

@@ -101,7 +101,7 @@ class Fetcher:
         self._end_deadline = math.inf
         self._should_leave = False
 
-        self._thread = threading.Thread(target=self._run, name="sidework-exchange", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="sidework-fetcher", daemon=True)
         self.failure: BaseException | None = None  # The error that ended the thread.
 
     def start(self) -> None:
@@ -381,7 +381,7 @@ class Fetcher:
         shards = self._shards.values()
         is_connected = any(shard.is_up for shard in shards)
         self._shared.status.connected = is_connected
-        self._shared.note_exchange_round(monotonic())
+        self._shared.note_fetch_round(monotonic())
         if self._has_booted:
             return
         timed_out = monotonic() >= self._boot_deadline and not is_connected

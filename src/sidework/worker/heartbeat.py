@@ -11,7 +11,7 @@ from time import monotonic
 from ..app import App
 from ..core.logs import log
 from ..core.logs.formats import printable
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.shared_state import SharedState
 from ..storage.recovery import Recovery
 from ..storage.session import HeartbeatReply, WorkerSession
@@ -29,10 +29,10 @@ _SHORTEST_PROMOTION_WAIT = 0.002  # Jobs that are due moments apart are promoted
 _JITTER_PER_WORKER = 0.004
 
 _COMMANDS_BY_SIGNAL = {
-    "TSTP": Command.QUIET,
-    "TERM": Command.STOP,
-    "QUIT": Command.DRAIN,
-    "TTIN": Command.DUMP_STACKS,
+    "TSTP": WorkerCommand.QUIET,
+    "TERM": WorkerCommand.STOP,
+    "QUIT": WorkerCommand.DRAIN,
+    "TTIN": WorkerCommand.DUMP_STACKS,
 }
 
 

@@ -15,7 +15,7 @@ from ..core.callables import is_async
 from ..core.logs import log
 from ..core.run import Run, WorkerInfo
 from ..core.settings import Settings
-from ..ipc.commands import Command
+from ..ipc.commands import WorkerCommand
 from ..ipc.messages import Event
 from ..ipc.shared_state import STUCK_AFTER, SharedState
 from .event_loop import EventLoop
@@ -73,13 +73,13 @@ class Launcher:
         self._app = app
         self._runtime = runtime
         self._shared = shared or SharedState(settings.concurrency)
-        self._inbox: SimpleQueue[Command | FetchReport] = SimpleQueue()
+        self._inbox: SimpleQueue[WorkerCommand | FetchReport] = SimpleQueue()
         self._draining = False
         self._stuck: set[int] = set()  # The claims of the jobs that were reported as stuck.
         self._memory_measured_at = 0.0
         self._error_logged_at = -math.inf
 
-    def send(self, message: Command | FetchReport) -> None:
+    def send(self, message: WorkerCommand | FetchReport) -> None:
         """Queue a message for the worker. Any thread or signal handler may call it."""
         self._inbox.put(message)
 
@@ -223,12 +223,12 @@ class Launcher:
 
     # Commands, and the fetcher's reports.
 
-    def _handle(self, message: Command | FetchReport) -> None:
+    def _handle(self, message: WorkerCommand | FetchReport) -> None:
         match message:
-            case Command():
+            case WorkerCommand():
                 self._obey(message)
             case RemoteCommand(command=command):
-                if command in (Command.STOP, Command.DRAIN):
+                if command in (WorkerCommand.STOP, WorkerCommand.DRAIN):
                     self._runtime.on_event(Event.LEAVING)
                 self._obey(command)
             case FetchEvent.READY:
@@ -243,23 +243,23 @@ class Launcher:
             case FetchEvent.FAILED:
                 self._stop_within(0)  # No job's end could be stored any more.
 
-    def _obey(self, command: Command) -> None:
-        if command in (Command.QUIET, Command.STOP, Command.STOP_NOW):
+    def _obey(self, command: WorkerCommand) -> None:
+        if command in (WorkerCommand.QUIET, WorkerCommand.STOP, WorkerCommand.STOP_NOW):
             self.worker.stop_requested = True
         match command:
-            case Command.QUIET:
+            case WorkerCommand.QUIET:
                 self._quiet()
                 if self._draining:
                     self._stop_within(math.inf)
-            case Command.DRAIN if not self.worker.stopping:
+            case WorkerCommand.DRAIN if not self.worker.stopping:
                 self._drain()
-            case Command.DRAIN | Command.RETIRE:
+            case WorkerCommand.DRAIN | WorkerCommand.RETIRE:
                 self._stop_within(math.inf)
-            case Command.STOP:
+            case WorkerCommand.STOP:
                 self._stop_within(self.settings.timeout)
-            case Command.STOP_NOW:
+            case WorkerCommand.STOP_NOW:
                 self._stop_within(0)
-            case Command.DUMP_STACKS:
+            case WorkerCommand.DUMP_STACKS:
                 log_stacks(self._pool.stacks())
                 self._runtime.on_event(Event.STACKS_DUMPED)
 

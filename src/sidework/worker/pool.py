@@ -99,13 +99,14 @@ class SlotPool:
         del self._finished[: len(runs)]  # The slots may have added more since the copy.
         return runs
 
-    def withdraw_waiting(self) -> list[Claim]:
-        """Remove and return the jobs that wait for a slot, the newest first."""
-        claims = []
+    def withdraw_waiting(self) -> Iterator[Claim]:
+        """Remove and yield the jobs that wait for a slot, the newest first.
+
+        They are removed one at a time, so that an error in the caller leaves the rest waiting.
+        """
         with suppress(IndexError):
             while True:
-                claims.append(self._waiting.pop())
-        return claims
+                yield self._waiting.pop()
 
     def oldest_unstarted(self) -> Run | None:
         """Return a job that has a slot but has not begun, the oldest of its runner's."""

@@ -3,14 +3,14 @@
 from typing import Any
 
 from .. import features
-from ..feature import Registry, Service, Session
+from ..feature import Registry, Service, ServiceSession
 from ..storage import stats
 
 
 class Services:
     """The services of every feature, and the core's own, on one shard."""
 
-    def __init__(self, app: Registry, session: Session, identity: str) -> None:
+    def __init__(self, app: Registry, session: ServiceSession, identity: str) -> None:
         self._session = session
         # Each has the kind of its feature, under which its heartbeat data is sent.
         self._services: list[tuple[str, Service]] = [("", ParameterPublisher(app, session))]
@@ -56,7 +56,7 @@ class ParameterPublisher(Service):
     The admin tools use the names to mask secret arguments when they have no app to import.
     """
 
-    def __init__(self, app: Registry, session: Session) -> None:
+    def __init__(self, app: Registry, session: ServiceSession) -> None:
         self._app = app
         self._session = session
         self._published_jobs: int | None = None  # How many jobs there were at the last write.

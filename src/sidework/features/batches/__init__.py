@@ -12,7 +12,7 @@ from ...storage.store import Store
 from .chain_results import ChainState
 
 
-class Batches(Feature):
+class BatchesAndChains(Feature):
     """Keeps members on the first shard, and passes results from one stage of a chain to the next.
 
     A member has the tie "batch". A member of a chain also has "chain", and a callback "callback".

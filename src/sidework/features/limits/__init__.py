@@ -16,7 +16,7 @@ from ...core.options import FeatureOption
 from ...core.payload import Fields, Route
 from ...core.run import Move, Run, Skipped
 from ...core.states import ListedState
-from ...feature import Feature, Registry, Service, Session, StoredJob
+from ...feature import Feature, Registry, Service, ServiceSession, StoredJob
 from ...storage.features.limits import waiting_jobs
 from ...storage.keys import Keys
 from ...storage.locations import Location
@@ -69,7 +69,7 @@ class Limits(Feature):
             raise Skipped(Move("waiting", updates={KIND: tie, "jid": str(run.payload.jid)}))
         return _move_to_first_shard(run, tie)
 
-    def services(self, app: Registry, session: Session, identity: str) -> Iterable[Service]:
+    def services(self, app: Registry, session: ServiceSession, identity: str) -> Iterable[Service]:
         from .registrar import LimitRegistrar  # Only workers need it.
 
         return [LimitRegistrar(app, session)]

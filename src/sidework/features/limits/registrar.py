@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from ...core.definition import Definition
-from ...feature import Registry, Service, Session
+from ...feature import Registry, Service, ServiceSession
 from ...storage import stats
 from .definition import limits_of, sizes_of
 
@@ -18,7 +18,7 @@ _HEARTBEATS_PER_ROUND = 30
 class LimitRegistrar(Service):
     """Publishes the size of each limit, including those of jobs that are defined late."""
 
-    def __init__(self, app: Registry, session: Session) -> None:
+    def __init__(self, app: Registry, session: ServiceSession) -> None:
         self._app = app
         self._session = session
         self._published_jobs: int | None = None  # How many jobs there were at the last full round.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ...feature import Feature, Registry, Service, Session
+from ...feature import Feature, Registry, Service, ServiceSession
 
 
 class PeriodicCalls(Feature):
@@ -10,7 +10,7 @@ class PeriodicCalls(Feature):
 
     kind = "periodic"
 
-    def services(self, app: Registry, session: Session, identity: str) -> Iterable[Service]:
+    def services(self, app: Registry, session: ServiceSession, identity: str) -> Iterable[Service]:
         calls = [call for call in app.schedules.values() if call.shard is session.keys]
         if not calls:
             return []

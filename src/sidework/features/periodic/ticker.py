@@ -5,7 +5,7 @@ import math
 from time import monotonic
 
 from ...core.key_functions import digest
-from ...feature import Service, Session
+from ...feature import Service, ServiceSession
 from ...storage.features import periodic
 from .call import Periodic
 from .schedule import Cron, Interval
@@ -17,7 +17,7 @@ _LONGEST_STEP = 0.01  # Seconds that a step may spend computing ticks, while no 
 class Ticker(Service):
     """Fires the periodic calls of one shard, a bounded number in each step."""
 
-    def __init__(self, session: Session, calls: list[Periodic]) -> None:
+    def __init__(self, session: ServiceSession, calls: list[Periodic]) -> None:
         self._session = session
         self._calls = calls
         self._set_id = digest(sorted(call.id for call in calls))

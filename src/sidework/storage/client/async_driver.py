@@ -49,7 +49,7 @@ class AsyncDriver:
                     elif isinstance(request, ExternalCall):
                         reply = await request.arun()
                     elif request.node is None and not self._topology.is_direct(request):
-                        reply = await self.run(self._topology.route(request))
+                        reply = await self.run(self._topology.send_to_primary(request))
                     elif request.blocks and not request.then:
                         # A blocking read must not count against the limit on connections.
                         reply = await self._send(request)

@@ -29,7 +29,7 @@ class Driver:
                     if type(request) is not Command:
                         reply = self._handle_other(request)  # type: ignore[arg-type]
                     elif request.node is None and not self._topology.is_direct(request):
-                        reply = self.run(self._topology.route(request))
+                        reply = self.run(self._topology.send_to_primary(request))
                     else:
                         reply = self._send(request)
                 except BaseException as error:

@@ -55,7 +55,7 @@ class Topology:
         self._timed_out: set[Node] = set()
 
     def is_direct(self, command: Command) -> bool:
-        """Return whether a driver can send the command to the URL's host, without `route`."""
+        """Return whether a driver can send the command straight to the URL's host."""
         return not command.durable or monotonic() < self._direct_until
 
     def shards(self) -> Plan[list[Keys]]:
@@ -114,7 +114,7 @@ class Topology:
         yield from ()
         return replicas > 0 or not self.address.wait_for_replicas
 
-    def route(self, command: Command) -> Plan[Any]:
+    def send_to_primary(self, command: Command) -> Plan[Any]:
         """Send a command to its shard's primary, and retry while that is unreachable."""
         deadline = monotonic() + 2 * self.timeout + command.blocks
         may_have_run, is_retry, pause = False, False, 0.0

@@ -5,7 +5,7 @@ import sys
 from ...core.errors import Error
 
 
-def monkey_patch() -> str | None:
+def find_monkey_patch() -> str | None:
     """Return the call that has replaced threads or sockets with green ones, if there was one."""
     gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
     if gevent and any(map(gevent.is_module_patched, ("threading", "socket", "select", "queue"))):
@@ -17,7 +17,7 @@ def monkey_patch() -> str | None:
 
 def refuse_monkey_patching() -> None:
     """Raise `Error` after a monkey patch: a worker shares its sockets among real threads."""
-    if patch := monkey_patch():
+    if patch := find_monkey_patch():
         raise Error(
             f"A worker cannot run after {patch}, because it needs real threads and sockets. "
             "Move the patch to your web server's entry point, and run workers in a process "

@@ -24,7 +24,7 @@ from ...ipc.shared_state import SharedState
 from ...ipc.signals import DUMP_SIGNAL, forward_signals
 from ..guards.forks import detach_forked_children
 from ..guards.interpreter import guard_recursion_limit
-from ..guards.monkey_patching import monkey_patch, refuse_monkey_patching
+from ..guards.monkey_patching import find_monkey_patch, refuse_monkey_patching
 from ..launcher import Launcher
 from ..loading import explain_failure, load_app
 from . import orphan_watchdog
@@ -67,7 +67,7 @@ def main() -> NoReturn:
         runtime.attach(launcher, app.producer.store.address.url)
         launcher.run()
     except BaseException as error:
-        if isinstance(error, Error) and monkey_patch():
+        if isinstance(error, Error) and find_monkey_patch():
             channel.send(Failed(str(error)))
             os._exit(1)  # An orderly exit needs real threads too.
         code = 1

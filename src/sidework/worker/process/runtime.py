@@ -8,7 +8,7 @@ from time import monotonic, sleep
 from ...core import logs
 from ...core.errors import Error
 from ...ipc.channel import Channel, LaunchConfig
-from ...ipc.commands import Command
+from ...ipc.commands import WorkerCommand
 from ...ipc.messages import Event, JobStuck, Loaded
 from ...ipc.processes import kill_descendants, set_title
 from ...ipc.signals import resume_forwarding
@@ -25,12 +25,14 @@ class SupervisedRuntime(Runtime):
     embedded = False
     requeues_after_exit = True
 
-    def __init__(self, channel: Channel[Command], config: LaunchConfig, signals_fd: int) -> None:
+    def __init__(
+        self, channel: Channel[WorkerCommand | None], config: LaunchConfig, signals_fd: int
+    ) -> None:
         self._channel = channel
         self._config = config
         self._signals_fd = signals_fd
         self._launcher: Launcher | None = None
-        self._early_commands: list[Command] = []  # Those that came before START.
+        self._early_commands: list[WorkerCommand] = []  # Those that came before START.
         self._started = threading.Event()
         self._title = ""
         if config.wait_for_redis:
@@ -76,7 +78,7 @@ class SupervisedRuntime(Runtime):
             try:
                 if (commands := self._channel.receive()) is None:
                     break
-                for command in commands:
+                for command in filter(None, commands):
                     self._handle(command)
             except (MemoryError, RecursionError):  # A job has caused it, and it will pass.
                 sleep(0.05)
@@ -87,11 +89,11 @@ class SupervisedRuntime(Runtime):
         kill_descendants()
         os._exit(1)
 
-    def _handle(self, command: Command) -> None:
+    def _handle(self, command: WorkerCommand) -> None:
         launcher = self._launcher
-        if command is Command.REOPEN_LOG:
+        if command is WorkerCommand.REOPEN_LOG:
             logs.reopen(self._config.logfile)
-        elif command is Command.START:
+        elif command is WorkerCommand.START:
             if launcher is not None:
                 for early in self._early_commands:
                     launcher.send(early)
@@ -105,7 +107,7 @@ class SupervisedRuntime(Runtime):
         """Stop the worker. It returns only if a supervisor would have killed the process by now."""
         logs.log.warning("The supervisor is gone, so this worker stops")
         self.requeues_after_exit = False
-        launcher.send(Command.STOP)
+        launcher.send(WorkerCommand.STOP)
         deadline = monotonic() + self._config.settings.timeout + _SHUTDOWN_GRACE
         while monotonic() < deadline:
             orphan_watchdog.postpone()

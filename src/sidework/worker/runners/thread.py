@@ -24,7 +24,7 @@ from ..timeouts import raise_in_thread
 from .base import Runner, Slots
 
 # An idle thread waits on its inbox for a job, or for None, which ends the thread.
-Inbox = SimpleQueue[Run | None]
+_JobInbox = SimpleQueue[Run | None]
 
 
 class ThreadRunner(Runner):
@@ -77,19 +77,19 @@ class ThreadRunner(Runner):
         for inbox in self._idle_threads[:]:
             inbox.put(None)
 
-    def _idle_thread(self) -> Inbox:
+    def _idle_thread(self) -> _JobInbox:
         try:
             return self._idle_threads.pop()
         except IndexError:
             pass
         return self._start_thread()
 
-    def _start_thread(self) -> Inbox:
-        inbox = Inbox()
+    def _start_thread(self) -> _JobInbox:
+        inbox = _JobInbox()
         WorkerThread("sidework-job", self._serve, inbox).start()
         return inbox
 
-    def _serve(self, inbox: Inbox) -> None:
+    def _serve(self, inbox: _JobInbox) -> None:
         """Run jobs until the runner is closed. This is the body of each thread."""
         execute, refill = self._executor.run, self._slots.refill
         with suppress(Interrupted):  # An interruption can arrive just after its job has ended.
