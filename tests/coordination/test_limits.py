@@ -14,12 +14,12 @@ class Gauge:
     """The most jobs that have run at once, by key."""
 
     def __init__(self, harness):
-        self._rig, self._inside, self.most = harness, [], Counter()
+        self._harness, self._inside, self.most = harness, [], Counter()
 
     async def visit(self, *keys):
         self._inside += keys
         self.most |= Counter(self._inside[:])
-        await self._rig.sleep(0.002)
+        await self._harness.sleep(0.002)
         for key in keys:
             self._inside.remove(key)
 
