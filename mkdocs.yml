@@ -61,6 +61,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - Writing jobs:
+          - jobs.md
           - arguments.md
           - failures.md
           - designing-jobs.md
