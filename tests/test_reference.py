@@ -49,6 +49,7 @@ def test_the_reference_has_every_public_name_and_no_internal_path(html):
     assert "Fields: <code>date</code>, <code>processed</code>, <code>failed</code>." in html
     assert "<code>producer</code>" not in html
     assert "<code>send_task</code>" not in html
+    assert {name for name in headings if name.endswith(".reached")} == {"sidework.Error.reached"}
 
     mentioned = set(re.findall(r"\bsidework(?:\.\w+)+", html))
     assert mentioned - headings == {f"{DJANGO}.urls"}

@@ -28,9 +28,11 @@ DJANGO_NAMES = ("app", "Backend", "each", "aeach")  # That module has no __all__
 # These members have no underscore only because other modules of sidework use them.
 INTERNAL = {
     "App": {"definitions", "hooks", "middleware", "producer", "queues", "schedules"},
-    "Call": {"body", "envelope", "target", "ties"},
+    "ArgumentError": {"unresolved_annotation"},
+    "Call": {"body", "envelope", "template", "ties"},
     "Outbox": {"follow", "hold"},
     "Record": {"definition", "raw"},
+    "Unavailable": {"is_unreachable", "may_have_run", "reason"},
 }
 # Django calls the members of these classes, and documents them.
 MEMBERS_HIDDEN = {"Backend"}
@@ -117,6 +119,8 @@ def describe_class(name, cls, source):
     for member in dict.fromkeys([*definition.attributes, *vars(cls)]):
         if member.startswith("_") or member in INTERNAL.get(name, ()):
             continue
+        if any(member in vars(base) for base in cls.__mro__[1:] if issubclass(base, Exception)):
+            continue  # An error's entry does not repeat the fields of its base class.
         value = vars(cls).get(member)
         if inspect.isfunction(value):
             result.set_member(member, describe_method(member, value, cls))

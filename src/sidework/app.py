@@ -128,6 +128,10 @@ class App:
     def job(self, fn: Any = None, /, **options: Any) -> Any:
         """Define a `def` or `async def` as a job: `@app.job`, or `@app.job(queue="high")`.
 
+        By default, the job is named `module.function`, uses the queue "default", is retried 25
+        times, has no timeout and keeps no result. "Defining and enqueueing jobs" in the manual
+        describes each option.
+
         Raises `ArgumentError` if an option is wrong, if the name is taken, or if the function has a
         parameter whose type cannot be stored.
         """
@@ -241,7 +245,7 @@ class App:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[EnqueueOptions],
     ) -> Handle[Any]:
-        """The async form of `push`."""
+        """The async version of `push`."""
         return await self.bind(name, args, kwargs, **options).aenqueue()
 
     def handle(self, id: str) -> Handle[Any]:
@@ -312,7 +316,7 @@ class App:
         return self.producer.store.run(Bulk(self.producer).calls(calls))
 
     async def aenqueue_all(self, calls: Iterable[Call[Any]] | AsyncIterable[Call[Any]]) -> int:
-        """The async form of `enqueue_all`. `calls` may also be an async iterable."""
+        """The async version of `enqueue_all`. `calls` may also be an async iterable."""
         bulk = Bulk(self.producer)
         return await bulk.stream(bulk.calls, calls)
 
@@ -355,7 +359,7 @@ def _check_is_name(name: object) -> None:
 def _check_containers(args: object, kwargs: object) -> None:
     if not isinstance(args, list | tuple):
         raise ArgumentError(
-            f"args must be a list, not a {type(args).__name__}. Write a single one as [value]."
+            f"args must be a list, not {type(args).__name__}. Write a single one as [value]."
         )
     if kwargs is None:
         return

@@ -123,9 +123,10 @@ class Context:
         return SavedProgress.of(self._run).cursor()
 
     def checkpoint(self, cursor: Any) -> None:
-        """Record that the work up to `cursor` is done. If the job is to stop, it stops here.
+        """Record that the work up to `cursor` is done. The job may be stopped at this call.
 
-        Raises `ArgumentError` if the cursor cannot be stored, and `Interrupted` to stop the job.
+        Raises `ArgumentError` if the cursor cannot be stored. To stop the job, it raises an
+        exception that `except Exception` does not catch.
         """
         SavedProgress.of(self._run).checkpoint(cursor)
 
@@ -162,7 +163,7 @@ class Context:
     ) -> AsyncIterator[T]: ...
 
     def aeach(self, source: Any, /, *, cursor: Any = None) -> AsyncIterator[Any]:
-        """The form of `each` for `async for`. The source may be async."""
+        """The async version of `each`, for `async for`. The source may be async."""
         return Loop(SavedProgress.of(self._run), source, cursor).async_iterator()
 
     def step(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -185,7 +186,7 @@ class Context:
     ) -> T: ...
 
     async def astep(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """The async form of `step`. `fn` may be sync or async."""
+        """The async version of `step`. `fn` may be sync or async."""
         return await steps.run_async_step(SavedProgress.of(self._run), name, fn, args, kwargs)
 
     def step_key(self, name: str) -> str:

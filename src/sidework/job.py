@@ -88,8 +88,9 @@ class Job(Generic[P, R, T]):
         return self._definition.fn(*args, **kwargs)  # type: ignore[no-any-return]
 
     def using(self, **options: Unpack[EnqueueOptions]) -> "Job[P, R, T]":
-        """Return the same job with other options for enqueuing, such as `delay` or `queue`.
+        """Return a copy of the job with other options for enqueueing, such as `delay` or `queue`.
 
+        "Defining and enqueueing jobs" in the manual describes each option.
         Raises `ArgumentError` if an option is wrong.
         """
         producer, definition = self._template.producer, self._definition
@@ -112,7 +113,7 @@ class Job(Generic[P, R, T]):
         return template.producer.store.run(enqueue_call(Call(template, args, kwargs)))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[T]:
-        """The async form of `enqueue`. Concurrent calls share round trips to Redis."""
+        """The async version of `enqueue`. Concurrent calls share round trips to Redis."""
         template = self._template
         call: Call[T] = Call(template, args, kwargs)
         return await template.producer.store.arun(enqueue_call(call, shared=True))
@@ -125,7 +126,7 @@ class Job(Generic[P, R, T]):
     async def aenqueue_many(
         self, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]
     ) -> int:
-        """The async form of `enqueue_many`. `rows` may also be an async iterable."""
+        """The async version of `enqueue_many`. `rows` may also be an async iterable."""
         bulk = Bulk(self._template.producer)
         return await bulk.stream(partial(bulk.rows, self._template), rows)
 

@@ -162,8 +162,8 @@ def test_why(app, redis):
     register_process(redis, beat=time.time() - 45)
     assert why(first) == "No worker serves its queue default."
     register_process(redis)
-    assert why(first) == "It is next in the queue default, and waits for a free slot."
-    assert why(third) == "It is behind 2 others in the queue default."
+    assert why(first) == "It is next in the queue default, and is waiting for a free slot."
+    assert why(third) == "It is behind 2 other jobs in the queue default."
     assert why(app.push("Job", at=datetime(2040, 1, 2, tzinfo=UTC)).id).startswith(
         "It is due at 2040-01-02 00:00:00 UTC, in"
     )
@@ -173,7 +173,7 @@ def test_why(app, redis):
     redis.rpush("sidework:suspects:default", numbered_payload(5))
     redis.zadd("schedule", {numbered_payload(6): 1})
     parts = [
-        "attempt 5 is due",
+        "Attempt 5 is due",
         "last error was ValueError: no good.",
         "by hand",
         "expired 10 min",

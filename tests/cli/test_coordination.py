@@ -16,11 +16,11 @@ def test_why_names_the_limit_and_its_holder(app, cli):
     with Worker(app):
         wait_until(lambda: cli("stats", "--json")["waiting"] == 2)
         sentence = (
-            "It waits for the limit 'tenants' with the key 'acme', "
+            "It is waiting for the limit 'tenants' with the key 'acme', "
             f"which allows 1 at once and is held by {first}"
         )
         assert cli("why", second) == f"{sentence}.\n"
-        assert cli("why", third) == f"{sentence}; it is behind 1 other.\n"
+        assert cli("why", third) == f"{sentence}; it is behind 1 other job.\n"
         assert cli("limits").splitlines()[1].split() == [
             "tenants",
             "1",
@@ -37,7 +37,7 @@ def test_why_names_a_rate(app, cli):
     job = app.job(name="call", limit=Rate(1, per=3600, name="api"))(lambda: None)
     _, second = job.enqueue(), job.enqueue()
     run_burst(app)
-    assert cli("why", second.id).startswith("It waits for the limit 'api', which allows 1 in ")
+    assert cli("why", second.id).startswith("It is waiting for the limit 'api', which allows 1 in ")
 
 
 def test_a_held_key_keeps_a_job_dead_until_it_is_unlocked(app, cli):
@@ -67,10 +67,10 @@ def test_why_says_what_a_batch_waits_for(app, cli):
     with app.batch(description="nightly") as batch:
         batch.add(job.bind(1))
         doomed = batch.add(job.bind(0))
-        assert "still adding" in cli("why", batch.id)
-    assert cli("why", batch.id) == "It is a batch, and waits for 2 members of 2.\n"
+        assert "with block has not ended" in cli("why", batch.id)
+    assert cli("why", batch.id) == "It is a batch, and is waiting for 2 of its 2 members.\n"
     run_burst(app)
-    assert f"held by 1 dead member ({doomed.id})" in cli("why", batch.id)
+    assert f"stalled by 1 dead member ({doomed.id})" in cli("why", batch.id)
     assert cli("batches").splitlines()[1].split() == [
         batch.id,
         "nightly",

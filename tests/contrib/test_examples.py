@@ -86,7 +86,7 @@ def test_manage_py_dev_starts_a_server_at_the_projects_url_and_reloads(shop):
         jobs.write("\n@app.job(name='added')\ndef added() -> int:\n    return 7\n")
     dev.wait_for_log("Reloading for orders/jobs.py").wait_for_log("Stopped")
     assert sidework.App(url).push("added", keep_result=60).result(30) == 7
-    assert (dev.stop(), dev.output.count("a private server runs there")) == (0, 1)
+    assert (dev.stop(), dev.output.count("a private server was started")) == (0, 1)
 
 
 def test_a_worker_that_is_started_around_django_says_so(shop):

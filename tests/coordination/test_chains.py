@@ -162,7 +162,7 @@ def test_a_mistake_is_named_where_it_is_made(sync_harness):
     for stages, message in [
         ((), "needs a stage"),
         ((sync_harness.recording_job,), r"job\.bind"),
-        (([call, [call]],), "not a list"),
+        (([call, [call]],), "not list"),
     ]:
         with pytest.raises(ArgumentError, match=message):
             sync_harness.app.chain(*stages)

@@ -60,7 +60,7 @@ def test_it_starts_a_server_reloads_survives_broken_code_and_cleans_up(laptop):
 
     command.signal(signal.SIGINT, group=True)
     assert (command.wait(), is_free(laptop.url)) == (0, True)
-    assert command.output.count("a private server runs there") == 1
+    assert command.output.count("a private server was started") == 1
 
 
 def test_code_that_is_broken_from_the_start_is_watched_too(laptop):

@@ -97,13 +97,13 @@ def test_a_job_of_another_program_is_recorded_and_left_alone(app, jobs):
 def test_a_failed_assertion_shows_the_nearest_jobs_and_how_they_differ(app, jobs, send):
     assert (
         failure_of(jobs.assert_enqueued, send)
-        == "Expected 1 of send, found 0.\nNothing was enqueued."
+        == "Expected 1 job matching send, found 0.\nNothing was enqueued."
     )
     app.push("other")
     send.using(delay=5).enqueue(2, "Bye")
     send.using(queue="low").enqueue(1)
     assert failure_of(jobs.assert_enqueued, send.bind(1), queue="default").splitlines() == [
-        "Expected 1 of send(1) with queue='default', found 0.",
+        "Expected 1 job matching send(1) with queue='default', found 0.",
         "Enqueued:",
         "  <send(1) queued, queue='low'>",
         "      queue is 'low', not 'default'",
@@ -113,7 +113,9 @@ def test_a_failed_assertion_shows_the_nearest_jobs_and_how_they_differ(app, jobs
         "  <other() queued, queue='default'>",
     ]
     send.enqueue_many((number,) for number in range(20))
-    assert failure_of(jobs.assert_not_enqueued, send).startswith("Expected none of send, found 22.")
+    assert failure_of(jobs.assert_not_enqueued, send).startswith(
+        "Expected no job matching send, found 22."
+    )
     assert failure_of(jobs.assert_enqueued, send).endswith("and 13 more")
 
 
@@ -166,7 +168,7 @@ def test_the_app_is_as_it_was_after_the_block(app, send):
 )
 def test_every_admin_action_says_that_it_needs_a_server(app, jobs, action):
     id = app.push("job").id
-    with pytest.raises(sidework.Error, match="needs a real server"):
+    with pytest.raises(sidework.Error, match="needs a real Redis"):
         action(app.admin, id)
     jobs.assert_enqueued(state="queued")
 

@@ -197,9 +197,9 @@ def _not_due(facts: _Facts) -> str | None:
     if facts.job.state != "retry":
         return f"It is {when}."
     if facts.fields.get("unknown_since"):
-        return f"It waits for a worker that knows it, and the next try is {when} ({facts.error})."
+        return f"No worker has recognized it ({facts.error}). The next try is {when}."
     return (
-        f"Its attempt {facts.job.failures + 1} is {when}; the last one failed with {facts.error}."
+        f"Attempt {facts.job.failures + 1} is {when}. The previous one failed with {facts.error}."
     )
 
 
@@ -235,15 +235,15 @@ def _unserved(facts: _Facts) -> str | None:
 def _quarantined(facts: _Facts) -> str | None:
     if facts.found.location.key != facts.keys("quarantine", facts.job.queue):
         return None
-    return "Workers have died while they held it, so it waits for a process in which to run alone."
+    return "It is quarantined after several worker crashes, and is waiting to run alone."
 
 
 def _queued(facts: _Facts) -> str | None:
     if facts.job.state != "queued":
         return None
     if ahead := facts.found.position:
-        return f"It is behind {counted(ahead, 'other')} in the queue {facts.job.queue}."
-    return f"It is next in the queue {facts.job.queue}, and waits for a free slot."
+        return f"It is behind {counted(ahead, 'other job')} in the queue {facts.job.queue}."
+    return f"It is next in the queue {facts.job.queue}, and is waiting for a free slot."
 
 
 # The first of these that returns a sentence is the answer. One that needs Redis returns a plan.

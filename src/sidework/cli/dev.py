@@ -156,8 +156,8 @@ class _DevSession:
         if server := stand_in_for(address):
             self._stack.enter_context(server)
             _notify(
-                f"Nothing answered at {address}, so a private server runs there. "
-                "Its data ends with this command"
+                f"No Redis was running at {address}, so a private server was started there. "
+                "Its data will be deleted when this command exits"
             )
 
     def _serve_dashboard(self, url: str) -> None:

@@ -44,7 +44,7 @@ def instrument(
     Raises `ArgumentError` if the app is already instrumented.
     """
     if not isinstance(app, App):
-        raise ArgumentError(f"instrument takes a sidework App, not a {type(app).__name__}.")
+        raise ArgumentError(f"instrument takes a sidework App, not {type(app).__name__}.")
     if any(each.__module__ == __name__ for each in app.middleware):
         raise ArgumentError("This app is instrumented already, and would get every span twice.")
     tracer = trace.get_tracer("sidework", VERSION, tracer_provider)

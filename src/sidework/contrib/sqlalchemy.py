@@ -172,7 +172,7 @@ def _call_in_session(session: Any, work: Callable[[], None]) -> ExternalCall:
     def call() -> None:
         if is_async:
             raise ArgumentError(
-                "An AsyncSession can only be awaited: use aenqueue, or the async form of this call."
+                "With an AsyncSession, use aenqueue or the async version of this call."
             )
         work()
 

@@ -22,9 +22,9 @@ class Error(Exception):
     enqueued = 0
     """If a bulk enqueue raised this error, the number of its jobs that were stored."""
     reached = 0
-    """How many of its items, from the first, were processed. Duplicates and skipped jobs count."""
+    """For a bulk enqueue, the position of the first item that it did not process."""
     refused: tuple[int, ...] = ()
-    """The positions, counted from 0, of the processed items that failed."""
+    """For a bulk enqueue, the positions before `reached` of the items that failed."""
 
 
 class ArgumentError(Error, TypeError, ValueError):

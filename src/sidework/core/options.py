@@ -257,7 +257,7 @@ def _expiry(name: str, value: object) -> float | datetime:
 def _meta(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise ArgumentError(
-            f"{name} must be a dict of plain JSON values, not a {type(value).__name__}."
+            f"{name} must be a dict of plain JSON values, not {type(value).__name__}."
         )
     return dict(value)
 

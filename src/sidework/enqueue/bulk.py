@@ -225,7 +225,7 @@ def _call_of(template: JobTemplate, row: Any) -> Call[Any]:
 def _arguments(row: Any) -> tuple[Any, ...]:
     if not isinstance(row, tuple | list):
         raise ArgumentError(
-            f"Each row must be a tuple of arguments, not a {type(row).__name__}. "
+            f"Each row must be a tuple of arguments, not {type(row).__name__}. "
             "Write a single one as (value,); "
             "for keywords, use app.enqueue_all(job.bind(...) for ...)."
         )

@@ -42,7 +42,7 @@ class Call(Generic[T_co]):
         return self.template.producer.store.run(enqueue_call(self))
 
     async def aenqueue(self) -> Handle[T_co]:
-        """The async form of `enqueue`. Concurrent calls share round trips to Redis."""
+        """The async version of `enqueue`. Concurrent calls share round trips to Redis."""
         return await self.template.producer.store.arun(enqueue_call(self, shared=True))
 
     def _add_ties(self, ties: Mapping[str, Any]) -> None:
@@ -84,7 +84,7 @@ def _enqueue_through_middleware(
 def checked_call(producer: Producer, call: Any) -> Call[Any]:
     """Return `call` if it is a `Call` of this producer's app. Otherwise raise `ArgumentError`."""
     if not isinstance(call, Call):
-        raise ArgumentError(f"Expected a call from job.bind(...), not a {type(call).__name__}.")
+        raise ArgumentError(f"Expected a call from job.bind(...), not {type(call).__name__}.")
     if call.template.producer is not producer:
         name = call.template.options.name
         raise ArgumentError(f"{name} belongs to another App. Enqueue it through that one.")

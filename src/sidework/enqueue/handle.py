@@ -89,7 +89,7 @@ class Handle(Generic[T_co]):
         return self._producer.store.run(self._query(results.status))
 
     async def astatus(self) -> Status:
-        """The async form of `status`."""
+        """The async version of `status`."""
         return await self._producer.store.arun(self._query(results.status))
 
     def progress(self) -> Progress | None:
@@ -97,7 +97,7 @@ class Handle(Generic[T_co]):
         return self._producer.store.run(self._query(results.progress))
 
     async def aprogress(self) -> Progress | None:
-        """The async form of `progress`."""
+        """The async version of `progress`."""
         return await self._producer.store.arun(self._query(results.progress))
 
     def result(self, timeout: Duration | None = None) -> T_co:
@@ -109,7 +109,7 @@ class Handle(Generic[T_co]):
         return self._producer.store.run(self._result(timeout))
 
     async def aresult(self, timeout: Duration | None = None) -> T_co:
-        """The async form of `result`."""
+        """The async version of `result`."""
         return await self._producer.store.arun(self._result(timeout))
 
     def cancel(self) -> Cancellation:
@@ -123,7 +123,7 @@ class Handle(Generic[T_co]):
         return self._producer.store.run(self._cancel())
 
     async def acancel(self) -> Cancellation:
-        """The async form of `cancel`."""
+        """The async version of `cancel`."""
         return await self._producer.store.arun(self._cancel())
 
     def _result(self, timeout: Duration | None) -> Plan[T_co]:

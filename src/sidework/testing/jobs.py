@@ -110,7 +110,7 @@ class Jobs:
         return self._drain(which, options, self._loop)
 
     async def adrain(self, which: Which = None, /, **options: Unpack[DrainOptions]) -> list[Record]:
-        """The async form of `drain`.
+        """The async version of `drain`.
 
         Async jobs and hooks run on the running event loop, and sync ones on another thread.
         """

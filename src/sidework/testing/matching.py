@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypedDict, get_args
 from ..app import App
 from ..core.definition import Definition
 from ..core.errors import ArgumentError, suggest
+from ..core.humanize import counted
 from ..core.key_functions import arguments_by_name
 from ..core.options import Duration, moment, seconds
 from ..core.states import State
@@ -96,7 +97,8 @@ class Matcher:
         __tracebackhide__ = True
         found = self.select(records)
         if len(found) != count:
-            summary = f"Expected {count or 'none'} of {self}, found {len(found)}."
+            expected = counted(count, "job") if count else "no job"
+            summary = f"Expected {expected} matching {self}, found {len(found)}."
             raise AssertionError(f"{summary}\n{self._report(records)}")
         return found
 

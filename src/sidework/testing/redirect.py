@@ -11,7 +11,7 @@ from ..storage.store import Store
 def checked_app(app: object) -> App:
     """Return `app`, or raise `ArgumentError` if it is not an App."""
     if not isinstance(app, App):
-        raise ArgumentError(f"Expected a sidework App, not a {type(app).__name__}.")
+        raise ArgumentError(f"Expected a sidework App, not {type(app).__name__}.")
     return app
 
 

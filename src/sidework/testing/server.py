@@ -43,7 +43,7 @@ class Server:
             worker._runtime.join()
 
     async def adrain(self, **options: Unpack[WorkerOptions]) -> None:
-        """The async form of `drain`. Async jobs and hooks run on the running event loop."""
+        """The async version of `drain`. Async jobs and hooks run on the running event loop."""
         async with self._burst_worker(options) as worker:
             await asyncio.to_thread(worker._runtime.join)
 

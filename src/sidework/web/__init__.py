@@ -95,7 +95,7 @@ def wsgi(
 def _admin(app: object) -> Admin:
     if not isinstance(app, App | Admin):
         raise ArgumentError(
-            f"The dashboard takes a sidework App or an Admin, not a {type(app).__name__}."
+            f"The dashboard takes a sidework App or an Admin, not {type(app).__name__}."
         )
     return app.admin if isinstance(app, App) else app
 

@@ -38,7 +38,7 @@ class Access(NamedTuple):
         # Any other value, such as an uncalled method or a redirect, would be true by accident.
         if not (isinstance(result, bool | None) or result == "read"):
             kind = type(result).__name__
-            raise ArgumentError(f'auth must return True, False or "read", not a {kind}.')
+            raise ArgumentError(f'auth must return True, False or "read", not {kind}.')
         fields = csrf(request) if csrf and result else {}
         return cls(can_read=bool(result), can_write=result is True, csrf_fields=fields)
 

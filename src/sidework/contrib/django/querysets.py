@@ -39,7 +39,7 @@ def each(queryset: "QuerySet[M]", *, chunk_size: int = 1000) -> Iterator[M]:
 
 
 def aeach(queryset: "QuerySet[M]", *, chunk_size: int = 1000) -> AsyncIterator[M]:
-    """The async form of `each`, for use with `async for`."""
+    """The async version of `each`, for use with `async for`."""
     pages = _Pages(queryset, chunk_size)
 
     async def rows_after(cursor: Any) -> AsyncIterator[M]:

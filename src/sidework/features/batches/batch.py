@@ -81,7 +81,7 @@ class Batch:
     async def aadd(self, call: Nestable) -> "Batch": ...
 
     async def aadd(self, call: Any) -> Any:
-        """The async form of `add`."""
+        """The async version of `add`."""
         return await self._producer.store.arun(self._add(call))
 
     def add_many(self, job: AnyJob, rows: Iterable[Sequence[Any]]) -> int:
@@ -91,7 +91,7 @@ class Batch:
     async def aadd_many(
         self, job: AnyJob, rows: Iterable[Sequence[Any]] | AsyncIterable[Sequence[Any]]
     ) -> int:
-        """The async form of `add_many`. `rows` may also be an async iterable."""
+        """The async version of `add_many`. `rows` may also be an async iterable."""
         return await Bulk(self._producer).stream(partial(self._add_rows, job), rows)
 
     def status(self) -> BatchStatus:
@@ -99,7 +99,7 @@ class Batch:
         return self._producer.store.run(self._commands.status())
 
     async def astatus(self) -> BatchStatus:
-        """The async form of `status`."""
+        """The async version of `status`."""
         return await self._producer.store.arun(self._commands.status())
 
     def cancel(self) -> None:
@@ -108,7 +108,7 @@ class Batch:
         self._producer.store.run(self._commands.cancel())
 
     async def acancel(self) -> None:
-        """The async form of `cancel`."""
+        """The async version of `cancel`."""
         self._check_opened()
         await self._producer.store.arun(self._commands.cancel())
 
@@ -174,7 +174,7 @@ class Batch:
         template: JobTemplate | None = getattr(job, "_template", None)
         if template is None:
             raise ArgumentError(
-                f"add_many takes a job and its rows of arguments, not a {type(job).__name__}."
+                f"add_many takes a job and its rows of arguments, not {type(job).__name__}."
             )
         if template.producer is not self._producer:
             raise ArgumentError(f"{template.options.name} belongs to another App than this batch.")

@@ -44,7 +44,7 @@ class Chain(Nestable):
         return self._producer.store.run(self._enqueue())
 
     async def aenqueue(self) -> Batch:
-        """The async form of `enqueue`."""
+        """The async version of `enqueue`."""
         return await self._producer.store.arun(self._enqueue())
 
     def _enqueue(self, parent: BatchCommands | None = None) -> Plan[Batch]:

@@ -30,14 +30,17 @@ def explain_batch(keys: Keys, id: str) -> Plan[str | None]:
     if status.stages:
         subject = f"It is a chain at stage {status.stage} of {status.stages}"
     if status.state == "open":
-        return f"{subject} to which its producer is still adding."
+        return f"{subject}, and its with block has not ended."
     if status.state == "running" and not status.pending:
-        return f"{subject}, and waits for a worker to look for more members in the outbox."
+        return f"{subject}, and is waiting for a worker to check the outbox for more members."
     if status.state == "running":
-        return f"{subject}, and waits for {counted(status.pending, 'member')} of {status.total:,}."
+        members = counted(status.total, "member")
+        return f"{subject}, and is waiting for {status.pending:,} of its {members}."
     if status.state == "stalled":
         dead_ids = yield from batches.dead_members(keys, id)
-        which = ", ".join(dead_ids) or "in a batch within it"
+        which = ", ".join(dead_ids) or "in a nested batch"
         members = counted(status.dead, "dead member")
-        return f"{subject}, held by {members} ({which}); retry them to go on."
+        return (
+            f"{subject}, and is stalled by {members} ({which}). Retry the dead jobs to resume it."
+        )
     return f"{subject} that has ended: {status.state}."

@@ -13,11 +13,11 @@ def explain_wait(job: StoredJob, tie: Any) -> Plan[str | None]:
     ids = list(map(str, tie.get("of", ()))) if isinstance(tie, dict) else []
     blocker = yield from limits.blocking_limit(job.keys, job.id, ids)
     if blocker is None:
-        return "It is over a limit, and waits for room."
+        return "It is waiting for a limit."
     limit_id, ahead, holders = blocker
     name, key = yield from job.masked(limit_id)
 
-    sentence = f"It waits for the limit {name!r}"
+    sentence = f"It is waiting for the limit {name!r}"
     if key:
         sentence += f" with the key {key!r}"
     sizes = yield from limits.limit_sizes(job.keys, job.now)
@@ -29,5 +29,5 @@ def explain_wait(job: StoredJob, tie: Any) -> Plan[str | None]:
         sentence += " and" if name in sizes else ", and"
         sentence += f" is held by {', '.join(holders)}"
     if ahead:
-        sentence += f"; it is behind {counted(ahead, 'other')}"
+        sentence += f"; it is behind {counted(ahead, 'other job')}"
     return f"{sentence}."

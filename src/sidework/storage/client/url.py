@@ -71,7 +71,7 @@ class Address:
         if url is None:
             url = os.environ.get("REDIS_URL") or DEFAULT_URL
         if not isinstance(url, str):
-            raise self._invalid(f"must be text, not a {type(url).__name__}. {_FORMAT_HINT}")
+            raise self._invalid(f"must be text, not {type(url).__name__}. {_FORMAT_HINT}")
         self.url = url.strip()
         self._scheme = self._parse_scheme()
         self.mode = _SCHEMES[self._scheme]

@@ -13,9 +13,8 @@ from .jobs import FakeJobs
 from .verbs import FakeVerbs
 
 _NEEDS_SERVER = (
-    "This needs a real server, and the test is recording jobs in memory. "
-    "A test of workers or app.admin needs a real Redis: "
-    "use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
+    "This test is recording jobs in memory, but a Worker or app.admin needs a real Redis. "
+    "Use the sidework_server or sidework_worker fixture, or sidework.testing.Server."
 )
 
 
