@@ -221,8 +221,8 @@ def test_a_task_that_outlives_its_job_keeps_its_session(app, rows):
     assert (rows.committed(), rows.engine.pool.checkedout()) == (["late"], 0)
 
 
-@pytest.mark.parametrize("hook_colour", ["sync", "async"])
-def test_each_hook_sees_the_variables_that_the_job_had_when_it_raised(app, make_job, hook_colour):
+@pytest.mark.parametrize("hook_mode", ["sync", "async"])
+def test_each_hook_sees_the_variables_that_the_job_had_when_it_raised(app, make_job, hook_mode):
     seen = []
 
     @app.around_run
@@ -242,7 +242,7 @@ def test_each_hook_sees_the_variables_that_the_job_had_when_it_raised(app, make_
         raise ValueError
 
     for event in ("error", "error", "dead"):
-        app.on(event)(functools.partial(hook if hook_colour == "sync" else ahook))
+        app.on(event)(functools.partial(hook if hook_mode == "sync" else ahook))
     make_job(body).enqueue_many([("a",), ("b",)])
     run_burst(app, concurrency=1)
     assert seen == [{"job": "a", "a": 1}] * 3 + [{"job": "b", "b": 1}] * 3

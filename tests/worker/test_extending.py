@@ -198,8 +198,8 @@ def test_an_async_def_under_a_sync_decorator_is_awaited(app):
     assert seen == ["job"]
 
 
-@pytest.mark.parametrize("hook_colour", ["sync", "async"])
-def test_hooks_run_once_each_in_order(app, mode, hook_colour):
+@pytest.mark.parametrize("hook_mode", ["sync", "async"])
+def test_hooks_run_once_each_in_order(app, mode, hook_mode):
     events = []
 
     def hook(event):
@@ -210,7 +210,7 @@ def test_hooks_run_once_each_in_order(app, mode, hook_colour):
             await asyncio.sleep(0)
             note(*args)
 
-        return note if hook_colour == "sync" else anote
+        return note if hook_mode == "sync" else anote
 
     for event in ("startup", "quiet", "shutdown", "error", "dead"):
         app.on(event)(hook(event))

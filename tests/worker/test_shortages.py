@@ -178,15 +178,15 @@ def test_a_job_that_cancels_all_tasks_cancels_only_its_own(app, redis):
     assert cancelled == [True] and not redis.exists("retry", "dead")
 
 
-@pytest.mark.parametrize("hook_colour", ["sync", "async"])
-def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, mode, hook_colour):
+@pytest.mark.parametrize("hook_mode", ["sync", "async"])
+def test_a_hook_that_hangs_costs_no_slot(app, redis, monkeypatch, caplog, mode, hook_mode):
     monkeypatch.setattr(failure_hooks, "HOOK_SECONDS", 0.1)
     called = []
 
     async def hang(job, error):
         await asyncio.sleep(3600)
 
-    app.on("error")(hang if hook_colour == "async" else lambda job, error: gate.wait())
+    app.on("error")(hang if hook_mode == "async" else lambda job, error: gate.wait())
     app.on("dead")(lambda job, error: called.append(job.id))
     define_job(app, mode, fail, retry=0).enqueue_many([(), ()])
     with Gate() as gate:
