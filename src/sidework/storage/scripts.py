@@ -28,14 +28,16 @@ _LUA = Path(__file__).with_name("lua")
 # The seconds for which a producer id is used. lib/idempotent.lua keeps it ten minutes longer.
 _PRODUCER_ID_LIFETIME = 300.0
 
+_TOP_LEVEL_REQUIRE = re.compile(r'(?m)^local \w+ = require\("(.+)"\)')
+
 # Redis has no `require`, so each script defines it. The modules are the branches of one function,
-# because Redis would create a function for each module on every call. The nil fields reserve room.
+# because Redis would create a function for each module on every call.
 _START_OF_MODULES = """local require
 local function run_module(module_name)
 if false then"""
 _END_OF_MODULES = """end
 end
-local loaded_modules = { a = nil, b = nil, c = nil, d = nil }
+local loaded_modules = {}
 function require(name)
 local module = loaded_modules[name]
 if not module then
@@ -97,18 +99,37 @@ def bundle(name: str, files: Mapping[str, str]) -> Bundle:
     lines = [shebang]
     first_lines: dict[str, int] = {}
 
-    def add_file(file: str) -> None:
+    def add_file(file: str, source: str) -> None:
         first_lines[f"{file}.lua"] = len(lines) + 1
-        lines.extend(_compile(files[file]).splitlines())
+        lines.extend(_compile(source).splitlines())
 
-    add_file("lib/prelude")
+    # A module that the script always needs, and that needs no other, runs first and is kept in a
+    # variable. That is faster than going through `require`, and matters to a plain enqueue.
+    variables = {
+        module: module.replace("/", "_")
+        for module in _TOP_LEVEL_REQUIRE.findall(files[name])
+        if not _TOP_LEVEL_REQUIRE.search(files[module])
+    }
+
+    add_file("lib/prelude", files["lib/prelude"])
+    lines += [f"local {variable}" for variable in variables.values()]
     lines += _START_OF_MODULES.splitlines()
     for module in _modules_used_by(name, files):
         lines.append(f'elseif module_name == "{module}" then')
-        add_file(module)
+        if module in variables:
+            lines.append(f"return {variables[module]}")
+        else:
+            add_file(module, files[module])
     source_map_at = len(lines)
     lines += ["", *_END_OF_MODULES.splitlines()]
-    add_file(name)
+
+    source = files[name]
+    for module, variable in variables.items():
+        lines.append("do")
+        add_file(module, re.sub(r"(?m)^return ", f"{variable} = ", files[module]))
+        lines.append("end")
+        source = source.replace(f'require("{module}")', variable)
+    add_file(name, source)
 
     # With this module, lib/source_location.lua can name source files in Redis's log.
     source_map = " ".join(f"{line} {file}" for file, line in first_lines.items())

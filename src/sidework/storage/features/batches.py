@@ -1,4 +1,4 @@
-"""Sends commands to lua/features/batch.lua, and reads the batches and chains that it stores."""
+"""Sends commands to lua/features/batches.lua, and reads the batches and chains that it stores."""
 
 import time
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ _COUNTS = ("total", "pending", "dead", "dropped", "open", "held", "stage", "stag
 _FIELDS = ("state", "description", "parent", "created", *_COUNTS)
 _PAGE = 1000
 _SWEPT_MARKER_TTL = 86400
-_RESULTS_PER_BLOCK = 100  # features/chain.lua records the size of each block of results.
+_RESULTS_PER_BLOCK = 100  # batches/chain.lua records the size of each block of results.
 _MAX_BLOCK_BYTES = 1 << 21
 
 

@@ -1,4 +1,4 @@
-"""Reads and waits for the job records that lua/features/result.lua stores."""
+"""Reads and waits for the job records that lua/features/results.lua stores."""
 
 import math
 from collections.abc import Mapping

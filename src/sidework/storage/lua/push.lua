@@ -10,7 +10,7 @@ local push = require("lib/queue/push").push
 return idempotent(function()
   local reply, at, position = nil, 3, 0
   while ARGV[at] do
-    local route_json, count = ARGV[at], tonumber(ARGV[at + 1])
+    local route_json, count = ARGV[at], ARGV[at + 1] + 0 -- Faster than tonumber.
     local first, last = at + 2, at + 1 + count
 
     -- Plain jobs take a fast path. If Redis refuses that, the general path reports the rejection.

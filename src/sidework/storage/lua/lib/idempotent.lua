@@ -8,7 +8,8 @@
 return function(write)
   local producer, serial = key.producer .. ARGV[1], ARGV[2]
   local last = call("GET", producer)
-  if last and (tonumber(last) or tonumber(last:match("^%d+"))) >= tonumber(serial) then
+  -- Subtracting converts text to a number, and is faster than calling tonumber.
+  if last and (tonumber(last) or last:match("^%d+")) - serial >= 0 then
     call("SET", producer, last) -- A WAIT that follows this write also covers the original one.
     if tonumber(last) then return nil end
     return cmsgpack.unpack(last:match(":(.*)"))
