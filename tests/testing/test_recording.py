@@ -173,6 +173,23 @@ def test_every_admin_action_says_that_it_needs_a_server(app, jobs, action):
     jobs.assert_enqueued(state="queued")
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda worker: worker.run(),
+        lambda worker: worker.start(),
+        lambda worker: asyncio.run(worker.arun()),
+        lambda worker: asyncio.run(worker.astart()),
+    ],
+)
+def test_a_worker_says_that_it_needs_a_server_before_it_runs_any_hook(app, jobs, start):
+    started = []
+    app.on("startup")(lambda: started.append(True))
+    with pytest.raises(sidework.Error, match="needs a real Redis"):
+        start(sidework.Worker(app))
+    assert started == []
+
+
 @pytest.mark.parametrize("options", [{"retries": 3}, {"queue": ["mail"]}])
 def test_options_that_would_be_misread_are_refused(jobs, options):
     with pytest.raises(sidework.ArgumentError, match=next(iter(options))):

@@ -38,7 +38,7 @@ class Store:
         self._async_drivers: dict[Any, AsyncDriver] = {}
 
     def arun(self, plan: Plan[T]) -> Coroutine[Any, Any, T]:
-        """Run a plan on the current event loop. `run` is the sync form."""
+        """Run a plan on the current event loop. `run` is the sync version."""
         # Sync programs should not pay for importing asyncio, and an async caller already has.
         loop = sys.modules["asyncio"].get_running_loop()
         driver = self._async_drivers.get(loop)
@@ -53,6 +53,9 @@ class Store:
                     self._async_drivers.pop(other, None)
             driver = self._async_drivers[loop] = AsyncDriver(self.topology)
         return driver.run(plan)
+
+    def require_server(self) -> None:
+        """Raise if this store has no server. Only the in-memory store of a test does so."""
 
 
 def _topology(address: Address, timeout: float, namespace: str) -> Topology:

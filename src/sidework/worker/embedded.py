@@ -46,7 +46,7 @@ class Worker:
         if not isinstance(app, App):
             raise ArgumentError(
                 "Worker takes an App, the object that sidework.App() returns, "
-                f"not a {type(app).__name__}."
+                f"not {type(app).__name__}."
             )
         self._runtime = _EmbeddedRuntime(app, Settings.of(options))
 
@@ -206,6 +206,7 @@ class _EmbeddedRuntime(Runtime):
         if self._launcher is not None:
             raise Error("A Worker runs once. Make a new one to run again.")
         refuse_monkey_patching()
+        self._app.producer.store.require_server()
         launcher = self._launcher = Launcher(self._app, self._settings, self)
         if self.loop is not None:
             launcher.loop = self.loop

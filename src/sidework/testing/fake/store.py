@@ -41,7 +41,13 @@ class FakeStore:
         self.store = Store("unix:///sidework.testing.Jobs/has/no/server")
         self.verbs = FakeVerbs(self.store.keys, jobs)
         self._real_store = copy(self.store)  # Only its drivers are used.
-        vars(self.store).update(run=self.run, arun=self.arun, pusher=self.verbs)
+        vars(self.store).update(
+            run=self.run, arun=self.arun, require_server=self.require_server, pusher=self.verbs
+        )
+
+    def require_server(self) -> NoReturn:
+        """Raise `Error`. This replaces `Store.require_server`."""
+        raise Error(_NEEDS_SERVER)
 
     def run(self, plan: Plan[T]) -> T:
         """Run a plan. This replaces `Store.run`."""
