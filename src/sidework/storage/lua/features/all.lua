@@ -2,7 +2,8 @@
 -- A kind is stored in payloads, timers and routes, so it cannot be renamed.
 --
 -- Batches come after unique locks and limits, because the end of a member can start other jobs,
--- and those may need what the member held.
+-- and those may need what the member held. Events that ask a question go in the reverse order, so
+-- a closed batch rejects a job before it can replace a debounced one.
 return {
   { kind = "result", module = "features/results" },
   { kind = "unique", module = "features/unique" },

@@ -113,11 +113,11 @@ local function notify(job, event, detail)
   end
 end
 
--- Asks a job's features in turn. Returns the first answer and the kind that gave it, or nil.
+-- Asks a job's features in reverse order. Returns the first answer and its kind, or nil.
 local function query(job, event, detail)
   local ties = job.ties
   local used = ties == last_ties and last_kinds or kinds_in(ties)
-  for i = 1, #used do
+  for i = #used, 1, -1 do
     local kind = used[i]
     local handler = features[kind][event]
     local answer = handler and protected_call(kind, handler, job, ties[kind], detail)
