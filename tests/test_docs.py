@@ -143,3 +143,11 @@ def test_the_deploy_scripts_bring_new_code_to_work(project):
         if pidfile.exists():
             os.kill(int(pidfile.read_text()), signal.SIGTERM)
             wait_until(lambda: not pidfile.exists())
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`([a-z_/]+(?:\.py|\.lua|/))`", (ROOT / page).read_text())
+    assert paths
+    for path in paths:
+        assert (ROOT / path).exists() or (ROOT / "src/sidework" / path).exists(), path
