@@ -14,7 +14,7 @@ from benchmarks.units import CPU_MS, ELAPSED_MS
 from sidework.admin import Admin
 from sidework.storage import metrics
 from sidework.storage.keys import Keys
-from sidework.web.server import Server
+from sidework.web.server import DashboardServer
 
 PROCESSES, SLOTS, NAMES = 500, 10, 20
 PATHS = [
@@ -60,7 +60,7 @@ def _time_pages(bench: Bench) -> Table:
     """Serve the dashboard from this process, and time a request for each page."""
     table = Table()
     opener = build_opener(ProxyHandler({}))
-    server = Server(Admin(bench.url()), "127.0.0.1", 0)
+    server = DashboardServer(Admin(bench.url()), "127.0.0.1", 0)
 
     def get(path: str) -> str:
         with opener.open(server.url + path) as response:

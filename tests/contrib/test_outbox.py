@@ -244,11 +244,11 @@ def test_a_duplicate_is_known_after_the_commit_even_if_a_worker_was_quicker(
     orm, redis, monkeypatch
 ):
     job = define_echo_job(orm.app, unique=True)
-    holder, committed = job.enqueue(1), outbox.Transaction.committed
+    holder, committed = job.enqueue(1), outbox.OutboxTransaction.committed
     for quicker in (False, True):
         if quicker:
             monkeypatch.setattr(
-                outbox.Transaction,
+                outbox.OutboxTransaction,
                 "committed",
                 lambda *args: orm.sweeper().sweep() or committed(*args),
             )
@@ -404,7 +404,7 @@ def test_a_worker_is_quiet_until_the_table_exists_and_then_sweeps(
         job = define_echo_job(orm.app, keep_result=60)
         with sidework.Worker(orm.app):
             orm.migrate()
-            monkeypatch.setattr(outbox.Transaction, "committed", lambda *args: None)
+            monkeypatch.setattr(outbox.OutboxTransaction, "committed", lambda *args: None)
             with orm.transaction() as options:
                 id = job.using(**options).enqueue(1).id
             wait_until(lambda: orm.app.handle(id).status() == "succeeded")

@@ -67,7 +67,7 @@ def test_an_async_session_commits_rolls_back_and_is_swept(
             await session.commit()
             await mine.aenqueue(0)
             await session.rollback()
-            monkeypatch.setattr(outbox.Transaction, "committed", lambda *args: None)
+            monkeypatch.setattr(outbox.OutboxTransaction, "committed", lambda *args: None)
             left = await mine.aenqueue(5)
             await session.commit()
         async with sidework.Worker(app):

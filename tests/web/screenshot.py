@@ -15,7 +15,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sidework.devserver.server import LocalServer
-from sidework.web.server import Server
+from sidework.web.server import DashboardServer
 from tests.support import Project, connect, wait_until
 from tests.web.browser import chromium
 from tests.web.serving import PAGE_PATHS
@@ -70,7 +70,7 @@ def main(folder=None):
         )
         shop.stock()
         wait_until(shop.has_settled)
-        dashboard = Server(shop.app.admin, "127.0.0.1", 0)
+        dashboard = DashboardServer(shop.app.admin, "127.0.0.1", 0)
         with dashboard.in_background(), chromium() as browser:
             page = browser.new_page(viewport={"width": 1280, "height": 868}, device_scale_factor=2)
             page.goto(dashboard.url)

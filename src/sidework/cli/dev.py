@@ -164,18 +164,18 @@ class _DevSession:
         from ..admin import Admin
 
         try:
-            from ..web.server import Server
+            from ..web.server import DashboardServer
         except ImportError as error:  # It says which extra to install.
             raise Error(str(error)) from None
 
         self._dashboard.close()
         port = PORT if self._web_port is None else self._web_port
         try:
-            server = Server(Admin(url), "127.0.0.1", port)
+            server = DashboardServer(Admin(url), "127.0.0.1", port)
         except Error:
             if self._web_port is not None:
                 raise
-            server = Server(Admin(url), "127.0.0.1", 0)
+            server = DashboardServer(Admin(url), "127.0.0.1", 0)
         self._dashboard.enter_context(server.in_background())
         self._dashboard_redis_url = url
         _notify(f"The dashboard is at {server.url} on this machine")

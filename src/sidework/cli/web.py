@@ -43,11 +43,11 @@ def web(
     if password:
         set_title("", "web")
     try:
-        from ..web.server import Server
+        from ..web.server import DashboardServer
     except ImportError as error:  # It says which extra to install.
         raise Error(str(error)) from None
 
-    server = Server(connect(url), host, port, password, read_only, allow_host)
+    server = DashboardServer(connect(url), host, port, password, read_only, allow_host)
     # uvicorn raises the signal again once it has stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     click.echo(f"The dashboard is at {server.url}")

@@ -80,7 +80,7 @@ def unique_table_name(table: str, database: object, *address: object) -> str:
     return f"{table}@{digest(location)}"
 
 
-class Transaction:
+class OutboxTransaction:
     """Tracks the outbox rows that one database transaction writes, and delivers them on commit.
 
     It does not track savepoints. A row that was rolled back is simply not found after the commit.
@@ -103,9 +103,9 @@ class Transaction:
         self._sizes: dict[str, int] = {}  # By row id.
         self._handles: dict[str, Handle[Any]] = {}  # By row id.
 
-    def successor(self) -> "Transaction":
+    def successor(self) -> "OutboxTransaction":
         """Return a new transaction whose commit first delivers this one's undelivered rows."""
-        successor = Transaction(self._store, self._table, self._run)
+        successor = OutboxTransaction(self._store, self._table, self._run)
         successor._sizes = dict(self.undelivered)
         successor.new_batches = set(self.new_batches)
         return successor

@@ -20,7 +20,7 @@ from ..enqueue.handle import Handle
 from ..storage.enqueue import Entry
 from ..storage.plans import ExternalCall, Plan
 from ..storage.store import Store
-from .outbox import ID_LENGTH, TABLE, Transaction, sweep_in_workers, unique_table_name
+from .outbox import ID_LENGTH, TABLE, OutboxTransaction, sweep_in_workers, unique_table_name
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -144,14 +144,14 @@ class _SessionOutbox:
             sa.event.listen(session, "after_transaction_end", state.after_transaction_end)
         return state
 
-    def _new_transaction(self, connection: sa.Connection, is_bound: bool) -> Transaction:
+    def _new_transaction(self, connection: sa.Connection, is_bound: bool) -> OutboxTransaction:
         table: _Table
         if is_bound and self._testing:
             table = _TableOnConnection(self._table, connection)
         else:
             table = _Table(self._table, connection.engine)
         run = self._run_in_greenlet if connection.dialect.is_async else self._store.run
-        return Transaction(self._store, table, run)
+        return OutboxTransaction(self._store, table, run)
 
     def _run_in_greenlet(self, plan: Plan[T]) -> T:
         """Run a plan on the event loop, from the sync code that an AsyncSession calls."""
@@ -190,9 +190,9 @@ class _SessionState:
 
     def __init__(self) -> None:
         # The current transaction, once it has written a row.
-        self.transaction: Transaction | None = None
+        self.transaction: OutboxTransaction | None = None
         # The last transaction to commit, if it left rows that later ones must not overtake.
-        self.failed: Transaction | None = None
+        self.failed: OutboxTransaction | None = None
         # The connection that the session is bound to. Its transaction may outlast the session's.
         self.bound_connection: sa.Connection | None = None
         self._committed = False
@@ -212,7 +212,7 @@ class _SessionState:
         if committed and transaction is not None:
             self.deliver(transaction)
 
-    def deliver(self, transaction: Transaction) -> None:
+    def deliver(self, transaction: OutboxTransaction) -> None:
         transaction.committed()
         self.failed = transaction if transaction.undelivered else None
 

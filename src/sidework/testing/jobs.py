@@ -15,7 +15,7 @@ from .attempt import Attempt
 from .commits import OutboxCommits
 from .fake.jobs import FakeJobs
 from .fake.store import FakeStore, admin_refused
-from .matching import Filters, Matcher, Which
+from .matching import Matcher, RecordFilters, Which
 from .record import Record
 from .redirect import checked_app, redirected
 
@@ -68,12 +68,12 @@ class Jobs:
         self._loop = None
         self._exit.close()
 
-    def enqueued(self, which: Which = None, /, **filters: Unpack[Filters]) -> list[Record]:
+    def enqueued(self, which: Which = None, /, **filters: Unpack[RecordFilters]) -> list[Record]:
         """Return the matching jobs in the order of their enqueues, whether or not they have run."""
         return Matcher(self._app, which, filters).select(self._records())
 
     def assert_enqueued(
-        self, which: Which = None, /, *, times: int = 1, **filters: Unpack[Filters]
+        self, which: Which = None, /, *, times: int = 1, **filters: Unpack[RecordFilters]
     ) -> Record:
         """Assert that exactly `times` matching jobs were enqueued, and return the last of them.
 
@@ -86,7 +86,7 @@ class Jobs:
         times = whole_number("times", times, least=1)
         return matcher.assert_count(times, self._records())[-1]
 
-    def assert_not_enqueued(self, which: Which = None, /, **filters: Unpack[Filters]) -> None:
+    def assert_not_enqueued(self, which: Which = None, /, **filters: Unpack[RecordFilters]) -> None:
         """Assert that no matching job was enqueued."""
         __tracebackhide__ = True
         Matcher(self._app, which, filters).assert_count(0, self._records())

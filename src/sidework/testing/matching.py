@@ -23,7 +23,7 @@ _MAX_LINE_LENGTH = 300
 _TOLERANCE = 1.0  # Seconds that may pass between a test computing a time and enqueueing.
 
 
-class Filters(TypedDict, total=False):
+class RecordFilters(TypedDict, total=False):
     """Conditions that a job must meet. `arguments` and `meta` compare only the keys they list."""
 
     arguments: Mapping[str, Any]
@@ -191,8 +191,8 @@ def _implied_filters(template: JobTemplate, definition: Definition | None) -> di
 def _check_filters(filters: Mapping[str, Any]) -> None:
     """Raise ArgumentError for a filter that could never match a job."""
     for name, value in filters.items():
-        if name not in Filters.__annotations__:
-            hint = suggest(name, Filters.__annotations__)
+        if name not in RecordFilters.__annotations__:
+            hint = suggest(name, RecordFilters.__annotations__)
             raise ArgumentError(
                 f"There is no filter {name!r}. {hint} For an argument, write arguments={{...}}."
             )

@@ -15,7 +15,7 @@ with extra("web", "The dashboard"):
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 
-class Server:
+class DashboardServer:
     """An HTTP server for the dashboard. The constructor binds the port.
 
     Without a password, it listens only on a loopback address, and accepts only the host names

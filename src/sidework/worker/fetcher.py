@@ -37,7 +37,7 @@ from .observers import create_observers
 from .pool import SlotPool, WakeOn
 from .prefetch import PrefetchBuffer
 from .process_info import ProcessInfo
-from .shard import ShardSession
+from .shard import ShardFetcher
 
 # All times are in seconds.
 _ACK_INTERVAL = 0.003  # A busy worker gathers acknowledgements for this long.
@@ -84,8 +84,8 @@ class Fetcher:
         self._waiter = Waiter()
         pool.set_notifier(self._waiter.interrupt)
 
-        self._shards: dict[Keys, ShardSession] = {}
-        self._awaiting_reply: list[ShardSession] = []
+        self._shards: dict[Keys, ShardFetcher] = {}
+        self._awaiting_reply: list[ShardFetcher] = []
         self._turn = 0  # Shards take turns at being claimed from.
         self._updates_collected_at = 0.0
         self._claims_paused_until = 0.0
@@ -210,7 +210,7 @@ class Fetcher:
             return 0 if is_busy else min(wanted, 1)
         return wanted
 
-    def _send_exchanges(self, up: list[ShardSession], wanted: int, now: float) -> None:
+    def _send_exchanges(self, up: list[ShardFetcher], wanted: int, now: float) -> None:
         """Claim from one shard, and acknowledge to every shard whose acknowledgements are due."""
         source = None
         if wanted and self._buffer.is_worth_claiming(wanted):
@@ -228,7 +228,7 @@ class Fetcher:
                 except Exception as error:
                     self._reconnect(shard, error)
 
-    def _next_shard_with_jobs(self, up: list[ShardSession]) -> ShardSession | None:
+    def _next_shard_with_jobs(self, up: list[ShardFetcher]) -> ShardFetcher | None:
         for _ in up:
             self._turn += 1
             shard = up[self._turn % len(up)]
@@ -239,7 +239,7 @@ class Fetcher:
     # Waiting
 
     def _prepare_to_sleep(
-        self, up: list[ShardSession], mode: FetchMode, waiting_since: float | None
+        self, up: list[ShardFetcher], mode: FetchMode, waiting_since: float | None
     ) -> float:
         """Arrange to be woken by a new job or a finished one. Returns when to wake otherwise."""
         buffer, pool, now = self._buffer, self._pool, monotonic()
@@ -323,7 +323,7 @@ class Fetcher:
 
     # Errors
 
-    def _reconnect(self, shard: ShardSession, error: Exception) -> None:
+    def _reconnect(self, shard: ShardFetcher, error: Exception) -> None:
         """Reconnect a shard after any error, since a reply may be half read.
 
         Raises the error again unless it came from Redis or from a lack of memory.
@@ -372,7 +372,7 @@ class Fetcher:
                 process_info=self._process_info if is_first else None,
                 observers=self._observers if is_first else [],
             )
-            shard = ShardSession(session, heartbeat, self._buffer, self._pool, self._waiter)
+            shard = ShardFetcher(session, heartbeat, self._buffer, self._pool, self._waiter)
             self._buffer.add_shard(keys, shard)
             self._shards[keys] = shard
 
@@ -405,7 +405,7 @@ class Fetcher:
             if remaining:
                 self._waiter.wait(_RECHECK_INTERVAL)
 
-    def _try_sign_off(self, shard: ShardSession) -> bool:
+    def _try_sign_off(self, shard: ShardFetcher) -> bool:
         """Returns whether the shard is done with: signed off, or down with nothing to store."""
         try:
             if shard.sign_off(self._should_leave):

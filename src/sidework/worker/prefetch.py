@@ -25,7 +25,7 @@ _run_shard = attrgetter("shard")
 
 
 class ClaimOwner(Protocol):
-    """The shard that a job was claimed from, which stores its outcome. See `ShardSession`."""
+    """The shard that a job was claimed from, which stores its outcome. See `ShardFetcher`."""
 
     def add_finished(self, runs: list[Run]) -> None:
         """Acknowledge or move these jobs."""

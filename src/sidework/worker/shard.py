@@ -49,7 +49,7 @@ _TRANSITIONS = {
 }
 
 
-class ShardSession:
+class ShardFetcher:
     """Claims jobs from one shard and stores their results there, across lost connections.
 
     Only the fetcher's thread uses it. After a method raises, the caller must call `reconnect`.

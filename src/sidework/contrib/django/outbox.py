@@ -18,7 +18,7 @@ from ...enqueue.handle import Handle
 from ...storage.enqueue import Entry
 from ...storage.plans import ExternalCall, Plan
 from ...storage.store import Store
-from ..outbox import Transaction
+from ..outbox import OutboxTransaction
 from .tables import MemoryTable, Table
 from .testing import SimulatedCommits
 from .transactions import (
@@ -41,8 +41,10 @@ class Outbox:
         self._store = store
         self._table_aliases = table_aliases
         self._fallback = Table(table_aliases[0]) if table_aliases else None
-        # Only its commit hooks keep a Transaction alive, so a rollback removes it from here.
-        self._transactions: WeakValueDictionary[Connection, Transaction] = WeakValueDictionary()
+        # Only its commit hooks keep a OutboxTransaction alive, so a rollback removes it from here.
+        self._transactions: WeakValueDictionary[Connection, OutboxTransaction] = (
+            WeakValueDictionary()
+        )
         self._test_commits: SimulatedCommits | None = None
 
     def hold(self, session: Any, entries: list[Entry], handle: Handle[Any] | None) -> Plan[bool]:
@@ -123,8 +125,8 @@ class Outbox:
         if self._test_commits:
             self._test_commits.after_write(connection, transaction)
 
-    def _transaction(self, connection: Connection) -> Transaction:
-        """Return the Transaction that tracks the connection's rows, creating it if necessary."""
+    def _transaction(self, connection: Connection) -> OutboxTransaction:
+        """Return the OutboxTransaction that tracks the connection's rows, creating it if necessary."""
         transaction = self._transactions.get(connection)
         if transaction is not None:
             return transaction
@@ -132,14 +134,14 @@ class Outbox:
         # code, which cannot make queries.
         is_simulated = self._test_commits is not None and in_test_case(connection)
         if connection.alias in self._table_aliases and not is_simulated:
-            transaction = Transaction(self._store, Table(connection.alias), self._store.run)
+            transaction = OutboxTransaction(self._store, Table(connection.alias), self._store.run)
         else:
             transaction = _MemoryTransaction(self._store, connection, self._fallback)
         self._transactions[connection] = transaction
         return transaction
 
 
-class _MemoryTransaction(Transaction):
+class _MemoryTransaction(OutboxTransaction):
     """A transaction on a database that has no outbox table. Its rows are kept in memory.
 
     If the delivery fails after the commit, the rows go to `fallback`, another database's table.

@@ -8,7 +8,7 @@ from typing import Any, Self
 from django.db import connections
 
 from ...core.logs import log
-from ..outbox import Transaction
+from ..outbox import OutboxTransaction
 from .transactions import CommitHook, Connection, in_test_case, in_transaction, is_manual
 
 
@@ -17,7 +17,7 @@ class SimulatedCommits:
 
     def __init__(self) -> None:
         self._connections: dict[Connection, None] = {}  # An ordered set.
-        self._manual_transactions: dict[Transaction, Connection] = {}  # With autocommit off.
+        self._manual_transactions: dict[OutboxTransaction, Connection] = {}  # With autocommit off.
         self._open_captures = 0
         self._exit = ExitStack()
 
@@ -34,7 +34,7 @@ class SimulatedCommits:
         self.commit()
         self._connections.update(dict.fromkeys(filter(in_test_case, opened)))
 
-    def after_write(self, connection: Connection, transaction: Transaction) -> None:
+    def after_write(self, connection: Connection, transaction: OutboxTransaction) -> None:
         """Track a transaction with autocommit off, whose rows only a worker would deliver."""
         if is_manual(connection):
             self._manual_transactions[transaction] = connection

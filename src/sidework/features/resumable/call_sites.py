@@ -40,7 +40,7 @@ class _Variable(NamedTuple):
     is_used: bool  # Whether the call may depend on it.
 
 
-class _Call(NamedTuple):
+class _CallFingerprint(NamedTuple):
     """One call in one function."""
 
     name: str  # A digest of the call's own names and constants.
@@ -62,7 +62,7 @@ class _SourceRange(NamedTuple):
 
 def site_of(frame: FrameType, job_code: CodeType | None, label: str) -> CallSite:
     """Return the site of the loop that `frame` begins, from the calls between it and the job."""
-    calls: list[_Call] = []
+    calls: list[_CallFingerprint] = []
     labels = [label]
     has_reached_job = False
     caller: FrameType | None = frame
@@ -88,7 +88,7 @@ def site_of(frame: FrameType, job_code: CodeType | None, label: str) -> CallSite
 
 @lru_cache(256)
 def _site(
-    calls: tuple[_Call, ...], labels: tuple[str, ...], unreached_job: CodeType | None
+    calls: tuple[_CallFingerprint, ...], labels: tuple[str, ...], unreached_job: CodeType | None
 ) -> CallSite:
     """Combine the calls that lead to a loop, innermost first, into its site.
 
@@ -150,7 +150,7 @@ def _item_label(item: Any, is_used: bool) -> str:
 
 
 @lru_cache(1024)
-def _call_at(code: CodeType, offset: int) -> _Call:
+def _call_at(code: CodeType, offset: int) -> _CallFingerprint:
     """Describe the call that a function makes at this offset in its bytecode."""
     instructions = instructions_of(code)
     loops = list(_for_statements(instructions))
@@ -187,7 +187,7 @@ def _call_at(code: CodeType, offset: int) -> _Call:
             for name in loop_variables(loop):
                 variables.append(_Variable(name, name in expression or name in code.co_cellvars))
 
-    return _Call(
+    return _CallFingerprint(
         name=_digest(expression),
         version=_digest([*_code_tokens(code), str(occurrence)]),
         body=_digest(tokens(body)),
