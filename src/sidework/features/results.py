@@ -24,7 +24,7 @@ from ..storage.store import Store
 
 
 class Results(Feature):
-    """Gives a job that keeps its result a tie with the seconds for which to keep it."""
+    """The `keep_result=` feature. Its tie has the seconds for which to keep the result."""
 
     kind = "result"
     options = (

@@ -1,6 +1,7 @@
 """The `unique=` option: one job at a time for each key.
 
-Python computes the key and puts it in the job's tie. The Lua takes and releases the lock.
+Python computes the key and puts it in the job's tie. The lock is taken and released in
+storage/lua/features/unique.lua.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -83,7 +84,7 @@ def _check_option(name: str, value: object) -> Unique | None:
 
 
 class Uniqueness(Feature):
-    """Gives a unique job the tie `{key, ends}`, with `debounce` and `max_wait` if they are set."""
+    """The `unique=` feature. Its tie is `{key, ends}`, plus `debounce` and `max_wait` if set."""
 
     kind = "unique"
     options = (FeatureOption("unique", _check_option),)

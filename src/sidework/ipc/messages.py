@@ -8,7 +8,10 @@ from .commands import WorkerCommand
 
 
 class Event(StrEnum):
-    """A change that a worker reports to its supervisor, or to the program that embeds it."""
+    """A change that a worker reports to its supervisor, or to the program that embeds it.
+
+    The values cannot change, because after HUP a supervisor may be older than its workers.
+    """
 
     READY = "ready"  # It has registered in Redis and takes jobs.
     STOPPING = "stopping"  # It takes no more jobs.

@@ -2,6 +2,9 @@
 
 `==` ignores both, but arithmetic does not. They are stored by path beside the value's JSON, which
 so stays readable in any language: `{"0.start": ["Europe/Berlin", 0]}`.
+
+The text itself is written by msgspec. `Codec.dump` checks that it decodes to an equal value, unless
+`fast_path` knows that it will. That check does not cover the zones that are stored here.
 """
 
 import dataclasses

@@ -270,7 +270,7 @@ class WorkerSession:
         budgets: list[int] | None = None,
         woken_by: str | None = None,
     ) -> ExchangeRequest:
-        """Returns a request for up to `want` jobs, and reserves claim numbers for them."""
+        """Return a request for up to `want` jobs, and reserve claim numbers for them."""
         now = self.worker.now()
         if now >= self._day_ends_at:
             self._day = time.strftime("%Y-%m-%d", time.gmtime(now))
@@ -299,7 +299,7 @@ class WorkerSession:
         return _EXCHANGE.words(self.keys, msgspec.json.encode(request), *args)
 
     def claimed_jobs(self, reply: Any) -> ClaimedJobs:
-        """Returns the jobs in a reply of exchange.lua, and notes which queues are paused."""
+        """Returns the jobs in a reply of exchange.lua, and note which queues are paused."""
         chunks, more, paused, has_gaps, wants_slot, _ = _checked_in_session(_EXCHANGE, reply)
         if paused is not None:
             self.paused = paused
@@ -326,7 +326,7 @@ class WorkerSession:
         return _interleave(groups)
 
     def _fetch_payloads(self, jobs: ClaimedJobs) -> ClaimedJobs:
-        """Returns the jobs with payloads in place of references, or requeues them all."""
+        """Returns the jobs with payloads in place of references, or requeue them all."""
         references = jobs.claims
         self._last_reference = max(number for number, _, _, _ in references)
         claims = large_payloads.fetch(self._connection, references)
@@ -465,7 +465,7 @@ def _is_script_missing(reply: Any) -> bool:
 
 
 def _checked_in_session(script: Script, reply: Any) -> Any:
-    """Returns a script's reply, or raises its error. A script returns nil for a lost session."""
+    """Returns a script's reply, or raise its error. A script returns nil for a lost session."""
     if reply is None or _is_script_missing(reply):
         raise SessionLost
     if type(reply) is ReplyError:

@@ -1,6 +1,6 @@
 """Helpers for testing an app's jobs.
 
-`Jobs` records and runs jobs in memory, with no Redis. `Server` gives the app a real server.
+`Jobs` records and runs jobs in memory, with no Redis. `Server` starts a real server for the app.
 """
 
 from .jobs import Jobs

@@ -1,4 +1,4 @@
-"""`Server`, which gives a test a real server of its own."""
+"""`Server`, which starts a real server for one test."""
 
 import asyncio
 from contextlib import ExitStack

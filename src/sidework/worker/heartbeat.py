@@ -1,6 +1,10 @@
 """What a worker does by the clock on one shard: heartbeats, and the promotion of due jobs.
 
 A heartbeat renews the worker's lease, and recovers the jobs of workers whose leases have run out.
+
+If a heartbeat is late, the supervisor renews the lease for the worker (supervisor/monitor.py).
+Failing that, other workers consider it dead and requeue its jobs (storage/lua/lib/recover.lua).
+If it then returns, it registers again and fences the runs that it has lost (shard.py).
 """
 
 import math

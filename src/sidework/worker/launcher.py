@@ -1,4 +1,9 @@
-"""The lifecycle of one worker: it starts the parts, obeys commands, and stops by a deadline."""
+"""The lifecycle of one worker: it starts the parts, obeys commands, and stops by a deadline.
+
+TERM arrives as `WorkerCommand.STOP` (ipc/signals.py). The worker goes quiet, and its running jobs
+have `settings.timeout` seconds to finish. Then `_shut_down` interrupts the rest, which are requeued
+without counting an attempt. A supervisor kills a worker that outlasts this (supervisor/monitor.py).
+"""
 
 import inspect
 import math

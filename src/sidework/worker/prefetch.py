@@ -1,4 +1,8 @@
-"""The jobs that a worker has claimed and not finished, and how many more it should claim."""
+"""The jobs that a worker has claimed and not finished, and how many more it should claim.
+
+`PrefetchSize.wanted` computes that number. `Fetcher._requeue_late_jobs` decides when a job has
+waited too long for a slot, and goes back to the front of its queue.
+"""
 
 from collections import deque
 from collections.abc import Sequence

@@ -52,6 +52,7 @@ _TRANSITIONS = {
 class ShardFetcher:
     """Claims jobs from one shard and stores their results there, across lost connections.
 
+    It decides what to send and when, and its `WorkerSession` makes the calls to Redis.
     Only the fetcher's thread uses it. After a method raises, the caller must call `reconnect`.
     """
 
@@ -232,6 +233,7 @@ class ShardFetcher:
         return 0.0 if self.has_been_up else _BOOT_GRACE
 
     def _fence(self, lost_claims: set[int]) -> None:
+        """Fence the runs whose claims Redis no longer has, and requeue the jobs that wait."""
         self._buffer.requeue_waiting()
         for run in self._pool.fence(lost_claims):
             log.warning(

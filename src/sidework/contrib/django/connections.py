@@ -24,7 +24,7 @@ from ...core.threads import RESET_THREAD, WorkerThread
 
 
 def fresh_connections(job: Context) -> Generator[None, Any, None]:
-    """Middleware that gives a job working connections, and rolls back what it leaves open."""
+    """Middleware that provides a job with working connections, and rolls back what it leaves open."""
     run = job._run
     executor = _executor_for(run)
     executor.begin_job()
@@ -196,7 +196,7 @@ def _executor_for(run: Run) -> _SlotExecutor:
 
 
 def _kept_cache(alias: str) -> Any:
-    """Replaces `caches.create_connection`. Returns a kept backend in a worker, else a new one."""
+    """Replace `caches.create_connection`. Returns a kept backend in a worker, else a new one."""
     run = CURRENT.get()
     if asyncio._get_running_loop() is not None:
         return _new_cache(alias) if run is None else _executor_for(run).caches.get(alias)

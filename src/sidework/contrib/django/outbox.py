@@ -41,7 +41,7 @@ class Outbox:
         self._store = store
         self._table_aliases = table_aliases
         self._fallback = Table(table_aliases[0]) if table_aliases else None
-        # Only its commit hooks keep a OutboxTransaction alive, so a rollback removes it from here.
+        # Only its commit hooks keep an OutboxTransaction alive, so a rollback removes it from here.
         self._transactions: WeakValueDictionary[Connection, OutboxTransaction] = (
             WeakValueDictionary()
         )
@@ -126,7 +126,7 @@ class Outbox:
             self._test_commits.after_write(connection, transaction)
 
     def _transaction(self, connection: Connection) -> OutboxTransaction:
-        """Return the OutboxTransaction that tracks the connection's rows, creating it if necessary."""
+        """Return the connection's OutboxTransaction, creating it if necessary."""
         transaction = self._transactions.get(connection)
         if transaction is not None:
             return transaction

@@ -1,4 +1,4 @@
-"""Gives each job its own session from a thread-local `scoped_session`, and closes it afterwards.
+"""Opens a session for each job from a thread-local `scoped_session`, and closes it afterwards.
 
 A worker's thread runs many jobs, so one job would otherwise commit what another had left in the
 session. Importing this module changes SQLAlchemy's registry, for sidework's own threads only.

@@ -20,6 +20,7 @@ _NONLOCAL_OPCODES = frozenset({*dis.hasname, *dis.hasfree})
 _NAME_OPCODES = _NONLOCAL_OPCODES | frozenset(dis.haslocal)
 _OWN_PACKAGE = __name__.partition(".")[0] + "."
 # A site's details are "<digest of the body> <bit set of the names in it>", or use these.
+# They are stored with cursors, so their values cannot change.
 _AMBIGUOUS = "?"  # In place of both parts: after an edit, the loop cannot be recognised.
 _DUPLICATED = "twin"  # In place of the bit set: only an identical body identifies the loop.
 
@@ -41,7 +42,7 @@ class _Variable(NamedTuple):
 
 
 class _CallFingerprint(NamedTuple):
-    """One call in one function."""
+    """What identifies one call in one function, even after the code is edited."""
 
     name: str  # A digest of the call's own names and constants.
     version: str  # A digest of the whole function.

@@ -20,7 +20,7 @@ local jid, step = ARGV[3], ARGV[4]
 local function begin_search()
   local deadline = clock.now() + SEARCH_TIMEOUT
   call("HSET", key.cancels, jid, "")
-  call("PERSIST", key.cancels) -- Release 0.1.0 gives it a TTL, which lets Redis evict it.
+  call("PERSIST", key.cancels) -- Release 0.1.0 sets a TTL on it, which lets Redis evict it.
   schedule.set_timer("cancel", jid, deadline)
   -- That release also neither sets nor handles these timers, so some entries may have none.
   local entries = call("HSCAN", key.cancels, 0, "COUNT", 20)[2]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class AsyncioRunner(Runner):
-    """Gives each job a new task, because libraries keep state by task, as they do by context."""
+    """Runs each job in a new task, because libraries keep state by task, as they do by context."""
 
     def __init__(
         self, slots: Slots, executor: Executor, shared: SharedState, loop: EventLoop

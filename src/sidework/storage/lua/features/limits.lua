@@ -14,6 +14,10 @@
 -- claimed, and then it is a start. A rate-limited job is claimed only for a free slot, so that it
 -- really starts then.
 --
+-- A holder is a job that has a place in a limit. The events `should_hold` and `on_hold` are about
+-- the other jobs: lib/admit.lua calls them at each claim, to hold back a job that must wait.
+-- The timer is set by `waitlist.schedule_check`, and fired by lib/promote.lua.
+--
 -- A job with several limits takes all of them or none. The parts are in limits/:
 --   capacity   a limit's size, its recent starts, and when it has room
 --   waitlist   the order of the waiting jobs

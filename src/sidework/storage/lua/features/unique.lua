@@ -2,6 +2,13 @@
 --   key                 the lock's field in `locks`, whose value is the holder's jid
 --   ends                when the lock is released: "finished", "started" or "due"
 --   debounce, max_wait  optional: see features/unique/debounce.lua
+--
+-- `on_transition` takes and releases the lock. It is always released when the job is dead or gone
+-- (GONE in lib/transitions.lua). Before that, it depends on `ends`:
+--   finished  it is kept, even while the job waits for a retry
+--   started   it is released when a worker claims the job. If the job is queued again with no
+--             saved progress, it takes the lock again, unless another job has it
+--   due       it is released when the debounced job leaves `schedule`
 local clock = require("lib/clock")
 local payload = require("lib/payload")
 local schedule = require("lib/schedule")
@@ -50,6 +57,7 @@ local function on_transition(job, tie, state)
   end
 
   local ends_at_start = tie.ends == "started"
+  -- The tie "state" belongs to resumable jobs, and is unrelated to the argument `state`.
   if ends_at_start and (state == "queued" or state == "waiting") and not job.ties.state then
     -- It will start again from the beginning, so later calls are duplicates of it again.
     call("HSETNX", key.locks, tie.key, job.jid)

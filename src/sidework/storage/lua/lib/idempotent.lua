@@ -1,5 +1,5 @@
 -- Makes a write safe to send twice. ARGV[1] is a producer id, and ARGV[2] is a serial number that
--- grows with each of that producer's writes.
+-- grows with each of that producer's writes. `Script.call` in storage/scripts.py adds both.
 --
 -- The producer's key holds its last serial number, followed by ":" and that write's reply if there
 -- was one. The key is kept for 15 minutes from the first write, and the id is used for only five.

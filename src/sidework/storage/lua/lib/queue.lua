@@ -1,6 +1,8 @@
--- Queues. Only this module and its part, lib/queue/push.lua, know how a queue is stored: as
--- Sidekiq's list, with the front (the next job to run) at the right. Quarantined jobs wait in a
--- second list, which only isolated workers read.
+-- Queues. A queue is Sidekiq's list, with the front (the next job to run) at the right.
+-- Quarantined jobs wait in a second list, which only isolated workers read.
+--
+-- Scripts add and claim jobs through this module and its part, lib/queue/push.lua. Other code that
+-- depends on the layout is listed in CONTRIBUTING.md, under "Changing how a queue is stored".
 local budget = require("lib/budget")
 local pushing = require("lib/queue/push")
 

@@ -1,5 +1,14 @@
 -- Detects dead workers and requeues their jobs. Every worker checks the others, so recovery needs
 -- no process of its own. A recovered worker has no claims, so its late calls do nothing.
+--
+-- A job that keeps crashing its workers takes this path:
+-- 1. Each crash adds one to its "crashes" field, in `requeue_claim`.
+-- 2. At three crashes, `moves.requeue` quarantines it, and a supervisor starts an isolated worker,
+--    which runs one job at a time.
+-- 3. If that worker dies too, the job is requeued with a recorded failure.
+-- 4. The next worker raises WorkerLost in place of running it (worker/executor.py). That error is
+--    never retried (core/retry.py), so the job's hooks run and it moves to `dead`.
+-- 5. If merely loading the job kills workers, `unloadable_to_dead` moves it there without one.
 local budget = require("lib/budget")
 local claims = require("lib/claims")
 local clock = require("lib/clock")

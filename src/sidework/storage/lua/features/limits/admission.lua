@@ -1,4 +1,5 @@
 -- Makes jobs wait for their limits, and admits them in order when there is room.
+-- features/limits.lua has a worked example: read that first.
 --
 -- A job with several limits normally starts only when all have room at once. So that it cannot
 -- starve, after a few missed turns it reserves them one at a time.
@@ -100,7 +101,7 @@ local function reserve_in_order(job, ids, rank)
   return nil
 end
 
--- Gives the next job in a wait list its turn, now that the limit has room. Returns the job if it
+-- Tries to admit the next job in a wait list, now that the limit has room. Returns the job if it
 -- is admitted. The second result is true if the rest of the list should not be tried.
 local function take_turn(id, seq, rank, is_deferred)
   local raw = call("HGET", key.waiting, seq) or ""

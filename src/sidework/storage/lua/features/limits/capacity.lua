@@ -60,6 +60,7 @@ local function room_at(id)
   local unheld = size.count - call("SCARD", key.holders .. id)
   if unheld <= 0 then return clock.now() + CHECK_INTERVAL end
   if size.period == 0 then return 0 end
+  -- A rate limit is a sliding window: it has room once fewer than `unheld` starts are in it.
   local start = call("LINDEX", key.starts .. id, unheld - 1)
   return start and time_of(start) + size.period or 0
 end
@@ -73,7 +74,7 @@ local function record_start(id, jid)
   end
   if expiry_renewed[id] then return end
   expiry_renewed[id] = true
-  call("PERSIST", starts) -- Release 0.1.0 gives it a TTL.
+  call("PERSIST", starts) -- Release 0.1.0 sets a TTL on it.
   require("lib/expiry").delete_later(starts, size.period)
 end
 
