@@ -45,7 +45,7 @@ _USUAL_ENVIRONMENTS = ("development", "test", "staging", "production")
 def read_config(
     path: str, environment: str, context: click.Context
 ) -> tuple[dict[str, Any], list[str]]:
-    """Returns the settings for an environment, and a warning for each key that is ignored.
+    """Return the settings for an environment, and a warning for each key that is ignored.
 
     Raises ArgumentError, with the line number, if the file is invalid.
     """
@@ -68,7 +68,7 @@ class _ConfigFile:
         self.warnings: dict[str, str] = {}
 
     def read(self) -> dict[str, Any]:
-        """Returns the top-level settings, overridden by those of the environment's section."""
+        """Return the top-level settings, overridden by those of the environment's section."""
         root = self._parse()
         if root is None or _is_empty(root):
             return {}
@@ -131,7 +131,7 @@ class _ConfigFile:
     def _entries(
         self, mapping: yaml.Node, depth: int = 0
     ) -> Iterator[tuple[str, yaml.Node, yaml.Node]]:
-        """Yields the normalized name, the key and the value of each entry, merged ones first."""
+        """Yield the normalized name, the key and the value of each entry, merged ones first."""
         if not isinstance(mapping, yaml.MappingNode) or depth > 20:
             self._fail(
                 mapping, "expected settings, each as `name: value` with a space after the colon."
@@ -186,7 +186,7 @@ class _ConfigFile:
         return items
 
     def _text(self, node: yaml.Node) -> str:
-        """Returns a scalar as it was typed, without the colon that makes it a Ruby symbol."""
+        """Return a scalar as it was typed, without the colon that makes it a Ruby symbol."""
         if not isinstance(node, yaml.ScalarNode):
             self._fail(node, "expected a single value here, not a list or a section.")
         return str(node.value).strip().removeprefix(":")

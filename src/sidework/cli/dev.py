@@ -100,7 +100,7 @@ class _DevSession:
                 self._supervisor.wait()
 
     def _changes(self, paths: tuple[str, ...]) -> Iterator[list[str]]:
-        """Yields the changed files, or an empty list after a tenth of a second without any."""
+        """Yield the changed files, or an empty list after a tenth of a second without any."""
         import watchfiles
 
         for changes in watchfiles.watch(
@@ -135,7 +135,7 @@ class _DevSession:
             self._serve_dashboard(url)
 
     def _read_app_url(self) -> str:
-        """Returns the app's Redis URL, or "" if it does not load. The worker reports why."""
+        """Return the app's Redis URL, or "" if it does not load. The worker reports why."""
         with tempfile.TemporaryFile() as answer:
             argv = [sys.executable, "-P", "-c", _PRINT_URL, self._app, str(answer.fileno())]
             null = subprocess.DEVNULL

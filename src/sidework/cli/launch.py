@@ -17,7 +17,7 @@ from ..supervisor.supervisor import Supervisor
 
 
 def launch_config(app: str, values: dict[str, Any]) -> LaunchConfig:
-    """Returns what the workers are started with, given the values of the command's options."""
+    """Return what the workers are started with, given the values of the command's options."""
     values.setdefault("tag", os.path.basename(os.getcwd()))
     worker_options = {
         name: value for name, value in values.items() if name in WorkerOptions.__annotations__

@@ -60,7 +60,7 @@ def _parse_address(text: str) -> tuple[str, int]:
 
 
 def _option(*names: str, envvar: tuple[str, ...] = (), **settings: Any) -> Callable[[F], F]:
-    """Returns an option that can also be set with a SIDEWORK_* variable."""
+    """Return an option that can also be set with a SIDEWORK_* variable."""
     name = names[-1].lstrip("-").replace("-", "_")
     return click.option(*names, envvar=[f"SIDEWORK_{name.upper()}", *envvar], **settings)
 
@@ -168,7 +168,7 @@ def refuse_windows() -> None:
 def _merge_settings(
     context: click.Context, given: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
-    """Returns the settings that were given anywhere, and warnings about the config file."""
+    """Return the settings that were given anywhere, and warnings about the config file."""
 
     def given_by(source: ParameterSource) -> dict[str, Any]:
         return {name: given[name] for name in given if context.get_parameter_source(name) is source}

@@ -52,12 +52,12 @@ Span = tuple[int, int]
 
 @lru_cache(1024)
 def is_secret(name: str) -> bool:
-    """Returns whether the name of a parameter or field suggests that its value is secret."""
+    """Return whether the name of a parameter or field suggests that its value is secret."""
     return bool(_SECRET.search(_WORD_BREAK.sub("_", name[:200]).lower()))
 
 
 def argument_names(names: Sequence[str] | None) -> Iterable[str]:
-    """Returns an endless series of names for positional arguments. An unknown one is secret.
+    """Return an endless series of names for positional arguments. An unknown one is secret.
 
     The last of `names` may be `*rest`. With None, the job is Ruby's and nothing has a name.
     """
@@ -68,7 +68,7 @@ def argument_names(names: Sequence[str] | None) -> Iterable[str]:
 
 
 def before_secrets(text: str) -> str:
-    """Returns an invalid payload's text up to its arguments, or the first secret-looking name."""
+    """Return an invalid payload's text up to its arguments, or the first secret-looking name."""
     matches = (_SECRET.search(text.lower()), re.search('"args"', text))
     ends = [match.end() for match in matches if match]
     if ends:
@@ -77,7 +77,7 @@ def before_secrets(text: str) -> str:
 
 
 def mask_labelled(text: str) -> str:
-    """Returns the text with the secrets masked that it labels itself, as in `password=...`."""
+    """Return the text with the secrets masked that it labels itself, as in `password=...`."""
     return _mask_spans(text, _labelled_spans(text)) if _may_have_label(text) else text
 
 
@@ -107,7 +107,7 @@ def _labelled_spans(text: str) -> list[Span]:
 
 
 def _mask_spans(text: str, spans: list[Span]) -> str:
-    """Returns the text with one mask in place of each run of touching spans."""
+    """Return the text with one mask in place of each run of touching spans."""
     if not spans:
         return text
     parts: list[str] = []
@@ -189,19 +189,19 @@ class Secrets:
                     self.add([value[start:end], unquote(value[start:end])])
 
     def has(self, number: float) -> bool:
-        """Returns whether a number is one of the secrets, and long enough to mask."""
+        """Return whether a number is one of the secrets, and long enough to mask."""
         digits = str(number)
         return len(digits) >= _MIN_LENGTH and digits in self.values
 
     def mask_whole(self, text: str) -> str:
-        """Returns an argument's text with complete secrets masked, but not parts of them."""
+        """Return an argument's text with complete secrets masked, but not parts of them."""
         for spelling in self._spellings.longest_first:
             if len(spelling) >= _MIN_LENGTH:
                 text = text.replace(spelling, MASK)
         return text
 
     def mask_any_part(self, text: str) -> str:
-        """Returns an error's text with secrets masked, even if cut short, escaped or recased."""
+        """Return an error's text with secrets masked, even if cut short, escaped or recased."""
         if self._overflowed:
             return MASK if text else ""
         if not self.values:
@@ -242,7 +242,7 @@ class _Spellings:
         self._long = "\0".join([spelling for spelling in lowered if len(spelling) >= _FRAGMENT])
 
     def find_fragments(self, lowered: str) -> list[Span]:
-        """Returns the places where lower-case text has a fragment of a long spelling."""
+        """Return the places where lower-case text has a fragment of a long spelling."""
         if not self._long:
             return []
         # Searching the string is faster than building the set, unless both texts are long.
@@ -254,7 +254,7 @@ class _Spellings:
         ]
 
     def find_short(self, lowered: str) -> Iterator[Span]:
-        """Yields the places of short spellings. The very short ones count only as whole words."""
+        """Yield the places of short spellings. The very short ones count only as whole words."""
         for word in self._short:
             start = lowered.find(word)
             while start >= 0:

@@ -26,23 +26,23 @@ class Cause(msgspec.Struct):
 
     @classmethod
     def of(cls, error: BaseException) -> "Cause":
-        """Returns the description of an error."""
+        """Return the description of an error."""
         return cls(error, class_name(error), message(error), trace(error))
 
     def backtrace(self, max_lines: int | None) -> str:
-        """Returns the value of the payload's `error_backtrace` field."""
+        """Return the value of the payload's `error_backtrace` field."""
         return _pack(self.lines[:max_lines])
 
 
 def class_name(error: BaseException) -> str:
-    """Returns the name of the error's class, with its module unless it is built in."""
+    """Return the name of the error's class, with its module unless it is built in."""
     kind = type(error)
     module = "sidework" if str(kind.__module__).startswith("sidework.") else kind.__module__
     return _storable(kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}")
 
 
 def message(error: BaseException) -> str:
-    """Returns the error's text, cut to `MAX_MESSAGE` characters."""
+    """Return the error's text, cut to `MAX_MESSAGE` characters."""
     try:
         return _storable(str(error)[:MAX_MESSAGE])[:MAX_MESSAGE]
     except BaseException:
@@ -50,7 +50,7 @@ def message(error: BaseException) -> str:
 
 
 def readable(error: BaseException) -> BaseException:
-    """Returns the error, or a substitute of the same name if its standard attributes raise."""
+    """Return the error, or a substitute of the same name if its standard attributes raise."""
     try:
         _ = error.__class__, error.__dict__, error.__traceback__, error.__cause__, error.__context__
     except BaseException:
@@ -62,12 +62,12 @@ def readable(error: BaseException) -> BaseException:
 
 
 def direct_cause(error: BaseException) -> BaseException | None:
-    """Returns the error that Python would print as this one's cause or context."""
+    """Return the error that Python would print as this one's cause or context."""
     return error.__cause__ if error.__suppress_context__ else error.__context__
 
 
 def trace(error: BaseException) -> tuple[str, ...]:
-    """Returns the error's traceback and then its causes', innermost frame first as in Sidekiq."""
+    """Return the error's traceback and then its causes', innermost frame first as in Sidekiq."""
     error = readable(error)
     has_no_cause = error.__context__ is None and error.__cause__ is None
     if has_no_cause and not (error.__dict__ or isinstance(error, BaseExceptionGroup)):
@@ -99,7 +99,7 @@ def with_stack(error: BaseException, lines: list[str]) -> BaseException:
 
 
 def unpack(packed: str | bytes) -> list[str]:
-    """Returns the lines of an `error_backtrace` field, or an empty list if it is invalid."""
+    """Return the lines of an `error_backtrace` field, or an empty list if it is invalid."""
     try:
         text = zlib.decompressobj().decompress(base64.b64decode(packed), 1 << 20)
         unescaped = text.replace(b"&lt;", b"<").replace(b"&amp;", b"&")
@@ -127,12 +127,12 @@ def _frame_lines(frames: Frames) -> tuple[str, ...]:
 
 
 def is_users(file: str) -> bool:
-    """Returns whether a file is outside sidework, so that its frames matter to the user."""
+    """Return whether a file is outside sidework, so that its frames matter to the user."""
     return not file.startswith(_OWN_CODE)
 
 
 def frame_line(file: str, line: int, function: str) -> str:
-    """Returns one frame as text, with its line of source."""
+    """Return one frame as text, with its line of source."""
     source = linecache.getline(file, line or 0).strip()[:200]
     return _storable(f"{file}:{line}:in {function}" + (f": {source}" if source else ""))
 

@@ -49,12 +49,12 @@ _EVENT_NAMES = frozenset(Event)
 
 
 def encode(message: WorkerCommand | Report) -> bytes:
-    """Returns a message as a JSON array of its name followed by its fields."""
+    """Return a message as a JSON array of its name followed by its fields."""
     return msgspec.json.encode([message] if isinstance(message, str) else message)
 
 
 def decode_command(line: bytes) -> WorkerCommand | None:
-    """Returns the command that a supervisor has sent, or None if it is of an unknown kind.
+    """Return the command that a supervisor has sent, or None if it is of an unknown kind.
 
     After a rollback, a supervisor may be newer than its workers.
     """
@@ -63,7 +63,7 @@ def decode_command(line: bytes) -> WorkerCommand | None:
 
 
 def decode_report(line: bytes) -> Report | None:
-    """Returns the report that a worker has sent, or None if it is of an unknown kind.
+    """Return the report that a worker has sent, or None if it is of an unknown kind.
 
     After a restart onto new code, a worker may be newer than its supervisor.
     """

@@ -60,7 +60,7 @@ class SharedState:
 
     @staticmethod
     def size(slots: int) -> int:
-        """Returns the bytes needed for a worker with this many slots."""
+        """Return the bytes needed for a worker with this many slots."""
         return _VALUE_SIZE * (3 * slots + WorkerStatus.FIELD_COUNT)
 
     def note_watch_round(self, now: float) -> None:
@@ -78,5 +78,5 @@ class SharedState:
         status.fetch_lead += 1
 
     def running(self) -> dict[int, int]:
-        """Returns the claim of each busy slot, by slot number."""
+        """Return the claim of each busy slot, by slot number."""
         return {slot: claim for slot, claim in enumerate(self.claims.tolist()) if claim}

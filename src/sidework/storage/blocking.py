@@ -71,7 +71,7 @@ class Waiter:
             self._wake_writer.send(b".")
 
     def wait(self, timeout: float) -> list[tuple["BlockingFetch", Source]]:
-        """Returns each fetch that has something to read, with the source to pass to its `read`."""
+        """Return each fetch that has something to read, with the source to pass to its `read`."""
         readable = []
         for key, _ in self._selector.select(timeout):
             if key.data is None:
@@ -172,7 +172,7 @@ class BlockingFetch:
         return self._session.claimed_jobs(exchange_reply)
 
     def take_notifications(self) -> list[bytes]:
-        """Returns the messages that `read` has received since the last call."""
+        """Return the messages that `read` has received since the last call."""
         messages, self._notifications = self._notifications, []
         return messages
 
@@ -229,7 +229,7 @@ class BlockingFetch:
                 self._notifications.append(reply[2])
 
     def _open(self, now: float) -> Connection | None:
-        """Returns None if no connection can be opened. Heartbeats then tell the worker of jobs."""
+        """Return None if no connection can be opened. Heartbeats then tell the worker of jobs."""
         if now >= self._reopen_at:
             try:
                 return self._session.new_connection()

@@ -15,7 +15,7 @@ _MAX_JOBS = 64
 
 
 def next_batch_size(claims: list[Claim]) -> int:
-    """Returns how many of the next jobs to claim by reference, if they are like these, or 0."""
+    """Return how many of the next jobs to claim by reference, if they are like these, or 0."""
     if not claims:
         return 0
     _, raw, _, _ = claims[-1]
@@ -25,7 +25,7 @@ def next_batch_size(claims: list[Claim]) -> int:
 
 
 def has_ties(raw: bytes) -> bool:
-    """Returns whether a large payload has ties.
+    """Return whether a large payload has ties.
 
     They are written before the arguments, or appended after them, so only the two ends are
     searched. To search the arguments would cost as much as to read them in Lua.
@@ -34,7 +34,7 @@ def has_ties(raw: bytes) -> bool:
 
 
 def fetch(connection: Connection, references: list[Claim]) -> list[Claim]:
-    """Returns the same claims with their payloads.
+    """Return the same claims with their payloads.
 
     A claim is left out if a script has just replaced its reference, or taken the claim away.
     """

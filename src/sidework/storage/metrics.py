@@ -50,7 +50,7 @@ class JobCounts(msgspec.Struct):
 
 
 def record(keys: Keys, now: float, counts_by_job: Mapping[str, JobCounts]) -> list[Words]:
-    """Returns the commands that add these counts to the periods that contain `now`."""
+    """Return the commands that add these counts to the periods that contain `now`."""
     if not counts_by_job:
         return []
     utc = time.gmtime(now)
@@ -73,13 +73,13 @@ def record(keys: Keys, now: float, counts_by_job: Mapping[str, JobCounts]) -> li
 
 
 def periods(keys: Keys, length: int, starts: Sequence[int]) -> Plan[list[dict[str, JobCounts]]]:
-    """Returns the counts by job for each minute or hour that begins at one of `starts`."""
+    """Return the counts by job for each minute or hour that begins at one of `starts`."""
     stored = yield from hashes(keys, [_period_key(keys, length, start) for start in starts])
     return [_parse_counts(fields) for fields in stored]
 
 
 def totals(keys: Keys) -> Plan[dict[str, JobCounts]]:
-    """Returns the counts by job for all time."""
+    """Return the counts by job for all time."""
     (fields,) = yield from hashes(keys, [keys("metrics")])
     return _parse_counts(fields)
 
@@ -98,7 +98,7 @@ def _increments(hash_keys: Iterable[str], job: str, fields: Mapping[str, int]) -
 
 
 def _sidekiq_count_ttls(keys: Keys, utc: time.struct_time) -> dict[str, int]:
-    """Returns Sidekiq's hashes of counts for this moment, each with its time to live."""
+    """Return Sidekiq's hashes of counts for this moment, each with its time to live."""
     day, hour, minute = time.strftime("%Y%m%d", utc), utc.tm_hour, utc.tm_min
     return {
         keys("sidekiq_counts", f"{day[2:]}|{hour}:{minute:02}"): _SIDEKIQ_MINUTES_KEPT,
@@ -110,7 +110,7 @@ def _sidekiq_count_ttls(keys: Keys, utc: time.struct_time) -> dict[str, int]:
 def _sidekiq_histograms(
     keys: Keys, utc: time.struct_time, job: str, buckets: Mapping[int, int]
 ) -> list[Words]:
-    """Returns the commands that add to a job's histograms. Fine buckets go into Sidekiq's first."""
+    """Return the commands that add to a job's histograms. Fine buckets go into Sidekiq's first."""
     if not buckets:
         return []
     increments: list[str | int] = []

@@ -32,7 +32,7 @@ class Recovery(msgspec.Struct):
         return [f"job={name} jid={jid}" for name, jid in self.crashed]
 
     def extend(self, later: "Recovery") -> "Recovery":
-        """Returns the sum of this step and the next step of the same recovery."""
+        """Return the sum of this step and the next step of the same recovery."""
         crashed = (self.crashed + later.crashed)[:_MAX_JOBS_NAMED]
         return Recovery(self.identity, crashed, self.count + later.count, later.done)
 
@@ -65,7 +65,7 @@ def renew_lease(keys: Keys, identity: str) -> Plan[None]:
 
 
 def claimed(keys: Keys, identity: str, claims: list[int]) -> Plan[dict[int, bytes]]:
-    """Returns the payloads of those of `claims` that the worker still holds."""
+    """Return the payloads of those of `claims` that the worker still holds."""
     raws: list[bytes | None] = []
     while len(raws) < len(claims):  # A call returns fewer than it was asked for if they are large.
         unread = claims[len(raws) : len(raws) + _CLAIMS_PER_CALL]

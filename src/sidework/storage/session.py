@@ -158,7 +158,7 @@ class WorkerSession:
         self.round_trip = time.monotonic() - started
 
     def new_connection(self) -> Connection:
-        """Returns another connection to the same server."""
+        """Return another connection to the same server."""
         assert self.node is not None
         return Connection(self.store.address, self.store.timeout, self.node)
 
@@ -295,11 +295,11 @@ class WorkerSession:
         return request
 
     def exchange_command(self, request: ExchangeRequest, *args: Any) -> tuple[Any, ...]:
-        """Returns the Redis command for an exchange."""
+        """Return the Redis command for an exchange."""
         return _EXCHANGE.words(self.keys, msgspec.json.encode(request), *args)
 
     def claimed_jobs(self, reply: Any) -> ClaimedJobs:
-        """Returns the jobs in a reply of exchange.lua, and note which queues are paused."""
+        """Return the jobs in a reply of exchange.lua, and note which queues are paused."""
         chunks, more, paused, has_gaps, wants_slot, _ = _checked_in_session(_EXCHANGE, reply)
         if paused is not None:
             self.paused = paused
@@ -326,7 +326,7 @@ class WorkerSession:
         return _interleave(groups)
 
     def _fetch_payloads(self, jobs: ClaimedJobs) -> ClaimedJobs:
-        """Returns the jobs with payloads in place of references, or requeue them all."""
+        """Return the jobs with payloads in place of references, or requeue them all."""
         references = jobs.claims
         self._last_reference = max(number for number, _, _, _ in references)
         claims = large_payloads.fetch(self._connection, references)
@@ -378,7 +378,7 @@ class WorkerSession:
         return reply
 
     def _finished_recoveries(self, steps: list[Recovery]) -> list[Recovery]:
-        """Returns the recoveries that have ended, each with its steps added up."""
+        """Return the recoveries that have ended, each with its steps added up."""
         earlier, self._recovering = self._recovering, {}
         finished = []
         for recovery in steps:
@@ -417,7 +417,7 @@ class WorkerSession:
             self._call(WRITES, *flat(commands[first : first + AT_ONCE]))
 
     def now(self) -> float:
-        """Returns the time by this shard's clock."""
+        """Return the time by this shard's clock."""
         return time.monotonic() + self._clock_offset
 
     def _set_clock(self, now: float) -> None:
@@ -465,7 +465,7 @@ def _is_script_missing(reply: Any) -> bool:
 
 
 def _checked_in_session(script: Script, reply: Any) -> Any:
-    """Returns a script's reply, or raise its error. A script returns nil for a lost session."""
+    """Return a script's reply, or raise its error. A script returns nil for a lost session."""
     if reply is None or _is_script_missing(reply):
         raise SessionLost
     if type(reply) is ReplyError:

@@ -121,7 +121,7 @@ class Child:
             self._subprocesses.kill()
 
     def read_stacks(self) -> dict[int, list[str]]:
-        """Returns the stack of each thread, by thread id, even if a job holds the GIL."""
+        """Return the stack of each thread, by thread id, even if a job holds the GIL."""
         if self.suspended:
             return {}
         os.kill(self.pid, DUMP_SIGNAL)
@@ -136,7 +136,7 @@ class Child:
         return parse_stacks(output.decode(errors="replace"))
 
     def failures_by_claim(self) -> dict[int, Any]:
-        """Returns what the end of the process means for the jobs that it was running.
+        """Return what the end of the process means for the jobs that it was running.
 
         A value is True if it counts as a crash of that job, or else the failure to record.
         """
@@ -158,7 +158,7 @@ class Child:
         return self.failure is not None or (self.died and not self.shared.running())
 
     def exit_reason(self) -> str:
-        """Returns a sentence that says how the process ended."""
+        """Return a sentence that says how the process ended."""
         if self.failure:
             return self.failure
         code = self.exit_code or 0

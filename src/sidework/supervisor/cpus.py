@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """Returns how many cores the process may run on, or fewer if its container has a CPU limit."""
+    """Return how many cores the process may run on, or fewer if its container has a CPU limit."""
     cpus = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cpus = len(os.sched_getaffinity(0))
@@ -18,7 +18,7 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 
 def _cgroup_limits(root: Path) -> Iterator[float]:
-    """Yields the CPU limits of the process's cgroups and their ancestors."""
+    """Yield the CPU limits of the process's cgroups and their ancestors."""
     mount = root / "sys/fs/cgroup"
     lines = ["0::/"]
     with suppress(OSError):
@@ -32,7 +32,7 @@ def _cgroup_limits(root: Path) -> Iterator[float]:
 
 
 def _read_limit(*files: Path) -> list[float]:
-    """Returns the limit, if there is one, from files that hold a quota and then a period."""
+    """Return the limit, if there is one, from files that hold a quota and then a period."""
     try:
         quota, period = map(int, " ".join(file.read_text() for file in files).split())
     except (OSError, ValueError):

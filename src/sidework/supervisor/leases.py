@@ -127,7 +127,7 @@ def _log_running_jobs(keys: Keys, child: Child) -> Plan[None]:
 
 
 def _running_jobs(keys: Keys, child: Child) -> Plan[dict[int, str]]:
-    """Returns the name and id of the job in each busy slot, by slot number."""
+    """Return the name and id of the job in each busy slot, by slot number."""
     slots = {claim: slot for slot, claim in child.shared.running().items()}
     labels = {}
     payloads = yield from recovery.claimed(keys, child.identity, list(slots)[:_MAX_NAMED_JOBS])

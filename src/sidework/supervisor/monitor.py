@@ -101,7 +101,7 @@ class Monitor:
 
 
 def _is_blocked_by_stuck_jobs(child: Child, now: float) -> bool:
-    """Returns whether a worker has not reacted to STOP, and runs no jobs but stuck ones."""
+    """Return whether a worker has not reacted to STOP, and runs no jobs but stuck ones."""
     if child.quiet or child.killed or now - child.stuck_since < _REACTION_TIME:
         return False
     return all(claim in child.stuck_jobs for claim in child.shared.running().values())

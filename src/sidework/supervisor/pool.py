@@ -201,7 +201,7 @@ class Pool:
 
 
 def _logical_directory() -> str:
-    """Returns the current directory with its symlinks unresolved, as a deploy may repoint one."""
+    """Return the current directory with its symlinks unresolved, as a deploy may repoint one."""
     with suppress(KeyError, OSError):
         if os.path.samefile(os.environ["PWD"], "."):
             return os.environ["PWD"]

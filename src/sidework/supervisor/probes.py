@@ -21,12 +21,12 @@ class Probes:
         self._pool = pool
 
     def live(self) -> bool:
-        """Returns False if a worker has stalled in a way that only a restart can fix."""
+        """Return False if a worker has stalled in a way that only a restart can fix."""
         children = list(self._pool.children.values())
         return not any(child.ready and _stalled(child) for child in children)
 
     def ready(self) -> bool:
-        """Returns whether some worker is connected and takes jobs when it has a free slot."""
+        """Return whether some worker is connected and takes jobs when it has a free slot."""
         children = list(self._pool.children.values())
         return self._pool.state is PoolState.WORKING and any(map(_takes_jobs, children))
 

@@ -9,7 +9,7 @@ _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
 def parse_stacks(text: str) -> dict[int, list[str]]:
-    """Returns the frames of each thread, innermost first, by thread id."""
+    """Return the frames of each thread, innermost first, by thread id."""
     stacks: dict[int, list[str]] = {}
     frames: list[str] = []
     for line in text.splitlines():

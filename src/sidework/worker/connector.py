@@ -49,7 +49,7 @@ class Connector:
             self._connect_inline_at = monotonic() + pause
 
     def has_connected(self) -> bool:
-        """Returns whether the attempt has succeeded yet. Raises its error if it has failed."""
+        """Return whether the attempt has succeeded yet. Raises its error if it has failed."""
         if monotonic() >= self._connect_inline_at:
             self._connect_inline_at = math.inf
             self._connect(0.0)
@@ -85,7 +85,7 @@ class Connector:
             self.start(_SHORT_PAUSE)
 
     def _record_failure(self, cause: Exception, now: float) -> float:
-        """Returns how many seconds the outage has lasted."""
+        """Return how many seconds the outage has lasted."""
         session = self._session
         error = cause if isinstance(cause, Unavailable) else explain(session.store.address, cause)
         self.last_error = error

@@ -269,7 +269,7 @@ class Fetcher:
         return wake_at
 
     def _next_buffer_check(self, waiting_since: float | None, now: float) -> float:
-        """Returns when the jobs in the buffer next need attention, if none of them ends."""
+        """Return when the jobs in the buffer next need attention, if none of them ends."""
         due = math.inf
         if self._buffer.unfinished:
             due = self._updates_collected_at + _UPDATE_INTERVAL
@@ -406,7 +406,7 @@ class Fetcher:
                 self._waiter.wait(_RECHECK_INTERVAL)
 
     def _try_sign_off(self, shard: ShardFetcher) -> bool:
-        """Returns whether the shard is done with: signed off, or down with nothing to store."""
+        """Return whether the shard is done with: signed off, or down with nothing to store."""
         try:
             if shard.sign_off(self._should_leave):
                 return True

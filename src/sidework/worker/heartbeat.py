@@ -135,7 +135,7 @@ class Heartbeat:
             self._services.step()
 
     def _promotion_time(self, next_job_due: float | None) -> float:
-        """Returns when to call `promote`, given when a job is next due by the shard's clock."""
+        """Return when to call `promote`, given when a job is next due by the shard's clock."""
         due = math.inf if next_job_due is None else next_job_due
         if not self._session.isolated:
             due = min(due, self._services.due)

@@ -24,5 +24,5 @@ class RunObserver(Protocol):
 
 
 def create_observers() -> list[RunObserver]:
-    """Returns the observers for one worker."""
+    """Return the observers for one worker."""
     return [Metrics()]

@@ -73,11 +73,11 @@ class PrefetchBuffer:
         return self._pool.size - self.unfinished
 
     def wanted(self, now: float) -> int:
-        """Returns how many jobs to claim now."""
+        """Return how many jobs to claim now."""
         return self._size.wanted(self.free_slots, now)
 
     def is_worth_claiming(self, wanted: int) -> bool:
-        """Returns whether `wanted` jobs justify an exchange of their own."""
+        """Return whether `wanted` jobs justify an exchange of their own."""
         return wanted >= self._size.ahead // 4 or not self._pool.waiting_count()
 
     def add(self, jobs: ClaimedJobs) -> None:
@@ -113,7 +113,7 @@ class PrefetchBuffer:
                     self._owners[run.shard].add_move(run.claim, Move("running", updates=updates))
 
     def waiting_since(self) -> float | None:
-        """Returns when the oldest job that waits for a slot arrived, or None if none waits."""
+        """Return when the oldest job that waits for a slot arrived, or None if none waits."""
         arrivals = self._arrivals
         total_started = self._total_arrived - self._pool.waiting_count()
         while arrivals and arrivals[0][0] <= total_started:
@@ -124,7 +124,7 @@ class PrefetchBuffer:
         return self.last_arrival if self._pool.waiting_count() else None
 
     def loop_blocked_since(self, now: float) -> float | None:
-        """Returns since when the event loop has left the same job unstarted, or None."""
+        """Return since when the event loop has left the same job unstarted, or None."""
         run = self._pool.oldest_unstarted()
         if run is None:
             return None
@@ -208,7 +208,7 @@ class PrefetchSize:
         self._minimum = jobs.diverted if jobs.claims else 2 * jobs.diverted
 
     def wanted(self, free_slots: int, now: float) -> int:
-        """Returns how many jobs to claim now.
+        """Return how many jobs to claim now.
 
         That includes half of `ahead` at most, so that one half is in transit while the other runs.
         """

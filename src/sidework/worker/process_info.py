@@ -21,7 +21,7 @@ _MAX_BYTES = 1_000_000
 
 
 def new_identity() -> str:
-    """Returns a worker identity in Sidekiq's form.
+    """Return a worker identity in Sidekiq's form.
 
     Its random part tells the worker from an earlier one with the same host name and pid.
     """
@@ -71,7 +71,7 @@ class ProcessInfo:
         self._reported = None
 
     def report(self, runs: list[Run], quiet: bool, rss: float, round_trip: float) -> ProcessReport:
-        """Returns the worker's current figures, and the changes in its running jobs."""
+        """Return the worker's current figures, and the changes in its running jobs."""
         fields = {
             "info": self._info_json,
             "concurrency": self._concurrency,
@@ -114,7 +114,7 @@ class ProcessInfo:
 
 
 def _changed(runs: list[Run], reported: dict[int, _Reported]) -> list[Run]:
-    """Returns the runs to report: new ones by age, and then those reported longest ago."""
+    """Return the runs to report: new ones by age, and then those reported longest ago."""
     changed = [
         run
         for run in runs

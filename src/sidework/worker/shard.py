@@ -322,7 +322,7 @@ class ShardFetcher:
     # Heartbeats
 
     def maintenance_due(self, mode: FetchMode) -> float:
-        """Returns when `maintain` next has something to do."""
+        """Return when `maintain` next has something to do."""
         if mode is FetchMode.WORKING:
             return min(self._heartbeat.beat_at, self._heartbeat.promote_at)
         return self._heartbeat.beat_at
@@ -406,7 +406,7 @@ class InFlight:
         self._moves.append((claim, move))
 
     def next_outcomes(self) -> Outcomes:
-        """Returns as many outcomes as fit in one exchange. They stay pending until `confirm`."""
+        """Return as many outcomes as fit in one exchange. They stay pending until `confirm`."""
         acks = self._acks[: self.scaled(MAX_ACKS)]
         moves = self._moves[: self.scaled(MAX_BATCH)]
         room, sizes = self.scaled(_MAX_BYTES), self._large_sizes
@@ -447,5 +447,5 @@ class InFlight:
         self._scale = 1 / MAX_BATCH
 
     def scaled(self, limit: int) -> int:
-        """Returns a limit on an exchange, reduced by the recent failures."""
+        """Return a limit on an exchange, reduced by the recent failures."""
         return math.ceil(limit * self._scale)

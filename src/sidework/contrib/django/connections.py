@@ -24,7 +24,7 @@ from ...core.threads import RESET_THREAD, WorkerThread
 
 
 def fresh_connections(job: Context) -> Generator[None, Any, None]:
-    """Middleware that provides a job with working connections, and rolls back what it leaves open."""
+    """Middleware that ensures a job has working connections, and rolls back what it leaves open."""
     run = job._run
     executor = _executor_for(run)
     executor.begin_job()

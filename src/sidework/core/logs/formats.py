@@ -71,7 +71,7 @@ class Format(logging.Formatter):
         return self.format_line(line)
 
     def format_line(self, line: LogLine) -> str:
-        """Returns the text to write, without a final newline."""
+        """Return the text to write, without a final newline."""
         raise NotImplementedError
 
 
@@ -131,7 +131,7 @@ class JsonFormat(Format):
 
 
 def printable(value: object) -> str:
-    """Returns the value as text, with newlines and terminal control characters escaped."""
+    """Return the value as text, with newlines and terminal control characters escaped."""
     text = str(value)
     if text.isprintable():
         return text

@@ -19,5 +19,5 @@ def enable() -> None:
 
 
 def is_error_in_job(record: logging.LogRecord) -> bool:
-    """Returns whether the record is an error that is being logged in a job's context."""
+    """Return whether the record is an error that is being logged in a job's context."""
     return record.levelno >= logging.ERROR and CURRENT.get() is not None

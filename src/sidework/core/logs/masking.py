@@ -23,7 +23,7 @@ class _MaskedError(Exception):
 
 
 def masked_cause(cause: Cause, run: Run) -> Cause:
-    """Returns a job's failure with its secrets masked, for the job's log line."""
+    """Return a job's failure with its secrets masked, for the job's log line."""
     error = readable(cause.error)
     mask = _mask_for(run)
     # Most errors have only a message, which saves the walk through causes and notes.
@@ -40,7 +40,7 @@ def masked_cause(cause: Cause, run: Run) -> Cause:
 
 
 def masked_error(error: BaseException, run: Run | None) -> BaseException:
-    """Returns the error, or a masked copy of the same name if it or a cause shows a secret."""
+    """Return the error, or a masked copy of the same name if it or a cause shows a secret."""
     if isinstance(error, _MaskedError):
         return error
     return _masked(error, _mask_for(run))
@@ -48,7 +48,7 @@ def masked_error(error: BaseException, run: Run | None) -> BaseException:
 
 @lru_cache(256)
 def masked_lines(lines: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns a traceback with the secrets in its source lines masked."""
+    """Return a traceback with the secrets in its source lines masked."""
     return tuple(map(mask_labelled, lines))
 
 
@@ -78,7 +78,7 @@ def mask_record(record: logging.LogRecord, run: Run | None) -> None:
 
 
 def _masked_event(event: dict[Any, Any], run: Run | None) -> dict[Any, Any]:
-    """Returns a message that is a dict, as structlog's are, with its errors masked."""
+    """Return a message that is a dict, as structlog's are, with its errors masked."""
     changes: dict[Any, Any] = _masked_errors_in(event, run)
     exc_info = event.get("exc_info")
     if exc_info is True:
@@ -107,7 +107,7 @@ def _is_exc_info(value: object) -> TypeGuard[tuple[Any, BaseException, Any]]:
 
 
 def _mask_for(run: Run | None) -> Mask:
-    """Returns a function that masks labelled secrets, and those in the job's payload."""
+    """Return a function that masks labelled secrets, and those in the job's payload."""
     if run is None:
         return mask_labelled
     secrets = Secrets()
@@ -163,7 +163,7 @@ def _notes(error: BaseException) -> list[str]:
 
 
 def _masked_copy(errors: list[BaseException], mask: Mask) -> BaseException:
-    """Returns a copy of the first error, linked to copies of the others as the originals are."""
+    """Return a copy of the first error, linked to copies of the others as the originals are."""
     copies: dict[int, BaseException] = {}  # By the id of the original.
     for original in reversed(errors):  # A group's members come after it in the list.
         error = readable(original)

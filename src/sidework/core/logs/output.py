@@ -116,12 +116,12 @@ def warn_directly(text: str) -> None:
 
 
 def dropped_notice(count: int) -> str:
-    """Returns the log line that says how many lines were dropped."""
+    """Return the log line that says how many lines were dropped."""
     return _warning_line(DROPPED_MESSAGE % count)
 
 
 def is_only_handler() -> bool:
-    """Returns whether a record of `job_log` would reach our handler unchanged, and no other."""
+    """Return whether a record of `job_log` would reach our handler unchanged, and no other."""
     return (
         logging.root.handlers == _ONLY_OUR_HANDLER
         and not (job_log.handlers or log.handlers)
@@ -140,7 +140,7 @@ def _warning_line(text: str) -> str:
 
 
 def _handled_by_app(logger_name: str) -> bool:
-    """Returns whether this logger's records pass a handler on their way to the root logger."""
+    """Return whether this logger's records pass a handler on their way to the root logger."""
     logger = logging.root.manager.loggerDict.get(logger_name)
     while isinstance(logger, logging.Logger) and logger.parent is not None:
         for each in logger.handlers:

@@ -32,7 +32,7 @@ def relayed(time_left: Callable[[], float]) -> Iterator[None]:
 
 
 def handlers_block() -> bool:
-    """Returns whether the app's handlers were blocked when the worker ended."""
+    """Return whether the app's handlers were blocked when the worker ended."""
     return _relay.blocked
 
 

@@ -96,7 +96,7 @@ class _Writer(LogBuffer[T]):
         return written == size
 
     def _end_of_write(self, content: bytes, start: int) -> int:
-        """Returns the index in `content` at which the next write should end.
+        """Return the index in `content` at which the next write should end.
 
         A pipe may mix a write of more than PIPE_BUF bytes with those of other processes. So it
         gets a few whole lines at a time, unless the buffer is filling up at that rate.
