@@ -1,4 +1,4 @@
-from sidework import Rate
+from sidework import Concurrency, Rate
 from tests.support.manual_worker import ManualWorker
 
 
@@ -11,4 +11,21 @@ def test_a_job_that_is_requeued_does_not_use_up_a_rate(app):
         assert len(worker.claimed) == 2
     assert worker.exchange(dict.fromkeys(worker.claimed, "succeeded"), want=3) == {}
     assert app.admin.stats().states["waiting"] == 1
+    worker.close()
+
+
+def test_a_copied_job_that_was_requeued_with_its_limit_leaves_no_payload_behind(app, redis):
+    job = app.job(name="job", limit=Concurrency(1))(lambda: None)
+    worker = ManualWorker(app, "worker")
+    original = job.using(delay=3600).enqueue()
+    (raw,) = redis.zrange("schedule", 0, -1)
+    redis.lpush("queue:default", raw.replace(original.id, "0" * 24))  # As another client might.
+    worker.claimed = worker.exchange({}, want=1)
+    worker.exchange(dict.fromkeys(worker.claimed, "unstarted"), want=0)
+    assert redis.hkeys("sidework:admitted") == ["0" * 24]
+
+    original.cancel()  # With no tracked job left, the features are not told of the next claim.
+    worker.claimed = worker.exchange({}, want=1)
+    worker.exchange(dict.fromkeys(worker.claimed, "succeeded"), want=0)
+    assert redis.keys("sidework:admitted*") + redis.keys("sidework:holders:*") == []
     worker.close()

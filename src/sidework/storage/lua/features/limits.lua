@@ -94,8 +94,9 @@ local function on_transition(job, tie, state)
     return
   end
 
-  -- A job that has succeeded was unmarked when it was claimed.
-  if state ~= "succeeded" then holders.unmark_queued(job.jid, tie.of) end
+  -- A job that has succeeded was unmarked when it was claimed, unless it is untracked: claims are
+  -- not checked while no job is tracked.
+  if state ~= "succeeded" or job.untracked then holders.unmark_queued(job.jid, tie.of) end
   if state ~= "running" and state ~= "waiting" then admission.release(job, tie.of) end
 end
 
