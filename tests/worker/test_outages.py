@@ -98,10 +98,18 @@ def test_a_stop_does_not_wait_for_redis_when_no_acknowledgement_is_pending(dista
 
 
 def test_a_stop_waits_for_redis_to_store_what_has_ended(distant, proxy, redis):
-    distant.job(lambda: proxy.refuse(), name="cuts").enqueue()
+    has_run = threading.Event()
+
+    @distant.job
+    def cut_connection():
+        proxy.refuse()
+        has_run.set()
+
+    cut_connection.enqueue()
     distant.on("shutdown")(lambda: threading.Timer(0.3, proxy.restore).start())
     with Worker(distant):
-        wait_until(lambda: count_claimed(redis) == 1)
+        wait_until(has_run.is_set)
+        assert count_claimed(redis) == 1
     assert (redis.get("stat:processed"), count_claimed(redis)) == ("1", 0)
 
 
