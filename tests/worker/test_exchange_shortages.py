@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from sidework import Worker
+from sidework.core import threads
 from sidework.storage.recovery import release
 from sidework.storage.session import WorkerSession
 from sidework.worker.metrics import Metrics
@@ -119,3 +120,49 @@ def test_jobs_that_do_not_fit_in_memory_run_or_end_in_dead(project, redis, spare
         timeout=40,
     )
     assert command.stop() == 0
+
+
+def test_a_thread_that_has_a_stack_but_no_memory_does_not_hang_its_worker(project, redis):
+    jobs = project.write("""
+        import psutil, resource, threading
+
+        @app.job
+        def use_up_memory():
+            thread = threading.Thread()  # The C library keeps its stack for the next thread.
+            thread.start()
+            thread.join()
+            time.sleep(0.05)
+            record("about to")
+            before = resource.getrlimit(resource.RLIMIT_AS)
+            size = psutil.Process().memory_info().vms
+            resource.setrlimit(resource.RLIMIT_AS, (size, before[1]))
+            time.sleep(0.5)
+            resource.setrlimit(resource.RLIMIT_AS, before)
+
+        @app.job
+        def plain():
+            pass
+    """)
+    jobs.use_up_memory.enqueue()
+    command = project.start()
+    project.wait_for("about to")
+    jobs.plain.using(delay=0.1).enqueue_many([()] * 5)
+    wait_until(lambda: redis.get("stat:processed") == "6")
+    assert command.stop() == 0
+
+
+def test_starting_a_thread_that_dies_at_once_raises(monkeypatch):
+    monkeypatch.setattr(threads, "_START_SECONDS", 0.01)
+    ran, may_begin = [], threading.Event()
+
+    class Late(threads.WorkerThread):
+        def _bootstrap(self):
+            may_begin.wait()
+            super()._bootstrap()
+
+    thread = Late("late", ran.append, True)
+    with pytest.raises(RuntimeError, match="can't start new thread"):
+        thread.start()
+    may_begin.set()
+    wait_until(lambda: thread.ident and not thread.is_alive())
+    assert not ran

@@ -1,5 +1,6 @@
 """The threads that sidework starts, and a pool for blocking calls that may never return."""
 
+import mmap
 import os
 import threading
 from collections import deque
@@ -12,6 +13,8 @@ from typing import Any
 from .run import CURRENT
 
 _IDLE_SECONDS = 30.0
+_START_SECONDS = 1.0
+_START_BYTES = 1 << 20  # More than a new thread needs, beside its stack, to run Python code.
 
 # Middleware may set a function to be called before and after each sync hook, on its thread.
 RESET_THREAD: ContextVar[Callable[[], None]] = ContextVar("sidework.reset", default=lambda: None)
@@ -24,6 +27,35 @@ class WorkerThread(threading.Thread):
 
     def __init__(self, name: str, target: Callable[..., object], *args: Any) -> None:
         super().__init__(target=Context().run, args=(target, *args), name=name, daemon=True)
+        self._started = _StartEvent()  # Replaces the event that `Thread.start` waits for.
+        self._start_decided = threading.Lock()  # Taken by the new thread, or by `start` giving up.
+
+    def start(self) -> None:
+        """Start the thread. Raises RuntimeError if the process is short of threads or memory.
+
+        A thread that finds no memory for its first frame dies silently, and `Thread.start` would
+        wait for it for ever.
+        """
+        try:
+            mmap.mmap(-1, _START_BYTES).close()
+            super().start()
+        except (OSError, MemoryError) as error:
+            if self._start_decided.acquire(blocking=False):
+                raise RuntimeError("can't start new thread: out of memory") from error
+
+    def run(self) -> None:
+        if self._start_decided.acquire(blocking=False):
+            super().run()
+
+
+class _StartEvent(threading.Event):
+    """The event that a new thread sets. Waiting for it raises TimeoutError if it never does."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        # Twice, because a job that holds the GIL can use up the first wait.
+        if super().wait(_START_SECONDS) or super().wait(_START_SECONDS):
+            return True
+        raise TimeoutError("the thread did not start")
 
 
 class ThreadPool(ThreadPoolExecutor):

@@ -2,12 +2,12 @@
 
 import math
 import random
-import threading
 from collections.abc import Callable
 from time import monotonic, sleep
 
 from ..core.errors import Unavailable
 from ..core.logs import log
+from ..core.threads import WorkerThread
 from ..storage.client.errors import explain
 from ..storage.session import REDIS_ERRORS, SessionLost, WorkerSession
 
@@ -40,12 +40,9 @@ class Connector:
 
     def start(self, pause: float = 0.0) -> None:
         """Make one attempt to connect, after `pause` seconds."""
-        thread = threading.Thread(
-            target=self._connect, args=[pause], name="sidework-connect", daemon=True
-        )
         try:
-            thread.start()
-        except (RuntimeError, MemoryError):  # Jobs have used up the threads.
+            WorkerThread("sidework-connect", self._connect, pause).start()
+        except (RuntimeError, MemoryError):  # Jobs have used up the threads or the memory.
             self._connect_inline_at = monotonic() + pause
 
     def has_connected(self) -> bool:
