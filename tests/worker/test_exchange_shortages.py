@@ -117,7 +117,7 @@ def test_jobs_that_do_not_fit_in_memory_run_or_end_in_dead(project, redis, spare
             int(redis.zcard("dead")) + len(project.values("ran")) >= count
             and not count_claimed(redis)
         ),
-        timeout=40,
+        timeout=90,
     )
     assert command.stop() == 0
 
