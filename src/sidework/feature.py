@@ -9,7 +9,8 @@ scripts pass each tie to the feature's other half, in `storage/lua/features`.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -123,7 +124,7 @@ class Feature:
         """Return the route of a new job that has this tie, with any change of shard or delay."""
         return route
 
-    # Running a job. These are called only for jobs that have a tie or some feature's option.
+    # Running a job. These are called only for jobs that have this feature's tie or option.
 
     def attach(self, run: Run) -> None:
         """Add the feature's state to a run with `run.attach`, before the arguments are decoded."""
@@ -159,22 +160,38 @@ class Feature:
         return None
 
 
+class RunHooks(NamedTuple):
+    """The methods of the features that one job uses, without those that do nothing."""
+
+    attach: list[Callable[[Run], None]]
+    before_start: list[Callable[[Run], Plan[None] | None]]
+
+
 class FeatureSet:
     """The features that an app uses, in order. It is made once, with the app."""
 
     def __init__(self, features: Iterable[Feature] = ()) -> None:
         self.all = tuple(features)
-        # Workers call these for every job with ties, so the methods that do nothing are left out.
-        self.attach_hooks = self._overrides("attach")
-        self.before_start_hooks = self._overrides("before_start")
+        # Workers ask for every job with ties. The bound is for ties that other clients write.
+        self.hooks_for = lru_cache(4096)(self._hooks_for)
 
     def has_begun(self, run: Run) -> bool:
         """Return whether any feature has saved progress from an earlier attempt of the job."""
         return any(feature.has_begun(run) for feature in self.all)
 
-    def _overrides(self, method: str) -> list[Callable[[Run], Any]]:
-        return [
-            getattr(feature, method)
+    def _hooks_for(self, job: Definition, *tie_kinds: str) -> RunHooks:
+        used = [
+            feature
             for feature in self.all
-            if getattr(type(feature), method) is not getattr(Feature, method)
+            if feature.kind in tie_kinds
+            or any(option.name in job.options.features for option in feature.options)
         ]
+        return RunHooks(_overrides(used, "attach"), _overrides(used, "before_start"))
+
+
+def _overrides(features: list[Feature], method: str) -> list[Any]:
+    return [
+        getattr(feature, method)
+        for feature in features
+        if getattr(type(feature), method) is not getattr(Feature, method)
+    ]

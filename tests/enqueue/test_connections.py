@@ -12,6 +12,7 @@ import trustme
 
 from sidework import App, Unavailable, Worker
 from sidework.devserver.server import free_port
+from sidework.storage.client.connection import pack, pack_with_numbers
 from tests.support import connect
 from tests.support.payloads import queued_args
 
@@ -295,3 +296,9 @@ def test_child_forked_from_a_running_loop_leaves_the_parents_connection_alone(
     assert project.spawn(sys.executable, "jobs.py", env={"REDIS_URL": proxy.url}).wait() == 0
     assert queued_args(redis) == [["before"], ["child"], ["after"]]
     assert proxy.connections == 2
+
+
+@pytest.mark.parametrize("numbers", [[], [7], [9, 10], [100, 1, 99999], list(range(1000, 1500))])
+def test_a_command_that_ends_in_numbers_is_encoded_like_any_other(numbers):
+    words = (b"EVALSHA", b"a,b\r\n", 1)
+    assert pack_with_numbers(words, numbers) == pack((*words, *numbers))

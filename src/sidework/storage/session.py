@@ -243,9 +243,7 @@ class WorkerSession:
             for claim, move in moves
         ]
         payloads = [move.raw for _, move in moves]
-        # The JSON encoder is the fastest way to turn many numbers into text.
-        numbers = msgspec.json.encode(acks)[1:-1].split(b",") if acks else ()
-        self._connection.send([self.exchange_command(request, *payloads, *numbers)])
+        self._connection.send_with_numbers(self.exchange_command(request, *payloads), acks)
 
     def receive(self) -> ClaimedJobs | None:
         """Wait for the reply to `send`. Returns the claimed jobs, or None if none were wanted."""

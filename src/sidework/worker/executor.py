@@ -162,9 +162,9 @@ def _begin(app: App, run: Run) -> Plan[None] | None:
     payload, job = run.payload, run.job
     if not payload.jid:
         payload.jid = new_id()
-    uses_features = payload.ties is not None or job.uses_features
-    if uses_features:
-        features.attach(run)
+    feature_hooks = None
+    if payload.ties is not None or job.uses_features:
+        feature_hooks = features.attach(run)
     if payload.expires_at is not None and payload.verdict is None:
         _skip_if_expired(run)
     try:
@@ -182,7 +182,9 @@ def _begin(app: App, run: Run) -> Plan[None] | None:
         raise _recorded_failure(run)
     if run.stop_reason is not None:
         run.stop_if_asked(at_checkpoint=False)
-    return features.before_start(run) if uses_features else None
+    if feature_hooks is not None and feature_hooks.before_start:
+        return features.before_start(run, feature_hooks)
+    return None
 
 
 def _begin_with_full_parse(app: App, run: Run) -> Plan[None] | None:

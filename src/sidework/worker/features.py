@@ -2,17 +2,21 @@
 
 from ..core.errors import Unavailable
 from ..core.run import Move, Run, Skipped
-from ..feature import FeatureSet
+from ..feature import FeatureSet, RunHooks
 from ..storage.plans import Plan
 
 
-def attach(run: Run) -> None:
-    """Let each feature add its state to the run."""
-    if run.payload.ties is not None:
+def attach(run: Run) -> RunHooks:
+    """Let each feature that the job uses add its state to the run, and return their hooks."""
+    ties = run.payload.ties
+    if ties is not None:
         # Even with no state, this makes the run end with a move, which the Lua features see.
         run.feature_states = {}
-    for hook in run.worker.producer.features.attach_hooks:
+    tie_kinds = ties if type(ties) is dict else ()
+    hooks: RunHooks = run.worker.producer.features.hooks_for(run.job, *tie_kinds)
+    for hook in hooks.attach:
         hook(run)
+    return hooks
 
 
 def has_begun(run: Run) -> bool:
@@ -21,13 +25,13 @@ def has_begun(run: Run) -> bool:
     return features.has_begun(run)
 
 
-def before_start(run: Run) -> Plan[None] | None:
+def before_start(run: Run, hooks: RunHooks) -> Plan[None] | None:
     """Return what the features must do before the job starts, if anything.
 
     Raises `Skipped`, and so may the plan, if the job must not start.
     """
     plans = []
-    for hook in run.worker.producer.features.before_start_hooks:
+    for hook in hooks.before_start:
         plan = hook(run)
         if plan is not None:
             plans.append(plan)

@@ -97,8 +97,11 @@ class PrefetchBuffer:
         if not runs:
             return
         self.unfinished -= len(runs)
-        for keys, shard_runs in groupby(runs, _run_shard):
-            self._owners[keys].add_finished(list(shard_runs))
+        if len(self._owners) == 1:  # This saves a pass over every run.
+            self._owners[runs[0].shard].add_finished(runs)
+        else:
+            for keys, shard_runs in groupby(runs, _run_shard):
+                self._owners[keys].add_finished(list(shard_runs))
         # These come last, so that an error in them cannot lose an outcome.
         for observer in self._observers:
             observer.record(runs)

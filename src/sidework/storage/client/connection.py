@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+import msgspec
 from hiredis import ProtocolError, Reader, ReplyError, pack_command
 
 from ..plans import Command
@@ -58,6 +59,18 @@ def pack(words: tuple[Any, ...]) -> bytes:
         w if type(w) is bytes else b"%d" % w if type(w) is int else _to_bytes(w) for w in words
     ]
     return pack_command(tuple(encoded))  # type: ignore[arg-type, no-any-return]
+
+
+def pack_with_numbers(words: tuple[Any, ...], numbers: list[int]) -> bytes:
+    """Encode a command that ends in many positive numbers, as `pack` would but faster."""
+    width = len(str(max(numbers, default=0)))
+    text = msgspec.json.encode(numbers)[1:-1]
+    if len(text) != (width + 1) * len(numbers) - 1:
+        return pack((*words, *numbers))  # They differ in length, or there are none.
+    packed_words = pack(words).partition(b"\r\n")[2]
+    length = b"$%d\r\n" % width
+    packed_numbers = length + text.replace(b",", b"\r\n" + length)
+    return b"*%d\r\n%b%b\r\n" % (len(words) + len(numbers), packed_words, packed_numbers)
 
 
 def _to_bytes(word: Any) -> bytes:
@@ -162,6 +175,10 @@ class Connection:
     def send(self, commands: Iterable[tuple[Any, ...]]) -> None:
         """Send commands in one write."""
         self._write(b"".join(map(pack, commands)))
+
+    def send_with_numbers(self, words: tuple[Any, ...], numbers: list[int]) -> None:
+        """Send one command that ends in many positive numbers, without waiting for its reply."""
+        self._write(pack_with_numbers(words, numbers))
 
     def receive(self) -> Any:
         """Wait for the next reply."""
