@@ -37,19 +37,16 @@ local function on_periodic_skip(_, tie)
   end
 end
 
--- Keeps the job's score in `retry` as a timer, so that `on_periodic_skip` can find the job.
--- The timer does nothing when it fires.
-local function record_retry_time(job, tie, state)
+local function on_transition(job, tie, state)
+  -- The job's score in `retry` is kept as a timer, so that `on_periodic_skip` can find the job.
+  -- The timer does nothing when it fires.
   if state == "retrying" and tie.ends == "finished" then
     schedule.set_timer("unique", job.jid, tonumber(call("ZSCORE", key.retry, job.raw)))
   elseif not job.new and (job.raw == ties.NO_PAYLOAD or job.raw:find('_class"', 1, true)) then
     -- Only a job with an "error_class" can have been in `retry`.
     schedule.clear_timer("unique", job.jid)
   end
-end
 
-local function on_transition(job, tie, state)
-  record_retry_time(job, tie, state)
   if job.new or job.revived then
     call("HSET", key.locks, tie.key, job.jid)
     if job.new and tie.debounce then call("HSET", key.debounced, tie.key, job.raw) end

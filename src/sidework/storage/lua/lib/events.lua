@@ -80,6 +80,13 @@ local last_ties, last_kinds = nil, {}
 
 -- Returns the kinds that are in these ties, in the order of features/all.lua.
 local function kinds_in(ties)
+  -- Most jobs have a single tie, and then there is no need to look for every kind.
+  local first, tie = next(ties)
+  if tie and first == last_kinds[1] and #last_kinds == 1 and not next(ties, first) then
+    last_ties = ties
+    return last_kinds
+  end
+
   local count, is_same = 0, true
   for i = 1, #kinds do
     if ties[kinds[i]] then
@@ -126,9 +133,13 @@ local function query(job, event, detail)
   return nil
 end
 
+local checked_kinds, can_drop, can_hold -- The last answer of `can_drop_or_hold`.
+
 -- Returns whether a feature of these ties can drop a job, and whether one can hold it.
 local function can_drop_or_hold(ties)
-  local used, can_drop, can_hold = kinds_in(ties), false, false
+  local used = kinds_in(ties)
+  if used == checked_kinds then return can_drop, can_hold end
+  checked_kinds, can_drop, can_hold = used, false, false
   for i = 1, #used do
     local feature = features[used[i]]
     if feature.should_drop then can_drop = true end

@@ -11,13 +11,18 @@ local function notify(name)
   end
 end
 
+local last_registered -- Jobs with ties are pushed one at a time, usually to the same queue.
+
 -- Registers the queue and wakes a worker, after `count` jobs have brought it to `length`.
 -- If `length` is an error reply, returns a rejection instead.
 local function after_push(name, count, length)
   if type(length) == "table" then
     return { code = "redis", detail = "Redis refused the queue " .. name .. ": " .. length.err }
   end
-  try("SADD", key.queues, name)
+  if name ~= last_registered then
+    try("SADD", key.queues, name)
+    last_registered = name
+  end
   if length == count then notify(name) end
 end
 
